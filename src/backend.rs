@@ -1,0 +1,71 @@
+//! What the runtime asks of a target, and the arrays that pass between them.
+
+use crate::error::Result;
+use crate::ir::{MAX_RANK, Program};
+use crate::memory::{Buffer, Pool};
+use crate::options::Options;
+use arrayvec::ArrayVec;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+/// Extents as the IR has them, so with a last axis of 2 for complex elements.
+pub type Shape = ArrayVec<i64, { MAX_RANK + 1 }>;
+
+/// A dense row-major array in the target's memory. Scalar inputs are the exception: they are always on the host.
+#[derive(Clone)]
+pub struct Dense {
+    pub data: *mut u8,
+    pub shape: Shape,
+    /// Keeps `data` alive, unless the caller of the run does.
+    pub owner: Option<Arc<Buffer>>,
+}
+
+/// Lets another thread stop a run.
+#[derive(Default)]
+#[repr(C)]
+pub struct Control {
+    /// Once this is not zero, the run ends with `ErrorKind::Cancelled`. Kernels poll it.
+    pub cancelled: AtomicU32,
+}
+
+/// The forms in which a program can describe itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Explanation {
+    /// Kernels, stored arrays and remaining checks, in the user's terms.
+    Plan,
+    /// The optimised IR.
+    Ir,
+    LlvmIr,
+    /// Machine assembly, or PTX.
+    Assembly,
+}
+
+pub trait Backend: Send + Sync {
+    /// Needs a large stack.
+    fn compile(&self, program: &Program, options: &Options) -> Result<Box<dyn Executable>>;
+
+    /// Where this target's arrays live.
+    fn pool(&self) -> &Arc<Pool>;
+
+    fn threads(&self) -> usize;
+
+    fn description(&self) -> String;
+}
+
+pub trait Executable: Send + Sync {
+    /// Runs to the end. An output that is given is written, or the run fails with `ErrorKind::Shape` because the
+    /// result has another shape; one that is `None` is replaced by a new array that shares storage with no other.
+    ///
+    /// # Safety
+    /// The inputs match the program's signature, and the arrays stay valid throughout. No output overlaps another
+    /// output or an input, except that it may be the very same array where [`Self::may_overwrite`] says so.
+    unsafe fn run(&self, inputs: &[Dense], outputs: &mut [Option<Dense>], control: &Control) -> Result<()>;
+
+    /// Whether each element of that input is read for the last time before the same element of the output is written.
+    fn may_overwrite(&self, _output: usize, _input: usize) -> bool {
+        false
+    }
+
+    /// Needs a large stack.
+    fn explain(&self, form: Explanation) -> Result<String>;
+}

@@ -1,0 +1,415 @@
+//! Builds functions. As instructions arrive it folds constants, shares equal values, and places arithmetic
+//! outside the loops that it does not depend on.
+
+use super::function::{InstData, RegionData, ValueData};
+use super::{
+    BinaryOp, CompareOp, Constant, Definition, Dimension, Failure, Function, Inst, Op, Position, Region, Scalar,
+    UnaryOp, Value, simplify,
+};
+use rustc_hash::FxHashMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+/// A region that is being built.
+struct Scope {
+    region: Region,
+    /// Whether the region may run more than once each time that its parent does.
+    repeats: bool,
+    /// The keys of `Builder::shared` that end with this scope.
+    shared: Vec<Op>,
+}
+
+/// Regions are opened and closed like brackets, then handed to [`Builder::push`] inside an [`Op`].
+/// The function so far can be queried through `Deref`.
+pub struct Builder {
+    function: Function,
+    scopes: Vec<Scope>,
+    /// The place in `scopes` of each open region.
+    depths: FxHashMap<Region, usize>,
+    constants: FxHashMap<Constant, Value>,
+    shared: FxHashMap<Op, Value>,
+    /// Recorded in each new instruction.
+    pub position: Position,
+}
+
+impl Deref for Builder {
+    type Target = Function;
+
+    fn deref(&self) -> &Function {
+        &self.function
+    }
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        let mut builder = Builder {
+            function: Function { values: Vec::new(), insts: Vec::new(), regions: Vec::new() },
+            scopes: Vec::new(),
+            depths: FxHashMap::default(),
+            constants: FxHashMap::default(),
+            shared: FxHashMap::default(),
+            position: Position::default(),
+        };
+        builder.open(false);
+        builder
+    }
+}
+
+impl Builder {
+    /// Adds an input, whose extents are trusted to be as `dimensions` say.
+    pub fn input(&mut self, scalar: Scalar, dimensions: &[Dimension]) -> Value {
+        let input = self.parameter(Function::ROOT, scalar);
+        for (axis, dimension) in dimensions.iter().enumerate() {
+            let extent = match *dimension {
+                Dimension::Any => self.value(Scalar::I64, Definition::Extent(input, axis)),
+                Dimension::Fixed(extent) => self.i64(extent),
+                Dimension::Same { input, axis, .. } => self.shape(self.parameters(Function::ROOT)[input])[axis],
+            };
+            self.function.values[input.index()].shape.push(extent);
+        }
+        input
+    }
+
+    pub fn finish(mut self, outputs: Vec<Value>) -> Function {
+        assert_eq!(self.scopes.len(), 1, "a region is still open");
+        self.close(outputs);
+        self.function
+    }
+
+    /// Opens a branch of an `If`.
+    pub fn open_branch(&mut self) {
+        self.open(false);
+    }
+
+    /// Opens a region of a parallel operation, and returns its parameters.
+    pub fn open_element(&mut self, parameters: &[Scalar]) -> Vec<Value> {
+        let region = self.open(true);
+        parameters.iter().map(|&scalar| self.parameter(region, scalar)).collect()
+    }
+
+    /// Opens a region whose parameters are `rank` indices.
+    pub fn open_indexed(&mut self, rank: usize) -> Vec<Value> {
+        self.open_element(&vec![Scalar::I64; rank])
+    }
+
+    /// Opens the body of a `Loop`, and returns its counter and carried values. `resizes(k, axis)` says whether
+    /// that extent of the k-th value might change from trip to trip.
+    pub fn open_loop(&mut self, init: &[Value], resizes: impl Fn(usize, usize) -> bool) -> (Value, Vec<Value>) {
+        let region = self.open(true);
+        let counter = self.parameter(region, Scalar::I64);
+        let carried = init.iter().enumerate().map(|(k, &first)| {
+            let carried = self.parameter(region, self.scalar(first));
+            let shape = self.shape(first).iter().enumerate();
+            self.set_shape(carried, shape.map(|(axis, &extent)| (!resizes(k, axis)).then_some(extent)).collect());
+            carried
+        });
+        (counter, carried.collect())
+    }
+
+    /// Closes the innermost open region.
+    pub fn close(&mut self, yields: Vec<Value>) -> Region {
+        let scope = self.scopes.pop().expect("a region is open");
+        self.depths.remove(&scope.region);
+        for op in &scope.shared {
+            self.shared.remove(op);
+        }
+        self.function.regions[scope.region.index()].yields = yields;
+        scope.region
+    }
+
+    /// The innermost open region.
+    pub fn current(&self) -> Region {
+        self.scopes[self.scopes.len() - 1].region
+    }
+
+    /// The number of open regions around the current one.
+    pub fn depth(&self) -> usize {
+        self.scopes.len() - 1
+    }
+
+    /// The depth of the region that defines `value`, or `None` if that is closed.
+    pub fn depth_of(&self, value: Value) -> Option<usize> {
+        self.depths.get(&self.home(value)).copied()
+    }
+
+    /// Moves the chosen instructions of the closed `region` to the end of the current one, in their order.
+    /// They must use nothing that stays behind.
+    pub fn lift(&mut self, region: Region, chosen: impl Fn(Inst) -> bool) {
+        let current = self.current();
+        let insts = std::mem::take(&mut self.function.regions[region.index()].insts);
+        for inst in insts {
+            let home = if chosen(inst) { current } else { region };
+            self.function.insts[inst.index()].region = home;
+            self.function.regions[home.index()].insts.push(inst);
+        }
+    }
+
+    /// Adds an operation, and returns its results. They may be values that already exist.
+    pub fn push(&mut self, op: Op) -> Vec<Value> {
+        match op {
+            _ if op.is_arithmetic() || matches!(op, Op::Index { .. } | Op::Vector(_)) => vec![self.pure(op)],
+            Op::Check { holds, .. } | Op::While(holds) if self.constant(holds).is_some_and(Constant::is_true) => vec![],
+            _ => self.append(self.depth(), op),
+        }
+    }
+
+    /// Adds an operation that has one result, no regions and no effect.
+    pub fn pure(&mut self, op: Op) -> Value {
+        let op = match simplify::simplify(self, op) {
+            Ok(value) => return value,
+            Err(op) => op,
+        };
+        if let Some(&value) = self.shared.get(&op) {
+            return value;
+        }
+        // A read stays below the checks and branches that make it safe.
+        let depth = if matches!(op, Op::Index { .. }) { self.depth() } else { self.invariant_depth(&op) };
+        let value = self.append(depth, op.clone())[0];
+        self.scopes[depth].shared.push(op.clone());
+        self.shared.insert(op, value);
+        value
+    }
+
+    /// The depth just outside the outermost loop that `op` does not depend on.
+    fn invariant_depth(&self, op: &Op) -> usize {
+        let depths = op.operands().into_iter().map(|operand| self.depth_of(operand).expect("the operand is in scope"));
+        let operands = depths.max().unwrap_or(0);
+        (operands..self.depth()).find(|&depth| self.scopes[depth + 1].repeats).unwrap_or(self.depth())
+    }
+
+    fn open(&mut self, repeats: bool) -> Region {
+        let region = Region::new(self.function.regions.len());
+        self.function.regions.push(RegionData::default());
+        self.depths.insert(region, self.scopes.len());
+        self.scopes.push(Scope { region, repeats, shared: Vec::new() });
+        region
+    }
+
+    fn value(&mut self, scalar: Scalar, definition: Definition) -> Value {
+        self.function.values.push(ValueData { scalar, shape: Vec::new(), definition });
+        Value::new(self.function.values.len() - 1)
+    }
+
+    fn parameter(&mut self, region: Region, scalar: Scalar) -> Value {
+        let parameter = self.value(scalar, Definition::Parameter(region, self.parameters(region).len()));
+        self.function.regions[region.index()].parameters.push(parameter);
+        parameter
+    }
+
+    /// `None` stands for an extent that is defined together with the array.
+    fn set_shape(&mut self, array: Value, shape: Vec<Option<Value>>) {
+        for (axis, extent) in shape.into_iter().enumerate() {
+            let extent = extent.unwrap_or_else(|| self.value(Scalar::I64, Definition::Extent(array, axis)));
+            self.function.values[array.index()].shape.push(extent);
+        }
+    }
+
+    fn append(&mut self, depth: usize, op: Op) -> Vec<Value> {
+        let (inst, region) = (Inst::new(self.inst_count()), self.scopes[depth].region);
+        let mut results: Vec<Value> = Vec::new();
+        for (scalar, mut shape) in self.result_types(&op) {
+            if let (Op::Compact { .. }, Some(&first)) = (&op, results.first()) {
+                shape = vec![Some(self.shape(first)[0])];
+            }
+            let result = self.value(scalar, Definition::Result(inst, results.len()));
+            self.set_shape(result, shape);
+            results.push(result);
+        }
+        for nested in op.regions() {
+            self.function.regions[nested.index()].owner = Some(inst);
+        }
+        self.function.insts.push(InstData { op, results: results.clone(), region, position: self.position });
+        self.function.regions[region.index()].insts.push(inst);
+        results
+    }
+
+    fn result_types(&self, op: &Op) -> Vec<(Scalar, Vec<Option<Value>>)> {
+        let array = |like: Value, outer: &[Value]| {
+            (self.scalar(like), outer.iter().chain(self.shape(like)).copied().map(Some).collect())
+        };
+        let like = |value: &Value| array(*value, &[]);
+        match op {
+            Op::Compare(..) => vec![(Scalar::Bool, vec![])],
+            Op::Convert(to, _) | Op::Bitcast(to, _) => vec![(*to, vec![])],
+            Op::Unary(_, a) | Op::Binary(_, a, _) | Op::Select(_, a, _) | Op::Fma(a, ..) => vec![like(a)],
+            Op::Update { array: a, .. } | Op::Compute(a) | Op::Copy(a) => vec![like(a)],
+            Op::Math(_, operands) => vec![like(&operands[0])],
+            Op::Check { .. } | Op::While(_) => vec![],
+            Op::Index { array, .. } => vec![(self.scalar(*array), vec![])],
+            Op::Vector(items) => vec![array(items[0], &[self.constants[&Constant::i64(items.len() as i64)]])],
+            Op::If { then, otherwise, .. } => {
+                let merge = |(&a, &b): (&Value, &Value)| {
+                    let extents = self.shape(a).iter().zip(self.shape(b));
+                    (self.scalar(a), extents.map(|(x, y)| (x == y).then_some(*x)).collect())
+                };
+                self.yields(*then).iter().zip(self.yields(*otherwise)).map(merge).collect()
+            }
+            Op::Loop { init, body, .. } => {
+                let carried = init.iter().zip(&self.parameters(*body)[1..]).zip(self.yields(*body));
+                let merge = |((&first, &current), &next): ((&Value, &Value), &Value)| {
+                    let extent = |axis: usize| {
+                        let [first, current, next] = [first, current, next].map(|array| self.shape(array)[axis]);
+                        (current == first || next == current || next == first).then_some(first)
+                    };
+                    (self.scalar(first), (0..self.rank(first)).map(extent).collect())
+                };
+                carried.map(merge).collect()
+            }
+            Op::Generate { shape, body } | Op::Scan { shape, finish: body, .. } => {
+                self.yields(*body).iter().map(|&element| array(element, shape)).collect()
+            }
+            Op::Fold { length, element, operator, .. } => {
+                let (folded, stored) = self.yields(*element).split_at(self.yields(operator.region).len());
+                folded.iter().map(like).chain(stored.iter().map(|&element| array(element, &[*length]))).collect()
+            }
+            Op::Permute { targets, .. } => targets.iter().map(like).collect(),
+            Op::Compact { element, .. } => {
+                self.yields(*element)[1..].iter().map(|&kept| (self.scalar(kept), vec![None])).collect()
+            }
+            Op::Sort { keys, payload } => [keys].into_iter().chain(payload).map(like).collect(),
+        }
+    }
+}
+
+/// Shorthands.
+impl Builder {
+    pub fn literal(&mut self, constant: Constant) -> Value {
+        if let Some(&value) = self.constants.get(&constant) {
+            return value;
+        }
+        let value = self.value(constant.scalar(), Definition::Constant(constant));
+        self.constants.insert(constant, value);
+        value
+    }
+
+    pub fn i64(&mut self, value: i64) -> Value {
+        self.literal(Constant::i64(value))
+    }
+
+    pub fn bool(&mut self, value: bool) -> Value {
+        self.literal(Constant::bool(value))
+    }
+
+    pub fn zero(&mut self, scalar: Scalar) -> Value {
+        self.literal(Constant::zero(scalar))
+    }
+
+    pub fn unary(&mut self, op: UnaryOp, a: Value) -> Value {
+        self.pure(Op::Unary(op, a))
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
+        self.pure(Op::Binary(op, a, b))
+    }
+
+    pub fn compare(&mut self, op: CompareOp, a: Value, b: Value) -> Value {
+        self.pure(Op::Compare(op, a, b))
+    }
+
+    pub fn add(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::Add, a, b)
+    }
+
+    pub fn sub(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::Sub, a, b)
+    }
+
+    pub fn mul(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::Mul, a, b)
+    }
+
+    pub fn and(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::And, a, b)
+    }
+
+    pub fn less(&mut self, a: Value, b: Value) -> Value {
+        self.compare(CompareOp::Lt, a, b)
+    }
+
+    pub fn select(&mut self, condition: Value, a: Value, b: Value) -> Value {
+        self.pure(Op::Select(condition, a, b))
+    }
+
+    pub fn convert(&mut self, to: Scalar, a: Value) -> Value {
+        self.pure(Op::Convert(to, a))
+    }
+
+    pub fn index(&mut self, array: Value, index: &[Value]) -> Value {
+        self.pure(Op::Index { array, index: index.to_vec() })
+    }
+
+    pub fn check(&mut self, holds: Value, failure: Failure, details: Vec<Value>) {
+        self.push(Op::Check { holds, failure: Arc::new(failure), details });
+    }
+
+    /// `0 <= index && index < extent`, in the form that range analysis and the emitter know best.
+    pub fn in_bounds(&mut self, index: Value, extent: Value) -> Value {
+        let zero = self.i64(0);
+        let (above, below) = (self.compare(CompareOp::Le, zero, index), self.less(index, extent));
+        self.and(above, below)
+    }
+
+    /// The product of `extents`.
+    pub fn size(&mut self, extents: &[Value]) -> Value {
+        let one = self.i64(1);
+        extents.iter().fold(one, |size, &extent| self.mul(size, extent))
+    }
+
+    /// The row-major offset of `index` in `shape`.
+    pub fn offset(&mut self, index: &[Value], shape: &[Value]) -> Value {
+        let zero = self.i64(0);
+        index.iter().zip(shape).fold(zero, |outer, (&i, &extent)| {
+            let start = self.mul(outer, extent);
+            self.add(start, i)
+        })
+    }
+
+    /// The index in `shape` of a row-major offset.
+    pub fn unflatten(&mut self, mut offset: Value, shape: &[Value]) -> Vec<Value> {
+        let mut index = vec![offset; shape.len()];
+        for axis in (1..shape.len()).rev() {
+            index[axis] = self.binary(BinaryOp::Rem, offset, shape[axis]);
+            offset = self.binary(BinaryOp::Div, offset, shape[axis]);
+            index[0] = offset;
+        }
+        index
+    }
+
+    pub fn generate(&mut self, shape: &[Value], body: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>) -> Vec<Value> {
+        let index = self.open_indexed(shape.len());
+        let yields = body(self, &index);
+        let body = self.close(yields);
+        self.push(Op::Generate { shape: shape.to_vec(), body })
+    }
+
+    pub fn branch(
+        &mut self,
+        condition: Value,
+        then: impl FnOnce(&mut Self) -> Vec<Value>,
+        otherwise: impl FnOnce(&mut Self) -> Vec<Value>,
+    ) -> Vec<Value> {
+        if let Some(known) = self.constant(condition) {
+            return if known.is_true() { then(self) } else { otherwise(self) };
+        }
+        self.open_branch();
+        let yields = then(self);
+        let then = self.close(yields);
+        self.open_branch();
+        let yields = otherwise(self);
+        let otherwise = self.close(yields);
+        self.push(Op::If { condition, then, otherwise })
+    }
+
+    /// A `Loop` whose arrays keep their extents. `body` gets the counter and the carried values.
+    pub fn repeat(
+        &mut self,
+        trips: Option<Value>,
+        init: &[Value],
+        body: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let (counter, carried) = self.open_loop(init, |_, _| false);
+        let yields = body(self, counter, &carried);
+        let body = self.close(yields);
+        self.push(Op::Loop { trips, init: init.to_vec(), body })
+    }
+}

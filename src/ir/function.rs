@@ -1,0 +1,263 @@
+//! A function: arenas of values, instructions and regions, and queries on them.
+
+use super::{Constant, Op, Scalar, Type};
+use rustc_hash::FxHashSet;
+use std::fmt;
+
+macro_rules! entity {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(u32);
+
+        impl $name {
+            pub(super) fn new(index: usize) -> Self {
+                $name(index as u32)
+            }
+
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    };
+}
+
+entity! {
+    /// A scalar or an array, defined once.
+    Value
+}
+entity! {
+    /// An operation at its place in a region.
+    Inst
+}
+entity! {
+    /// Parameters, instructions and yielded values. It may use the values of the regions around it.
+    Region
+}
+
+/// A place in the source, counted from 1. Line 0 means that there is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Position {
+    pub line: u32,
+    pub column: u32,
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.line, self.column)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Definition {
+    Constant(Constant),
+    Parameter(Region, usize),
+    Result(Inst, usize),
+    /// An extent that is known only once its array is: that of an input, of a loop's carried array, or of the
+    /// result of an `If`, a `Loop` or a `Compact`. It is defined together with the array.
+    Extent(Value, usize),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct ValueData {
+    pub scalar: Scalar,
+    pub shape: Vec<Value>,
+    pub definition: Definition,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct InstData {
+    pub op: Op,
+    pub results: Vec<Value>,
+    pub region: Region,
+    pub position: Position,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct RegionData {
+    pub parameters: Vec<Value>,
+    pub insts: Vec<Inst>,
+    pub yields: Vec<Value>,
+    pub owner: Option<Inst>,
+}
+
+/// The root region's parameters are the inputs, and its yields the outputs.
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub(super) values: Vec<ValueData>,
+    pub(super) insts: Vec<InstData>,
+    pub(super) regions: Vec<RegionData>,
+}
+
+impl Function {
+    pub const ROOT: Region = Region(0);
+
+    /// One more than the highest [`Value::index`].
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    /// One more than the highest [`Inst::index`].
+    pub fn inst_count(&self) -> usize {
+        self.insts.len()
+    }
+
+    pub fn scalar(&self, value: Value) -> Scalar {
+        self.values[value.index()].scalar
+    }
+
+    /// The extents, outermost first. Using an array uses these too.
+    pub fn shape(&self, value: Value) -> &[Value] {
+        &self.values[value.index()].shape
+    }
+
+    pub fn rank(&self, value: Value) -> usize {
+        self.shape(value).len()
+    }
+
+    pub fn is_array(&self, value: Value) -> bool {
+        self.rank(value) > 0
+    }
+
+    pub fn type_of(&self, value: Value) -> Type {
+        Type { scalar: self.scalar(value), rank: self.rank(value) }
+    }
+
+    pub fn definition(&self, value: Value) -> Definition {
+        self.values[value.index()].definition
+    }
+
+    /// The axes and values of the extents that are defined together with `array`.
+    pub fn own_extents(&self, array: Value) -> impl Iterator<Item = (usize, Value)> + '_ {
+        let extents = self.shape(array).iter().copied().enumerate();
+        extents.filter(move |&(axis, extent)| self.definition(extent) == Definition::Extent(array, axis))
+    }
+
+    pub fn constant(&self, value: Value) -> Option<Constant> {
+        match self.definition(value) {
+            Definition::Constant(constant) => Some(constant),
+            _ => None,
+        }
+    }
+
+    /// The value of an integer constant.
+    pub fn integer(&self, value: Value) -> Option<i64> {
+        self.constant(value).filter(|constant| constant.scalar().is_integer()).map(Constant::as_i64)
+    }
+
+    /// The product of `extents`, if all are constants.
+    pub fn constant_size(&self, extents: &[Value]) -> Option<i64> {
+        extents.iter().try_fold(1i64, |size, &extent| size.checked_mul(self.integer(extent)?))
+    }
+
+    /// The instruction that has `value` as a result.
+    pub fn producer(&self, value: Value) -> Option<Inst> {
+        match self.definition(value) {
+            Definition::Result(inst, _) => Some(inst),
+            _ => None,
+        }
+    }
+
+    pub fn producing_op(&self, value: Value) -> Option<&Op> {
+        self.producer(value).map(|inst| self.op(inst))
+    }
+
+    /// The region that defines `value`. Constants belong to the root.
+    pub fn home(&self, value: Value) -> Region {
+        match self.definition(value) {
+            Definition::Constant(_) => Self::ROOT,
+            Definition::Parameter(region, _) => region,
+            Definition::Result(inst, _) => self.region_of(inst),
+            Definition::Extent(array, _) => self.home(array),
+        }
+    }
+
+    pub fn op(&self, inst: Inst) -> &Op {
+        &self.insts[inst.index()].op
+    }
+
+    pub fn results(&self, inst: Inst) -> &[Value] {
+        &self.insts[inst.index()].results
+    }
+
+    pub fn position(&self, inst: Inst) -> Position {
+        self.insts[inst.index()].position
+    }
+
+    pub fn region_of(&self, inst: Inst) -> Region {
+        self.insts[inst.index()].region
+    }
+
+    pub fn parameters(&self, region: Region) -> &[Value] {
+        &self.regions[region.index()].parameters
+    }
+
+    pub fn insts(&self, region: Region) -> &[Inst] {
+        &self.regions[region.index()].insts
+    }
+
+    pub fn yields(&self, region: Region) -> &[Value] {
+        &self.regions[region.index()].yields
+    }
+
+    /// The instruction that `region` is part of. The root has none, nor has a region that is still being built.
+    pub fn owner(&self, region: Region) -> Option<Inst> {
+        self.regions[region.index()].owner
+    }
+
+    pub fn parent(&self, region: Region) -> Option<Region> {
+        self.owner(region).map(|inst| self.region_of(inst))
+    }
+
+    /// `region` and the regions around it, innermost first.
+    pub fn ancestors(&self, region: Region) -> impl Iterator<Item = Region> + '_ {
+        std::iter::successors(Some(region), |&region| self.parent(region))
+    }
+
+    /// Whether `value` is defined in `region` or in one nested in it.
+    pub fn defined_in(&self, value: Value, region: Region) -> bool {
+        self.ancestors(self.home(value)).any(|ancestor| ancestor == region)
+    }
+
+    /// Visits `inst`, then everything nested in it, in order.
+    pub fn walk(&self, inst: Inst, visit: &mut impl FnMut(Inst)) {
+        visit(inst);
+        for region in self.op(inst).regions() {
+            self.walk_region(region, visit);
+        }
+    }
+
+    pub fn walk_region(&self, region: Region, visit: &mut impl FnMut(Inst)) {
+        for &inst in self.insts(region) {
+            self.walk(inst, visit);
+        }
+    }
+
+    /// Whether `inst` or anything nested in it passes `test`.
+    pub fn contains(&self, inst: Inst, test: &impl Fn(&Op) -> bool) -> bool {
+        let op = self.op(inst);
+        test(op) || op.regions().iter().any(|&region| self.region_contains(region, test))
+    }
+
+    pub fn region_contains(&self, region: Region, test: &impl Fn(&Op) -> bool) -> bool {
+        self.insts(region).iter().any(|&inst| self.contains(inst, test))
+    }
+
+    /// The values from outside that `inst` uses, the extents of its arrays included and constants left out.
+    pub fn free_values(&self, inst: Inst) -> Vec<Value> {
+        let mut inner = FxHashSet::default();
+        let mut used = Vec::new();
+        self.walk(inst, &mut |inst| {
+            let op = self.op(inst);
+            used.extend(op.operands());
+            for region in op.regions() {
+                inner.insert(region);
+                used.extend(self.yields(region));
+            }
+        });
+        let mut seen = FxHashSet::default();
+        let with_extents = used.iter().flat_map(|value| self.shape(*value).iter().chain([value])).copied();
+        let outside = |&value: &Value| self.constant(value).is_none() && !inner.contains(&self.home(value));
+        with_extents.filter(outside).filter(|&value| seen.insert(value)).collect()
+    }
+}

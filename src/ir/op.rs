@@ -1,0 +1,351 @@
+//! The primitives, and what each means.
+
+use super::{Constant, Region, Scalar, Value};
+use crate::error::{Error, ErrorKind};
+use smallvec::{SmallVec, smallvec};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UnaryOp {
+    Neg,
+    /// Of integers and `bool`.
+    Not,
+    Abs,
+    Popcount,
+    /// The width at zero.
+    Clz,
+    /// The width at zero.
+    Ctz,
+    Sqrt,
+    /// Within 4 ULP.
+    Rsqrt,
+    Floor,
+    Ceil,
+    Trunc,
+    /// To even on ties.
+    Round,
+}
+
+/// Both operands and the result have one type. None of these can fail, and integers wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    /// An integer divisor of zero acts as one: a [`Op::Check`] comes first where it may occur.
+    Div,
+    /// Of integers only, with a divisor as for `Div`.
+    Rem,
+    /// Returns the operand that is not NaN. Between the two zeros it may return either.
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    /// Shifts and rotations count modulo the width.
+    Shl,
+    /// Arithmetic on signed types.
+    Shr,
+    Rotl,
+    Copysign,
+}
+
+impl BinaryOp {
+    pub fn is_commutative(self) -> bool {
+        use BinaryOp::*;
+        matches!(self, Add | Mul | Min | Max | And | Or | Xor)
+    }
+
+    /// The right operand that leaves the left one as it is, for the commutative operations.
+    pub fn identity(self, scalar: Scalar) -> Option<Constant> {
+        use BinaryOp::*;
+        Some(match self {
+            Add => Constant::from_float(scalar, -0.0),
+            Mul => Constant::from_integer(scalar, 1),
+            Min | Max if scalar.is_float() => Constant::from_float(scalar, f64::NAN),
+            Min => Constant::from_integer(scalar, scalar.range().1),
+            Max => Constant::from_integer(scalar, scalar.range().0),
+            And => Constant::from_bits(scalar, u64::MAX),
+            Or | Xor => Constant::zero(scalar),
+            _ => return None,
+        })
+    }
+}
+
+/// With a NaN operand only `Ne` holds. For greater-than, swap the operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CompareOp {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+}
+
+/// Float functions that stay whole until a pass expands them, so that `interp` checks the expansion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MathFn {
+    Cbrt,
+    Exp,
+    Exp2,
+    Expm1,
+    Log,
+    Log2,
+    Log10,
+    Log1p,
+    Sin,
+    Cos,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Tanh,
+    Asinh,
+    Acosh,
+    Atanh,
+    Erf,
+    Erfc,
+    Atan2,
+    Hypot,
+    Pow,
+    /// The exact remainder of truncating division.
+    Fmod,
+}
+
+impl MathFn {
+    pub fn arity(self) -> usize {
+        if matches!(self, MathFn::Atan2 | MathFn::Hypot | MathFn::Pow | MathFn::Fmod) { 2 } else { 1 }
+    }
+}
+
+/// What a failed check reports.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Failure {
+    pub kind: ErrorKind,
+    /// The message, source position included, cut at each place where a detail goes.
+    pub text: Vec<String>,
+}
+
+impl Failure {
+    /// The most details that a check may have: an index and a shape, and a little more.
+    pub const MAX_DETAILS: usize = 20;
+
+    /// Whether the check must run even where nothing needs the value that it guards.
+    pub fn is_essential(&self) -> bool {
+        matches!(self.kind, ErrorKind::Shape | ErrorKind::Assert)
+    }
+
+    pub fn report(&self, details: &[i64]) -> Error {
+        let mut message = self.text[0].clone();
+        for (detail, text) in details.iter().zip(&self.text[1..]) {
+            message += &detail.to_string();
+            message += text;
+        }
+        Error::new(self.kind, message)
+    }
+}
+
+/// An associative operator on k scalars: a region from 2k parameters, the left operand's first, to k results.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Operator {
+    pub region: Region,
+    /// Present only if the operator is commutative, cannot fail, and has this neutral element.
+    pub identity: Option<Vec<Constant>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    /// `y[k] = f(y[k - 1], x[k])`
+    Left,
+    /// `y[k] = f(x[k], y[k + 1])`
+    Right,
+}
+
+/// Indices, extents and lengths are `i64`. Extents, and their products, lie in `0..=MAX_ELEMENTS`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    Unary(UnaryOp, Value),
+    Binary(BinaryOp, Value, Value),
+    Compare(CompareOp, Value, Value),
+    /// Of scalars: condition, then the values if true and if false.
+    Select(Value, Value, Value),
+    /// `a * b + c`, rounded once.
+    Fma(Value, Value, Value),
+    /// Integers wrap; floats truncate and saturate to integers, NaN giving 0; to `bool` is `!= 0`.
+    Convert(Scalar, Value),
+    Bitcast(Scalar, Value),
+    Math(MathFn, Vec<Value>),
+
+    /// Ends the run unless `holds`. Later instructions may rely on it. The details are `i64`.
+    Check {
+        holds: Value,
+        failure: Arc<Failure>,
+        details: Vec<Value>,
+    },
+    If {
+        condition: Value,
+        then: Region,
+        otherwise: Region,
+    },
+    /// Runs `body`, at most `trips` times if that is given. Its parameters are a counter from 0 and the carried
+    /// values; it yields the next carried values. The results are the carried values at the end.
+    Loop {
+        trips: Option<Value>,
+        init: Vec<Value>,
+        body: Region,
+    },
+    /// Unless the condition holds, leaves the loop with the carried values that this trip began with.
+    /// It stands directly in the body, at most once.
+    While(Value),
+
+    /// Reads an element, unchecked. There is an index per axis, or a single row-major offset.
+    Index {
+        array: Value,
+        index: Vec<Value>,
+    },
+    /// The array with one element replaced, unchecked. The index is as for `Index`.
+    Update {
+        array: Value,
+        index: Vec<Value>,
+        value: Value,
+    },
+    /// A vector of these scalars, at least one.
+    Vector(Vec<Value>),
+    /// The array itself. Nothing fuses across this.
+    Compute(Value),
+    /// The same elements in storage of their own.
+    Copy(Value),
+    /// An array per yield of `body`, which gets an index per axis. A yielded array adds its axes as inner ones,
+    /// and its extents must be defined outside `body`.
+    Generate {
+        shape: Vec<Value>,
+        body: Region,
+    },
+    /// Combines the seed and `element(0)` to `element(length - 1)`. Without a seed `length` is positive.
+    /// `element` may yield more scalars than the operator takes: each of those gives a vector as a further result.
+    Fold {
+        length: Value,
+        seed: Option<Vec<Value>>,
+        element: Region,
+        operator: Operator,
+    },
+    /// The inclusive scan, along `axis`, of the scalars that `element` yields at each index of `shape`. `finish`
+    /// gets the index and the scanned scalars, and yields the elements of the results.
+    Scan {
+        shape: Vec<Value>,
+        axis: usize,
+        direction: Direction,
+        element: Region,
+        operator: Operator,
+        finish: Region,
+    },
+    /// `targets`, which have one shape, updated from each index of `shape`. `element` yields whether to update, an
+    /// unchecked row-major offset, and a scalar per target. The operator, which is commutative, gets the new
+    /// scalars on the left; without one they overwrite. `distinct` promises that no offset is updated twice.
+    Permute {
+        targets: Vec<Value>,
+        shape: Vec<Value>,
+        element: Region,
+        operator: Option<Operator>,
+        distinct: bool,
+    },
+    /// `element` yields whether to keep it, then a scalar per result. The results are vectors of those kept.
+    Compact {
+        length: Value,
+        element: Region,
+    },
+    /// Sorts each innermost row by `keys`: ascending, stable, the zeros equal, NaN last. `payload` has the same
+    /// shape and moves along. The results are the keys, then the payload.
+    Sort {
+        keys: Value,
+        payload: Option<Value>,
+    },
+}
+
+/// Visits the operands of `$op`, by shared or by mutable reference as it is given.
+macro_rules! each_operand {
+    ($op:expr, $visit:ident) => {
+        match $op {
+            Op::Unary(_, a) | Op::Convert(_, a) | Op::Bitcast(_, a) | Op::While(a) | Op::Compute(a) | Op::Copy(a) => {
+                $visit(a)
+            }
+            Op::Binary(_, a, b) | Op::Compare(_, a, b) => [a, b].into_iter().for_each($visit),
+            Op::Select(a, b, c) | Op::Fma(a, b, c) => [a, b, c].into_iter().for_each($visit),
+            Op::Math(_, all) | Op::Vector(all) | Op::Generate { shape: all, .. } | Op::Scan { shape: all, .. } => {
+                all.into_iter().for_each($visit)
+            }
+            Op::Check { holds: first, details: rest, .. } | Op::Index { array: first, index: rest } => {
+                [first].into_iter().chain(rest).for_each($visit)
+            }
+            Op::If { condition: a, .. } | Op::Compact { length: a, .. } => $visit(a),
+            Op::Loop { trips, init, .. } => trips.into_iter().chain(init).for_each($visit),
+            Op::Update { array, index, value } => [array].into_iter().chain(index).chain([value]).for_each($visit),
+            Op::Fold { length, seed, .. } => [length].into_iter().chain(seed.into_iter().flatten()).for_each($visit),
+            Op::Permute { targets, shape, .. } => targets.into_iter().chain(shape).for_each($visit),
+            Op::Sort { keys, payload } => [keys].into_iter().chain(payload).for_each($visit),
+        }
+    };
+}
+
+/// The regions of `$op`, by shared or by mutable reference as it is given.
+macro_rules! regions {
+    ($op:expr) => {
+        match $op {
+            Op::If { then, otherwise, .. } => smallvec![then, otherwise],
+            Op::Loop { body, .. } | Op::Generate { body, .. } => smallvec![body],
+            Op::Compact { element, .. } | Op::Permute { element, operator: None, .. } => smallvec![element],
+            Op::Fold { element, operator: Operator { region, .. }, .. }
+            | Op::Permute { element, operator: Some(Operator { region, .. }), .. } => smallvec![element, region],
+            Op::Scan { element, operator: Operator { region, .. }, finish, .. } => smallvec![element, region, finish],
+            _ => smallvec![],
+        }
+    };
+}
+
+impl Op {
+    pub fn operands(&self) -> SmallVec<[Value; 4]> {
+        let mut operands = SmallVec::new();
+        let mut collect = |value: &Value| operands.push(*value);
+        each_operand!(self, collect);
+        operands
+    }
+
+    pub fn map_operands(&mut self, mut replace: impl FnMut(Value) -> Value) {
+        let mut visit = |value: &mut Value| *value = replace(*value);
+        each_operand!(self, visit);
+    }
+
+    pub fn regions(&self) -> SmallVec<[Region; 3]> {
+        let regions: SmallVec<[&Region; 3]> = regions!(self);
+        regions.into_iter().copied().collect()
+    }
+
+    pub fn regions_mut(&mut self) -> SmallVec<[&mut Region; 3]> {
+        regions!(self)
+    }
+
+    /// Whether this maps scalars to a scalar, and is safe to run anywhere.
+    pub fn is_arithmetic(&self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            Unary(..) | Binary(..) | Compare(..) | Select(..) | Fma(..) | Convert(..) | Bitcast(..) | Math(..)
+        )
+    }
+
+    /// Whether this works on many elements, in no fixed order.
+    pub fn is_parallel(&self) -> bool {
+        use Op::*;
+        matches!(self, Generate { .. } | Fold { .. } | Scan { .. } | Permute { .. } | Compact { .. } | Sort { .. })
+    }
+
+    /// The extents that the first region of a parallel operation runs over, one per parameter.
+    pub fn space(&self) -> Option<&[Value]> {
+        match self {
+            Op::Generate { shape, .. } | Op::Scan { shape, .. } | Op::Permute { shape, .. } => Some(shape),
+            Op::Fold { length, .. } | Op::Compact { length, .. } => Some(std::slice::from_ref(length)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! What a program takes and returns, as its caller sees it.
+
+use super::{Function, Scalar};
+use std::fmt;
+
+/// The element type of a caller's array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Element {
+    Real(Scalar),
+    /// In the IR, an array of the part's type with a further innermost axis of extent 2.
+    Complex(Scalar),
+}
+
+impl Element {
+    pub fn bytes(self) -> usize {
+        match self {
+            Element::Real(scalar) => scalar.bytes(),
+            Element::Complex(part) => 2 * part.bytes(),
+        }
+    }
+}
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Element::Real(scalar) => write!(f, "{scalar}"),
+            Element::Complex(part) => write!(f, "c{part}"),
+        }
+    }
+}
+
+/// What is required of an input's extent. The runtime checks it, and the function relies on it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Dimension {
+    Any,
+    Fixed(i64),
+    /// Equal to an earlier extent, which may be one of the same input. `name` is what the source calls it.
+    Same {
+        input: usize,
+        axis: usize,
+        name: Option<String>,
+    },
+}
+
+/// One array of the flattened inputs or outputs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Port {
+    pub name: String,
+    pub element: Element,
+    /// One per axis. An output's are all `Any`.
+    pub dimensions: Vec<Dimension>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Signature {
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+}
+
+/// What a front end makes. The function has a parameter per input and a yield per output.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub name: String,
+    pub signature: Signature,
+    pub function: Function,
+}

@@ -1,0 +1,183 @@
+//! Local rewrites that the builder applies to each new operation. None changes a result's bits.
+
+use super::{BinaryOp, Builder, CompareOp, Constant, Op, Scalar, UnaryOp, Value, eval};
+
+/// An existing value that equals `op`, or else `op` in its canonical form.
+pub(super) fn simplify(b: &mut Builder, op: Op) -> Result<Value, Op> {
+    // A math function folds once it is expanded, so that it has the same bits wherever it is evaluated.
+    let foldable = op.is_arithmetic() && !matches!(op, Op::Math(..));
+    if foldable && op.operands().iter().all(|&operand| b.constant(operand).is_some()) {
+        let folded = eval::arithmetic(&op, |operand| b.constant(operand).expect("checked above"));
+        return Ok(b.literal(folded));
+    }
+    let op = match op {
+        Op::Binary(op, x, y) if op.is_commutative() && goes_right(b, x, y) => Op::Binary(op, y, x),
+        Op::Compare(op @ (CompareOp::Eq | CompareOp::Ne), x, y) if goes_right(b, x, y) => Op::Compare(op, y, x),
+        op => op,
+    };
+    let simpler = match op {
+        Op::Unary(op, x) => unary(b, op, x),
+        Op::Binary(op, x, y) if b.scalar(x).is_float() => float_binary(b, op, x, y),
+        Op::Binary(op, x, y) => integer_binary(b, op, x, y),
+        Op::Compare(op, x, y) if x == y && !b.scalar(x).is_float() => {
+            Some(b.bool(matches!(op, CompareOp::Eq | CompareOp::Le)))
+        }
+        Op::Select(condition, x, y) => select(b, condition, x, y),
+        Op::Convert(to, x) => convert(b, to, x),
+        Op::Bitcast(to, x) if b.scalar(x) == to => Some(x),
+        Op::Bitcast(to, x) => match b.producing_op(x) {
+            Some(&Op::Bitcast(_, inner)) => Some(b.pure(Op::Bitcast(to, inner))),
+            _ => None,
+        },
+        Op::Index { array, ref index } => element(b, array, index),
+        Op::Vector(ref items) => {
+            // The result's extent must exist as a value.
+            b.i64(items.len() as i64);
+            None
+        }
+        _ => None,
+    };
+    simpler.ok_or(op)
+}
+
+/// Commutative operands are ordered by age, with a constant last.
+fn goes_right(b: &Builder, x: Value, y: Value) -> bool {
+    (b.constant(x).is_some(), x) > (b.constant(y).is_some(), y)
+}
+
+fn unary(b: &mut Builder, op: UnaryOp, x: Value) -> Option<Value> {
+    match (op, b.producing_op(x)?) {
+        (UnaryOp::Neg, &Op::Unary(UnaryOp::Neg, inner)) | (UnaryOp::Not, &Op::Unary(UnaryOp::Not, inner)) => {
+            Some(inner)
+        }
+        (UnaryOp::Not, &Op::Compare(op, left, right)) => {
+            let ordered = !b.scalar(left).is_float();
+            match op {
+                CompareOp::Eq => Some(b.compare(CompareOp::Ne, left, right)),
+                CompareOp::Ne => Some(b.compare(CompareOp::Eq, left, right)),
+                CompareOp::Lt => ordered.then(|| b.compare(CompareOp::Le, right, left)),
+                CompareOp::Le => ordered.then(|| b.compare(CompareOp::Lt, right, left)),
+            }
+        }
+        _ => None,
+    }
+}
+
+fn float_binary(b: &mut Builder, op: BinaryOp, x: Value, y: Value) -> Option<Value> {
+    let known = b.constant(y)?;
+    if Some(known) == op.identity(known.scalar()) {
+        return Some(x);
+    }
+    // Dividing by a power of two is multiplying by its reciprocal, if that is a normal number too.
+    let reciprocal = Constant::from_float(known.scalar(), known.as_float().recip());
+    let is_power_of_two = |value: f64| value.is_normal() && value.to_bits() << 12 == 0;
+    let exact = is_power_of_two(known.as_float()) && reciprocal.as_float() * known.as_float() == 1.0;
+    (op == BinaryOp::Div && exact).then(|| {
+        let reciprocal = b.literal(reciprocal);
+        b.mul(x, reciprocal)
+    })
+}
+
+fn integer_binary(b: &mut Builder, op: BinaryOp, x: Value, y: Value) -> Option<Value> {
+    use BinaryOp::*;
+    let scalar = b.scalar(x);
+    if let Some(known) = b.constant(y) {
+        return with_constant(b, op, x, known);
+    }
+    let (left, right) = (binary_parts(b, x), binary_parts(b, y));
+    match (op, left, right) {
+        (Min | Max | And | Or, ..) if x == y => Some(x),
+        (Sub | Xor, ..) if x == y => Some(b.zero(scalar)),
+        (Sub, Some((Add, p, q)), _) if p == y || q == y => Some(if p == y { q } else { p }),
+        (Sub, _, Some((Sub, p, q))) if p == x => Some(q),
+        (Add, Some((Sub, p, q)), _) if q == y => Some(p),
+        (Add, _, Some((Sub, p, q))) if q == x => Some(p),
+        (Add, ..) => recombined(b, x, y).or_else(|| recombined(b, y, x)),
+        _ => None,
+    }
+}
+
+fn binary_parts(b: &Builder, value: Value) -> Option<(BinaryOp, Value, Value)> {
+    match *b.producing_op(value)? {
+        Op::Binary(op, x, y) => Some((op, x, y)),
+        _ => None,
+    }
+}
+
+/// `k / n * n + k % n` is `k`: what is left of indexing a flattened array.
+fn recombined(b: &Builder, product: Value, remainder: Value) -> Option<Value> {
+    let (Some((BinaryOp::Mul, p, q)), Some((BinaryOp::Rem, k, n))) =
+        (binary_parts(b, product), binary_parts(b, remainder))
+    else {
+        return None;
+    };
+    let is_quotient = |value: Value| binary_parts(b, value) == Some((BinaryOp::Div, k, n));
+    // With a zero divisor the two differ, but then a check has failed or there is no element to index.
+    (q == n && is_quotient(p) || p == n && is_quotient(q)).then_some(k)
+}
+
+fn with_constant(b: &mut Builder, op: BinaryOp, x: Value, known: Constant) -> Option<Value> {
+    use BinaryOp::*;
+    let scalar = known.scalar();
+    match (op, known.bits()) {
+        _ if Some(known) == op.identity(scalar) => Some(x),
+        (Shl | Shr | Rotl, 0) | (Div, 1) => Some(x),
+        (Mul | And, 0) | (Rem, 1) => Some(b.zero(scalar)),
+        (Or, _) if Some(known) == And.identity(scalar) => Some(b.literal(known)),
+        (Sub, _) => {
+            let negated = b.literal(eval::unary(UnaryOp::Neg, known));
+            Some(b.add(x, negated))
+        }
+        _ if op.is_commutative() => {
+            let (inner_op, inner, other) = binary_parts(b, x)?;
+            let other = b.constant(other).filter(|_| inner_op == op)?;
+            let both = b.literal(eval::binary(op, other, known));
+            Some(b.binary(op, inner, both))
+        }
+        _ => None,
+    }
+}
+
+fn select(b: &mut Builder, condition: Value, x: Value, y: Value) -> Option<Value> {
+    if let Some(known) = b.constant(condition) {
+        return Some(if known.is_true() { x } else { y });
+    }
+    if x == y {
+        return Some(x);
+    }
+    if let Some(&Op::Unary(UnaryOp::Not, opposite)) = b.producing_op(condition) {
+        return Some(b.select(opposite, y, x));
+    }
+    let truth = |value: Value| b.constant(value).filter(|known| known.scalar() == Scalar::Bool).map(Constant::is_true);
+    let (op, negate, other) = match (truth(x), truth(y)) {
+        (Some(true), _) => (BinaryOp::Or, false, y),
+        (_, Some(false)) => (BinaryOp::And, false, x),
+        (Some(false), _) => (BinaryOp::And, true, y),
+        (_, Some(true)) => (BinaryOp::Or, true, x),
+        _ => return None,
+    };
+    let condition = if negate { b.unary(UnaryOp::Not, condition) } else { condition };
+    Some(b.binary(op, condition, other))
+}
+
+fn convert(b: &mut Builder, to: Scalar, x: Value) -> Option<Value> {
+    let from = b.scalar(x);
+    if from == to {
+        return Some(x);
+    }
+    let &Op::Convert(_, inner) = b.producing_op(x)? else { return None };
+    let source = b.scalar(inner);
+    let lossless = !source.is_float()
+        && from.is_integer()
+        && from.range().0 <= source.range().0
+        && source.range().1 <= from.range().1;
+    lossless.then(|| b.convert(to, inner))
+}
+
+fn element(b: &Builder, array: Value, index: &[Value]) -> Option<Value> {
+    match b.producing_op(array)? {
+        Op::Vector(items) => items.get(usize::try_from(b.integer(index[0])?).ok()?).copied(),
+        Op::Update { index: updated, value, .. } if updated == index => Some(*value),
+        _ => None,
+    }
+}

@@ -1,0 +1,9 @@
+//! Accel: data-parallel array programs, compiled at run time.
+//!
+//! `docs/architecture.md` follows a program through these modules.
+
+pub mod backend;
+pub mod error;
+pub mod ir;
+pub mod memory;
+pub mod options;
