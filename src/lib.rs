@@ -4,6 +4,7 @@
 
 pub mod backend;
 pub mod error;
+pub mod interp;
 pub mod ir;
 pub mod memory;
 pub mod options;

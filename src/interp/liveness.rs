@@ -1,0 +1,84 @@
+//! Finds where each array is needed for the last time.
+//!
+//! The interpreter counts references, and updates an array in place if it holds the only one. All it needs from
+//! here is when to let go of a reference.
+
+use crate::ir::{Function, Inst, Op, Region, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The arrays whose last use is one instruction.
+#[derive(Clone, Default)]
+pub struct LastUses {
+    /// Needed only as operands: let go of them once those are fetched.
+    pub before: Vec<Value>,
+    /// Let go of these when the instruction is done.
+    pub after: Vec<Value>,
+}
+
+#[derive(Default)]
+pub struct Liveness {
+    insts: Vec<LastUses>,
+    /// What a region owns and never uses.
+    unused: FxHashMap<Region, Vec<Value>>,
+    /// What a region owns and yields.
+    yielded: FxHashMap<Region, Vec<Value>>,
+}
+
+impl Liveness {
+    pub fn new(f: &Function) -> Self {
+        let mut liveness = Liveness { insts: vec![LastUses::default(); f.inst_count()], ..Default::default() };
+        liveness.analyse(f, Function::ROOT, &[]);
+        liveness
+    }
+
+    pub fn at(&self, inst: Inst) -> &LastUses {
+        &self.insts[inst.index()]
+    }
+
+    pub fn at_entry(&self, region: Region) -> &[Value] {
+        &self.unused[&region]
+    }
+
+    pub fn at_exit(&self, region: Region) -> &[Value] {
+        &self.yielded[&region]
+    }
+
+    /// A region owns the arrays that it defines. A branch runs at most once, so it also inherits those whose last
+    /// use is its `If`.
+    fn analyse(&mut self, f: &Function, region: Region, inherited: &[Value]) {
+        let given = [f.parameters(region), inherited].concat();
+        let results = f.insts(region).iter().flat_map(|&inst| f.results(inst));
+        let mut pending: FxHashSet<Value> = given.iter().chain(results).copied().filter(|&v| f.is_array(v)).collect();
+        let mut claim = |used: &[Value]| used.iter().copied().filter(|v| pending.remove(v)).collect::<Vec<_>>();
+
+        self.yielded.insert(region, claim(f.yields(region)));
+        for &inst in f.insts(region).iter().rev() {
+            let op = f.op(inst);
+            let captured = claim(&captured(f, inst));
+            let (before, mut after) = match op {
+                Op::Loop { init: taken, .. } | Op::Permute { targets: taken, .. } => (claim(taken), captured.clone()),
+                Op::Update { array, .. } => (claim(&[*array]), vec![]),
+                // The loop may end here, with the values that the trip began with.
+                Op::While(_) => (vec![], claim(f.parameters(region))),
+                _ => (vec![], [captured.clone(), claim(&op.operands())].concat()),
+            };
+            after.extend(claim(f.results(inst)));
+            self.insts[inst.index()] = LastUses { before, after };
+            let inherited = if matches!(op, Op::If { .. }) { &captured[..] } else { &[] };
+            op.regions().into_iter().for_each(|nested| self.analyse(f, nested, inherited));
+        }
+        self.unused.insert(region, claim(&given));
+    }
+}
+
+/// Every value that the regions of `inst` use.
+fn captured(f: &Function, inst: Inst) -> Vec<Value> {
+    let mut used = Vec::new();
+    f.walk(inst, &mut |nested| {
+        if nested != inst {
+            used.extend(f.op(nested).operands());
+        }
+        used.extend(f.op(nested).regions().into_iter().flat_map(|region| f.yields(region)));
+    });
+    used
+}

@@ -1,0 +1,129 @@
+//! The reference target: the unoptimised IR, evaluated as plainly as possible on one thread.
+//!
+//! It also checks what the IR takes on trust. An unchecked access out of range, or an array whose extents are not
+//! the ones that its type names, is an internal error.
+
+mod array;
+mod liveness;
+mod machine;
+mod parallel;
+
+use crate::backend::{Backend, Control, Dense, Executable, Explanation};
+use crate::error::Result;
+use crate::fail;
+use crate::ir::{Function, Program, verify};
+use crate::memory::Pool;
+use crate::options::Options;
+use array::Array;
+use liveness::Liveness;
+use machine::{Datum, Machine};
+use std::sync::Arc;
+use std::{panic, ptr, thread};
+
+/// Evaluation recurses as deeply as regions nest, and callers' stacks are small.
+const STACK_BYTES: usize = 256 << 20;
+
+pub struct Interp {
+    pool: Arc<Pool>,
+}
+
+impl Interp {
+    pub fn new() -> Self {
+        Interp { pool: Pool::host() }
+    }
+}
+
+impl Default for Interp {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Backend for Interp {
+    fn compile(&self, program: &Program, _: &Options) -> Result<Box<dyn Executable>> {
+        let function = program.function.clone();
+        verify(&function)?;
+        Ok(Box::new(Interpreted { liveness: Liveness::new(&function), function, pool: self.pool.clone() }))
+    }
+
+    fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn description(&self) -> String {
+        "interp: the reference interpreter".into()
+    }
+}
+
+struct Interpreted {
+    function: Function,
+    liveness: Liveness,
+    pool: Arc<Pool>,
+}
+
+impl Interpreted {
+    fn evaluate(&self, inputs: Vec<Array>, control: &Control) -> Result<Vec<Datum>> {
+        let evaluate = || {
+            let arguments = inputs.into_iter().map(Datum::from);
+            let mut machine = Machine::new(&self.function, &self.liveness, &self.pool, control);
+            Ok(machine.call(Function::ROOT, arguments)?.into_vec())
+        };
+        thread::scope(|scope| match thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, evaluate) {
+            Ok(worker) => worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload)),
+            Err(cause) => fail!(Memory, "cannot start the interpreter's thread: {cause}"),
+        })
+    }
+}
+
+impl Executable for Interpreted {
+    unsafe fn run(&self, inputs: &[Dense], outputs: &mut [Option<Dense>], control: &Control) -> Result<()> {
+        let mut copies = Vec::new();
+        for (input, &parameter) in inputs.iter().zip(self.function.parameters(Function::ROOT)) {
+            let mut copy = Array::zeroed(&self.pool, self.function.scalar(parameter), &input.shape)?;
+            let bytes = copy.bytes_mut();
+            // SAFETY: the input has the parameter's type, so as many bytes as its new copy.
+            unsafe { copy_bytes(input.data, bytes.as_mut_ptr(), bytes.len()) };
+            copies.push(copy);
+        }
+        for (k, (result, output)) in self.evaluate(copies, control)?.into_iter().zip(outputs).enumerate() {
+            let result = result.into_array(&self.pool)?;
+            let (shape, bytes) = (result.shape(), result.bytes());
+            let output = match output {
+                Some(given) if given.shape[..] == *shape => given,
+                Some(given) => fail!(Shape, "output {k} has shape {:?}, but the result has {shape:?}", given.shape),
+                None => {
+                    let buffer = Arc::new(self.pool.allocate(bytes.len())?);
+                    let shape = shape.iter().copied().collect();
+                    output.insert(Dense { data: buffer.as_ptr(), shape, owner: Some(buffer) })
+                }
+            };
+            // SAFETY: the output has the result's type and shape, and the result is the interpreter's own.
+            unsafe { copy_bytes(bytes.as_ptr(), output.data, bytes.len()) };
+        }
+        Ok(())
+    }
+
+    fn explain(&self, form: Explanation) -> Result<String> {
+        match form {
+            Explanation::Plan => Ok("interpreted one operation at a time, storing every array\n".into()),
+            Explanation::Ir => Ok(self.function.to_string()),
+            Explanation::LlvmIr | Explanation::Assembly => fail!(Unsupported, "the interp target generates no code"),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`], except that the pointers of an empty array may be anything.
+unsafe fn copy_bytes(from: *const u8, to: *mut u8, count: usize) {
+    if count > 0 {
+        // SAFETY: the caller's promise.
+        unsafe { ptr::copy_nonoverlapping(from, to, count) }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,213 @@
+//! The parallel operations, one element after another.
+
+use super::array::{Array, size, unflatten};
+use super::machine::{Data, Datum, Machine, require_shape};
+use crate::error::Result;
+use crate::fail;
+use crate::ir::{CompareOp, Constant, Direction, Inst, Op, Operator, Region, Value, eval};
+use std::cmp::Ordering;
+use std::ops::Range;
+
+impl Machine<'_> {
+    pub fn execute_parallel(&mut self, inst: Inst) -> Result<Data> {
+        let (op, results) = (self.f.op(inst), self.f.results(inst));
+        let space = self.integers(op.space().unwrap_or_default());
+        match op {
+            Op::Generate { body, .. } => self.generate(&space, *body, results),
+            Op::Fold { seed, element, operator, .. } => {
+                self.fold(size(&space)?, seed.as_deref(), *element, operator, results)
+            }
+            Op::Scan { axis, direction, element, operator, finish, .. } => {
+                let scanned = self.scan(&space, *axis, *direction, *element, operator)?;
+                self.finish_scan(&space, &scanned, *finish, results)
+            }
+            Op::Permute { targets, element, operator, .. } => {
+                let targets = self.take(inst, targets);
+                self.permute(targets, &space, *element, operator.as_ref())
+            }
+            Op::Compact { element, .. } => self.compact(&space, *element, results),
+            Op::Sort { keys, payload } => self.sort(*keys, *payload, results),
+            _ => unreachable!("{op:?} is not parallel"),
+        }
+    }
+
+    fn generate(&mut self, space: &[i64], body: Region, results: &[Value]) -> Result<Data> {
+        let mut arrays = self.allocate(results)?;
+        for offset in 0..size(space)? {
+            store(&mut arrays, offset, &self.call(body, index(offset, space))?)?;
+        }
+        Ok(into_data(arrays))
+    }
+
+    fn fold(
+        &mut self,
+        length: usize,
+        seed: Option<&[Value]>,
+        element: Region,
+        operator: &Operator,
+        results: &[Value],
+    ) -> Result<Data> {
+        let mut stored = self.allocate(&results[self.f.yields(operator.region).len()..])?;
+        let mut total = match (seed.map(|seed| self.data(seed)), length) {
+            (None, 0) => fail!(Internal, "a fold has neither a seed nor elements"),
+            (Some(seed), 0) => seed,
+            (None, _) => self.fold_pairwise(0..length, element, operator, &mut stored)?,
+            (Some(seed), _) => {
+                let rest = self.fold_pairwise(0..length, element, operator, &mut stored)?;
+                self.combine(operator, seed, rest)?
+            }
+        };
+        total.extend(into_data(stored));
+        Ok(total)
+    }
+
+    /// Halving the range keeps the error of a float sum from growing with its length.
+    fn fold_pairwise(
+        &mut self,
+        range: Range<usize>,
+        element: Region,
+        operator: &Operator,
+        stored: &mut [Array],
+    ) -> Result<Data> {
+        if range.len() == 1 {
+            let mut yields = self.call(element, [Datum::Scalar(Constant::i64(range.start as i64))])?;
+            let folded = yields.len() - stored.len();
+            store(stored, range.start, &yields[folded..])?;
+            yields.truncate(folded);
+            return Ok(yields);
+        }
+        let middle = range.start + range.len() / 2;
+        let left = self.fold_pairwise(range.start..middle, element, operator, stored)?;
+        let right = self.fold_pairwise(middle..range.end, element, operator, stored)?;
+        self.combine(operator, left, right)
+    }
+
+    fn scan(
+        &mut self,
+        space: &[i64],
+        axis: usize,
+        direction: Direction,
+        element: Region,
+        operator: &Operator,
+    ) -> Result<Vec<Array>> {
+        let mut scanned = self.allocate_as(self.f.yields(element), space)?;
+        let (count, stride) = (size(space)?, size(&space[axis + 1..])?);
+        for step in 0..count {
+            let offset = if direction == Direction::Left { step } else { count - 1 - step };
+            let x = self.call(element, index(offset, space))?;
+            let y = match direction {
+                _ if unflatten(step, space)[axis] == 0 => x,
+                Direction::Left => self.combine(operator, load(&scanned, offset - stride), x)?,
+                Direction::Right => self.combine(operator, x, load(&scanned, offset + stride))?,
+            };
+            store(&mut scanned, offset, &y)?;
+        }
+        Ok(scanned)
+    }
+
+    fn finish_scan(&mut self, space: &[i64], scanned: &[Array], finish: Region, results: &[Value]) -> Result<Data> {
+        let mut arrays = self.allocate(results)?;
+        for offset in 0..size(space)? {
+            store(&mut arrays, offset, &self.call(finish, index(offset, space).chain(load(scanned, offset)))?)?;
+        }
+        Ok(into_data(arrays))
+    }
+
+    fn permute(&mut self, targets: Data, space: &[i64], element: Region, operator: Option<&Operator>) -> Result<Data> {
+        let mut arrays = targets.into_iter().map(|target| target.into_array(self.pool)).collect::<Result<Vec<_>>>()?;
+        for source in 0..size(space)? {
+            let yields = self.call(element, index(source, space))?;
+            if yields[0].scalar().is_true() {
+                let offset = arrays[0].locate(&[yields[1].scalar().as_i64()])?;
+                let mut new = Data::from(&yields[2..]);
+                if let Some(operator) = operator {
+                    new = self.combine(operator, new, load(&arrays, offset))?;
+                }
+                store(&mut arrays, offset, &new)?;
+            }
+        }
+        Ok(into_data(arrays))
+    }
+
+    fn compact(&mut self, space: &[i64], element: Region, results: &[Value]) -> Result<Data> {
+        let mut arrays = self.allocate_as(results, space)?;
+        let mut kept = 0;
+        for offset in 0..size(space)? {
+            let yields = self.call(element, index(offset, space))?;
+            if yields[0].scalar().is_true() {
+                store(&mut arrays, kept, &yields[1..])?;
+                kept += 1;
+            }
+        }
+        arrays.iter_mut().for_each(|array| array.truncate(kept));
+        Ok(into_data(arrays))
+    }
+
+    fn sort(&mut self, keys: Value, payload: Option<Value>, results: &[Value]) -> Result<Data> {
+        let mut arrays = self.allocate(results)?;
+        let keys = self.array(keys);
+        let mut order = Vec::new();
+        if order.try_reserve_exact(keys.size()).is_err() {
+            fail!(Memory, "not enough memory to sort {} elements", keys.size());
+        }
+        order.extend(0..keys.size());
+        let length = keys.shape()[keys.shape().len() - 1] as usize;
+        for row in order.chunks_mut(length.max(1)) {
+            self.poll()?;
+            row.sort_unstable_by(|&i, &j| key_order(keys.get(i), keys.get(j)).then(i.cmp(&j)));
+        }
+        for (sorted, source) in arrays.iter_mut().zip([keys].into_iter().chain(payload.map(|p| self.array(p)))) {
+            require_shape(source, keys.shape())?;
+            order.iter().enumerate().for_each(|(to, &from)| sorted.set(to, source.get(from)));
+        }
+        Ok(into_data(arrays))
+    }
+
+    fn combine(&mut self, operator: &Operator, left: Data, right: Data) -> Result<Data> {
+        self.call(operator.region, left.into_iter().chain(right))
+    }
+
+    /// An array for each value, of its type and shape.
+    fn allocate(&self, values: &[Value]) -> Result<Vec<Array>> {
+        values.iter().map(|&v| Array::zeroed(self.pool, self.f.scalar(v), &self.integers(self.f.shape(v)))).collect()
+    }
+
+    /// An array for each value, of its scalar type and the given shape.
+    fn allocate_as(&self, values: &[Value], shape: &[i64]) -> Result<Vec<Array>> {
+        values.iter().map(|&value| Array::zeroed(self.pool, self.f.scalar(value), shape)).collect()
+    }
+}
+
+/// The arguments of an element region at a row-major offset in `space`.
+fn index(offset: usize, space: &[i64]) -> impl Iterator<Item = Datum> + use<> {
+    unflatten(offset, space).into_iter().map(|i| Datum::Scalar(Constant::i64(i)))
+}
+
+fn load(arrays: &[Array], offset: usize) -> Data {
+    arrays.iter().map(|array| Datum::Scalar(array.get(offset))).collect()
+}
+
+/// Writes an element, or a whole subarray, of each array.
+fn store(arrays: &mut [Array], offset: usize, data: &[Datum]) -> Result<()> {
+    for (array, datum) in arrays.iter_mut().zip(data) {
+        match datum {
+            Datum::Scalar(scalar) => array.set(offset, *scalar),
+            Datum::Array(block) => {
+                require_shape(block, &array.shape()[array.shape().len() - block.shape().len()..])?;
+                array.set_block(offset, block);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn into_data(arrays: Vec<Array>) -> Data {
+    arrays.into_iter().map(Datum::from).collect()
+}
+
+/// Ascending, with the zeros equal and NaN last.
+fn key_order(a: Constant, b: Constant) -> Ordering {
+    let is_nan = |x| eval::compare(CompareOp::Ne, x, x);
+    let less = |x, y| eval::compare(CompareOp::Lt, x, y);
+    is_nan(a).cmp(&is_nan(b)).then(less(b, a).cmp(&less(a, b)))
+}
