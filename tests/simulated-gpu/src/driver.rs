@@ -1,0 +1,210 @@
+//! The primary context's resources, and streams whose work is put off until somebody waits for it.
+
+use crate::Violation;
+use crate::machine::{GlobalMemory, Grid, Launch, Random};
+use crate::ptx::{self, Kernel};
+use crate::settings::{SETTINGS, append};
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+pub type Handle = usize;
+
+pub enum Failure {
+    /// An error that a correct caller can meet.
+    Status(u32),
+    Violation(Violation),
+}
+
+impl From<Violation> for Failure {
+    fn from(violation: Violation) -> Self {
+        Failure::Violation(violation)
+    }
+}
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+pub enum Work {
+    Launch(Box<Launch>),
+    Write(u64, Vec<u8>),
+    /// Into page-locked memory, or into memory whose owner waits.
+    Read {
+        device: u64,
+        host: usize,
+        length: usize,
+    },
+    Copy {
+        from: u64,
+        to: u64,
+        length: usize,
+    },
+    Signal(Handle),
+}
+
+pub struct Module {
+    kernels: Vec<(Handle, Arc<Kernel>)>,
+    globals: Vec<u64>,
+}
+
+pub struct Driver {
+    pub initialised: bool,
+    pub context_users: usize,
+    pub broken: bool,
+    pub memory: GlobalMemory,
+    /// By address.
+    pub page_locked: BTreeMap<usize, Box<[u128]>>,
+    pub streams: BTreeMap<Handle, VecDeque<Work>>,
+    /// How many records of each event are still queued.
+    pub events: BTreeMap<Handle, usize>,
+    modules: BTreeMap<Handle, Module>,
+    random: Random,
+    serial: usize,
+}
+
+pub fn known<T>(found: Option<T>, what: &str) -> Outcome<T> {
+    Ok(found.ok_or_else(|| format!("no such {what}"))?)
+}
+
+impl Driver {
+    pub fn new() -> Self {
+        Driver {
+            initialised: false,
+            context_users: 0,
+            broken: false,
+            memory: GlobalMemory::default(),
+            page_locked: BTreeMap::new(),
+            streams: BTreeMap::new(),
+            events: BTreeMap::new(),
+            modules: BTreeMap::new(),
+            random: Random(SETTINGS.seed),
+            serial: 0,
+        }
+    }
+
+    pub fn new_handle(&mut self) -> Handle {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn enqueue(&mut self, stream: Handle, work: Work) -> Outcome {
+        known(self.streams.get_mut(&stream), "stream")?.push_back(work);
+        Ok(())
+    }
+
+    pub fn is_page_locked(&self, address: usize) -> bool {
+        self.page_locked
+            .range(..=address)
+            .next_back()
+            .is_some_and(|(start, data)| address < start + size_of_val(&**data))
+    }
+
+    /// Does a bounded part of a stream's work, and tells whether none is left.
+    pub fn advance(&mut self, stream: Handle) -> Outcome<bool> {
+        let queue = known(self.streams.get_mut(&stream), "stream")?;
+        while let Some(work) = queue.front_mut() {
+            match *work {
+                Work::Launch(ref mut launch) => {
+                    if !launch.advance(&mut self.memory, &mut self.random)? {
+                        return Ok(false);
+                    }
+                }
+                Work::Write(address, ref data) => self.memory.write(address, data)?,
+                Work::Read { device, host, length } => {
+                    let data = self.memory.read(device, length)?;
+                    // SAFETY: the caller of the copy keeps its destination valid until the copy is done.
+                    unsafe { std::ptr::copy_nonoverlapping(data.as_ptr(), host as *mut u8, length) };
+                }
+                Work::Copy { from, to, length } => {
+                    let data = self.memory.read(from, length)?.to_vec();
+                    self.memory.write(to, &data)?;
+                }
+                Work::Signal(event) => drop(self.events.entry(event).and_modify(|queued| *queued -= 1)),
+            }
+            queue.pop_front();
+        }
+        Ok(true)
+    }
+
+    /// Advances the stream that holds the event, and tells whether the event has happened.
+    pub fn advance_to(&mut self, event: Handle) -> Outcome<bool> {
+        let holds = |queue: &VecDeque<Work>| queue.iter().any(|work| matches!(work, Work::Signal(e) if *e == event));
+        if let Some((&stream, _)) = self.streams.iter().find(|(_, queue)| holds(queue)) {
+            self.advance(stream)?;
+        }
+        Ok(*known(self.events.get(&event), "event")? == 0)
+    }
+
+    /// An error is the log of the failed compilation.
+    pub fn load(&mut self, text: &str) -> Result<Handle, String> {
+        if let Some(directory) = &SETTINGS.dump {
+            let mut hasher = DefaultHasher::new();
+            text.hash(&mut hasher);
+            std::fs::write(directory.join(format!("{:016x}.ptx", hasher.finish())), text)
+                .expect("the dump is writable");
+        }
+        let mut globals = Vec::new();
+        let parsed = ptx::parse(text, &mut |data| {
+            let address = self.memory.allocate(data.len());
+            self.memory.write(address, data).expect("it fits its own allocation");
+            globals.push(address);
+            address
+        })?;
+        if parsed.target > SETTINGS.architecture {
+            return Err(format!("sm_{} is newer than the device", parsed.target));
+        }
+        if let Some(kernel) = parsed.kernels.iter().find(|kernel| kernel.shared.iter().sum::<usize>() > 48 << 10) {
+            return Err(format!("{} uses more than 48 KiB of static shared memory", kernel.name));
+        }
+        let kernels = parsed.kernels.into_iter().map(|kernel| (self.new_handle(), Arc::new(kernel))).collect();
+        let handle = self.new_handle();
+        self.modules.insert(handle, Module { kernels, globals });
+        Ok(handle)
+    }
+
+    pub fn unload(&mut self, module: Handle) -> Outcome {
+        let Module { kernels, globals } = known(self.modules.remove(&module), "module")?;
+        if kernels.iter().any(|(_, kernel)| Arc::strong_count(kernel) > 1) {
+            return Err(String::from("a module is unloaded while its launches are queued").into());
+        }
+        Ok(globals.into_iter().try_for_each(|address| self.memory.free(address))?)
+    }
+
+    pub fn function_named(&self, module: Handle, name: &str) -> Outcome<Option<Handle>> {
+        let kernels = &known(self.modules.get(&module), "module")?.kernels;
+        Ok(kernels.iter().find(|(_, kernel)| kernel.name == name).map(|(handle, _)| *handle))
+    }
+
+    pub fn kernel(&self, function: Handle) -> Outcome<Arc<Kernel>> {
+        // A module's handle follows those of its functions.
+        let mut kernels = self.modules.range(function..).take(1).flat_map(|(_, module)| &module.kernels);
+        known(kernels.find(|(handle, _)| *handle == function).map(|(_, kernel)| kernel.clone()), "function")
+    }
+
+    pub fn launch(&mut self, stream: Handle, grid: Grid) -> Outcome {
+        let Grid { blocks, threads, ref kernel, .. } = grid;
+        append(&SETTINGS.trace, &format!("launch {} {blocks} {threads}", kernel.name));
+        if !(1..1 << 31).contains(&blocks) || !(1..=kernel.max_threads.unwrap_or(1024)).contains(&threads) {
+            return Err(format!("{} cannot run as {blocks} blocks of {threads} threads", kernel.name).into());
+        }
+        let serial = self.new_handle() as u32;
+        self.enqueue(stream, Work::Launch(Box::new(Launch::new(grid, serial))))
+    }
+
+    pub fn release_context(&mut self) -> Outcome {
+        self.context_users = known(self.context_users.checked_sub(1), "context")?;
+        let held = [
+            (self.memory.used, "bytes of device memory"),
+            (self.page_locked.len(), "page-locked buffers"),
+            (self.streams.len(), "streams"),
+            (self.events.len(), "events"),
+            (self.modules.len(), "modules"),
+        ];
+        match held.iter().find(|(count, _)| *count > 0) {
+            // After a failed call the caller may well be unable to clean up.
+            Some((count, what)) if self.context_users == 0 && SETTINGS.fault.is_none() => {
+                Err(format!("leak: the context ends with {count} {what}").into())
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The switches, each read from an environment variable `SIMULATED_GPU_<NAME>`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+pub struct Settings {
+    pub seed: u64,
+    pub devices: i32,
+    /// The compute capability, as in `sm_75`.
+    pub architecture: u32,
+    pub multiprocessors: i32,
+    pub memory: usize,
+    pub fault: Option<Fault>,
+    /// A directory that gets each module loaded.
+    pub dump: Option<PathBuf>,
+    /// A file that gets a line for each call.
+    pub trace: Option<PathBuf>,
+    /// A file that gets a line for each violation.
+    pub report: Option<PathBuf>,
+}
+
+/// `CALL:N:STATUS`: the N-th use of a driver function, counted from 1, does nothing and returns that status.
+pub struct Fault {
+    pub call: String,
+    pub occurrence: usize,
+    pub status: u32,
+}
+
+impl FromStr for Fault {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let [call, occurrence, status] = text.split(':').collect::<Vec<_>>()[..] else { return Err(()) };
+        Ok(Fault {
+            call: call.into(),
+            occurrence: occurrence.parse().or(Err(()))?,
+            status: status.parse().or(Err(()))?,
+        })
+    }
+}
+
+fn switch<T: FromStr>(name: &str) -> Option<T> {
+    let text = std::env::var(format!("SIMULATED_GPU_{name}")).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("SIMULATED_GPU_{name} cannot be {text:?}")))
+}
+
+pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
+    seed: switch("SEED").unwrap_or(1),
+    devices: switch("DEVICES").unwrap_or(1),
+    architecture: switch("ARCHITECTURE").unwrap_or(75),
+    multiprocessors: switch("MULTIPROCESSORS").unwrap_or(3),
+    memory: switch("MEMORY").unwrap_or(1 << 30),
+    fault: switch("FAULT"),
+    dump: switch("DUMP"),
+    trace: switch("TRACE"),
+    report: switch("REPORT"),
+});
+
+/// Adds a line to a log, if it was asked for.
+pub fn append(log: &Option<PathBuf>, line: &str) {
+    if let Some(path) = log {
+        let file = std::fs::File::options().create(true).append(true).open(path);
+        file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes())).expect("the log is writable");
+    }
+}
