@@ -50,6 +50,11 @@ pub trait Backend: Send + Sync {
     fn threads(&self) -> usize;
 
     fn description(&self) -> String;
+
+    /// Calls `work` once for each index below `pieces`, on several threads if the target has them.
+    fn share(&self, pieces: usize, work: &(dyn Fn(usize) + Sync)) {
+        (0..pieces).for_each(work)
+    }
 }
 
 pub trait Executable: Send + Sync {

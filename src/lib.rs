@@ -3,9 +3,12 @@
 //! `docs/architecture.md` follows a program through these modules.
 
 pub mod backend;
+pub mod capi;
 pub mod error;
 pub mod interp;
 pub mod ir;
 pub mod memory;
 pub mod options;
+pub mod process;
+pub mod runtime;
 pub mod sched;

@@ -1,0 +1,103 @@
+//! Statuses, errors and the library's version.
+
+use super::boundary::{Handle, peek, release};
+use crate::error::ErrorKind;
+use std::ffi::{CString, c_char};
+
+/// `ACC_OK`, or one of the `ACC_ERR_` values.
+pub type acc_status = i32;
+
+/// Success.
+pub const ACC_OK: acc_status = 0;
+/// A NULL pointer, a wrong count, an unknown setting, or outputs that overlap.
+pub const ACC_ERR_ARGUMENT: acc_status = 1;
+/// The source text is malformed.
+pub const ACC_ERR_SYNTAX: acc_status = 2;
+/// The program is ill-typed or uses an unknown name, or an array has the wrong element type.
+pub const ACC_ERR_TYPE: acc_status = 3;
+/// A rank or an extent is wrong.
+pub const ACC_ERR_SHAPE: acc_status = 4;
+/// An index or a range is outside its array.
+pub const ACC_ERR_BOUNDS: acc_status = 5;
+/// An integer was divided by zero, or a step is zero.
+pub const ACC_ERR_ARITHMETIC: acc_status = 6;
+/// An `assert` in the program failed.
+pub const ACC_ERR_ASSERT: acc_status = 7;
+/// There is not enough memory, or the target's cap is reached.
+pub const ACC_ERR_MEMORY: acc_status = 8;
+/// The request makes sense, but Accel cannot do it.
+pub const ACC_ERR_UNSUPPORTED: acc_status = 9;
+/// The GPU or its driver is missing or has failed.
+pub const ACC_ERR_DEVICE: acc_status = 10;
+/// The run was cancelled.
+pub const ACC_ERR_CANCELLED: acc_status = 11;
+/// The program is too large or too deeply nested.
+pub const ACC_ERR_LIMIT: acc_status = 12;
+/// A bug in Accel.
+pub const ACC_ERR_INTERNAL: acc_status = 13;
+
+pub(super) fn status_of(kind: ErrorKind) -> acc_status {
+    match kind {
+        ErrorKind::Argument => ACC_ERR_ARGUMENT,
+        ErrorKind::Syntax => ACC_ERR_SYNTAX,
+        ErrorKind::Type => ACC_ERR_TYPE,
+        ErrorKind::Shape => ACC_ERR_SHAPE,
+        ErrorKind::Bounds => ACC_ERR_BOUNDS,
+        ErrorKind::Arithmetic => ACC_ERR_ARITHMETIC,
+        ErrorKind::Assert => ACC_ERR_ASSERT,
+        ErrorKind::Memory => ACC_ERR_MEMORY,
+        ErrorKind::Unsupported => ACC_ERR_UNSUPPORTED,
+        ErrorKind::Device => ACC_ERR_DEVICE,
+        ErrorKind::Cancelled => ACC_ERR_CANCELLED,
+        ErrorKind::Limit => ACC_ERR_LIMIT,
+        ErrorKind::Internal => ACC_ERR_INTERNAL,
+    }
+}
+
+/// Why a call failed.
+pub struct acc_error;
+
+impl Handle for acc_error {
+    type Inner = CString;
+}
+
+/// The version of the library that is loaded, such as "0.1.0". `ACC_VERSION` is that of the header.
+#[unsafe(no_mangle)]
+pub extern "C" fn acc_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// The name of a status, such as "ACC_ERR_SHAPE", or "unknown".
+#[unsafe(no_mangle)]
+pub extern "C" fn acc_status_name(status: acc_status) -> *const c_char {
+    let name = match status {
+        ACC_OK => c"ACC_OK",
+        ACC_ERR_ARGUMENT => c"ACC_ERR_ARGUMENT",
+        ACC_ERR_SYNTAX => c"ACC_ERR_SYNTAX",
+        ACC_ERR_TYPE => c"ACC_ERR_TYPE",
+        ACC_ERR_SHAPE => c"ACC_ERR_SHAPE",
+        ACC_ERR_BOUNDS => c"ACC_ERR_BOUNDS",
+        ACC_ERR_ARITHMETIC => c"ACC_ERR_ARITHMETIC",
+        ACC_ERR_ASSERT => c"ACC_ERR_ASSERT",
+        ACC_ERR_MEMORY => c"ACC_ERR_MEMORY",
+        ACC_ERR_UNSUPPORTED => c"ACC_ERR_UNSUPPORTED",
+        ACC_ERR_DEVICE => c"ACC_ERR_DEVICE",
+        ACC_ERR_CANCELLED => c"ACC_ERR_CANCELLED",
+        ACC_ERR_LIMIT => c"ACC_ERR_LIMIT",
+        ACC_ERR_INTERNAL => c"ACC_ERR_INTERNAL",
+        _ => c"unknown",
+    };
+    name.as_ptr()
+}
+
+/// What went wrong, in UTF-8. It lives as long as the error, and is empty for NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_error_message(error: *const acc_error) -> *const c_char {
+    unsafe { peek(error) }.map_or(c"", CString::as_c_str).as_ptr()
+}
+
+/// Frees an error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_error_release(error: *mut acc_error) {
+    unsafe { release(error) }
+}

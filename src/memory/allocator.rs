@@ -1,0 +1,56 @@
+//! What a kind of memory provides.
+
+use crate::error::Result;
+use std::ptr::NonNull;
+
+/// Which memory an address belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    Host,
+    /// That of the CUDA device with this ordinal.
+    Cuda(i32),
+}
+
+/// Which ends of a copy are in an allocator's memory. The others are on the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    FromHost,
+    ToHost,
+    Within,
+}
+
+/// A copy of `rows` rows of `bytes` bytes. A pitch is the distance between rows, and at least `bytes`.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    pub route: Route,
+    pub to: *mut u8,
+    pub from: *const u8,
+    pub bytes: usize,
+    pub rows: usize,
+    pub to_pitch: usize,
+    pub from_pitch: usize,
+}
+
+pub trait Allocator: Send + Sync {
+    fn location(&self) -> Location;
+
+    /// The size of the whole memory.
+    fn total_bytes(&self) -> usize;
+
+    /// A block that starts on a cache line, or `None` if there is no room. `bytes` is not zero.
+    fn allocate(&self, bytes: usize) -> Result<Option<NonNull<u8>>>;
+
+    /// # Safety
+    /// The block came from [`Self::allocate`] with this size, and is not used again.
+    unsafe fn free(&self, block: NonNull<u8>, bytes: usize);
+
+    /// Returns once the copy is complete.
+    ///
+    /// # Safety
+    /// Both ends are valid, lie where the route says, and don't overlap.
+    unsafe fn copy(&self, transfer: &Transfer) -> Result<()>;
+
+    /// # Safety
+    /// The bytes are valid and in this memory.
+    unsafe fn zero(&self, data: *mut u8, bytes: usize) -> Result<()>;
+}

@@ -1,0 +1,111 @@
+//! The host's memory: the C heap for small blocks, and huge pages for large ones.
+
+use super::{Allocator, Location, Transfer};
+use crate::error::Result;
+use std::alloc::{self, Layout};
+use std::path::Path;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{fs, mem};
+
+const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+/// Mapped blocks start at one of this many pages into their first huge page. If all started alike, the arrays that
+/// a kernel walks in step would compete for the same cache sets.
+const COLOURS: usize = 16;
+
+pub struct Host {
+    page: usize,
+    total_bytes: usize,
+    mapped: AtomicUsize,
+}
+
+impl Host {
+    pub fn new() -> Self {
+        // SAFETY: `sysinfo` fills a plain struct of integers.
+        let (page, machine) = unsafe {
+            let mut info: libc::sysinfo = mem::zeroed();
+            let known = libc::sysinfo(&mut info) == 0;
+            let bytes = (info.totalram + info.totalswap) as usize * info.mem_unit as usize;
+            (libc::sysconf(libc::_SC_PAGESIZE) as usize, if known { bytes } else { usize::MAX })
+        };
+        Host { page, total_bytes: machine.min(cgroup_limit().unwrap_or(usize::MAX)), mapped: AtomicUsize::new(0) }
+    }
+
+    fn map(&self, bytes: usize) -> Option<NonNull<u8>> {
+        let colour = self.mapped.fetch_add(1, Relaxed) % COLOURS * self.page;
+        let length = bytes.checked_add(colour)?.checked_next_multiple_of(self.page)?;
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: a new mapping, with a huge page to spare, is cut down to the part that is aligned.
+        unsafe {
+            let mapping = libc::mmap(ptr::null_mut(), length.checked_add(HUGE_PAGE)?, access, flags, -1, 0);
+            if mapping == libc::MAP_FAILED {
+                return None;
+            }
+            let lead = mapping.addr().next_multiple_of(HUGE_PAGE) - mapping.addr();
+            let start = mapping.byte_add(lead);
+            if lead > 0 {
+                libc::munmap(mapping, lead);
+            }
+            libc::munmap(start.byte_add(length), HUGE_PAGE - lead);
+            libc::madvise(start, length, libc::MADV_HUGEPAGE);
+            NonNull::new(start.byte_add(colour).cast())
+        }
+    }
+}
+
+/// The least `memory.max` of this process's control group and those above it. Past it the kernel kills the process
+/// instead of refusing memory.
+fn cgroup_limit() -> Option<usize> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
+    let limit = |group| fs::read_to_string(Path::new("/sys/fs/cgroup").join(group).join("memory.max")).ok();
+    Path::new(group).ancestors().filter_map(|group| limit(group)?.trim().parse().ok()).min()
+}
+
+fn heap_layout(bytes: usize) -> Option<Layout> {
+    Layout::from_size_align(bytes, CACHE_LINE).ok().filter(|_| bytes < HUGE_PAGE)
+}
+
+impl Allocator for Host {
+    fn location(&self) -> Location {
+        Location::Host
+    }
+
+    fn total_bytes(&self) -> usize {
+        self.total_bytes
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<NonNull<u8>>> {
+        Ok(match heap_layout(bytes) {
+            // SAFETY: the size is not zero.
+            Some(layout) => NonNull::new(unsafe { alloc::alloc(layout) }),
+            None => self.map(bytes),
+        })
+    }
+
+    unsafe fn free(&self, block: NonNull<u8>, bytes: usize) {
+        let colour = block.addr().get() % HUGE_PAGE;
+        // SAFETY: the size tells which way `allocate` went.
+        unsafe {
+            match heap_layout(bytes) {
+                Some(layout) => alloc::dealloc(block.as_ptr(), layout),
+                None => _ = libc::munmap(block.as_ptr().sub(colour).cast(), colour + bytes),
+            }
+        }
+    }
+
+    unsafe fn copy(&self, &Transfer { to, from, bytes, rows, to_pitch, from_pitch, .. }: &Transfer) -> Result<()> {
+        for row in 0..rows {
+            // SAFETY: the caller's promise.
+            unsafe { ptr::copy_nonoverlapping(from.add(row * from_pitch), to.add(row * to_pitch), bytes) };
+        }
+        Ok(())
+    }
+
+    unsafe fn zero(&self, data: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { data.write_bytes(0, bytes) };
+        Ok(())
+    }
+}

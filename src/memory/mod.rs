@@ -1,0 +1,11 @@
+//! Storage for arrays: a [`Pool`] that recycles the blocks of an [`Allocator`].
+
+mod allocator;
+mod host;
+mod pool;
+mod shelf;
+mod size;
+
+pub use allocator::{Allocator, Location, Route, Transfer};
+pub use pool::{Buffer, Pool, Statistics};
+pub use size::Size;

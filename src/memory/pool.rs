@@ -1,0 +1,256 @@
+//! Recycles blocks, so that a repeated run asks the system for nothing and takes no page faults.
+//!
+//! A buffer goes back to the shelf that it was asked of. Large ones share a shelf. For small ones each thread has
+//! its own, and touches nothing that another thread writes.
+
+use super::host::Host;
+use super::shelf::{Block, Shelf};
+use super::{Allocator, Location, Size};
+use crate::error::Result;
+use crate::fail;
+use crate::process::fork::PerProcess;
+use std::iter;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+const GRANULE: usize = 64;
+const MAX_SMALL: usize = 512 << 10;
+/// The most that a thread's shelf keeps.
+const SMALL_ROOM: usize = 4 << 20;
+/// Threads beyond this many share shelves.
+const SMALL_SHELVES: usize = 64;
+
+/// Hands out buffers.
+pub struct Pool {
+    source: Arc<Source>,
+    large: Arc<Depot>,
+    small: [Arc<Depot>; SMALL_SHELVES],
+}
+
+/// Storage that starts on a cache line.
+pub struct Buffer {
+    block: Block,
+    home: Arc<Depot>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Statistics {
+    /// Bytes in live buffers.
+    pub in_use: usize,
+    /// The most that was in use at once. It may count small buffers that were only cached.
+    pub peak: usize,
+    /// Bytes kept for reuse.
+    pub cached: usize,
+    /// The most that may be in use and cached together.
+    pub limit: usize,
+    /// Buffers asked of the pool.
+    pub requests: u64,
+    /// Those that needed new memory.
+    pub allocations: u64,
+}
+
+/// The allocator, and the account of what was taken from it.
+struct Source {
+    allocator: Box<dyn Allocator>,
+    limit: AtomicUsize,
+    /// Bytes in buffers and on shelves.
+    held: AtomicUsize,
+    /// The part of `held` that is on the large shelf.
+    idle: AtomicUsize,
+    peak: AtomicUsize,
+    allocations: AtomicU64,
+}
+
+/// A shelf and its way back to the allocator. Aligned, because buffers count their references to it.
+#[repr(align(128))]
+struct Depot {
+    source: Arc<Source>,
+    /// The standard mutex, because `parking_lot` queues waiters in a global table that a fork may leave locked.
+    shelf: PerProcess<Mutex<Shelf>>,
+    is_large: bool,
+}
+
+impl Pool {
+    pub fn host() -> Arc<Pool> {
+        Pool::new(Host::new())
+    }
+
+    pub fn new(allocator: impl Allocator + 'static) -> Arc<Pool> {
+        let source = Arc::new(Source {
+            limit: allocator.total_bytes().into(),
+            allocator: Box::new(allocator),
+            held: 0.into(),
+            idle: 0.into(),
+            peak: 0.into(),
+            allocations: 0.into(),
+        });
+        let depot = |is_large| Arc::new(Depot { source: source.clone(), shelf: PerProcess::default(), is_large });
+        Arc::new(Pool { large: depot(true), small: std::array::from_fn(|_| depot(false)), source })
+    }
+
+    pub fn allocator(&self) -> &dyn Allocator {
+        &*self.source.allocator
+    }
+
+    pub fn location(&self) -> Location {
+        self.allocator().location()
+    }
+
+    /// Caps the bytes that are in use and cached together.
+    pub fn limit_to(&self, bytes: usize) {
+        self.source.limit.fetch_min(bytes, Relaxed);
+    }
+
+    /// The contents are unspecified.
+    pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        let exact = bytes.max(1).checked_next_multiple_of(GRANULE).unwrap_or(usize::MAX);
+        if exact > self.source.limit.load(Relaxed) {
+            return self.refuse(bytes);
+        }
+        // Eight sizes to a doubling, so that a slowly growing array keeps finding its block.
+        let roomy = exact.next_multiple_of(1 << (exact.ilog2() - 3));
+        let home = if roomy <= MAX_SMALL { &self.small[thread_number() % SMALL_SHELVES] } else { &self.large };
+        let mut block = home.take(roomy);
+        if block.is_none() {
+            block = self.source.obtain(roomy)?;
+        }
+        if block.is_none() {
+            self.trim();
+            block = self.source.obtain(exact)?;
+        }
+        block.map_or_else(|| self.refuse(bytes), |block| Ok(Buffer { block, home: home.clone() }))
+    }
+
+    #[cold]
+    fn refuse(&self, bytes: usize) -> Result<Buffer> {
+        let Statistics { in_use, limit, .. } = self.statistics();
+        let place = match self.location() {
+            Location::Host => "the host".into(),
+            Location::Cuda(ordinal) => format!("GPU {ordinal}"),
+        };
+        let bound = if limit < self.allocator().total_bytes() { "the target's memory cap is" } else { "it has" };
+        let [bytes, in_use, limit] = [bytes, in_use, limit].map(Size);
+        fail!(Memory, "cannot allocate {bytes} on {place}: {bound} {limit}, of which this target is using {in_use}")
+    }
+
+    /// Gives all cached blocks back to the system, and returns their total size.
+    pub fn trim(&self) -> usize {
+        self.depots().map(|depot| depot.shrink(depot.lock(), 0)).sum()
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        let (mut cached, mut requests) = (0, 0);
+        for shelf in self.depots().map(Depot::lock) {
+            cached += shelf.bytes();
+            requests += shelf.requests();
+        }
+        let Source { held, peak, limit, allocations, .. } = &*self.source;
+        Statistics {
+            in_use: held.load(Relaxed).saturating_sub(cached),
+            peak: peak.load(Relaxed),
+            cached,
+            limit: limit.load(Relaxed),
+            requests,
+            allocations: allocations.load(Relaxed),
+        }
+    }
+
+    fn depots(&self) -> impl Iterator<Item = &Depot> {
+        iter::once(&self.large).chain(&self.small).map(Arc::as_ref)
+    }
+}
+
+fn thread_number() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Relaxed));
+    NUMBER.with(|&number| number)
+}
+
+impl Source {
+    fn obtain(&self, bytes: usize) -> Result<Option<Block>> {
+        let limit = self.limit.load(Relaxed);
+        if self.held.fetch_update(Relaxed, Relaxed, |held| held.checked_add(bytes).filter(|&n| n <= limit)).is_err() {
+            return Ok(None);
+        }
+        let data = self.allocator.allocate(bytes);
+        if let Ok(Some(_)) = data {
+            self.allocations.fetch_add(1, Relaxed);
+            self.note_peak();
+        } else {
+            self.held.fetch_sub(bytes, Relaxed);
+        }
+        Ok(data?.map(|data| Block { data, bytes }))
+    }
+
+    fn note_peak(&self) {
+        self.peak.fetch_max(self.held.load(Relaxed).saturating_sub(self.idle.load(Relaxed)), Relaxed);
+    }
+
+    fn give_back(&self, block: Block) {
+        // SAFETY: the block came from `obtain`, and has just left its shelf.
+        unsafe { self.allocator.free(block.data, block.bytes) };
+        self.held.fetch_sub(block.bytes, Relaxed);
+    }
+}
+
+impl Depot {
+    fn lock(&self) -> MutexGuard<'_, Shelf> {
+        self.shelf.get().lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take(&self, bytes: usize) -> Option<Block> {
+        let block = self.lock().take(bytes)?;
+        if self.is_large {
+            self.source.idle.fetch_sub(block.bytes, Relaxed);
+            self.source.note_peak();
+        }
+        Some(block)
+    }
+
+    fn put(&self, block: Block) {
+        let mut room = SMALL_ROOM;
+        if self.is_large {
+            self.source.idle.fetch_add(block.bytes, Relaxed);
+            // More than the peak, since a run may need blocks of several sizes one after another.
+            room = (2 * self.source.peak.load(Relaxed)).min(self.source.allocator.total_bytes() / 4);
+        }
+        let mut shelf = self.lock();
+        shelf.put(block);
+        self.shrink(shelf, room);
+    }
+
+    /// Returns the bytes freed.
+    fn shrink(&self, mut shelf: MutexGuard<Shelf>, room: usize) -> usize {
+        let before = shelf.bytes();
+        while let Some(block) = shelf.evict(room) {
+            self.source.give_back(block);
+            if self.is_large {
+                self.source.idle.fetch_sub(block.bytes, Relaxed);
+            }
+        }
+        before - shelf.bytes()
+    }
+}
+
+impl Drop for Depot {
+    fn drop(&mut self) {
+        self.shrink(self.lock(), 0);
+    }
+}
+
+impl Buffer {
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.block.data.as_ptr()
+    }
+
+    /// At least the bytes that were asked for.
+    pub fn capacity(&self) -> usize {
+        self.block.bytes
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.home.put(self.block);
+    }
+}

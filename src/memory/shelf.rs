@@ -1,0 +1,60 @@
+//! Free blocks that wait to be used again.
+
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub data: NonNull<u8>,
+    pub bytes: usize,
+}
+
+// SAFETY: a block is an address range, which belongs to no thread.
+unsafe impl Send for Block {}
+unsafe impl Sync for Block {}
+
+/// Few enough to search one by one.
+const MAX_BLOCKS: usize = 128;
+
+#[derive(Default)]
+pub struct Shelf {
+    /// The most recently returned is last.
+    blocks: VecDeque<Block>,
+    bytes: usize,
+    requests: u64,
+}
+
+impl Shelf {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// How often [`Self::take`] was called.
+    pub fn requests(&self) -> u64 {
+        self.requests
+    }
+
+    /// The smallest block that is large enough and not wastefully so. Of equals, the one likeliest to be in cache.
+    pub fn take(&mut self, bytes: usize) -> Option<Block> {
+        self.requests += 1;
+        let fitting = bytes..=bytes.saturating_add(bytes / 2);
+        let candidates = || self.blocks.iter().enumerate().rev().filter(|(_, block)| fitting.contains(&block.bytes));
+        let exact = candidates().find(|(_, block)| block.bytes == bytes);
+        let (index, _) = exact.or_else(|| candidates().min_by_key(|(_, block)| block.bytes))?;
+        self.remove(index)
+    }
+
+    pub fn put(&mut self, block: Block) {
+        self.bytes += block.bytes;
+        self.blocks.push_back(block);
+    }
+
+    /// The oldest block, while the shelf holds too many or more than `room` bytes.
+    pub fn evict(&mut self, room: usize) -> Option<Block> {
+        if self.bytes > room || self.blocks.len() > MAX_BLOCKS { self.remove(0) } else { None }
+    }
+
+    fn remove(&mut self, index: usize) -> Option<Block> {
+        self.blocks.remove(index).inspect(|block| self.bytes -= block.bytes)
+    }
+}

@@ -1,0 +1,62 @@
+//! Helper threads. They are named, take no signals, and have the default floating-point mode.
+
+use super::{fork, panic};
+use crate::error::{Error, ErrorKind, Result};
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::thread::{self, Builder, JoinHandle};
+use std::{io, ptr};
+
+/// Only address space, until a deeply nested program needs it.
+const COMPILER_STACK: usize = 256 << 20;
+const RUN_STACK: usize = 8 << 20;
+
+/// Does `work`, which may recurse deeply and use LLVM, on a thread of its own, and waits for it.
+pub fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    fork::postponed(|| {
+        thread::scope(|scope| {
+            let builder = Builder::new().name("accel-build".into()).stack_size(COMPILER_STACK);
+            let helper = start(|| {
+                builder.spawn_scoped(scope, || {
+                    reset_float_mode();
+                    panic::catch(work)
+                })
+            })?;
+            helper.join().expect("panics are caught")
+        })
+    })
+}
+
+/// Starts `work` in the background.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    start(|| {
+        Builder::new().name(name.into()).stack_size(RUN_STACK).spawn(|| {
+            reset_float_mode();
+            work()
+        })
+    })
+}
+
+/// A thread inherits its signal mask, so it is never without one if the mask is set around `spawn`.
+fn start<T>(spawn: impl FnOnce() -> io::Result<T>) -> Result<T> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled before it is read.
+    let spawned = unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let spawned = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        spawned
+    };
+    spawned.map_err(|cause| Error::new(ErrorKind::Memory, format!("cannot start a thread: {cause}")))
+}
+
+/// The caller's rounding mode is inherited too, and would leak into folded constants.
+fn reset_float_mode() {
+    unsafe extern "C" {
+        fn fesetenv(environment: *const c_void) -> c_int;
+    }
+    const FE_DFL_ENV: *const c_void = ptr::without_provenance(usize::MAX);
+    // SAFETY: the C library's own constant, and the mode that Rust assumes.
+    unsafe { fesetenv(FE_DFL_ENV) };
+}

@@ -1,0 +1,24 @@
+//! Targets, arrays and programs: the whole library as a Rust API, of which `capi` is a thin skin.
+
+mod array;
+mod check;
+mod copy;
+pub mod dlpack;
+mod encoding;
+mod layout;
+mod overlap;
+mod program;
+mod run;
+mod settings;
+mod shared;
+mod strided;
+mod target;
+mod task;
+
+pub use array::Array;
+pub use encoding::decode_source;
+pub use layout::Layout;
+pub use program::Program;
+pub use settings::parse_options;
+pub use target::Target;
+pub use task::Task;

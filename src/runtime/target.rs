@@ -1,0 +1,120 @@
+//! Targets: a back end, its memory, and the programs built for it.
+
+use super::Program;
+use super::program::Origin;
+use super::settings::{Kind, MAX_THREADS, Spec};
+use super::shared::Shared;
+use crate::backend::Backend;
+use crate::error::Result;
+use crate::fail;
+use crate::interp::Interp;
+use crate::memory::{Location, Pool};
+use crate::process::thread;
+use crate::sched;
+use once_cell::race::OnceBox;
+use std::ffi::{CStr, CString};
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+const THREADS_VARIABLE: &str = "ACCELERATE_LLVM_NATIVE_THREADS";
+
+pub struct Target {
+    backend: Box<dyn Backend>,
+    location: Location,
+    /// For copies on their way to or from a device. Otherwise it is the back end's own pool.
+    host_pool: Arc<Pool>,
+    description: CString,
+    programs: Shared<Origin, Program>,
+}
+
+impl Target {
+    /// `spec` is a back end and its settings, such as `native:threads=4`.
+    pub fn new(spec: &str) -> Result<Arc<Target>> {
+        let spec = Spec::parse(spec)?;
+        let target = thread::on_large_stack(|| open(&spec).map(Target::with_backend))?;
+        target.pool().limit_to(spec.memory.unwrap_or(usize::MAX));
+        Ok(target)
+    }
+
+    pub fn with_backend(backend: Box<dyn Backend>) -> Arc<Target> {
+        let location = backend.pool().location();
+        Arc::new(Target {
+            location,
+            host_pool: if location == Location::Host { backend.pool().clone() } else { Pool::host() },
+            description: CString::new(backend.description()).unwrap_or_default(),
+            programs: Shared::default(),
+            backend,
+        })
+    }
+
+    /// The native target that the whole process shares. It is made on first use.
+    pub fn global() -> Result<&'static Arc<Target>> {
+        // Racing to make it, unlike waiting, leaves nothing locked in a forked child.
+        static GLOBAL: OnceBox<Arc<Target>> = OnceBox::new();
+        GLOBAL.get_or_try_init(|| Target::new("native").map(Box::new))
+    }
+
+    pub fn threads(&self) -> usize {
+        self.backend.threads()
+    }
+
+    pub fn description(&self) -> &CStr {
+        &self.description
+    }
+
+    pub fn location(&self) -> Location {
+        self.location
+    }
+
+    /// Where this target's arrays live.
+    pub fn pool(&self) -> &Arc<Pool> {
+        self.backend.pool()
+    }
+
+    /// Gives cached memory back to the system, and returns how much.
+    pub fn trim(&self) -> usize {
+        self.pool().trim() + self.host_pool.trim()
+    }
+
+    pub(super) fn host_pool(&self) -> &Arc<Pool> {
+        &self.host_pool
+    }
+
+    pub(super) fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    pub(super) fn programs(&self) -> &Shared<Origin, Program> {
+        &self.programs
+    }
+}
+
+fn open(spec: &Spec) -> Result<Box<dyn Backend>> {
+    match spec.kind {
+        Kind::Native => fail!(Unsupported, "this build has no native back end for {} threads", gang(spec).threads),
+        Kind::Ptx => fail!(Unsupported, "this build has no PTX back end for device {}", spec.device),
+        Kind::Interp => Ok(Box::new(Interp::new())),
+    }
+}
+
+fn gang(spec: &Spec) -> sched::Config {
+    let threads = spec.threads.or(spec.cpus.as_ref().map(Vec::len)).unwrap_or_else(default_threads);
+    sched::Config { threads, cpus: spec.cpus.clone(), schedule: spec.schedule }
+}
+
+fn default_threads() -> usize {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    let Some(value) = std::env::var_os(THREADS_VARIABLE) else { return sched::available_cpus() };
+    if let Some(threads) = value.to_str().and_then(|text| text.trim().parse::<NonZeroUsize>().ok()) {
+        return threads.get().min(MAX_THREADS);
+    }
+    let threads = sched::available_cpus();
+    if !WARNED.swap(true, Relaxed) {
+        let warning = format!("accel: {THREADS_VARIABLE}={value:?} is not a positive integer; using {threads}\n");
+        // A closed stderr is no reason to fail.
+        let _ = std::io::stderr().write_all(warning.as_bytes());
+    }
+    threads
+}
