@@ -7,6 +7,7 @@ pub mod capi;
 pub mod error;
 pub mod interp;
 pub mod ir;
+pub mod math;
 pub mod memory;
 pub mod options;
 pub mod process;

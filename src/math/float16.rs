@@ -1,0 +1,75 @@
+//! Arithmetic on `f16`, through `f32`. That has over twice the bits, so rounding twice gives the same as once.
+
+use super::exact::Pair;
+use super::expr::{Context, Expr, select};
+use super::format::two_to;
+use super::{expand_wide, fma};
+use crate::ir::{BinaryOp, Op, Scalar, UnaryOp, Value};
+
+const SIGN: i64 = 0x8000;
+const INFINITY: i64 = 0x7c00;
+const QUIET_NAN: i64 = 0x7e00;
+/// How many more fraction bits an `f32` has, and how much larger its bias is.
+const EXTRA_BITS: i64 = 13;
+const EXTRA_BIAS: i64 = 112;
+
+/// Expands an operation that has an `f16` operand or result.
+pub fn expand<'a>(context: &'a Context<'a>, op: &Op) -> Option<Expr<'a>> {
+    let expr = |value: Value| context.expr(value);
+    let magnitude = |value: Value| expr(value).bits() & !SIGN;
+    Some(match *op {
+        Op::Select(..) | Op::Bitcast(..) => return None,
+        Op::Convert(to, x) => return convert(to, expr(x)),
+        Op::Unary(UnaryOp::Neg, x) => (expr(x).bits() ^ SIGN).bitcast(Scalar::F16),
+        Op::Unary(UnaryOp::Abs, x) => magnitude(x).bitcast(Scalar::F16),
+        Op::Binary(BinaryOp::Copysign, x, y) => (magnitude(x) | expr(y).sign_bit()).bitcast(Scalar::F16),
+        Op::Fma(a, b, c) => narrow(fma::widened(widen(expr(a)), widen(expr(b)), widen(expr(c)))),
+        _ => {
+            let mut wide = op.clone();
+            wide.map_operands(|x| widen(expr(x)).value());
+            let result = expand_wide(context, &wide).unwrap_or_else(|| context.pure(wide));
+            if result.is_single() { narrow(result) } else { result }
+        }
+    })
+}
+
+fn convert(to: Scalar, x: Expr) -> Option<Expr> {
+    Some(match (x.scalar(), to) {
+        (Scalar::F16, Scalar::F16) => x,
+        (Scalar::F16, Scalar::F32) | (Scalar::F32, Scalar::F16) if x.features().f16_conversions => return None,
+        (Scalar::F16, _) => widen(x).convert(to),
+        (Scalar::F64, _) => {
+            let high = x.convert(Scalar::F32);
+            // What is lost may underflow, but only where the result is zero either way.
+            narrow(Pair { high, low: (x - high.convert(Scalar::F64)).convert(Scalar::F32) }.round_to_odd())
+        }
+        // An integer that `f32` has to round is far beyond the largest `f16`.
+        _ => narrow(x.convert(Scalar::F32)),
+    })
+}
+
+fn widen(x: Expr) -> Expr {
+    if x.features().f16_conversions {
+        return x.convert(Scalar::F32);
+    }
+    let bits = x.bits().convert(Scalar::I32);
+    let magnitude = bits & (SIGN - 1);
+    let moved = magnitude << EXTRA_BITS;
+    let special = (moved | moved.format().exponent_mask()).float();
+    let wide = select(magnitude.below(INFINITY), moved.float() * two_to(EXTRA_BIAS), special);
+    wide.flip_sign((bits << 16).sign_bit())
+}
+
+fn narrow(x: Expr) -> Expr {
+    if x.features().f16_conversions {
+        return x.convert(Scalar::F16);
+    }
+    let a = x.abs();
+    // The last bit of ½ is worth the least `f16`, so this addition does the rounding.
+    let subnormal = (a + 0.5).bits() - x.bits_of(0.5);
+    let rebiased = a.bits() - (EXTRA_BIAS << x.format().fraction_bits);
+    let to_even = ((a.bits() >> EXTRA_BITS) & 1) + ((1 << (EXTRA_BITS - 1)) - 1);
+    let magnitude = select(a.below(two_to(-14)), subnormal, (rebiased + to_even) >> EXTRA_BITS);
+    let magnitude = magnitude.unless(a.above(two_to(16)), INFINITY).unless(!x.equals(x), QUIET_NAN);
+    (magnitude | (x.sign_bit() >> 16)).convert(Scalar::U16).bitcast(Scalar::F16)
+}

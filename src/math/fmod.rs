@@ -1,0 +1,32 @@
+//! The exact remainder, by long division with almost a whole mantissa for each digit.
+
+use super::exact::residual;
+use super::expr::{Expr, rarely, repeat_while};
+use super::format::two_to;
+
+pub fn fmod<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    let format = x.format();
+    let (dividend, divisor) = (x.abs(), y.abs());
+    let digit_bits = format.fraction_bits - 2;
+    let needs_digits = |rest: Expr<'a>| rest.above(divisor * two_to(digit_bits));
+    let [rest] = rarely(needs_digits(dividend), [dividend], || {
+        let (mantissa, _) = divisor.mantissa_and_exponent();
+        let take_digit = |rest: Expr<'a>| {
+            let binade = (rest.bits() & format.exponent_mask()).float();
+            remainder(rest, (mantissa * binade * two_to(-digit_bits)).at_least(divisor))
+        };
+        [repeat_while(dividend, |rest| needs_digits(rest) & divisor.above(0.0), take_digit)]
+    });
+    remainder(rest, divisor).copysign(x).unless(dividend.below(divisor), x)
+}
+
+/// For positive numbers whose quotient fits in a mantissa.
+fn remainder<'a>(dividend: Expr<'a>, divisor: Expr<'a>) -> Expr<'a> {
+    // The division may round up to the next whole number, but never down past one.
+    let mut quotient = (dividend / divisor).trunc();
+    if !dividend.features().fma {
+        quotient = quotient.unless((quotient * divisor).equals(f64::INFINITY), quotient - 1.0);
+    }
+    let rest = residual(dividend, divisor, quotient);
+    rest.unless(rest.below(0.0), rest + divisor)
+}

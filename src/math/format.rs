@@ -1,0 +1,146 @@
+//! The layout of `f32` and `f64`, and arithmetic on their bits.
+
+use super::expr::{Expr, Operand};
+use crate::ir::Scalar;
+
+pub fn two_to(exponent: i64) -> f64 {
+    f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub fraction_bits: i64,
+    pub bias: i64,
+}
+
+impl Format {
+    pub fn fraction_mask(self) -> i64 {
+        (1 << self.fraction_bits) - 1
+    }
+
+    pub fn exponent_mask(self) -> i64 {
+        (2 * self.bias + 1) << self.fraction_bits
+    }
+
+    pub fn least_normal(self) -> f64 {
+        two_to(1 - self.bias)
+    }
+
+    /// Adding this to a small number rounds it to an integer, and leaves that in the low bits of the sum.
+    pub fn shifter(self) -> f64 {
+        1.5 * two_to(self.fraction_bits)
+    }
+}
+
+/// A small integer, held in a float to which [`Format::shifter`] has been added. It can then be read as a float or
+/// as bits, where a conversion would be slow.
+#[derive(Clone, Copy)]
+pub struct Whole<'a> {
+    shifted: Expr<'a>,
+    /// What the low bits hold besides the integer.
+    offset: i64,
+}
+
+impl<'a> Whole<'a> {
+    /// The integer nearest to `x`. It is cheapest to use if `offset` is what its bits will need to have added.
+    pub fn nearest(x: Expr<'a>, offset: i64) -> Self {
+        Whole { shifted: x + (x.format().shifter() + offset as f64), offset }
+    }
+
+    /// [`Self::nearest`] of a product.
+    pub fn nearest_product(x: Expr<'a>, factor: f64, offset: i64) -> Self {
+        Whole { shifted: x.mul_add(factor, x.format().shifter() + offset as f64), offset }
+    }
+
+    pub fn float(self) -> Expr<'a> {
+        self.shifted - (self.shifted.format().shifter() + self.offset as f64)
+    }
+
+    /// The integer plus `offset`, below bits that mean nothing.
+    fn low_bits(self, offset: i64) -> Expr<'a> {
+        self.shifted.bits() + (offset - self.offset)
+    }
+
+    /// A sign bit that is set if the integer is odd.
+    pub fn parity(self) -> Expr<'a> {
+        self.low_bits(0) << i64::from(self.shifted.scalar().bits() - 1)
+    }
+
+    /// `2^(self + extra)`, which must be normal. The best offset is the bias plus `extra`.
+    pub fn power_of_two(self, extra: i64) -> Expr<'a> {
+        let format = self.shifted.format();
+        (self.low_bits(format.bias + extra) << format.fraction_bits).float()
+    }
+
+    /// `x * 2^self` in two halves that are each normal, so that only the second multiply overflows or rounds.
+    /// The best offset is twice the bias.
+    pub fn scale(self, x: Expr<'a>) -> Expr<'a> {
+        let format = x.format();
+        let both = self.low_bits(2 * format.bias);
+        let half = (both << (format.fraction_bits - 1)) & format.exponent_mask();
+        x * half.float() * ((both << format.fraction_bits) - half).float()
+    }
+}
+
+impl<'a> Expr<'a> {
+    /// The layout of a float, or of the float that is as wide as an integer.
+    pub fn format(self) -> Format {
+        match self.scalar().bits() {
+            32 => Format { fraction_bits: 23, bias: 127 },
+            _ => Format { fraction_bits: 52, bias: 1023 },
+        }
+    }
+
+    pub fn bits(self) -> Self {
+        self.bitcast(self.scalar().unsigned())
+    }
+
+    pub fn signed_bits(self) -> Self {
+        self.bitcast(self.scalar().signed())
+    }
+
+    /// The float that has these bits.
+    pub fn float(self) -> Self {
+        self.bitcast(if self.scalar().bits() == 32 { Scalar::F32 } else { Scalar::F64 })
+    }
+
+    /// The bits of `number` in this float's format.
+    pub fn bits_of(self, number: impl Operand<'a>) -> Self {
+        self.constant(number).bits()
+    }
+
+    /// Whether the top bit is set, as it is in -0.
+    pub fn has_sign(self) -> Self {
+        self.signed_bits().below(0)
+    }
+
+    /// The bits, with all but the sign cleared.
+    pub fn sign_bit(self) -> Self {
+        self.bits() & (1 << (self.scalar().bits() - 1))
+    }
+
+    /// Negates a float where the sign bit `sign` is set.
+    pub fn flip_sign(self, sign: Self) -> Self {
+        (self.bits() ^ sign).bitcast(self.scalar())
+    }
+
+    pub fn is_finite(self) -> Self {
+        self.abs().below(f64::INFINITY)
+    }
+
+    /// The value of an unsigned integer below `2^fraction_bits`, less `offset`, as a float of the same width.
+    pub fn small_to_float(self, offset: i64) -> Self {
+        let anchor = two_to(self.format().fraction_bits);
+        (self | self.float().bits_of(anchor)).float() - (anchor + offset as f64)
+    }
+
+    /// A finite float other than zero as `mantissa * 2^exponent`, both floats, with `1 <= |mantissa| < 2`.
+    pub fn mantissa_and_exponent(self) -> (Self, Self) {
+        let format = self.format();
+        let subnormal = self.abs().below(format.least_normal());
+        let bits = self.unless(subnormal, self * two_to(format.fraction_bits)).bits();
+        let exponent = ((bits & format.exponent_mask()) >> format.fraction_bits).small_to_float(format.bias);
+        let mantissa = ((bits & !format.exponent_mask()) | self.bits_of(1.0)).float();
+        (mantissa, exponent.unless(subnormal, exponent - format.fraction_bits as f64))
+    }
+}

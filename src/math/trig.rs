@@ -1,0 +1,99 @@
+//! Sine, cosine and tangent.
+
+use super::coefficients::{COT, DIGIT_BITS, INVERSE_PI_DIGITS, PI_PIECES, PI_SHORT_PIECES, SIN};
+use super::exact::Pair;
+use super::expr::{Expr, rarely, repeat, select};
+use super::format::{Whole, two_to};
+use crate::ir::Scalar;
+use std::f64::consts::FRAC_1_PI;
+
+pub fn sin(x: Expr) -> Expr {
+    shifted_sine(x, Grid { step: 1.0, phase: 0.0 })
+}
+
+pub fn cos(x: Expr) -> Expr {
+    shifted_sine(x, Grid { step: 1.0, phase: 0.5 })
+}
+
+/// The sine whose zeros are on `grid`.
+fn shifted_sine(x: Expr, grid: Grid) -> Expr {
+    let signed = |[r, parity]: [_; 2]| [Expr::flip_sign(r, parity)];
+    let [r] = rarely(is_huge(x), signed(grid.reduce(x)), || signed(grid.reduce_huge(x)));
+    let z = r * r;
+    // As a product, this keeps the sign of a zero.
+    r * z.mul_add(z.polynomial(&SIN), 1.0)
+}
+
+pub fn tan(x: Expr) -> Expr {
+    let grid = Grid { step: 0.5, phase: 0.0 };
+    let [r, parity] = rarely(is_huge(x), grid.reduce(x), || grid.reduce_huge(x));
+    let z = r * r;
+    let r_cot_r = z.mul_add(z.polynomial(&COT), 1.0);
+    let odd = parity.has_sign();
+    select(odd, -r_cot_r, r) / select(odd, r, r_cot_r)
+}
+
+/// Whether `x` is too large for [`Grid::reduce`].
+fn is_huge(x: Expr) -> Expr {
+    x.abs().above(two_to(if !x.is_single() && x.features().fma { 40 } else { 18 }))
+}
+
+/// The points `(n - phase) step π` for whole `n`. To reduce `x` is to find its distance `r` from the nearest, and
+/// the parity of that `n` as a sign bit.
+#[derive(Clone, Copy)]
+struct Grid {
+    step: f64,
+    phase: f64,
+}
+
+impl Grid {
+    /// Cody and Waite's way: takes the multiple of π away piece by piece.
+    fn reduce(self, x: Expr) -> [Expr; 2] {
+        let factor = FRAC_1_PI / self.step;
+        let n = match self.phase {
+            0.0 => Whole::nearest_product(x, factor, 0),
+            phase => Whole::nearest(x.mul_add(factor, phase), 0),
+        };
+        // Without a fused multiply-add the products must be exact, and only `f64` has room for that.
+        let (scalar, pi) = if x.features().fma { (x.scalar(), &PI_PIECES) } else { (Scalar::F64, &PI_SHORT_PIECES) };
+        let (wide, multiple) = (x.convert(scalar), (n.float() + -self.phase).convert(scalar));
+        let needed = if scalar == x.scalar() { usize::MAX } else { 2 };
+        let pieces = wide.numbers(pi).into_iter().take(needed);
+        let r = pieces.fold(wide, |r, piece| multiple.mul_add(-piece * self.step, r));
+        [r.convert(x.scalar()), n.parity()]
+    }
+
+    /// Payne and Hanek's way: multiplies by the digits of 1/π in turn, exactly, keeping only what is left modulo 2.
+    /// It is a loop because it seldom runs, and so should be quick to compile.
+    fn reduce_huge(self, x: Expr) -> [Expr; 2] {
+        /// Enough to reach 120 bits past the point. No `f64` comes closer to the grid than 62.
+        const DIGITS: i64 = 8;
+        let wide = x.convert(Scalar::F64);
+        let format = wide.format();
+        // The digits before `first` only add even numbers. An `f32` never gets far enough for that to be worth it.
+        let first = if x.is_single() {
+            wide.constant(0.0).convert(Scalar::I32)
+        } else {
+            let exponent = (wide.abs().bits() >> format.fraction_bits).convert(Scalar::I32) - format.bias;
+            (exponent - (format.fraction_bits + 1)).at_least(0) / DIGIT_BITS
+        };
+        let skipped = Whole::nearest((first * -DIGIT_BITS).convert(Scalar::F64), format.bias).power_of_two(0);
+        let zero = wide.constant(0.0);
+        let init = [wide * skipped / self.step, wide.constant(self.phase), zero, zero];
+        let [_, high, low, n] = repeat(DIGITS, init, |place, [scaled, mut high, mut low, mut n]| {
+            let digit = (first.convert(Scalar::I64) + place).look_up(&INVERSE_PI_DIGITS);
+            let scaled = scaled * two_to(-DIGIT_BITS);
+            let halves = || Pair::halves(scaled);
+            for part in if x.is_single() { vec![scaled] } else { vec![halves().high, halves().low] } {
+                let term = part * digit;
+                let sum = Pair::sum(high, (term * 0.5).round().mul_add(-2.0, term));
+                let whole = sum.high.round();
+                (high, low, n) = (sum.high - whole, low + sum.low, n + whole);
+            }
+            [scaled, high, low, n]
+        });
+        let pi = wide.numbers(&PI_PIECES);
+        let r = high.mul_add(pi[0], high.mul_add(pi[1], low * pi[0])) * self.step;
+        [r.convert(x.scalar()), Whole::nearest(n.convert(x.scalar()), 0).parity()]
+    }
+}
