@@ -1,0 +1,5 @@
+//! Every Rust integration test, in one binary because each link against LLVM is slow.
+
+mod differential;
+mod programs;
+mod support;

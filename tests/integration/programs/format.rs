@@ -1,0 +1,91 @@
+//! Reads the directives of a test program, which `tests/programs/README.md` describes.
+
+use crate::support::Layout;
+
+/// The directives that hold for several cases.
+#[derive(Clone, Default)]
+pub struct Settings {
+    entry: Option<String>,
+    options: Option<String>,
+    pub tolerance: f64,
+    pub layout: Layout,
+}
+
+impl Settings {
+    pub fn build_options(&self) -> String {
+        let entry = self.entry.iter().map(|entry| format!("entry={entry}"));
+        entry.chain(self.options.clone()).collect::<Vec<_>>().join(",")
+    }
+}
+
+pub enum Expectation {
+    Builds,
+    /// This many lines of the plan start with the prefix.
+    Plan {
+        prefix: &'static str,
+        count: usize,
+    },
+    Output(String),
+    Error {
+        kind: String,
+        texts: Vec<String>,
+    },
+}
+
+pub struct Case {
+    /// Counted from 1.
+    pub line: usize,
+    pub settings: Settings,
+    pub input: String,
+    pub expectation: Expectation,
+}
+
+pub fn cases(source: &str) -> Result<Vec<Case>, String> {
+    let (mut cases, mut settings, mut input) = (Vec::new(), Settings::default(), None);
+    let mut lines = (1..).zip(source.lines().map(|line| line.trim().strip_prefix("//").map(str::trim)));
+    while let Some((line, comment)) = lines.next() {
+        let Some((key, first)) = comment.and_then(|comment| comment.split_once(':')) else { continue };
+        let mut text = first.trim().to_string();
+        while matches!(key, "input" | "output") && is_unfinished(&text) {
+            text += lines.next().and_then(|(_, comment)| comment).ok_or(format!("line {line} is unfinished"))?;
+        }
+        let bad = || format!("line {line}: bad `{key}`: {text}");
+        let mut expectation = None;
+        match key {
+            "entry" => settings = Settings { entry: Some(text), ..Settings::default() },
+            "options" => settings.options = Some(text),
+            "tolerance" => settings.tolerance = text.parse().map_err(|_| bad())?,
+            "layout" => settings.layout = Layout::ALL.into_iter().find(|l| l.to_string() == text).ok_or_else(bad)?,
+            "input" if input.is_some() => {
+                return Err(format!("line {line}: the last input has no `output` or `error`"));
+            }
+            "input" => input = Some(text),
+            "output" => expectation = Some(Expectation::Output(text)),
+            "error" => {
+                let mut pieces = text.split('"').map(String::from);
+                let kind = pieces.next().unwrap_or_default().trim().into();
+                expectation = Some(Expectation::Error { kind, texts: pieces.step_by(2).collect() });
+            }
+            "kernels" | "temporaries" => {
+                let prefix = if key == "kernels" { "kernel " } else { "temporary " };
+                let expectation = Expectation::Plan { prefix, count: text.parse().map_err(|_| bad())? };
+                cases.push(Case { line, settings: settings.clone(), input: String::new(), expectation });
+            }
+            _ => {}
+        }
+        if let Some(expectation) = expectation {
+            cases.push(Case { line, settings: settings.clone(), input: input.take().unwrap_or_default(), expectation });
+        }
+    }
+    if input.is_some() {
+        return Err("the last input has no `output` or `error`".into());
+    }
+    if cases.is_empty() {
+        cases.push(Case { line: 1, settings, input: String::new(), expectation: Expectation::Builds });
+    }
+    Ok(cases)
+}
+
+fn is_unfinished(text: &str) -> bool {
+    text.ends_with(',') || text.matches(['[', '(']).count() > text.matches([']', ')']).count()
+}

@@ -1,0 +1,70 @@
+//! Reads the values of `input` and `output` directives.
+
+use crate::support::Tensor;
+use accel::ir::{Constant, Element, Port, Scalar};
+
+/// A value per port, or `None` for `_`.
+pub fn parse(text: &str, ports: &[Port]) -> Result<Vec<Option<Tensor>>, String> {
+    let items = split(text);
+    if items.len() != ports.len() {
+        return Err(format!("the case has {} values where the program has {}", items.len(), ports.len()));
+    }
+    let value = |(item, port): (&str, &Port)| {
+        let value = tensor(item, port.element).filter(|tensor| tensor.shape.len() == port.dimensions.len());
+        match value {
+            None if item != "_" => Err(format!("`{item}` is no {} of rank {}", port.element, port.dimensions.len())),
+            _ => Ok(value),
+        }
+    };
+    items.into_iter().zip(ports).map(value).collect()
+}
+
+/// Cuts at the commas outside brackets.
+fn split(text: &str) -> Vec<&str> {
+    let mut depth = 0;
+    let is_separator = |c: char| {
+        depth += i32::from(matches!(c, '[' | '(')) - i32::from(matches!(c, ']' | ')'));
+        c == ',' && depth == 0
+    };
+    text.split(is_separator).map(str::trim).filter(|item| !item.is_empty()).collect()
+}
+
+fn between<'a>(text: &'a str, open: &str, close: char) -> Option<Vec<&'a str>> {
+    Some(split(text.strip_prefix(open)?.strip_suffix(close)?))
+}
+
+fn shape(text: &str) -> Option<Vec<usize>> {
+    between(text, "(", ')').unwrap_or(vec![text]).into_iter().map(|extent| extent.parse().ok()).collect()
+}
+
+fn tensor(text: &str, element: Element) -> Option<Tensor> {
+    if let Some(&[extents]) = between(text, "iota(", ')').as_deref() {
+        return Some(Tensor::iota(element, &shape(extents)?));
+    }
+    if let Some(&[extents, value]) = between(text, "fill(", ')').as_deref() {
+        let value = tensor(value, element).filter(|value| value.shape.is_empty())?;
+        return Some(Tensor::from_fn(element, &shape(extents)?, |_, part| value.scalars[part]));
+    }
+    if let Some(items) = between(text, "[", ']') {
+        let rows = items.into_iter().map(|item| tensor(item, element)).collect::<Option<Vec<_>>>()?;
+        let inner = rows.first().map_or(vec![], |row| row.shape.clone());
+        let scalars = rows.iter().flat_map(|row| &row.scalars).copied().collect();
+        let regular = rows.iter().all(|row| row.shape == inner);
+        return regular.then(|| Tensor { element, shape: [vec![rows.len()], inner].concat(), scalars });
+    }
+    let (ty, count) = Tensor::parts(element);
+    let parts = between(text, "(", ')').unwrap_or(vec![text]);
+    let scalars = parts.into_iter().map(|part| scalar(part, ty)).collect::<Option<Vec<_>>>()?;
+    (scalars.len() == count).then_some(Tensor { element, shape: vec![], scalars })
+}
+
+fn scalar(text: &str, ty: Scalar) -> Option<Constant> {
+    if ty == Scalar::Bool {
+        return text.parse().ok().map(Constant::bool);
+    }
+    if ty.is_float() {
+        return Some(Constant::from_float(ty, text.parse().ok()?));
+    }
+    let integer = text.strip_prefix("0x").map_or(text.parse(), |digits| i128::from_str_radix(digits, 16)).ok()?;
+    (ty.range().0..=ty.range().1).contains(&integer).then(|| Constant::from_integer(ty, integer))
+}

@@ -1,0 +1,94 @@
+//! The ways in which a caller's array may lie in memory.
+
+use super::Tensor;
+use accel::runtime::{self, Array};
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Layout {
+    #[default]
+    Dense,
+    /// Every stride is negative.
+    Reversed,
+    /// With gaps between the elements and between the rows.
+    Strided,
+    /// Column-major.
+    Transposed,
+    /// The stride is 0 on each axis along which the elements repeat.
+    Broadcast,
+    /// Dense, starting one element past a cache line.
+    Unaligned,
+}
+
+const CACHE_LINE: usize = 64;
+/// Fills the gaps and margins, so that a stray read shows in the result.
+const FILLER: u8 = 0xa5;
+
+/// An array together with the memory that it borrows.
+pub struct Placed {
+    pub array: Array,
+    memory: Vec<u8>,
+    original: Vec<u8>,
+}
+
+impl Placed {
+    pub fn is_intact(&self) -> bool {
+        self.memory == self.original
+    }
+}
+
+impl Layout {
+    pub const ALL: [Layout; 6] =
+        [Layout::Dense, Layout::Reversed, Layout::Strided, Layout::Transposed, Layout::Broadcast, Layout::Unaligned];
+
+    pub fn place(self, tensor: &Tensor) -> Placed {
+        let (strides, width) = (self.strides(tensor), tensor.element.bytes());
+        let shape: Vec<i64> = tensor.shape.iter().map(|&extent| extent as i64).collect();
+        let place = |mut offset: i64| {
+            let steps = shape.iter().zip(&strides).rev().map(|(extent, stride)| {
+                let index = offset % extent;
+                offset /= extent;
+                index * stride
+            });
+            steps.sum()
+        };
+        let places: Vec<i64> = (0..tensor.size() as i64).map(place).collect();
+        let last = places.last().copied().unwrap_or(0);
+        let mut memory = vec![FILLER; (last.unsigned_abs() as usize + 2) * width + 3 * CACHE_LINE];
+        let start = memory.as_ptr().align_offset(CACHE_LINE) + CACHE_LINE;
+        let address =
+            |place: i64| start + (place - last.min(0) + i64::from(self == Layout::Unaligned)) as usize * width;
+        for (offset, &place) in places.iter().enumerate() {
+            let bytes =
+                tensor.at(offset).iter().flat_map(|x| x.bits().to_le_bytes().into_iter().take(x.scalar().bytes()));
+            memory[address(place)..].iter_mut().zip(bytes).for_each(|(to, byte)| *to = byte);
+        }
+        let original = memory.clone();
+        let layout = runtime::Layout::new(tensor.element, &shape, Some(&strides)).unwrap();
+        // SAFETY: every element was just written to `memory`, which `Placed` keeps with the array.
+        let array = unsafe { Array::wrap(layout, memory.as_mut_ptr().add(address(0)), None) }.unwrap();
+        Placed { array, memory, original }
+    }
+
+    fn strides(self, tensor: &Tensor) -> Vec<i64> {
+        let product = |extents: &[usize]| extents.iter().product::<usize>();
+        let stride = |axis: usize| {
+            let (inner, extent) = (product(&tensor.shape[axis + 1..]), tensor.shape[axis]);
+            let repeats = |k: usize| tensor.at(k) == tensor.at(k - k / inner % extent * inner);
+            match self {
+                Layout::Reversed => -(inner as i64),
+                Layout::Strided => tensor.shape[axis + 1..].iter().rfold(3, |inner, &extent| inner * extent as i64 + 1),
+                Layout::Transposed => product(&tensor.shape[..axis]) as i64,
+                Layout::Broadcast if (0..tensor.size()).all(repeats) => 0,
+                _ => inner as i64,
+            }
+        };
+        (0..tensor.shape.len()).map(stride).collect()
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

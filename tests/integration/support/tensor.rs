@@ -1,0 +1,124 @@
+//! Arrays as plain data.
+
+use accel::error::Result;
+use accel::ir::{Constant, Element, Scalar};
+use accel::runtime::Array;
+use std::fmt;
+
+/// Dense and row-major. A complex element is two scalars.
+#[derive(Clone, PartialEq)]
+pub struct Tensor {
+    pub element: Element,
+    pub shape: Vec<usize>,
+    pub scalars: Vec<Constant>,
+}
+
+/// When two floats count as the same. Any two NaNs do.
+#[derive(Clone, Copy)]
+pub enum Likeness {
+    Bits,
+    /// Within this times the larger of 1 and the expected value's magnitude.
+    Within(f64),
+}
+
+impl Likeness {
+    fn holds(self, expected: Constant, actual: Constant) -> bool {
+        if expected == actual || !expected.scalar().is_float() {
+            return expected == actual;
+        }
+        let (x, y) = (expected.as_float(), actual.as_float());
+        match self {
+            _ if x.is_nan() => y.is_nan(),
+            Likeness::Within(tolerance) => x.is_finite() && (x - y).abs() <= tolerance * x.abs().max(1.0),
+            Likeness::Bits => false,
+        }
+    }
+}
+
+impl Tensor {
+    /// The type of an element's scalars, and their number.
+    pub fn parts(element: Element) -> (Scalar, usize) {
+        match element {
+            Element::Real(scalar) => (scalar, 1),
+            Element::Complex(part) => (part, 2),
+        }
+    }
+
+    /// `scalar` gets an element's row-major offset, and 1 for an imaginary part.
+    pub fn from_fn(element: Element, shape: &[usize], mut scalar: impl FnMut(usize, usize) -> Constant) -> Tensor {
+        let (_, parts) = Tensor::parts(element);
+        let scalars = (0..shape.iter().product::<usize>() * parts).map(|k| scalar(k / parts, k % parts)).collect();
+        Tensor { element, shape: shape.into(), scalars }
+    }
+
+    pub fn iota(element: Element, shape: &[usize]) -> Tensor {
+        let (scalar, _) = Tensor::parts(element);
+        Tensor::from_fn(element, shape, |offset, part| Constant::from_integer(scalar, [offset as i128, 0][part]))
+    }
+
+    pub fn read(array: &Array) -> Result<Tensor> {
+        let layout = array.layout();
+        let (scalar, _) = Tensor::parts(layout.element());
+        let mut bytes = vec![0; layout.bytes()];
+        array.read(&mut bytes)?;
+        Ok(Tensor {
+            element: layout.element(),
+            shape: layout.shape().iter().map(|&extent| extent as usize).collect(),
+            scalars: bytes.chunks(scalar.bytes()).map(|bytes| Constant::from_bytes(scalar, bytes)).collect(),
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The scalars of one element.
+    pub fn at(&self, offset: usize) -> &[Constant] {
+        let (_, parts) = Tensor::parts(self.element);
+        &self.scalars[offset * parts..][..parts]
+    }
+
+    /// How `actual` differs from this, if it does.
+    pub fn mismatch(&self, actual: &Tensor, likeness: Likeness) -> Option<String> {
+        if (self.element, &self.shape) != (actual.element, &actual.shape) {
+            return Some(format!("is {}{:?}, not {}{:?}", actual.element, actual.shape, self.element, self.shape));
+        }
+        let differs = |&k: &usize| self.at(k).iter().zip(actual.at(k)).any(|(&x, &y)| !likeness.holds(x, y));
+        let mut wrong = (0..self.size()).filter(differs);
+        let first = wrong.next()?;
+        let (got, wanted, count) = (actual.text(first, &[]), self.text(first, &[]), 1 + wrong.count());
+        Some(format!("has {got} at offset {first}, not {wanted} ({count} of {} differ)", self.size()))
+    }
+
+    /// The `k`-th of the subarrays that have shape `inner`.
+    fn text(&self, k: usize, inner: &[usize]) -> String {
+        let scalar = |x: Constant| match x.scalar() {
+            Scalar::Bool => x.is_true().to_string(),
+            Scalar::F64 => format!("{:?}", x.as_float()).to_lowercase(),
+            Scalar::F16 | Scalar::F32 => format!("{:?}", x.as_float() as f32).to_lowercase(),
+            _ => x.as_integer().to_string(),
+        };
+        match inner {
+            [] if self.at(k).len() == 1 => scalar(self.at(k)[0]),
+            [] => format!("({}, {})", scalar(self.at(k)[0]), scalar(self.at(k)[1])),
+            [n, rest @ ..] => {
+                format!("[{}]", (0..*n).map(|i| self.text(k * n + i, rest)).collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+}
+
+/// As a value in a test program.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let extents = self.shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
+        let shape = if self.shape.len() == 1 { extents } else { format!("({extents})") };
+        match self.size() {
+            0 | 5.. if *self == Tensor::iota(self.element, &self.shape) => write!(f, "iota({shape})"),
+            size @ 5.. if (1..size).all(|k| self.at(k) == self.at(0)) => {
+                write!(f, "fill({shape}, {})", self.text(0, &[]))
+            }
+            _ => f.write_str(&self.text(0, &self.shape)),
+        }
+    }
+}
