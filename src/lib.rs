@@ -9,6 +9,7 @@ pub mod interp;
 pub mod ir;
 pub mod math;
 pub mod memory;
+pub mod native;
 pub mod options;
 pub mod process;
 pub mod runtime;

@@ -1,0 +1,99 @@
+//! A stable radix sort of the rows of an array.
+//!
+//! | Records | Method |
+//! |---|---|
+//! | up to about a hundred | `tiny`: count the lesser keys of each, in SIMD |
+//! | as many as fit in the cache | `cached`: two counting passes over the leading bits, then mend what is left |
+//! | more | `long`: one pass through memory into buckets of the size above, chosen from a sample |
+
+mod buckets;
+mod cached;
+mod cpu;
+mod key;
+mod long;
+mod records;
+mod scatter;
+mod team;
+#[cfg(test)]
+mod tests;
+mod tiny;
+
+use crate::backend::Control;
+use crate::error::Result;
+use crate::ir::Scalar;
+use crate::memory::Pool;
+use crate::sched::Gang;
+use key::{Bool, F16, F32, F64, Key};
+use records::{Plain, Shared};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use team::Team;
+
+/// An array to be sorted, and the place for the result.
+#[derive(Clone, Copy)]
+pub struct Column {
+    pub scalar: Scalar,
+    pub from: *const u8,
+    pub to: *mut u8,
+}
+
+/// Sorts each row by `keys`: ascending, stable, the zeros equal, NaN last. `payload` moves along. No bits change.
+///
+/// # Safety
+/// Each pointer is aligned and valid for `rows * length` elements, and no `to` overlaps any of the others.
+pub unsafe fn sort_rows(
+    gang: &Gang,
+    pool: &Arc<Pool>,
+    control: &Control,
+    rows: usize,
+    length: usize,
+    keys: Column,
+    payload: Option<Column>,
+) -> Result<()> {
+    if rows == 0 || length == 0 {
+        return Ok(());
+    }
+    let sort = match keys.scalar {
+        Scalar::Bool => with_payload::<Bool>,
+        Scalar::I8 => with_payload::<i8>,
+        Scalar::I16 => with_payload::<i16>,
+        Scalar::I32 => with_payload::<i32>,
+        Scalar::I64 => with_payload::<i64>,
+        Scalar::U8 => with_payload::<u8>,
+        Scalar::U16 => with_payload::<u16>,
+        Scalar::U32 => with_payload::<u32>,
+        Scalar::U64 => with_payload::<u64>,
+        Scalar::F16 => with_payload::<F16>,
+        Scalar::F32 => with_payload::<F32>,
+        Scalar::F64 => with_payload::<F64>,
+    }(payload.map(|payload| payload.scalar.bytes()));
+    let nothing = NonNull::dangling().as_ptr();
+    let payload = payload.unwrap_or(Column { from: nothing, to: nothing, ..keys });
+    // SAFETY: the types are those of the columns, and the caller answers for the rest.
+    unsafe { sort(Team::new(gang, pool, control), rows, length, keys, payload) }
+}
+
+fn with_payload<K: Key>(bytes: Option<usize>) -> unsafe fn(Team, usize, usize, Column, Column) -> Result<()> {
+    match bytes {
+        None => sort_typed::<K, ()>,
+        Some(1) => sort_typed::<K, u8>,
+        Some(2) => sort_typed::<K, u16>,
+        Some(4) => sort_typed::<K, u32>,
+        Some(_) => sort_typed::<K, u64>,
+    }
+}
+
+/// # Safety
+/// As for [`sort_rows`], and the columns hold `K` and `P`.
+unsafe fn sort_typed<K: Key, P: Plain>(
+    team: Team,
+    rows: usize,
+    length: usize,
+    keys: Column,
+    payload: Column,
+) -> Result<()> {
+    let from = Shared::<K, P>::new(keys.from.cast_mut(), payload.from.cast_mut(), rows * length);
+    let to = Shared::new(keys.to, payload.to, rows * length);
+    // SAFETY: nobody writes to `from`, and `to` is ours.
+    unsafe { long::sort_rows(team, from.get(), to.get_mut(0..rows * length), length) }
+}
