@@ -9,12 +9,12 @@ import argparse
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from mpmath import mp  # type: ignore[import-untyped]
+from mpmath import mp
 
 Real: TypeAlias = Any  # mpmath's numbers have no static type.
 Curve: TypeAlias = Callable[[Real], Real]
@@ -38,6 +38,8 @@ class Fit:
     """The relative error in the formula that an error of 1 in the fit would make."""
     terms: int
     denominator_terms: int = 1
+    pin: tuple[Real, Real] | None = None
+    """A point that P must pass through once its coefficients are rounded."""
 
 
 def horner(coefficients: Sequence[Real], x: Real) -> Real:
@@ -117,7 +119,7 @@ def exponential_fits(bits: int) -> Iterator[Fit]:
         (-limit, limit),
         lambda x: mp.expm1(x) / x,
         lambda x: x / mp.exp(x),
-        5 if single else 11,
+        5 if single else 10,
     )
     yield Fit(
         "EXP2",
@@ -125,7 +127,7 @@ def exponential_fits(bits: int) -> Iterator[Fit]:
         (-0.5, 0.5),
         lambda x: (2**x - 1) / x,
         lambda x: x / 2**x,
-        5 if single else 11,
+        5 if single else 10,
     )
     yield Fit(
         "EXPM1",
@@ -154,16 +156,17 @@ def logarithm_fits(bits: int) -> Iterator[Fit]:
     def series(z: Real) -> Real:
         return 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z
 
+    for name, extra in (("LOG_COARSE", 0), ("LOG_FINE", 1)):
+        formula = "`log1p(x) = x + x² P(x)` for `f32`, and as `LOG_RATIO` for `f64`"
+        if single:
+            interval = (low - 1, high - 1)
+            yield Fit(
+                name, formula, interval, lambda x: (mp.log1p(x) - x) / x**2, lambda x: x**2 / mp.log1p(x), 7 + extra
+            )
+        else:
+            yield Fit(name, formula, ratios, series, lambda z: z / 2, 6 + extra)
     if single:
-        yield Fit(
-            "LOG1P",
-            "`log1p(x) = x + x² P(x)`",
-            (low - 1, high - 1),
-            lambda x: (mp.log1p(x) - x) / x**2,
-            lambda x: x**2 / mp.log1p(x),
-            8,
-        )
-    yield Fit("LOG_RATIO", "`log((1 + x) / (1 - x)) = 2x + x³ P(x²)`", ratios, series, lambda z: z / 2, 4 if single else 7)
+        yield Fit("LOG_RATIO", "`log((1 + x) / (1 - x)) = 2x + x³ P(x²)`", ratios, series, lambda z: z / 2, 4)
     yield Fit(
         "LOG_RATIO_TAIL",
         "`log((1 + x) / (1 - x)) = 2x + ⅔ x³ + x⁵ P(x²)`",
@@ -179,7 +182,9 @@ def trigonometric_fits(bits: int) -> Iterator[Fit]:
     single = bits == SINGLE
     # The multiple of π that is taken away comes from a rounded quotient, so a little more than half may be left.
     slack = 1.01 if single else 1.001
-    yield odd_fit("SIN", mp.sin, mp.pi / 2 * slack, 4 if single else 8)
+    # The peak is a little high, so that cos(0) is not rounded to less than 1.
+    peak, height = mp.pi / 2, 1 + mp.ldexp(0.3, -bits)
+    yield replace(odd_fit("SIN", mp.sin, peak * slack, 4 if single else 8), pin=(peak**2, (height - peak) / peak**3))
     yield Fit(
         "COT",
         "`x cot(x) = 1 + x² P(x²)`",
@@ -201,7 +206,7 @@ def error_function_fits(bits: int) -> Iterator[Fit]:
         lambda x: -mp.log(mp.erfc(x)) / x - 1,
         # The floor keeps the exponent close where it hardly matters, so that erf does reach 1.
         lambda x: x * (mp.erfc(x) + mp.ldexp(16, -bits)) / mp.erf(x),
-        9 if single else 22,
+        8 if single else 23,
     )
 
     def scaled(x: Real) -> Real:
@@ -214,7 +219,7 @@ def error_function_fits(bits: int) -> Iterator[Fit]:
         (0, 10.5 if single else 27.5),
         lambda x: slope - (1 / scaled(x) - 1) / x,
         lambda x: x * scaled(x),
-        *((4, 5) if single else (9, 10)),
+        *((4, 5) if single else (10, 11)),
     )
 
 
@@ -223,6 +228,10 @@ def tables(bits: int) -> Iterator[tuple[str, str, list[Real], Real | None]]:
     for family in (exponential_fits, logarithm_fits, trigonometric_fits, error_function_fits):
         for fit in family(bits):
             p, q, error = remez(fit)
+            if fit.pin:
+                x, y = fit.pin
+                p = [rounded(coefficient, bits) for coefficient in p]
+                p[-1] += (y - horner(p, x)) / x ** (len(p) - 1)
             yield fit.name, f"P in {fit.formula}.", p, error
             if len(q) > 1:
                 yield f"{fit.name}_DENOMINATOR", f"Q in {fit.formula}.", q, None
@@ -260,7 +269,7 @@ def source() -> str:
         "use super::expr::Table;",
     ]
     for name, description in descriptions.items():
-        accuracy = f" Relative error: {', '.join(errors[name])}." if name in errors else ""
+        accuracy = f"\n/// Relative error: {', '.join(errors[name])}." if name in errors else ""
         single, double = (numbers.get((name, bits), "") for bits in (SINGLE, DOUBLE))
         lines.append(f"\n/// {description}{accuracy}")
         lines.append(f"pub const {name}: Table = Table {{ single: &[{single}], double: &[{double}] }};")
@@ -269,7 +278,9 @@ def source() -> str:
     lines.append("\n/// The digits of 1/π after the point, of `DIGIT_BITS` bits each.")
     lines.append(f"pub const INVERSE_PI_DIGITS: [u32; {count}] = {inverse_pi_digits(width, count)};")
     text = "\n".join(lines)
-    return subprocess.run(["rustfmt"], input=text, stdout=subprocess.PIPE, encoding="utf-8", check=True, cwd=ROOT).stdout
+    return subprocess.run(
+        ["rustfmt"], input=text, stdout=subprocess.PIPE, encoding="utf-8", check=True, cwd=ROOT
+    ).stdout
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ impl<'a> Pair<'a> {
         Pair { high, low: small - (high - large) }
     }
 
-    /// Exact unless it underflows. `b` must not be in the highest binade.
+    /// Exact unless it underflows, or it or `b` is in the highest binade.
     pub fn product(a: Expr<'a>, b: Expr<'a>) -> Self {
         let high = a * b;
         if a.features().fma {
@@ -64,4 +64,13 @@ pub fn residual<'a>(c: Expr<'a>, a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
     }
     let product = Pair::product(a, b);
     c - product.high - product.low
+}
+
+/// `a * b + c` with little more than one rounding error, where `c` is the smaller term.
+pub fn precise_mul_add<'a>(a: Expr<'a>, b: Expr<'a>, c: Expr<'a>) -> Expr<'a> {
+    if a.features().fma {
+        return a.mul_add(b, c);
+    }
+    let product = Pair::product(a, b);
+    product.high + (product.low + c)
 }

@@ -23,10 +23,13 @@ pub fn fmod<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
 /// For positive numbers whose quotient fits in a mantissa.
 fn remainder<'a>(dividend: Expr<'a>, divisor: Expr<'a>) -> Expr<'a> {
     // The division may round up to the next whole number, but never down past one.
-    let mut quotient = (dividend / divisor).trunc();
-    if !dividend.features().fma {
-        quotient = quotient.unless((quotient * divisor).equals(f64::INFINITY), quotient - 1.0);
-    }
-    let rest = residual(dividend, divisor, quotient);
+    let quotient = (dividend / divisor).trunc();
+    let rest = if dividend.features().fma {
+        residual(dividend, divisor, quotient)
+    } else {
+        // The parts of the product could overflow in the highest binade.
+        let scale = dividend.constant(1.0).unless(divisor.above(1.0), 0.5);
+        residual(dividend * scale, divisor * scale, quotient) / scale
+    };
     rest.unless(rest.below(0.0), rest + divisor)
 }

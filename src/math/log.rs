@@ -1,8 +1,10 @@
 //! Logarithms and inverse hyperbolic functions. All write their argument as `2^n m`, with `√½ <= m < √2`.
 
-use super::coefficients::{LN_2_PIECES, LOG_RATIO, LOG_RATIO_TAIL, LOG1P, LOG10_2_PIECES, TWO_THIRDS_PIECES};
+use super::coefficients::{
+    LN_2_PIECES, LOG_COARSE, LOG_FINE, LOG_RATIO, LOG_RATIO_TAIL, LOG10_2_PIECES, TWO_THIRDS_PIECES,
+};
 use super::exact::{Pair, residual};
-use super::expr::{Expr, rarely};
+use super::expr::{Expr, Table, rarely};
 use super::format::{Whole, two_to};
 use crate::ir::Scalar;
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_E};
@@ -38,36 +40,36 @@ pub fn decompose(x: Expr) -> [Expr; 2] {
     })
 }
 
-/// `log1p(f)` for `f = m - 1`.
-fn log1p_reduced(f: Expr) -> Expr {
+/// `log1p(f)` for `f = m - 1`. The coarse fit uses up the error that is allowed, so only `log` itself can take it.
+fn log1p_reduced<'a>(f: Expr<'a>, fit: &Table) -> Expr<'a> {
     if f.is_single() {
-        return (f * f).mul_add(f.polynomial(&LOG1P), f);
+        return (f * f).mul_add(f.polynomial(fit), f);
     }
     // In `f64` a division saves a dozen terms. The leading term `2s` is `f - s f`, which hides the error of `s`.
     let s = f / (f + 2.0);
     let z = s * s;
-    s.mul_add(z.mul_add(z.polynomial(&LOG_RATIO), -f), f)
+    s.mul_add(z.mul_add(z.polynomial(fit), -f), f)
 }
 
 /// `log(2^n (1 + f))`
 fn recombine<'a>(n: Expr<'a>, f: Expr<'a>) -> Expr<'a> {
-    n.mul_add(LN_2, log1p_reduced(f))
+    n.mul_add(LN_2, log1p_reduced(f, &LOG_FINE))
 }
 
 pub fn log(x: Expr) -> Expr {
     let [n, m] = decompose(x);
-    recombine(n, m - 1.0)
+    n.mul_add(LN_2, log1p_reduced(m - 1.0, &LOG_COARSE))
 }
 
 pub fn log2(x: Expr) -> Expr {
     let [n, m] = decompose(x);
-    log1p_reduced(m - 1.0).mul_add(LOG2_E, n)
+    log1p_reduced(m - 1.0, &LOG_FINE).mul_add(LOG2_E, n)
 }
 
 pub fn log10(x: Expr) -> Expr {
     let [n, m] = decompose(x);
     let log10_2 = x.numbers(&LOG10_2_PIECES);
-    n.mul_add(log10_2[0], log1p_reduced(m - 1.0).mul_add(LOG10_E, n * log10_2[1]))
+    n.mul_add(log10_2[0], log1p_reduced(m - 1.0, &LOG_FINE).mul_add(LOG10_E, n * log10_2[1]))
 }
 
 /// `n` and `f` such that `1 + x = 2^n (1 + f)`, without the rounding error of that sum.

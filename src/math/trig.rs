@@ -1,7 +1,7 @@
 //! Sine, cosine and tangent.
 
 use super::coefficients::{COT, DIGIT_BITS, INVERSE_PI_DIGITS, PI_PIECES, PI_SHORT_PIECES, SIN};
-use super::exact::Pair;
+use super::exact::{Pair, precise_mul_add};
 use super::expr::{Expr, rarely, repeat, select};
 use super::format::{Whole, two_to};
 use crate::ir::Scalar;
@@ -20,8 +20,10 @@ fn shifted_sine(x: Expr, grid: Grid) -> Expr {
     let signed = |[r, parity]: [_; 2]| [Expr::flip_sign(r, parity)];
     let [r] = rarely(is_huge(x), signed(grid.reduce(x)), || signed(grid.reduce_huge(x)));
     let z = r * r;
-    // As a product, this keeps the sign of a zero.
-    r * z.mul_add(z.polynomial(&SIN), 1.0)
+    // Adding +0 costs nothing, and keeps the sign of a zero `r`.
+    let sine = r.mul_add(z.mul_add(z.polynomial(&SIN), 0.0), r);
+    // An ULP too many would turn `acos(cos(x))` into NaN.
+    sine.at_most(1.0).at_least(-1.0)
 }
 
 pub fn tan(x: Expr) -> Expr {
@@ -93,7 +95,7 @@ impl Grid {
             [scaled, high, low, n]
         });
         let pi = wide.numbers(&PI_PIECES);
-        let r = high.mul_add(pi[0], high.mul_add(pi[1], low * pi[0])) * self.step;
+        let r = precise_mul_add(high, wide.constant(pi[0]), high.mul_add(pi[1], low * pi[0])) * self.step;
         [r.convert(x.scalar()), Whole::nearest(n.convert(x.scalar()), 0).parity()]
     }
 }
