@@ -3,13 +3,17 @@
 //! The range is cut into equal cells, and a table gives each cell's bucket. Even keys need a cell per bucket. Skewed
 //! ones, as all floats are, get finer cells, of which the sparse ones share a bucket.
 
+use super::cached;
 use super::key::{Key, Rank, Survey};
 
 /// A bucket of this many bytes and its spare copy stay in the second-level cache.
 const BUCKET_BYTES: usize = 64 << 10;
 
-/// With more, the lines that `scatter` fills would leave the second-level cache.
-const MOST_WANTED: usize = 1024;
+/// With more, the trays of `scatter` leave the second-level cache, which costs more than larger buckets do.
+const MOST_CHEAP: usize = 512;
+
+/// With more, a second pass through memory is cheaper.
+const MOST: usize = 2048;
 
 /// No bucket spans more than this part of the range, so even a misleading sample bounds the depth of recursion.
 const FEWEST: usize = 16;
@@ -26,7 +30,12 @@ pub struct Buckets<R> {
 
 impl<R: Rank> Buckets<R> {
     pub fn choose<K: Key<Rank = R>>(keys: &[K], survey: Survey<R>, record_bytes: usize) -> Buckets<R> {
-        let wanted = (keys.len() * record_bytes / BUCKET_BYTES).next_power_of_two().clamp(FEWEST, MOST_WANTED);
+        if survey.bits() <= MOST_CHEAP.ilog2() {
+            let of_cell = (0..=survey.greatest.above(survey.least) as u16).collect();
+            return Buckets { least: survey.least, shift: 0, of_cell };
+        }
+        let cheap = (keys.len() * record_bytes / BUCKET_BYTES).clamp(FEWEST, MOST_CHEAP);
+        let wanted = cheap.max(keys.len() / (cached::MOST / 2)).min(MOST).next_power_of_two();
         let mut shift = survey.bits().saturating_sub((wanted * MOST_CELLS_PER_BUCKET).ilog2());
         let mut weights = vec![0u32; 1 << (survey.bits() - shift)];
         for sample in 0..wanted as u64 * u64::from(SAMPLES_PER_BUCKET) {
@@ -54,6 +63,11 @@ impl<R: Rank> Buckets<R> {
 
     pub fn count(&self) -> usize {
         self.of_cell.last().map_or(0, |&last| usize::from(last) + 1)
+    }
+
+    /// Whether all the keys of a bucket are equal.
+    pub fn are_exact(&self) -> bool {
+        self.shift == 0 && self.count() == self.of_cell.len()
     }
 
     /// The function from a key to its bucket.

@@ -1,5 +1,6 @@
 //! Sorts records that fit in the cache, on one thread.
 
+use super::cpu;
 use super::key::{Key, Rank, Survey};
 use super::records::{Plain, Records, RecordsMut, Scratch};
 use super::tiny;
@@ -20,11 +21,11 @@ pub struct Sorter<'a, K, P> {
 
 impl<'a, K: Key, P: Plain> Sorter<'a, K, P> {
     pub fn scratch_bytes(most: usize) -> usize {
-        Scratch::record_bytes::<K, P>(most) + Scratch::bytes::<u32>(2 << digit_bits(most))
+        Scratch::record_bytes::<K, P>(most) + Scratch::bytes::<u32>(3 << digit_bits(most))
     }
 
     pub fn new(mut scratch: Scratch<'a>, most: usize) -> Self {
-        Sorter { spare: scratch.take_records(most), counts: scratch.take(2 << digit_bits(most)) }
+        Sorter { spare: scratch.take_records(most), counts: scratch.take(3 << digit_bits(most)) }
     }
 
     pub fn sort(&mut self, mut records: RecordsMut<K, P>) {
@@ -43,18 +44,22 @@ impl<'a, K: Key, P: Plain> Sorter<'a, K, P> {
         }
         let (least, bits, widest) = (survey.least, survey.bits(), digit_bits(length));
         if bits <= widest {
-            let digit = Digit { least, shift: 0, bits };
-            let counts = &mut self.counts[..1 << bits];
-            count(records.keys, [digit], [counts]);
-            spare.copy_from(records.get());
-            return distribute(spare.get(), records, digit, counts);
+            return pass(records, spare, Digit { least, shift: 0, bits }, &mut self.counts[..1 << bits]);
         }
-        // Two digits have far more values than there are keys, so they seldom leave much undecided.
         let width = bits.div_ceil(2).min(widest);
-        let ignored = bits.saturating_sub(2 * width);
+        let mut ignored = bits.saturating_sub(2 * width);
         let [low, high] = [ignored, ignored + width].map(|shift| Digit { least, shift, bits: width });
-        let (low_counts, high_counts) = self.counts[..2 << width].split_at_mut(1 << width);
+        let (counts, third_counts) = self.counts.split_at_mut(2 << width);
+        let (low_counts, high_counts) = counts.split_at_mut(1 << width);
         count(records.keys, [low, high], [low_counts, high_counts]);
+        // Two digits have far more values than there are keys, and leave little to mend unless the keys crowd into a
+        // few values of the high one, as the exponents of floats do.
+        if ignored > 0 && crowding(high_counts, length) > 1 << (width - 2) {
+            let bits = ignored.min(width);
+            ignored -= bits;
+            let (third, counts) = (Digit { least, shift: ignored, bits }, &mut third_counts[..1 << bits]);
+            pass(records.part(0..length), spare.part(0..length), third, counts);
+        }
         distribute(records.get(), spare.part(0..length), low, low_counts);
         distribute(spare.get(), records.part(0..length), high, high_counts);
         if ignored > 0 {
@@ -66,7 +71,7 @@ impl<'a, K: Key, P: Plain> Sorter<'a, K, P> {
     fn mend(&mut self, mut records: RecordsMut<K, P>, least: K::Rank, ignored: u32) {
         let leading = |key: &K| key.rank().above(least) >> ignored;
         let mut done = 0;
-        while let Some(offset) = records.keys[done..].windows(2).position(|pair| pair[1].rank() < pair[0].rank()) {
+        while let Some(offset) = first_descent(&records.keys[done..]) {
             let (before, after) = records.keys.split_at(done + offset);
             let in_run = |key: &&K| leading(key) == leading(&after[0]);
             let start = before.len() - before.iter().rev().take_while(in_run).count();
@@ -94,6 +99,42 @@ impl<R: Rank> Digit<R> {
     fn of(self, key: impl Key<Rank = R>) -> usize {
         (key.rank().above(self.least) >> self.shift) as usize & ((1 << self.bits) - 1)
     }
+}
+
+/// The first key that is greater than the next.
+fn first_descent<K: Key>(keys: &[K]) -> Option<usize> {
+    const STRIDE: usize = 16;
+    cpu::with_wide_vectors(
+        #[inline(always)]
+        || {
+            let mut start = 0;
+            while let Some(next) = keys[start..].first_chunk::<{ STRIDE + 1 }>()
+                && (0..STRIDE).fold(true, |ascends, i| ascends & (next[i].rank() <= next[i + 1].rank()))
+            {
+                start += STRIDE;
+            }
+            keys[start..].windows(2).position(|pair| pair[1].rank() < pair[0].rank()).map(|offset| start + offset)
+        },
+    )
+}
+
+/// Sorts by one digit.
+fn pass<K: Key, P: Plain>(
+    records: RecordsMut<K, P>,
+    mut spare: RecordsMut<K, P>,
+    digit: Digit<K::Rank>,
+    counts: &mut [u32],
+) {
+    count(records.keys, [digit], [counts]);
+    spare.copy_from(records.get());
+    distribute(spare.get(), records, digit, counts);
+}
+
+/// With how many keys the average key shares its digit, given where each value of the digit starts.
+fn crowding(starts: &[u32], keys: usize) -> u64 {
+    let square = |count: u32| u64::from(count).pow(2);
+    let last = square(keys as u32 - starts[starts.len() - 1]);
+    (starts.windows(2).map(|pair| square(pair[1] - pair[0])).sum::<u64>() + last) / keys as u64
 }
 
 /// Finds where the keys with each value of each digit start.

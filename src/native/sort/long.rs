@@ -97,7 +97,7 @@ fn sort_buckets<K: Key, P: Plain>(team: Team, mut records: RecordsMut<K, P>, buc
     for_all.into_iter().try_for_each(|bucket| sort_in_place(team, records.part(bucket)))
 }
 
-/// Moves each record to its bucket, keeping their order there, and returns where the buckets are.
+/// Moves each record to its bucket, keeping their order there, and returns the buckets that are yet to be sorted.
 fn partition<K: Key, P: Plain>(
     team: Team,
     from: Records<K, P>,
@@ -120,7 +120,7 @@ fn partition<K: Key, P: Plain>(
         scatter.finish();
         Ok(())
     })?;
-    Ok(ranges)
+    Ok(if buckets.are_exact() { Vec::new() } else { ranges })
 }
 
 /// Lays out the records by bucket and then by chunk, given how many each chunk has for each bucket.

@@ -3,7 +3,7 @@
 //! | Records | Method |
 //! |---|---|
 //! | up to about a hundred | `tiny`: count the lesser keys of each, in SIMD |
-//! | as many as fit in the cache | `cached`: two counting passes over the leading bits, then mend what is left |
+//! | as many as fit in the cache | `cached`: two or three counting passes over the leading bits, then mend what is left |
 //! | more | `long`: one pass through memory into buckets of the size above, chosen from a sample |
 
 mod buckets;

@@ -20,8 +20,8 @@ pub struct Scatter<'a, K, P> {
 }
 
 impl<'a, K: Plain, P: Plain> Scatter<'a, K, P> {
-    /// Two cache lines of keys, or fewer of narrow ones: each full tray costs a mispredicted branch.
-    const TRAY: usize = if size_of::<K>() == 8 { 16 } else { 32 };
+    /// Whole cache lines, and several of wide keys: each full tray costs a mispredicted branch.
+    const TRAY: usize = if size_of::<K>() == 8 { 32 } else { 64 };
 
     pub fn scratch_bytes(buckets: usize) -> usize {
         Scratch::bytes::<usize>(buckets) + Scratch::record_bytes::<K, P>(buckets * Self::TRAY)
