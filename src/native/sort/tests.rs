@@ -25,7 +25,7 @@ type Pattern = fn(u64, u32) -> u64;
 
 const EVEN: Pattern = |i, _| random(i);
 const EVERY_MAGNITUDE: Pattern = |i, width| random(i) >> (64 - width) >> (random(!i) % u64::from(width));
-const MOSTLY_ONE_VALUE: Pattern = |i, _| if random(!i) % 50 == 0 { random(i) } else { 77 };
+const MOSTLY_ONE_VALUE: Pattern = |i, _| if random(!i).is_multiple_of(50) { random(i) } else { 77 };
 const ONE_OUTLIER: Pattern = |i, width| if i == 3 { 1 << (width - 2) } else { random(i) % 5000 };
 /// Both zeros, both infinities, and NaNs of both signs; or the ends of an integer's range.
 const EXTREMES: Pattern = |i, width| {
