@@ -14,14 +14,12 @@ use crate::fail;
 use crate::ir::{Function, Program, verify};
 use crate::memory::Pool;
 use crate::options::Options;
+use crate::process::thread;
 use array::Array;
 use liveness::Liveness;
 use machine::{Datum, Machine};
+use std::ptr;
 use std::sync::Arc;
-use std::{panic, ptr, thread};
-
-/// Evaluation recurses as deeply as regions nest, and callers' stacks are small.
-const STACK_BYTES: usize = 256 << 20;
 
 pub struct Interp {
     pool: Arc<Pool>,
@@ -67,14 +65,11 @@ struct Interpreted {
 
 impl Interpreted {
     fn evaluate(&self, inputs: Vec<Array>, control: &Control) -> Result<Vec<Datum>> {
-        let evaluate = || {
+        // Evaluation recurses as deeply as regions nest, and callers' stacks are small.
+        thread::recurse_deeply("accel-interp", || {
             let arguments = inputs.into_iter().map(Datum::from);
             let mut machine = Machine::new(&self.function, &self.liveness, &self.pool, control);
             Ok(machine.call(Function::ROOT, arguments)?.into_vec())
-        };
-        thread::scope(|scope| match thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, evaluate) {
-            Ok(worker) => worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload)),
-            Err(cause) => fail!(Memory, "cannot start the interpreter's thread: {cause}"),
         })
     }
 }

@@ -47,7 +47,7 @@ fn a_loop_that_stops_returns_the_array_that_its_last_trip_began_with() {
 #[test]
 fn an_endless_loop_can_be_cancelled() {
     let control = Control::default();
-    let outcome = thread::scope(|scope| {
+    let outcome = std::thread::scope(|scope| {
         scope.spawn(|| control.cancelled.store(1, std::sync::atomic::Ordering::Relaxed));
         evaluate(&control, |b| {
             let zero = b.i64(0);

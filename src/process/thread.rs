@@ -13,17 +13,20 @@ const RUN_STACK: usize = 8 << 20;
 
 /// Does `work`, which may recurse deeply and use LLVM, on a thread of its own, and waits for it.
 pub fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    fork::postponed(|| {
-        thread::scope(|scope| {
-            let builder = Builder::new().name("accel-build".into()).stack_size(COMPILER_STACK);
-            let helper = start(|| {
-                builder.spawn_scoped(scope, || {
-                    reset_float_mode();
-                    panic::catch(work)
-                })
-            })?;
-            helper.join().expect("panics are caught")
-        })
+    fork::postponed(|| recurse_deeply("accel-build", work))
+}
+
+/// The same for work that holds no lock of LLVM's, and may take too long for a `fork` to wait.
+pub fn recurse_deeply<T: Send>(name: &str, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| {
+        let builder = Builder::new().name(name.into()).stack_size(COMPILER_STACK);
+        let helper = start(|| {
+            builder.spawn_scoped(scope, || {
+                reset_float_mode();
+                panic::catch(work)
+            })
+        })?;
+        helper.join().expect("panics are caught")
     })
 }
 
