@@ -15,6 +15,8 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{SONAME}");
     // Workers and fork handlers run our code after `dlclose`, so it has to stay.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    // See src/process/exit.rs.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=__cxa_atexit");
     link_soname();
 }
 

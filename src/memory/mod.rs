@@ -5,6 +5,8 @@ mod host;
 mod pool;
 mod shelf;
 mod size;
+#[cfg(test)]
+pub(crate) mod tests;
 
 pub use allocator::{Allocator, Location, Route, Transfer};
 pub use pool::{Buffer, Pool, Statistics};

@@ -1,5 +1,6 @@
-//! Being a guest in someone else's process: forks, panics, and threads that leave the host alone.
+//! Being a guest in someone else's process: forks, exits, panics, and threads that leave the host alone.
 
+mod exit;
 pub mod fork;
 pub mod panic;
 pub mod thread;

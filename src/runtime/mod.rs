@@ -14,6 +14,8 @@ mod shared;
 mod strided;
 mod target;
 mod task;
+#[cfg(test)]
+mod tests;
 
 pub use array::Array;
 pub use encoding::decode_source;

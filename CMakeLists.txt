@@ -1,0 +1,22 @@
+# Builds libaccel.so with cargo, and installs it as a relocatable CMake and pkg-config package.
+cmake_minimum_required(VERSION 3.21)
+
+file(STRINGS Cargo.toml version REGEX "^version = " LIMIT_COUNT 1)
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(Accel VERSION ${version} LANGUAGES C
+        DESCRIPTION "Data-parallel array programs, compiled at run time for CPU cores and NVIDIA GPUs")
+
+option(ACCEL_INSTALL "Install Accel's library, headers and package files" ON)
+
+include(cmake/Library.cmake)
+if(ACCEL_INSTALL)
+  include(cmake/Install.cmake)
+endif()
+
+if(ACCEL_INSTALL AND PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_FILE_NAME accel-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_RESOURCE_FILE_LICENSE "${PROJECT_SOURCE_DIR}/LICENSE")
+  set(CPACK_SOURCE_GENERATOR "")
+  include(CPack)
+endif()

@@ -1,0 +1,14 @@
+# A user's project. It fetches Accel from REPOSITORY if that is set, and otherwise finds the package.
+cmake_minimum_required(VERSION 3.21)
+project(user LANGUAGES C)
+
+if(REPOSITORY)
+  include(FetchContent)
+  FetchContent_Declare(Accel GIT_REPOSITORY "${REPOSITORY}" GIT_TAG main)
+  FetchContent_MakeAvailable(Accel)
+else()
+  find_package(Accel ${WANTED_VERSION} REQUIRED)
+endif()
+
+add_executable(user user.c)
+target_link_libraries(user PRIVATE Accel::accel)
