@@ -17,6 +17,8 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     // See src/process/exit.rs.
     println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=__cxa_atexit");
+    // See src/cache/build_id.rs.
+    println!("cargo::rustc-link-arg=-Wl,--build-id");
     link_soname();
 }
 

@@ -71,6 +71,16 @@ typedef int32_t acc_dtype;
 // What `acc_program_explain` shows: one of the `ACC_EXPLAIN_` values.
 typedef int32_t acc_explanation;
 
+// What one kernel has done since `acc_program_profile` was switched on.
+typedef struct {
+    // As in `acc_program_explain` and in traces. It lives as long as the program.
+    const char *name;
+    // How often it ran.
+    uint64_t launches;
+    // The time from its start to its end, summed over the launches.
+    double seconds;
+} acc_kernel_stats;
+
 // Success.
 #define ACC_OK 0
 
@@ -387,6 +397,15 @@ acc_status acc_task_result(const acc_task *task, acc_array **outputs, size_t out
 
 // Frees a task. A run that is still going is cancelled and waited for, so its arrays are then safe to free.
 void acc_task_release(acc_task *task);
+
+// Starts timing the program's kernels, from zero, or stops. It applies to every run of the program, through any handle.
+void acc_program_profile(const acc_program *program, bool on);
+
+// How many kernels the program was compiled to.
+size_t acc_program_kernel_count(const acc_program *program);
+
+// Fills `stats` for one of the kernels.
+acc_status acc_program_kernel_stats(const acc_program *program, size_t index, acc_kernel_stats *stats, acc_error **err);
 
 // Makes an array of a DLPack 1.x tensor on the host or a CUDA device, with no copy.
 //

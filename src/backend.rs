@@ -4,6 +4,7 @@ use crate::error::Result;
 use crate::ir::{MAX_RANK, Program};
 use crate::memory::{Buffer, Pool};
 use crate::options::Options;
+use crate::trace::Profile;
 use arrayvec::ArrayVec;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -69,6 +70,11 @@ pub trait Executable: Send + Sync {
     /// Whether each element of that input is read for the last time before the same element of the output is written.
     fn may_overwrite(&self, _output: usize, _input: usize) -> bool {
         false
+    }
+
+    /// What the launches are timed through, if there are kernels.
+    fn profile(&self) -> Option<&Profile> {
+        None
     }
 
     /// Needs a large stack.

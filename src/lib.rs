@@ -3,6 +3,7 @@
 //! `docs/architecture.md` follows a program through these modules.
 
 pub mod backend;
+pub mod cache;
 pub mod capi;
 pub mod error;
 pub mod interp;
@@ -14,3 +15,4 @@ pub mod options;
 pub mod process;
 pub mod runtime;
 pub mod sched;
+pub mod trace;

@@ -17,4 +17,6 @@ pub mod program;
 
 pub mod run;
 
+pub mod profile;
+
 pub mod dlpack;

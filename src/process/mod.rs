@@ -1,5 +1,6 @@
 //! Being a guest in someone else's process: forks, exits, panics, and threads that leave the host alone.
 
+pub mod environment;
 mod exit;
 pub mod fork;
 pub mod panic;

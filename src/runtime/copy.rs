@@ -4,6 +4,7 @@ use super::strided::Nest;
 use super::{Array, Target, overlap};
 use crate::error::Result;
 use crate::memory::{Pool, Route};
+use crate::trace::{self, Activity};
 use std::sync::Arc;
 
 /// The least that is worth handing to another thread.
@@ -19,7 +20,7 @@ pub fn assign(to: &Array, from: &Array, target: Option<&Target>) -> Result<()> {
     }
     let (device, route) = match (to.device(), from.device()) {
         (None, None) => {
-            on_host(to, from, target);
+            trace::span(Activity::Copy, format_args!("copy {}", to.layout()), || on_host(to, from, target));
             return Ok(());
         }
         (Some(device), None) if from.layout().is_dense() => (device, Route::FromHost),
@@ -28,7 +29,13 @@ pub fn assign(to: &Array, from: &Array, target: Option<&Target>) -> Result<()> {
         _ => return via_host(to, from, target),
     };
     // SAFETY: the arrays are alive and disjoint, and the route was chosen by where they are.
-    unsafe { Nest::new(to, from).transfer(device.allocator(), route) }
+    let transfer = || unsafe { Nest::new(to, from).transfer(device.allocator(), route) };
+    let way = match route {
+        Route::FromHost => "to",
+        Route::ToHost => "from",
+        Route::Within => "on",
+    };
+    trace::span(Activity::Copy, format_args!("copy {} {way} the device", to.layout()), transfer)
 }
 
 /// A dense copy of `array` in `pool`.

@@ -10,7 +10,6 @@ mod overlap;
 mod program;
 mod run;
 mod settings;
-mod shared;
 mod strided;
 mod target;
 mod task;

@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::ir::{self, Signature};
 use crate::options::Options;
 use crate::process::{fork, thread};
+use crate::trace::{self, Activity, Profile};
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
@@ -30,7 +31,10 @@ impl Program {
     /// Compiles `source`, unless the target has a live program that was built from the same.
     pub fn build(target: &Arc<Target>, source: &str, options: &Options) -> Result<Arc<Program>> {
         target.programs().get_or_make(Origin::Source(source.into(), options.clone()), || {
-            thread::on_large_stack(|| Program::compile(target, &front_end(source, options)?, options))
+            thread::on_large_stack(|| {
+                let program = trace::span(Activity::Build, "read the source", || front_end(source, options))?;
+                Program::compile(target, &program, options)
+            })
         })
     }
 
@@ -44,8 +48,9 @@ impl Program {
     fn compile(target: &Arc<Target>, program: &ir::Program, options: &Options) -> Result<Program> {
         let ir::Program { name, signature, .. } = program;
         let ports = signature.inputs.iter().chain(&signature.outputs).map(|port| &port.name);
+        let compile = || target.backend().compile(program, options);
         Ok(Program {
-            executable: Some(target.backend().compile(program, options)?),
+            executable: Some(trace::span(Activity::Build, format_args!("build {name}"), compile)?),
             target: target.clone(),
             signature: signature.clone(),
             names: [name]
@@ -79,6 +84,10 @@ impl Program {
 
     pub fn explain(&self, form: Explanation) -> Result<String> {
         thread::on_large_stack(|| self.executable().explain(form))
+    }
+
+    pub fn profile(&self) -> Option<&Profile> {
+        self.executable().profile()
     }
 
     pub(super) fn executable(&self) -> &dyn Executable {

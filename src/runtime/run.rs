@@ -6,7 +6,9 @@ use super::{Array, Program, check, copy, overlap};
 use crate::backend::{Control, Dense};
 use crate::error::Result;
 use crate::memory::Location;
+use crate::trace::{self, Activity};
 use smallvec::SmallVec;
+use std::fmt;
 
 type Inputs = SmallVec<[Dense; 16]>;
 type Outputs = SmallVec<[Option<Dense>; 8]>;
@@ -40,7 +42,7 @@ impl Program {
     pub(super) fn run_checked(&self, inputs: &[&Array], control: &Control) -> Result<Vec<Array>> {
         let ports = &self.signature().outputs;
         let mut results: Outputs = ports.iter().map(|_| None).collect();
-        self.execute(inputs, &mut results, control)?;
+        trace::span(Activity::Run, Frame(self), || self.execute(inputs, &mut results, control))?;
         let adopted = ports.iter().zip(results).map(|(port, result)| {
             let result = result.expect("a run sets every output");
             Array::adopt(self.target().pool(), port.element, port.dimensions.len(), result)
@@ -50,6 +52,11 @@ impl Program {
 
     #[inline]
     pub(super) fn run_checked_into(&self, inputs: &[&Array], outputs: &[&Array], control: &Control) -> Result<()> {
+        trace::span(Activity::Run, Frame(self), || self.execute_into(inputs, outputs, control))
+    }
+
+    #[inline]
+    fn execute_into(&self, inputs: &[&Array], outputs: &[&Array], control: &Control) -> Result<()> {
         let mut results = Outputs::new();
         let mut detours = Vec::new();
         for (index, &output) in outputs.iter().enumerate() {
@@ -101,6 +108,15 @@ impl Program {
         output.layout().is_dense()
             && output.location() == self.target().location()
             && !inputs.iter().enumerate().any(clobbers)
+    }
+}
+
+/// The name of a run in the timeline.
+struct Frame<'a>(&'a Program);
+
+impl fmt::Display for Frame<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "run {}", self.0.name().to_string_lossy())
     }
 }
 

@@ -3,17 +3,16 @@
 use super::Program;
 use super::program::Origin;
 use super::settings::{Kind, MAX_THREADS, Spec};
-use super::shared::Shared;
 use crate::backend::Backend;
+use crate::cache::Shared;
 use crate::error::Result;
 use crate::fail;
 use crate::interp::Interp;
 use crate::memory::{Location, Pool};
-use crate::process::thread;
+use crate::process::{environment, thread};
 use crate::sched;
 use once_cell::race::OnceBox;
 use std::ffi::{CStr, CString};
-use std::io::Write;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -112,9 +111,7 @@ fn default_threads() -> usize {
     }
     let threads = sched::available_cpus();
     if !WARNED.swap(true, Relaxed) {
-        let warning = format!("accel: {THREADS_VARIABLE}={value:?} is not a positive integer; using {threads}\n");
-        // A closed stderr is no reason to fail.
-        let _ = std::io::stderr().write_all(warning.as_bytes());
+        environment::warn(format_args!("{THREADS_VARIABLE}={value:?} is not a positive integer; using {threads}"));
     }
     threads
 }

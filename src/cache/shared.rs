@@ -25,6 +25,8 @@ impl<K: Eq + Hash, V> Shared<K, V> {
             // Sweeping only when the table would grow keeps its cost constant per call.
             if slots.len() == slots.capacity() {
                 slots.retain(|_, slot| Arc::strong_count(slot) > 1 || lock(slot).strong_count() > 0);
+                let live = slots.len();
+                slots.reserve(live);
             }
             slots.entry(key).or_default().clone()
         };

@@ -1,0 +1,137 @@
+//! A folder of entries, which any number of processes share without locks.
+//!
+//! An entry is written under another name and then renamed, so it appears whole. It is not synced, and the checksum
+//! catches what a power cut leaves. Its time of modification is that of its last use.
+
+use super::{build_id::build_id, entry};
+use crate::memory::Size;
+use crate::process::environment::variable;
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+const DEFAULT_CAPACITY: u64 = 256 << 20;
+/// Sizes are counted in these, as most file systems do.
+const BLOCK: u64 = 4096;
+/// Grows by a byte for each block written, so that the folder is listed only once in a while.
+const TALLY: &str = "accel.tally";
+const ENTRY_SUFFIX: &str = ".accel";
+const DRAFT_SUFFIX: &str = ".accel-draft";
+/// A draft of this age has lost its writer.
+const ABANDONED: Duration = Duration::from_secs(600);
+
+pub struct Disk {
+    pub folder: PathBuf,
+    /// In bytes.
+    pub capacity: u64,
+    pub build: &'static [u8],
+}
+
+impl Disk {
+    pub fn from_environment() -> Option<Disk> {
+        let absolute = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let folder = match variable("ACCEL_CACHE_DIR") {
+            Some(value) if value.eq_ignore_ascii_case("off") => return None,
+            // The host may change its working directory later.
+            Some(value) => std::path::absolute(value).ok()?,
+            None => absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?.join("accel"),
+        };
+        let size = variable("ACCEL_CACHE_SIZE").and_then(|value| Size::parse(value.to_str()?.trim()));
+        Some(Disk { folder, capacity: size.map_or(DEFAULT_CAPACITY, |size| size.0 as u64), build: build_id()? })
+    }
+
+    pub fn read(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.check_folder().ok()?;
+        let (label, path) = self.locate(key);
+        let mut file = open(&path, OpenOptions::new().read(true)).ok()?;
+        // The folder may have been swapped since its check, but no one else can make a file of ours.
+        file.metadata().ok().filter(|file| file.is_file() && is_private(file) && file.len() <= self.capacity)?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).ok()?;
+        let code = entry::unpack(&bytes, &label)?.to_vec();
+        // A read-only cache still serves.
+        let _ = file.set_modified(SystemTime::now());
+        Some(code)
+    }
+
+    pub fn write(&self, key: &[u8], code: &[u8]) -> io::Result<()> {
+        let (label, path) = self.locate(key);
+        let bytes = entry::pack(&label, code);
+        let size = (bytes.len() as u64).next_multiple_of(BLOCK);
+        if size > self.capacity / 2 {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        self.check_folder()?;
+        self.make_room(size)?;
+
+        // SAFETY: has no preconditions.
+        let thread = unsafe { libc::gettid() };
+        // Containers that share the folder may number their threads alike.
+        let moment = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let draft = self.folder.join(format!("{thread}-{moment}{DRAFT_SUFFIX}"));
+        let mut file = open(&draft, OpenOptions::new().write(true).create_new(true))?;
+        file.write_all(&bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
+    }
+
+    fn locate(&self, key: &[u8]) -> (Vec<u8>, PathBuf) {
+        let label = entry::join(&[self.build, key]);
+        let name = format!("{:016x}{ENTRY_SUFFIX}", entry::hash(&label));
+        (label, self.folder.join(name))
+    }
+
+    /// Entries are machine code, so whoever can write them can run anything as this user.
+    fn check_folder(&self) -> io::Result<()> {
+        if is_private(&fs::metadata(&self.folder)?) { Ok(()) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+    }
+
+    /// Each eviction frees an eighth of the capacity beyond `size`, and the next is due when that has been written.
+    fn make_room(&self, size: u64) -> io::Result<()> {
+        let slack = self.capacity / 8;
+        let mut tally = open(&self.folder.join(TALLY), OpenOptions::new().append(true).create(true))?;
+        if tally.metadata()?.len().saturating_mul(BLOCK).saturating_add(size) <= slack {
+            return tally.write_all(&vec![b'.'; (size / BLOCK) as usize]);
+        }
+        tally.set_len(0)?;
+        self.evict_down_to(self.capacity - slack - size)
+    }
+
+    /// Keeps the most recently used. Files that are not ours are neither counted nor touched.
+    fn evict_down_to(&self, mut room: u64) -> io::Result<()> {
+        let mut entries = Vec::new();
+        for file in fs::read_dir(&self.folder)?.flatten() {
+            let Ok(metadata) = file.metadata() else { continue };
+            let (name, used) = (file.file_name(), metadata.modified()?);
+            let name = name.to_string_lossy();
+            if name.strip_suffix(ENTRY_SUFFIX).is_some_and(is_hash) {
+                entries.push((used, metadata.len().next_multiple_of(BLOCK), file.path()));
+            } else if name.ends_with(DRAFT_SUFFIX) && used.elapsed().is_ok_and(|age| age > ABANDONED) {
+                let _ = fs::remove_file(file.path());
+            }
+        }
+        entries.sort_unstable();
+        while let Some(left) = entries.last().and_then(|&(_, size, _)| room.checked_sub(size)) {
+            room = left;
+            entries.pop();
+        }
+        // Another process may be first.
+        entries.iter().for_each(|(.., path)| _ = fs::remove_file(path));
+        Ok(())
+    }
+}
+
+fn is_hash(text: &str) -> bool {
+    text.len() == 16 && text.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+/// Neither follows a link nor waits for a pipe.
+fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    options.mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+}
+
+fn is_private(file: &Metadata) -> bool {
+    // SAFETY: has no preconditions.
+    file.uid() == unsafe { libc::geteuid() } && file.mode() & 0o022 == 0
+}

@@ -1,0 +1,34 @@
+//! The bytes of a file in the cache: a checksum of the rest, the whole key, and the code.
+//!
+//! Since the key is there to compare, the hash in the file's name need only be fast.
+
+use std::hash::{DefaultHasher, Hasher};
+
+/// Puts each part after its length, so that different lists give different bytes.
+pub fn join(parts: &[&[u8]]) -> Vec<u8> {
+    let mut joined = Vec::new();
+    for part in parts {
+        joined.extend((part.len() as u64).to_le_bytes());
+        joined.extend_from_slice(part);
+    }
+    joined
+}
+
+/// The same in every process that has this build of the library.
+pub fn hash(bytes: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    hasher.finish()
+}
+
+/// `label` is from [`join`].
+pub fn pack(label: &[u8], code: &[u8]) -> Vec<u8> {
+    let body = [label, code].concat();
+    [&hash(&body).to_le_bytes(), &body[..]].concat()
+}
+
+/// The code, if the entry is whole and has that label.
+pub fn unpack<'a>(entry: &'a [u8], label: &[u8]) -> Option<&'a [u8]> {
+    let (checksum, body) = entry.split_first_chunk()?;
+    body.strip_prefix(label).filter(|_| u64::from_le_bytes(*checksum) == hash(body))
+}

@@ -1,0 +1,59 @@
+//! Time per kernel.
+
+use super::boundary::{attempt, borrow, null, peek};
+use super::error::{acc_error, acc_status};
+use super::program::acc_program;
+use crate::fail;
+use crate::runtime::Program;
+use std::ffi::c_char;
+
+/// What one kernel has done since `acc_program_profile` was switched on.
+#[repr(C)]
+pub struct acc_kernel_stats {
+    /// As in `acc_program_explain` and in traces. It lives as long as the program.
+    pub name: *const c_char,
+    /// How often it ran.
+    pub launches: u64,
+    /// The time from its start to its end, summed over the launches.
+    pub seconds: f64,
+}
+
+/// Starts timing the program's kernels, from zero, or stops. It applies to every run of the program, through any handle.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_program_profile(program: *const acc_program, on: bool) {
+    if let Some(profile) = unsafe { peek(program) }.and_then(Program::profile) {
+        profile.switch(on);
+    }
+}
+
+/// How many kernels the program was compiled to.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_program_kernel_count(program: *const acc_program) -> usize {
+    unsafe { peek(program) }.and_then(Program::profile).map_or(0, |profile| profile.kernels().len())
+}
+
+/// Fills `stats` for one of the kernels.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_program_kernel_stats(
+    program: *const acc_program,
+    index: usize,
+    stats: *mut acc_kernel_stats,
+    err: *mut *mut acc_error,
+) -> acc_status {
+    unsafe {
+        attempt(err, || {
+            let stats = stats.as_mut().ok_or_else(|| null("stats"))?;
+            let profile = borrow(program, "program")?.profile();
+            let Some(kernel) = profile.and_then(|profile| profile.kernels().nth(index)) else {
+                fail!(
+                    Argument,
+                    "`index` is {index}, but the program has {} kernels",
+                    acc_program_kernel_count(program)
+                );
+            };
+            let seconds = kernel.nanoseconds as f64 / 1e9;
+            *stats = acc_kernel_stats { name: kernel.name.as_ptr(), launches: kernel.launches, seconds };
+            Ok(())
+        })
+    }
+}

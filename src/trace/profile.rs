@@ -1,0 +1,82 @@
+//! The time that each kernel of a program has taken.
+
+use super::{Activity, event::now, timeline};
+use std::ffi::{CStr, CString};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+/// It counts only while it is switched on, since reading the clock would be most of a small run.
+pub struct Profile {
+    is_counting: AtomicBool,
+    kernels: Vec<Counters>,
+}
+
+struct Counters {
+    name: CString,
+    launches: AtomicU64,
+    nanoseconds: AtomicU64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct KernelTime<'a> {
+    pub name: &'a CStr,
+    pub launches: u64,
+    pub nanoseconds: u64,
+}
+
+impl Profile {
+    /// Kernels are numbered in the order of their names.
+    pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Profile {
+        let kernels = names.into_iter().map(|name| Counters {
+            name: CString::new(name.as_ref()).unwrap_or_default(),
+            launches: AtomicU64::new(0),
+            nanoseconds: AtomicU64::new(0),
+        });
+        Profile { is_counting: AtomicBool::new(false), kernels: kernels.collect() }
+    }
+
+    /// Switching on starts from zero.
+    pub fn switch(&self, on: bool) {
+        if on {
+            let counters = self.kernels.iter().flat_map(|kernel| [&kernel.launches, &kernel.nanoseconds]);
+            counters.for_each(|counter| counter.store(0, Relaxed));
+        }
+        self.is_counting.store(on, Relaxed);
+    }
+
+    /// Whether launches are being timed, in which case one on a device has to wait for its kernel.
+    #[inline]
+    pub fn is_timing(&self) -> bool {
+        self.is_counting.load(Relaxed) || timeline().is_some()
+    }
+
+    /// Does `launch`, and puts its time down to that kernel, here and in the timeline.
+    #[inline]
+    pub fn time<T>(&self, kernel: usize, launch: impl FnOnce() -> T) -> T {
+        let start = self.is_timing().then(now);
+        let result = launch();
+        if let Some(start) = start {
+            self.record(&self.kernels[kernel], start);
+        }
+        result
+    }
+
+    #[cold]
+    fn record(&self, kernel: &Counters, start: u64) {
+        if self.is_counting.load(Relaxed) {
+            kernel.nanoseconds.fetch_add(now() - start, Relaxed);
+            kernel.launches.fetch_add(1, Relaxed);
+        }
+        if let Some(timeline) = timeline() {
+            timeline.span(Activity::Kernel, &kernel.name.to_string_lossy(), start);
+        }
+    }
+
+    pub fn kernels(&self) -> impl ExactSizeIterator<Item = KernelTime<'_>> {
+        self.kernels.iter().map(|Counters { name, launches, nanoseconds }| KernelTime {
+            name,
+            launches: launches.load(Relaxed),
+            nanoseconds: nanoseconds.load(Relaxed),
+        })
+    }
+}
