@@ -2,16 +2,20 @@
 //!
 //! `docs/architecture.md` follows a program through these modules.
 
+pub mod analysis;
 pub mod backend;
 pub mod cache;
 pub mod capi;
 pub mod error;
 pub mod interp;
 pub mod ir;
+pub mod llvm;
 pub mod math;
 pub mod memory;
 pub mod native;
 pub mod options;
+pub mod passes;
+pub mod plan;
 pub mod process;
 pub mod runtime;
 pub mod sched;

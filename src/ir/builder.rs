@@ -127,6 +127,10 @@ impl Builder {
         self.scopes.len() - 1
     }
 
+    pub fn is_open(&self, region: Region) -> bool {
+        self.depths.contains_key(&region)
+    }
+
     /// The depth of the region that defines `value`, or `None` if that is closed.
     pub fn depth_of(&self, value: Value) -> Option<usize> {
         self.depths.get(&self.home(value)).copied()

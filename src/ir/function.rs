@@ -97,6 +97,10 @@ impl Function {
         self.values.len()
     }
 
+    pub fn values(&self) -> impl Iterator<Item = Value> + use<> {
+        (0..self.values.len()).map(Value::new)
+    }
+
     /// One more than the highest [`Inst::index`].
     pub fn inst_count(&self) -> usize {
         self.insts.len()
@@ -148,6 +152,11 @@ impl Function {
     /// The product of `extents`, if all are constants.
     pub fn constant_size(&self, extents: &[Value]) -> Option<i64> {
         extents.iter().try_fold(1i64, |size, &extent| size.checked_mul(self.integer(extent)?))
+    }
+
+    /// The array that `value` is defined together with, or else `value` itself.
+    pub fn defining_value(&self, value: Value) -> Value {
+        if let Definition::Extent(array, _) = self.definition(value) { array } else { value }
     }
 
     /// The instruction that has `value` as a result.
@@ -212,6 +221,15 @@ impl Function {
     /// `region` and the regions around it, innermost first.
     pub fn ancestors(&self, region: Region) -> impl Iterator<Item = Region> + '_ {
         std::iter::successors(Some(region), |&region| self.parent(region))
+    }
+
+    /// Whether `region` belongs to a parallel operation, or is nested in one that does.
+    pub fn in_parallel(&self, region: Region) -> bool {
+        self.ancestors(region).filter_map(|region| self.owner(region)).any(|owner| self.op(owner).is_parallel())
+    }
+
+    pub fn is_input(&self, value: Value) -> bool {
+        matches!(self.definition(value), Definition::Parameter(Self::ROOT, _))
     }
 
     /// Whether `value` is defined in `region` or in one nested in it.

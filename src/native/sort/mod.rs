@@ -22,20 +22,13 @@ use crate::backend::Control;
 use crate::error::Result;
 use crate::ir::Scalar;
 use crate::memory::Pool;
+use crate::plan::Column;
 use crate::sched::Gang;
 use key::{Bool, F16, F32, F64, Key};
 use records::{Plain, Shared};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use team::Team;
-
-/// An array to be sorted, and the place for the result.
-#[derive(Clone, Copy)]
-pub struct Column {
-    pub scalar: Scalar,
-    pub from: *const u8,
-    pub to: *mut u8,
-}
 
 /// Sorts each row by `keys`: ascending, stable, the zeros equal, NaN last. `payload` moves along. No bits change.
 ///

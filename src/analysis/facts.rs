@@ -1,0 +1,179 @@
+//! What is known at one place in a function, and a small prover over it.
+//!
+//! Facts and goals are sums that are not negative. The prover eliminates the youngest value of a goal, by a fact
+//! about it, by its definition or by its interval, until a number is left.
+
+use super::{Affine, Intervals};
+use crate::ir::{BinaryOp, CompareOp, Definition, Function, Op, Scalar, UnaryOp, Value};
+use rustc_hash::FxHashMap;
+use std::cell::Cell;
+
+/// Steps that one question may take.
+const FUEL: u32 = 96;
+/// Only the latest facts about a value are tried.
+const RECENT: usize = 6;
+
+pub struct Facts<'a> {
+    f: &'a Function,
+    intervals: &'a Intervals,
+    /// By their youngest value.
+    facts: FxHashMap<Value, Vec<Affine>>,
+    history: Vec<Value>,
+    fuel: Cell<u32>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(f: &'a Function, intervals: &'a Intervals) -> Self {
+        Facts { f, intervals, facts: FxHashMap::default(), history: Vec::new(), fuel: Cell::new(0) }
+    }
+
+    /// A point to come back to with [`Self::forget_since`].
+    pub fn mark(&self) -> usize {
+        self.history.len()
+    }
+
+    pub fn forget_since(&mut self, mark: usize) {
+        for value in self.history.drain(mark..) {
+            self.facts.get_mut(&value).and_then(Vec::pop);
+        }
+    }
+
+    fn affine(&self, value: Value) -> Affine {
+        Affine::of(self.f, self.intervals, value)
+    }
+
+    /// `b - a`
+    fn gap(&self, a: Value, b: Value) -> Affine {
+        self.affine(b).plus(&self.affine(a), -1)
+    }
+
+    fn add(&mut self, fact: Affine) {
+        if let Some(&(youngest, _)) = fact.terms.last().filter(|_| fact.is_small()) {
+            self.facts.entry(youngest).or_default().push(fact);
+            self.history.push(youngest);
+        }
+    }
+
+    pub fn assume_less(&mut self, a: Value, b: Value) {
+        self.add(self.gap(a, b).offset(-1));
+    }
+
+    pub fn assume(&mut self, condition: Value, truth: bool) {
+        self.assume_within(condition, truth, 8);
+    }
+
+    fn assume_within(&mut self, condition: Value, truth: bool, depth: u32) {
+        match (self.f.producing_op(condition), truth) {
+            _ if depth == 0 => {}
+            (Some(&Op::Unary(UnaryOp::Not, a)), _) => self.assume_within(a, !truth, depth - 1),
+            (Some(&Op::Binary(BinaryOp::And, a, b)), true) | (Some(&Op::Binary(BinaryOp::Or, a, b)), false) => {
+                self.assume_within(a, truth, depth - 1);
+                self.assume_within(b, truth, depth - 1);
+            }
+            (Some(&Op::Compare(op, a, b)), _) if self.f.scalar(a).is_integer() => match (op, truth) {
+                (CompareOp::Lt, true) => self.assume_less(a, b),
+                (CompareOp::Le, false) => self.assume_less(b, a),
+                (CompareOp::Le, true) => self.add(self.gap(a, b)),
+                (CompareOp::Lt, false) => self.add(self.gap(b, a)),
+                (CompareOp::Eq, true) | (CompareOp::Ne, false) => {
+                    self.add(self.gap(a, b));
+                    self.add(self.gap(b, a));
+                }
+                _ if self.proves(self.gap(a, b)) => self.assume_less(a, b),
+                _ if self.proves(self.gap(b, a)) => self.assume_less(b, a),
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
+    pub fn is_less(&self, a: Value, b: Value) -> bool {
+        self.proves(self.gap(a, b).offset(-1))
+    }
+
+    pub fn is_at_most(&self, a: Value, b: Value) -> bool {
+        self.proves(self.gap(a, b))
+    }
+
+    pub fn is_natural(&self, a: Value) -> bool {
+        self.proves(self.affine(a))
+    }
+
+    /// The outcome of comparing two integers, if it is certain.
+    pub fn decide(&self, op: CompareOp, a: Value, b: Value) -> Option<bool> {
+        let either = |holds: bool, fails: &dyn Fn() -> bool| if holds { Some(true) } else { fails().then_some(false) };
+        match op {
+            CompareOp::Lt => either(self.is_less(a, b), &|| self.is_at_most(b, a)),
+            CompareOp::Le => either(self.is_at_most(a, b), &|| self.is_less(b, a)),
+            CompareOp::Eq => {
+                either(self.is_at_most(a, b) && self.is_at_most(b, a), &|| self.is_less(a, b) || self.is_less(b, a))
+            }
+            CompareOp::Ne => self.decide(CompareOp::Eq, a, b).map(|equal| !equal),
+        }
+    }
+
+    fn proves(&self, goal: Affine) -> bool {
+        self.fuel.set(FUEL);
+        self.search(&goal)
+    }
+
+    fn search(&self, goal: &Affine) -> bool {
+        if self.fuel.get() == 0 || !goal.is_small() {
+            return false;
+        }
+        self.fuel.set(self.fuel.get() - 1);
+        let worst = |&(value, factor): &(Value, i128)| {
+            let interval = self.intervals.of(value);
+            if factor > 0 { interval.least } else { interval.greatest }
+        };
+        if goal.terms.iter().map(|term| term.1 * worst(term)).sum::<i128>() + goal.constant >= 0 {
+            return true;
+        }
+        let Some(term @ &(value, factor)) = goal.terms.last() else { return false };
+        let using = |fact: &Affine| {
+            let own = fact.factor(value);
+            own.signum() == factor.signum()
+                && self.search(&Affine::default().plus(goal, own.abs()).plus(fact, -factor.abs()))
+        };
+        let with = |replacement: Affine| {
+            replacement.is_small() && self.search(&goal.plus(&Affine::atom(value), -factor).plus(&replacement, factor))
+        };
+        self.facts.get(&value).is_some_and(|facts| facts.iter().rev().take(RECENT).any(using))
+            || self.by_definition(value, factor > 0, &using, &with)
+            || with(Affine::number(worst(term)))
+    }
+
+    /// `from_below` says which way `value` needs a bound.
+    fn by_definition(
+        &self,
+        value: Value,
+        from_below: bool,
+        using: &dyn Fn(&Affine) -> bool,
+        with: &dyn Fn(Affine) -> bool,
+    ) -> bool {
+        let Definition::Result(inst, k) = self.f.definition(value) else { return false };
+        let as_operand = |operand: Value| with(self.affine(operand));
+        let natural = |operand: Value| self.search(&self.affine(operand));
+        match *self.f.op(inst) {
+            Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max), a, b) if (op == BinaryOp::Max) == from_below => {
+                as_operand(a) || as_operand(b)
+            }
+            Op::Binary(BinaryOp::Min | BinaryOp::Max, a, b) | Op::Select(_, a, b) => as_operand(a) && as_operand(b),
+            Op::If { then, otherwise, .. } if self.f.scalar(value) != Scalar::Bool => {
+                as_operand(self.f.yields(then)[k]) && as_operand(self.f.yields(otherwise)[k])
+            }
+            Op::Binary(BinaryOp::Rem, a, _) if from_below => natural(a) && with(Affine::number(0)),
+            Op::Binary(BinaryOp::Rem, _, b) => {
+                self.search(&self.affine(b).offset(-1)) && with(self.affine(b).offset(-1))
+            }
+            Op::Binary(BinaryOp::Div, a, b) => {
+                self.f.integer(b).filter(|divisor| (1..0xffff).contains(divisor)).is_some_and(|divisor| {
+                    let remainder = self.affine(a).plus(&Affine::atom(value), (-divisor).into());
+                    let room = Affine::number(i128::from(divisor) - 1).plus(&remainder, -1);
+                    natural(a) && (using(&remainder) || using(&room))
+                })
+            }
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The interior of a loop: the range of its index in which clamps do nothing, boundary tests pass and bounds checks
+//! hold. There the body needs none of them, and its reads are plain vector loads.
+
+use super::{Affine, Intervals, Variation};
+use crate::ir::{BinaryOp, CompareOp, Function, Inst, Op, Region, Scalar, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// An edge of more elements than this is left to the masked code.
+const SHORT_EDGE: i128 = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Assumption {
+    Truth(bool),
+    Equals(Value),
+}
+
+/// In the interior `low + gap <= high`. `high - low` grows with the index if `rises`, and otherwise falls, by one.
+#[derive(Clone, Copy, Debug)]
+pub struct Edge {
+    pub low: Value,
+    pub high: Value,
+    pub gap: i64,
+    pub rises: bool,
+}
+
+#[derive(Default)]
+pub struct Interior {
+    pub edges: Vec<Edge>,
+    pub assumptions: FxHashMap<Value, Assumption>,
+}
+
+impl Interior {
+    /// Of `index`, a parameter of `region`, that runs up to `extent`. The ends of each edge can be computed by
+    /// arithmetic alone from the region's parameters, what is outside it, and the results of `ready`.
+    pub fn of(
+        f: &Function,
+        intervals: &Intervals,
+        region: Region,
+        index: Value,
+        extent: Value,
+        ready: &[Inst],
+    ) -> Self {
+        let mut required = FxHashSet::default();
+        f.walk_region(region, &mut |inst| {
+            if let Op::Check { holds, .. } = *f.op(inst)
+                && f.region_of(inst) == region
+            {
+                collect_conjuncts(f, holds, &mut required);
+            }
+        });
+        let mut finder = Finder {
+            f,
+            intervals,
+            region,
+            index,
+            extent: Affine::of(f, intervals, extent),
+            required,
+            known: ready
+                .iter()
+                .flat_map(|&inst| f.results(inst))
+                .chain(f.parameters(region))
+                .map(|&value| (value, value == index))
+                .collect(),
+            interior: Interior::default(),
+        };
+        f.walk_region(region, &mut |inst| finder.visit(inst));
+        finder.interior
+    }
+}
+
+fn collect_conjuncts(f: &Function, condition: Value, into: &mut FxHashSet<Value>) {
+    if into.insert(condition)
+        && let Some(&Op::Binary(BinaryOp::And, a, b)) = f.producing_op(condition)
+    {
+        collect_conjuncts(f, a, into);
+        collect_conjuncts(f, b, into);
+    }
+}
+
+struct Finder<'a> {
+    f: &'a Function,
+    intervals: &'a Intervals,
+    region: Region,
+    index: Value,
+    extent: Affine,
+    /// Conditions without which the run fails.
+    required: FxHashSet<Value>,
+    /// The values in the region that can be computed ahead of the loop, and whether each depends on the index.
+    known: FxHashMap<Value, bool>,
+    interior: Interior,
+}
+
+impl Finder<'_> {
+    fn depends(&self, value: Value) -> Option<bool> {
+        self.known.get(&value).copied().or_else(|| (!self.f.defined_in(value, self.region)).then_some(false))
+    }
+
+    fn visit(&mut self, inst: Inst) {
+        let (f, op) = (self.f, self.f.op(inst));
+        let Some(&result) = f.results(inst).first().filter(|_| op.is_arithmetic()) else { return };
+        let Some(depends) = op.operands().iter().try_fold(false, |any, &operand| Some(any | self.depends(operand)?))
+        else {
+            return;
+        };
+        self.known.insert(result, depends);
+        let found = match *op {
+            _ if !depends => None,
+            Op::Compare(op @ (CompareOp::Lt | CompareOp::Le), a, b) => {
+                let gap = i64::from(op == CompareOp::Lt);
+                let holds =
+                    self.edge(a, b, gap, self.required.contains(&result)).map(|edge| (edge, Assumption::Truth(true)));
+                holds.or_else(|| self.edge(b, a, 1 - gap, false).map(|edge| (edge, Assumption::Truth(false))))
+            }
+            Op::Compare(op, a, b) => {
+                let apart = self.edge(a, b, 1, false).or_else(|| self.edge(b, a, 1, false));
+                apart.map(|edge| (edge, Assumption::Truth(op == CompareOp::Ne)))
+            }
+            Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max), a, b) => {
+                [(a, b), (b, a)].into_iter().find_map(|(low, high)| {
+                    Some((
+                        self.edge(low, high, 0, false)?,
+                        Assumption::Equals(if op == BinaryOp::Min { low } else { high }),
+                    ))
+                })
+            }
+            _ => None,
+        };
+        if let Some((edge, assumption)) = found {
+            self.interior.edges.push(edge);
+            self.interior.assumptions.insert(result, assumption);
+        }
+    }
+
+    /// `value` as a sum, looking through the clamps that do nothing in the interior.
+    fn affine(&self, value: Value) -> Affine {
+        let plain = Affine::of(self.f, self.intervals, value);
+        plain.terms.iter().fold(plain.clone(), |sum, &(atom, factor)| match self.interior.assumptions.get(&atom) {
+            Some(&Assumption::Equals(other)) if sum.is_small() => {
+                sum.plus(&Affine::atom(atom), -factor).plus(&self.affine(other), factor)
+            }
+            _ => sum,
+        })
+    }
+
+    /// The edge at which `low + gap <= high` stops holding, if it is near an end of the loop or `required`.
+    fn edge(&self, low: Value, high: Value, gap: i64, required: bool) -> Option<Edge> {
+        if self.f.scalar(low) != Scalar::I64 || !self.intervals.is_tame(low) || !self.intervals.is_tame(high) {
+            return None;
+        }
+        let room = self.affine(high).plus(&self.affine(low), -1).offset((-gap).into());
+        let slope = room.factor(self.index);
+        let at_start = room.plus(&Affine::atom(self.index), -slope);
+        if slope.abs() != 1 || at_start.terms.iter().any(|term| self.depends(term.0) != Some(false)) {
+            return None;
+        }
+        let at_worst_end = if slope > 0 { at_start } else { at_start.plus(&self.extent, -1).offset(1) };
+        let outside = -at_worst_end.constant;
+        // In a loop that is known to be short, an edge could be most of it.
+        let longest = if self.extent.terms.is_empty() { SHORT_EDGE.min(self.extent.constant / 4) } else { SHORT_EDGE };
+        (required || at_worst_end.terms.is_empty() && outside <= longest).then_some(Edge {
+            low,
+            high,
+            gap,
+            rises: slope > 0,
+        })
+    }
+}
+
+impl Variation {
+    /// The instructions of `region` that do not vary and can run once, ahead of the loop, and the others.
+    pub fn split(&self, f: &Function, region: Region) -> (Vec<Inst>, Vec<Inst>) {
+        let mut late: FxHashSet<Value> = FxHashSet::default();
+        let mut after_check = false;
+        f.insts(region).iter().partition(|&&inst| {
+            let op = f.op(inst);
+            let waits = f.free_values(inst).iter().any(|value| self.varies(*value) || late.contains(value))
+                || f.results(inst).iter().any(|&result| self.varies(result) || f.is_array(result))
+                // A read may be safe only because of a check before it.
+                || after_check && f.contains(inst, &|op| matches!(op, Op::Index { .. }));
+            if waits {
+                late.extend(f.results(inst));
+                after_check |= f.results(inst).is_empty() && !op.is_arithmetic();
+            }
+            !waits
+        })
+    }
+}

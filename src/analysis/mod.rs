@@ -1,0 +1,25 @@
+//! Questions about the IR that passes, the plan and the back ends share. Nothing here changes a function.
+
+mod affine;
+mod collapse;
+mod columns;
+mod contraction;
+mod cost;
+mod facts;
+mod interior;
+mod intervals;
+mod operators;
+mod storage;
+mod variation;
+
+pub use affine::Affine;
+pub use collapse::Collapse;
+pub use columns::column_fold;
+pub use contraction::{Contraction, Factor};
+pub use cost::{inst_count, region_cost};
+pub use facts::Facts;
+pub use interior::{Assumption, Edge, Interior};
+pub use intervals::{Interval, Intervals};
+pub use operators::{field_op, fieldwise_identity, has_effect, has_essential_check, is_heavy, sums_floats};
+pub use storage::{constant_items, reads_only_at, storage_root};
+pub use variation::{Variation, Variety};

@@ -1,0 +1,240 @@
+//! Reading and writing array elements across lanes. An inactive lane touches no memory outside its array.
+
+use super::{Emitter, Lanes, Reg, Val};
+use crate::ir::{Scalar, Value};
+
+/// Up to this stride, whole vectors and a shuffle beat a gather.
+const MAX_SHUFFLED_STRIDE: i64 = 4;
+
+impl Emitter<'_> {
+    pub fn element_address(&self, scalar: Scalar, base: Reg, offset: Reg) -> Reg {
+        self.address(self.stored_type(scalar), base, offset)
+    }
+
+    /// From a register to the form that memory holds.
+    pub fn to_stored(&self, scalar: Scalar, value: Reg) -> Reg {
+        if scalar == Scalar::Bool { self.resize(self.mask_to_bits(value), 8, false) } else { value }
+    }
+
+    fn loaded(&self, scalar: Scalar, stored: Reg, lanes: Lanes) -> Reg {
+        if scalar == Scalar::Bool { self.to_mask(self.non_zero(stored), lanes) } else { stored }
+    }
+
+    pub fn read_scalar(&self, scalar: Scalar, base: Reg, offset: Reg) -> Reg {
+        self.loaded(
+            scalar,
+            self.load(self.stored_type(scalar), self.element_address(scalar, base, offset)),
+            Lanes::SCALAR,
+        )
+    }
+
+    pub fn write_scalar(&self, scalar: Scalar, base: Reg, offset: Reg, value: Reg) {
+        self.store(self.element_address(scalar, base, offset), self.to_stored(scalar, value));
+    }
+
+    pub(super) fn index(&self, array: Value, offset: Value, lanes: Lanes) -> Val {
+        let (scalar, storage, at) = (self.f.scalar(array), self.value(array), self.value(offset));
+        let (Val::Uniform(base), Val::Varying(_)) = (storage, at) else { return self.read(scalar, storage, at, lanes) };
+        let Some(guess) = self.guessed(at) else {
+            let offsets = self.as_words(offset, lanes).map_or(at, Val::Varying);
+            return self.read(scalar, storage, offsets, lanes);
+        };
+        let direct = || self.spread(self.read(scalar, storage, guess.value, lanes), lanes);
+        let by_lane =
+            || self.loaded(scalar, self.read_by_lane(scalar, base, lanes, |lane| self.lane_of(offset, lane)), lanes);
+        Val::Varying(self.choose(guess.when, self.lane_type(scalar, lanes), direct, by_lane))
+    }
+
+    /// Where the elements at `offset` of per-lane arrays are, in the storage that they share.
+    fn interleaved(&self, offset: Val, lanes: Lanes) -> Val {
+        let width = i64::from(lanes.width);
+        match offset {
+            Val::Uniform(reg) => Val::Linear { base: self.times(reg, width), stride: 1 },
+            _ => {
+                let words = self.resize(self.spread(offset, lanes), 32, true);
+                Val::Varying(self.add(self.times(words, width), self.ramp(32, 1, lanes)))
+            }
+        }
+    }
+
+    pub fn read(&self, scalar: Scalar, storage: Val, offset: Val, lanes: Lanes) -> Val {
+        let stored = match (storage, offset) {
+            // Every lane has its slot, so none needs a mask.
+            (Val::PerLane(base), Val::Uniform(_)) => {
+                return self.read(
+                    scalar,
+                    Val::Uniform(base),
+                    self.interleaved(offset, lanes),
+                    Lanes { mask: None, ..lanes },
+                );
+            }
+            (Val::PerLane(base), _) => {
+                return self.read(scalar, Val::Uniform(base), self.interleaved(offset, lanes), lanes);
+            }
+            (_, Val::Uniform(at)) => return Val::Uniform(self.read_scalar(scalar, storage.reg(), at)),
+            (_, Val::Linear { base, stride }) if (-1..=MAX_SHUFFLED_STRIDE).contains(&stride) => {
+                self.read_line(scalar, storage.reg(), base, stride, lanes)
+            }
+            (_, Val::Linear { .. }) if lanes.mask.is_none() => {
+                let ty = self.stored_type(scalar);
+                (0..i64::from(lanes.width)).map(|lane| self.i64(lane)).fold(
+                    ty.times(lanes.width).zero(),
+                    |vector, lane| {
+                        let address = self.element_address(scalar, storage.reg(), self.lane(offset, Scalar::I64, lane));
+                        self.insert(vector, lane, self.load(ty, address))
+                    },
+                )
+            }
+            _ => self.gather(scalar, storage.reg(), self.spread(offset, lanes), lanes),
+        };
+        Val::Varying(self.loaded(scalar, stored, lanes))
+    }
+
+    fn reversed(&self, vector: Reg) -> Reg {
+        self.shuffle(vector, vector, (0..vector.ty().width()).rev())
+    }
+
+    fn read_line(&self, scalar: Scalar, base: Reg, first: Reg, stride: i64, lanes: Lanes) -> Reg {
+        let width = i64::from(lanes.width);
+        let ty = self.stored_type(scalar).times(lanes.width);
+        let address = |offset: i64| self.element_address(scalar, base, self.plus(first, offset));
+        let whole = || match stride {
+            1 => self.load(ty, address(0)),
+            -1 => self.reversed(self.load(ty, address(1 - width))),
+            _ => {
+                // The last vector is moved back, to end at the last element that is wanted.
+                let start = |part: i64| part * width - if part == stride - 1 { stride - 1 } else { 0 };
+                let parts: Vec<Reg> = (0..stride).map(|part| self.load(ty, address(start(part)))).collect();
+                let place = |offset: i64| offset + offset / width * width - start(offset / width);
+                let all = self.concatenate(&parts);
+                self.shuffle(all, all, (0..width).map(|lane| place(lane * stride) as u32))
+            }
+        };
+        let Some(mask) = lanes.mask else { return whole() };
+        if stride == 1 && self.machine.masks_memory(scalar) {
+            let arguments = [address(0), self.mask_to_bits(mask), ty.zero()];
+            return self.intrinsic("masked.load", &[ty, self.pointer_type()], &arguments);
+        }
+        let by_lane = || self.read_by_lane(scalar, base, lanes, |lane| self.add(first, self.times(lane, stride)));
+        self.choose(self.all(mask), ty, whole, by_lane)
+    }
+
+    fn read_by_lane(&self, scalar: Scalar, base: Reg, lanes: Lanes, offset: impl FnOnce(Reg) -> Reg) -> Reg {
+        let ty = self.stored_type(scalar);
+        let buffer = self.stack(ty.times(lanes.width));
+        self.store(buffer, ty.times(lanes.width).zero());
+        self.each_active(lanes, |lane| {
+            self.store(self.address(ty, buffer, lane), self.load(ty, self.address(ty, base, offset(lane))));
+        });
+        self.load(ty.times(lanes.width), buffer)
+    }
+
+    fn gather(&self, scalar: Scalar, base: Reg, offsets: Reg, lanes: Lanes) -> Reg {
+        // Some lane is active, so the array has a first element for the others to read.
+        let addresses = self.element_address(scalar, base, self.blend_active(lanes, offsets, offsets.ty().zero()));
+        let (ty, all) =
+            (self.stored_type(scalar).times(lanes.width), self.int(self.int_type(1).times(lanes.width), -1));
+        let gathered = self.intrinsic("masked.gather", &[ty, addresses.ty()], &[addresses, all, ty.zero()]);
+        self.align_argument(gathered, 0, scalar.bytes())
+    }
+
+    /// Where lanes collide, the last one wins.
+    pub fn write(&self, scalar: Scalar, storage: Val, offset: Val, value: Val, lanes: Lanes) {
+        match (storage, offset) {
+            (Val::PerLane(base), Val::Uniform(_)) => {
+                let all = Lanes { mask: None, ..lanes };
+                let kept = || self.spread(self.read(scalar, storage, offset, lanes), lanes);
+                let new = self.spread(value, lanes);
+                let merged = lanes.mask.map_or(new, |mask| self.blend(mask, new, kept()));
+                self.write(scalar, Val::Uniform(base), self.interleaved(offset, lanes), Val::Varying(merged), all);
+            }
+            (Val::PerLane(base), _) => {
+                self.write(scalar, Val::Uniform(base), self.interleaved(offset, lanes), value, lanes)
+            }
+            _ if lanes.width == 1 => self.write_scalar(scalar, storage.reg(), offset.uniform(), value.uniform()),
+            (_, Val::Linear { base, stride: stride @ (1 | -1) }) => {
+                let stored = self.to_stored(scalar, self.spread(value, lanes));
+                let (first, stored, mask) = match stride {
+                    1 => (base, stored, lanes.mask),
+                    _ => (
+                        self.plus(base, 1 - i64::from(lanes.width)),
+                        self.reversed(stored),
+                        lanes.mask.map(|mask| self.reversed(mask)),
+                    ),
+                };
+                self.write_line(
+                    scalar,
+                    self.element_address(scalar, storage.reg(), first),
+                    stored,
+                    Lanes { mask, ..lanes },
+                );
+            }
+            _ => self.each_active(lanes, |lane| {
+                self.write_scalar(
+                    scalar,
+                    storage.reg(),
+                    self.lane(offset, Scalar::I64, lane),
+                    self.lane(value, scalar, lane),
+                );
+            }),
+        }
+    }
+
+    fn write_line(&self, scalar: Scalar, address: Reg, stored: Reg, lanes: Lanes) {
+        let whole = || {
+            self.store(address, stored);
+        };
+        let Some(mask) = lanes.mask else { return whole() };
+        let part = || {
+            if self.machine.masks_memory(scalar) {
+                self.intrinsic(
+                    "masked.store",
+                    &[stored.ty(), address.ty()],
+                    &[stored, address, self.mask_to_bits(mask)],
+                );
+            } else {
+                self.each_active(lanes, |lane| {
+                    self.store(self.element_address(scalar, address, lane), self.extract(stored, lane));
+                });
+            }
+        };
+        // Masked stores are slow on some CPUs even when the mask is full.
+        self.either(self.all(mask), whole, part);
+    }
+
+    /// Writes the elements of `array` to `storage`, from `start` on.
+    pub fn copy(&self, array: Value, storage: Val, start: Val, lanes: Lanes) {
+        let (scalar, source, size) = (self.f.scalar(array), self.value(array), self.size(array));
+        if lanes.width == 1 {
+            let to = self.element_address(scalar, storage.reg(), start.uniform());
+            let arguments = [to, source.reg(), self.times(size, scalar.bytes() as i64), self.bool(false)];
+            return self.when(self.not(self.equal(to, source.reg())), || {
+                self.intrinsic("memcpy", &[to.ty(), to.ty(), size.ty()], &arguments);
+            });
+        }
+        self.count(self.i64(0), size, |k| {
+            let element = self.read(scalar, source, Val::Uniform(k), lanes);
+            self.write(scalar, storage, self.shifted(start, k, lanes), element, lanes);
+        });
+    }
+
+    /// `offset + by`
+    pub fn shifted(&self, offset: Val, by: Reg, lanes: Lanes) -> Val {
+        match offset {
+            Val::Uniform(reg) => Val::Uniform(self.add(reg, by)),
+            Val::Linear { base, stride } => Val::Linear { base: self.add(base, by), stride },
+            _ => Val::Varying(self.add(offset.reg(), self.splat(by, lanes.width))),
+        }
+    }
+
+    /// `offset * by`
+    pub fn scaled(&self, offset: Val, by: Reg, lanes: Lanes) -> Val {
+        match (offset, by.known()) {
+            (Val::Uniform(reg), _) => Val::Uniform(self.mul(reg, by)),
+            (Val::Linear { base, stride }, Some(by @ 1..)) => {
+                Val::Linear { base: self.times(base, by), stride: stride * by }
+            }
+            _ => Val::Varying(self.mul(self.spread(offset, lanes), self.splat(by, lanes.width))),
+        }
+    }
+}

@@ -1,0 +1,422 @@
+//! Untyped handles over LLVM's C API, so that one call serves scalars and vectors, integers and floats.
+//!
+//! Safety, for every `unsafe` block here: a handle is only ever made by the `Code` whose context owns the object,
+//! and is not used after that is dropped. Operand types are checked by LLVM's verifier before code generation.
+
+use crate::ir::{Constant, Scalar};
+use inkwell::builder::Builder;
+use inkwell::context::Context;
+use inkwell::llvm_sys::core::*;
+use inkwell::llvm_sys::prelude::*;
+use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp, LLVMLinkage, LLVMOpcode, LLVMTypeKind};
+use inkwell::module::Module;
+use inkwell::{FloatPredicate, IntPredicate};
+use std::ffi::{CString, c_char};
+
+/// An LLVM value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reg(pub LLVMValueRef);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ty(pub LLVMTypeRef);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block(pub LLVMBasicBlockRef);
+
+const UNNAMED: *const c_char = c"".as_ptr();
+
+impl Reg {
+    pub fn ty(self) -> Ty {
+        Ty(unsafe { LLVMTypeOf(self.0) })
+    }
+
+    /// The value of a scalar integer constant.
+    pub fn known(self) -> Option<i64> {
+        unsafe {
+            (!LLVMIsAConstantInt(self.0).is_null() && self.ty().width() == 1).then(|| LLVMConstIntGetSExtValue(self.0))
+        }
+    }
+
+    pub fn is_constant(self) -> bool {
+        unsafe { LLVMIsConstant(self.0) != 0 }
+    }
+
+    /// Of a function.
+    pub fn parameter(self, index: usize) -> Reg {
+        Reg(unsafe { LLVMGetParam(self.0, index as u32) })
+    }
+}
+
+impl Ty {
+    fn kind(self) -> LLVMTypeKind {
+        unsafe { LLVMGetTypeKind(self.0) }
+    }
+
+    /// The number of lanes; 1 for a scalar.
+    pub fn width(self) -> u32 {
+        if self.kind() == LLVMTypeKind::LLVMVectorTypeKind { unsafe { LLVMGetVectorSize(self.0) } } else { 1 }
+    }
+
+    pub fn element(self) -> Ty {
+        if self.kind() == LLVMTypeKind::LLVMVectorTypeKind { Ty(unsafe { LLVMGetElementType(self.0) }) } else { self }
+    }
+
+    /// This element type at `width` lanes.
+    pub fn times(self, width: u32) -> Ty {
+        if width == 1 { self.element() } else { Ty(unsafe { LLVMVectorType(self.element().0, width) }) }
+    }
+
+    pub fn array(self, count: u64) -> Ty {
+        Ty(unsafe { LLVMArrayType2(self.0, count) })
+    }
+
+    /// The size of one lane.
+    pub fn bits(self) -> u32 {
+        match self.element().kind() {
+            LLVMTypeKind::LLVMIntegerTypeKind => unsafe { LLVMGetIntTypeWidth(self.element().0) },
+            LLVMTypeKind::LLVMHalfTypeKind => 16,
+            LLVMTypeKind::LLVMFloatTypeKind => 32,
+            _ => 64,
+        }
+    }
+
+    pub fn zero(self) -> Reg {
+        Reg(unsafe { LLVMConstNull(self.0) })
+    }
+}
+
+/// A module that is being written, and the place in it where the next instruction goes.
+pub struct Code<'c> {
+    pub module: Module<'c>,
+    builder: Builder<'c>,
+    context: &'c Context,
+}
+
+/// Types and constants.
+impl<'c> Code<'c> {
+    pub fn new(context: &'c Context) -> Self {
+        Code { module: context.create_module("accel"), builder: context.create_builder(), context }
+    }
+
+    pub fn raw_builder(&self) -> LLVMBuilderRef {
+        self.builder.as_mut_ptr()
+    }
+
+    pub fn int_type(&self, bits: u32) -> Ty {
+        Ty(unsafe { LLVMIntTypeInContext(self.context.raw(), bits) })
+    }
+
+    pub fn pointer_type(&self) -> Ty {
+        Ty(unsafe { LLVMPointerTypeInContext(self.context.raw(), 0) })
+    }
+
+    pub fn void_type(&self) -> Ty {
+        Ty(unsafe { LLVMVoidTypeInContext(self.context.raw()) })
+    }
+
+    pub fn struct_type(&self, fields: &[Ty]) -> Ty {
+        let mut fields: Vec<_> = fields.iter().map(|field| field.0).collect();
+        Ty(unsafe { LLVMStructTypeInContext(self.context.raw(), fields.as_mut_ptr(), fields.len() as u32, 0) })
+    }
+
+    /// The type in a register.
+    pub fn scalar_type(&self, scalar: Scalar) -> Ty {
+        match scalar {
+            Scalar::F16 => Ty(unsafe { LLVMHalfTypeInContext(self.context.raw()) }),
+            Scalar::F32 => Ty(unsafe { LLVMFloatTypeInContext(self.context.raw()) }),
+            Scalar::F64 => Ty(unsafe { LLVMDoubleTypeInContext(self.context.raw()) }),
+            _ => self.int_type(scalar.bits()),
+        }
+    }
+
+    /// The type in memory, where a `bool` is a byte.
+    pub fn stored_type(&self, scalar: Scalar) -> Ty {
+        self.scalar_type(if scalar == Scalar::Bool { Scalar::U8 } else { scalar })
+    }
+
+    /// `value` in every lane of the integer type `ty`.
+    pub fn int(&self, ty: Ty, value: i64) -> Reg {
+        let bits = value as u64 & (u64::MAX >> (64 - ty.bits()));
+        self.splat(Reg(unsafe { LLVMConstInt(ty.element().0, bits, 0) }), ty.width())
+    }
+
+    pub fn i64(&self, value: i64) -> Reg {
+        self.int(self.int_type(64), value)
+    }
+
+    pub fn i32(&self, value: i64) -> Reg {
+        self.int(self.int_type(32), value)
+    }
+
+    pub fn bool(&self, value: bool) -> Reg {
+        self.int(self.int_type(1), value.into())
+    }
+
+    pub fn constant(&self, constant: Constant) -> Reg {
+        let bits = self.int(self.int_type(constant.scalar().bits()), constant.bits() as i64);
+        self.bitcast(bits, self.scalar_type(constant.scalar()))
+    }
+
+    /// A constant vector of integers.
+    pub fn ints(&self, bits: u32, values: impl IntoIterator<Item = i64>) -> Reg {
+        let mut lanes: Vec<_> = values.into_iter().map(|value| self.int(self.int_type(bits), value).0).collect();
+        Reg(unsafe { LLVMConstVector(lanes.as_mut_ptr(), lanes.len() as u32) })
+    }
+
+    /// The address of read-only data that starts on a cache line.
+    pub fn table(&self, bytes: &[u8]) -> Reg {
+        unsafe {
+            let data = LLVMConstStringInContext2(self.context.raw(), bytes.as_ptr().cast(), bytes.len(), 1);
+            let global = LLVMAddGlobal(self.module.as_mut_ptr(), LLVMTypeOf(data), c"table".as_ptr());
+            LLVMSetInitializer(global, data);
+            LLVMSetGlobalConstant(global, 1);
+            LLVMSetLinkage(global, LLVMLinkage::LLVMPrivateLinkage);
+            LLVMSetAlignment(global, 64);
+            Reg(global)
+        }
+    }
+}
+
+/// Functions and blocks.
+impl Code<'_> {
+    fn signature(&self, result: Ty, parameters: impl Iterator<Item = Ty>) -> LLVMTypeRef {
+        let mut parameters: Vec<_> = parameters.map(|parameter| parameter.0).collect();
+        unsafe { LLVMFunctionType(result.0, parameters.as_mut_ptr(), parameters.len() as u32, 0) }
+    }
+
+    /// Adds a function, and moves to the start of its body.
+    pub fn define(&self, name: &str, result: Ty, parameters: &[Ty], exported: bool) -> Reg {
+        let name = CString::new(name).expect("symbols have no NUL");
+        let signature = self.signature(result, parameters.iter().copied());
+        let function = Reg(unsafe { LLVMAddFunction(self.module.as_mut_ptr(), name.as_ptr(), signature) });
+        if !exported {
+            unsafe { LLVMSetLinkage(function.0, LLVMLinkage::LLVMInternalLinkage) };
+        }
+        self.set_attribute(function, "nounwind", None);
+        self.move_to(Block(unsafe { LLVMAppendBasicBlockInContext(self.context.raw(), function.0, UNNAMED) }));
+        function
+    }
+
+    /// Sets one of LLVM's own function attributes, or with a value a target's.
+    pub fn set_attribute(&self, function: Reg, key: &str, value: Option<&str>) {
+        let attribute = match value {
+            Some(value) => self.context.create_string_attribute(key, value),
+            None => self.context.create_enum_attribute(inkwell::attributes::Attribute::get_named_enum_kind_id(key), 0),
+        };
+        let place = inkwell::llvm_sys::LLVMAttributeFunctionIndex;
+        unsafe { LLVMAddAttributeAtIndex(function.0, place, attribute.as_mut_ptr()) }
+    }
+
+    pub fn here(&self) -> Block {
+        Block(unsafe { LLVMGetInsertBlock(self.raw_builder()) })
+    }
+
+    pub fn current_function(&self) -> Reg {
+        Reg(unsafe { LLVMGetBasicBlockParent(self.here().0) })
+    }
+
+    pub fn new_block(&self) -> Block {
+        Block(unsafe { LLVMAppendBasicBlockInContext(self.context.raw(), self.current_function().0, UNNAMED) })
+    }
+
+    pub fn move_to(&self, block: Block) {
+        unsafe { LLVMPositionBuilderAtEnd(self.raw_builder(), block.0) }
+    }
+
+    /// Emits at the very start of the current function.
+    pub fn at_entry<T>(&self, emit: impl FnOnce() -> T) -> T {
+        let here = self.here();
+        unsafe {
+            let entry = LLVMGetEntryBasicBlock(self.current_function().0);
+            LLVMPositionBuilder(self.raw_builder(), entry, LLVMGetFirstInstruction(entry));
+        }
+        let result = emit();
+        self.move_to(here);
+        result
+    }
+
+    pub fn jump(&self, to: Block) {
+        unsafe { LLVMBuildBr(self.raw_builder(), to.0) };
+    }
+
+    pub fn branch(&self, condition: Reg, then: Block, otherwise: Block) {
+        unsafe { LLVMBuildCondBr(self.raw_builder(), condition.0, then.0, otherwise.0) };
+    }
+
+    /// A branch that is seldom taken to `then`.
+    pub fn branch_rarely(&self, condition: Reg, then: Block, otherwise: Block) {
+        let branch = unsafe { LLVMBuildCondBr(self.raw_builder(), condition.0, then.0, otherwise.0) };
+        self.annotate(Reg(branch), "prof", Some("branch_weights"), &[1, 2000]);
+    }
+
+    /// Attaches a metadata node of an optional label and some numbers.
+    pub fn annotate(&self, inst: Reg, kind: &str, label: Option<&str>, numbers: &[i64]) {
+        let context = self.context.raw();
+        unsafe {
+            let label = label.map(|label| LLVMMDStringInContext2(context, label.as_ptr().cast(), label.len()));
+            let numbers = numbers.iter().map(|&number| LLVMValueAsMetadata(self.i32(number).0));
+            let mut parts: Vec<_> = label.into_iter().chain(numbers).collect();
+            let node = LLVMMetadataAsValue(context, LLVMMDNodeInContext2(context, parts.as_mut_ptr(), parts.len()));
+            LLVMSetMetadata(inst.0, self.context.get_kind_id(kind), node);
+        }
+    }
+
+    pub fn ret(&self, value: Option<Reg>) {
+        unsafe {
+            value
+                .map_or_else(|| LLVMBuildRetVoid(self.raw_builder()), |value| LLVMBuildRet(self.raw_builder(), value.0))
+        };
+    }
+
+    pub fn call(&self, function: Reg, result: Ty, arguments: &[Reg]) -> Reg {
+        self.call_as(self.signature(result, arguments.iter().map(|argument| argument.ty())), function, arguments)
+    }
+
+    fn call_as(&self, signature: LLVMTypeRef, function: Reg, arguments: &[Reg]) -> Reg {
+        let mut arguments: Vec<_> = arguments.iter().map(|argument| argument.0).collect();
+        let count = arguments.len() as u32;
+        Reg(unsafe {
+            LLVMBuildCall2(self.raw_builder(), signature, function.0, arguments.as_mut_ptr(), count, UNNAMED)
+        })
+    }
+
+    /// Calls `llvm.<name>`, overloaded at `types`.
+    pub fn intrinsic(&self, name: &str, types: &[Ty], arguments: &[Reg]) -> Reg {
+        let name = format!("llvm.{name}");
+        let mut types: Vec<_> = types.iter().map(|ty| ty.0).collect();
+        unsafe {
+            let id = LLVMLookupIntrinsicID(name.as_ptr().cast(), name.len());
+            assert_ne!(id, 0, "LLVM has no {name}");
+            let function = LLVMGetIntrinsicDeclaration(self.module.as_mut_ptr(), id, types.as_mut_ptr(), types.len());
+            self.call_as(LLVMGlobalGetValueType(function), Reg(function), arguments)
+        }
+    }
+
+    /// Calls an intrinsic that is overloaded at the type of its first argument.
+    pub fn apply(&self, name: &str, arguments: &[Reg]) -> Reg {
+        self.intrinsic(name, &[arguments[0].ty()], arguments)
+    }
+}
+
+/// Arithmetic.
+impl Code<'_> {
+    pub fn binary(&self, opcode: LLVMOpcode, a: Reg, b: Reg) -> Reg {
+        Reg(unsafe { LLVMBuildBinOp(self.raw_builder(), opcode, a.0, b.0, UNNAMED) })
+    }
+
+    pub fn negate_float(&self, a: Reg) -> Reg {
+        Reg(unsafe { LLVMBuildFNeg(self.raw_builder(), a.0, UNNAMED) })
+    }
+
+    pub fn compare(&self, predicate: IntPredicate, a: Reg, b: Reg) -> Reg {
+        Reg(unsafe { LLVMBuildICmp(self.raw_builder(), predicate.into(), a.0, b.0, UNNAMED) })
+    }
+
+    pub fn compare_floats(&self, predicate: FloatPredicate, a: Reg, b: Reg) -> Reg {
+        Reg(unsafe { LLVMBuildFCmp(self.raw_builder(), predicate.into(), a.0, b.0, UNNAMED) })
+    }
+
+    pub fn select(&self, condition: Reg, a: Reg, b: Reg) -> Reg {
+        match condition.known() {
+            Some(0) => b,
+            Some(_) => a,
+            None => Reg(unsafe { LLVMBuildSelect(self.raw_builder(), condition.0, a.0, b.0, UNNAMED) }),
+        }
+    }
+
+    pub fn cast(&self, opcode: LLVMOpcode, a: Reg, to: Ty) -> Reg {
+        if a.ty() == to { a } else { Reg(unsafe { LLVMBuildCast(self.raw_builder(), opcode, a.0, to.0, UNNAMED) }) }
+    }
+
+    pub fn bitcast(&self, a: Reg, to: Ty) -> Reg {
+        self.cast(LLVMOpcode::LLVMBitCast, a, to)
+    }
+
+    pub fn splat(&self, scalar: Reg, width: u32) -> Reg {
+        if width == 1 {
+            return scalar;
+        }
+        let first = self.insert(scalar.ty().times(width).zero(), self.i64(0), scalar);
+        self.shuffle(first, first, (0..width).map(|_| 0))
+    }
+
+    pub fn extract(&self, vector: Reg, lane: Reg) -> Reg {
+        Reg(unsafe { LLVMBuildExtractElement(self.raw_builder(), vector.0, lane.0, UNNAMED) })
+    }
+
+    pub fn insert(&self, vector: Reg, lane: Reg, scalar: Reg) -> Reg {
+        Reg(unsafe { LLVMBuildInsertElement(self.raw_builder(), vector.0, scalar.0, lane.0, UNNAMED) })
+    }
+
+    /// Picks lanes from `a` followed by `b`. A single lane comes back as a scalar.
+    pub fn shuffle(&self, a: Reg, b: Reg, lanes: impl IntoIterator<Item = u32>) -> Reg {
+        let lanes = self.ints(32, lanes.into_iter().map(i64::from));
+        let picked = Reg(unsafe { LLVMBuildShuffleVector(self.raw_builder(), a.0, b.0, lanes.0, UNNAMED) });
+        if picked.ty().width() == 1 { self.extract(picked, self.i64(0)) } else { picked }
+    }
+
+    /// Of a struct in a register.
+    pub fn field(&self, aggregate: Reg, index: u32) -> Reg {
+        Reg(unsafe { LLVMBuildExtractValue(self.raw_builder(), aggregate.0, index, UNNAMED) })
+    }
+}
+
+/// Memory. Only the alignment of one lane is assumed.
+impl Code<'_> {
+    /// Stack space for the whole of the current function.
+    pub fn stack(&self, ty: Ty) -> Reg {
+        self.at_entry(|| self.stack_here(ty))
+    }
+
+    pub(super) fn stack_here(&self, ty: Ty) -> Reg {
+        Reg(unsafe { LLVMBuildAlloca(self.raw_builder(), ty.0, UNNAMED) })
+    }
+
+    /// The address `offset` values of type `ty` after `base`.
+    pub fn address(&self, ty: Ty, base: Reg, mut offset: Reg) -> Reg {
+        Reg(unsafe { LLVMBuildGEP2(self.raw_builder(), ty.0, base.0, &mut offset.0, 1, UNNAMED) })
+    }
+
+    pub fn align(&self, access: Reg, bytes: u32) -> Reg {
+        unsafe { LLVMSetAlignment(access.0, bytes) };
+        access
+    }
+
+    /// Says how the addresses in an argument of `call` are aligned.
+    pub fn align_argument(&self, call: Reg, argument: u32, bytes: usize) -> Reg {
+        unsafe { LLVMSetInstrParamAlignment(call.0, argument + 1, bytes as u32) };
+        call
+    }
+
+    pub fn load(&self, ty: Ty, address: Reg) -> Reg {
+        self.align(Reg(unsafe { LLVMBuildLoad2(self.raw_builder(), ty.0, address.0, UNNAMED) }), ty.bits().div_ceil(8))
+    }
+
+    /// Returns the instruction.
+    pub fn store(&self, address: Reg, value: Reg) -> Reg {
+        self.align(
+            Reg(unsafe { LLVMBuildStore(self.raw_builder(), value.0, address.0) }),
+            value.ty().bits().div_ceil(8),
+        )
+    }
+
+    /// Makes a load or store atomic.
+    pub fn ordered(&self, access: Reg, ordering: LLVMAtomicOrdering) -> Reg {
+        unsafe { LLVMSetOrdering(access.0, ordering) };
+        access
+    }
+
+    /// Returns the old value.
+    pub fn atomic(&self, op: LLVMAtomicRMWBinOp, address: Reg, value: Reg, ordering: LLVMAtomicOrdering) -> Reg {
+        Reg(unsafe { LLVMBuildAtomicRMW(self.raw_builder(), op, address.0, value.0, ordering, 0) })
+    }
+
+    /// A relaxed compare-and-swap of integers. Returns the old value, and whether it was `expected`.
+    pub fn compare_and_swap(&self, address: Reg, expected: Reg, new: Reg) -> (Reg, Reg) {
+        let relaxed = LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic;
+        let pair = Reg(unsafe {
+            LLVMBuildAtomicCmpXchg(self.raw_builder(), address.0, expected.0, new.0, relaxed, relaxed, 0)
+        });
+        (self.field(pair, 0), self.field(pair, 1))
+    }
+}

@@ -1,0 +1,64 @@
+//! From a finished module to machine code.
+
+use super::Code;
+use crate::error::{Error, ErrorKind, Result};
+use inkwell::OptimizationLevel;
+use inkwell::passes::PassBuilderOptions;
+use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
+use std::sync::Once;
+
+/// The code arrives fused, vectorised and hoisted, so little is left to do: make SSA form, tidy, and hoist address
+/// arithmetic. `instcombine` is left out on purpose. It is slow, and it narrows masks to vectors of `i1`, which
+/// CPUs without mask registers then pack and unpack in every loop.
+const PIPELINE: &str = "function(sroa,early-cse,simplifycfg,instsimplify,loop-mssa(licm),early-cse,adce)";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    LlvmIr,
+    /// For a GPU, PTX.
+    Assembly,
+    Object,
+}
+
+/// LLVM's code generator for one processor. It serves one thread.
+pub struct Compiler {
+    machine: TargetMachine,
+}
+
+fn internal(message: impl ToString) -> Error {
+    Error::new(ErrorKind::Internal, format!("LLVM: {}", message.to_string()))
+}
+
+impl Compiler {
+    pub fn new(triple: &str, cpu: &str, features: &str) -> Result<Self> {
+        static TARGETS: Once = Once::new();
+        TARGETS.call_once(|| {
+            let config = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
+            Target::initialize_x86(&config);
+            Target::initialize_nvptx(&config);
+        });
+        let triple = TargetTriple::create(triple);
+        let target = Target::from_triple(&triple).map_err(internal)?;
+        let level = OptimizationLevel::Less;
+        let machine = target.create_target_machine(&triple, cpu, features, level, RelocMode::PIC, CodeModel::Small);
+        Ok(Compiler { machine: machine.ok_or_else(|| internal(format!("no code generator for {cpu}")))? })
+    }
+
+    /// Call this before emitting.
+    pub fn prepare(&self, code: &Code) {
+        code.module.set_triple(&self.machine.get_triple());
+        code.module.set_data_layout(&self.machine.get_target_data().get_data_layout());
+    }
+
+    pub fn compile(&self, code: &Code, output: Output) -> Result<Vec<u8>> {
+        // Malformed code would end the process further on.
+        code.module.verify().map_err(internal)?;
+        code.module.run_passes(PIPELINE, &self.machine, PassBuilderOptions::create()).map_err(internal)?;
+        let file = match output {
+            Output::LlvmIr => return Ok(code.module.print_to_string().to_bytes().to_vec()),
+            Output::Assembly => FileType::Assembly,
+            Output::Object => FileType::Object,
+        };
+        Ok(self.machine.write_to_memory_buffer(&code.module, file).map_err(internal)?.as_slice().to_vec())
+    }
+}

@@ -1,0 +1,236 @@
+//! Walks regions of the IR, keeping track of what each value is in LLVM.
+
+use super::{Code, Lanes, Reg, Ty, Val};
+use crate::analysis::{Assumption, Interior, Intervals, constant_items};
+use crate::ir::{Function, Inst, Op, Operator, Region, Scalar, Value};
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::ops::Deref;
+
+/// What a back end supplies to the emitter.
+pub trait Machine {
+    /// Reports that the `Check` instruction failed, and ends the current block.
+    fn fail(&self, e: &Emitter, check: Inst, details: &[Reg]);
+
+    /// Storage of at least `bytes` that is private to the running thread, and lasts until this place in the code
+    /// runs again or its function returns.
+    fn scratch(&self, e: &Emitter, bytes: Reg) -> Reg;
+
+    /// Leaves if the run has failed or was cancelled. Emitted in every loop that might run for long.
+    fn poll(&self, e: &Emitter);
+
+    /// Emits a parallel operation that was met on a single lane, and binds its results. If this returns false,
+    /// the emitter makes a sequential loop of it.
+    fn parallel(&self, _e: &Emitter, _inst: Inst) -> bool {
+        false
+    }
+
+    /// Whether there are masked loads and stores of this size.
+    fn masks_memory(&self, _scalar: Scalar) -> bool {
+        false
+    }
+
+    /// A reciprocal square root that is faster than a root and a division, if there is one.
+    fn rsqrt(&self, _e: &Emitter, _x: Reg) -> Option<Reg> {
+        None
+    }
+}
+
+/// A varying value that equals a uniform or linear one whenever the scalar `when` holds, as it mostly does.
+#[derive(Clone, Copy)]
+pub(super) struct Guess {
+    pub when: Reg,
+    pub value: Val,
+}
+
+pub struct Emitter<'a> {
+    pub f: &'a Function,
+    pub intervals: &'a Intervals,
+    pub(super) machine: &'a dyn Machine,
+    code: &'a Code<'a>,
+    values: RefCell<FxHashMap<Value, Val>>,
+    pub(super) guesses: RefCell<FxHashMap<Reg, Guess>>,
+    /// For vectors of `i64` that were widened, the same numbers as `i32`.
+    pub(super) narrow: RefCell<FxHashMap<Reg, Reg>>,
+    destinations: RefCell<FxHashMap<Value, Reg>>,
+    assumptions: RefCell<FxHashMap<Value, Assumption>>,
+}
+
+impl<'a> Deref for Emitter<'a> {
+    type Target = Code<'a>;
+
+    fn deref(&self) -> &Code<'a> {
+        self.code
+    }
+}
+
+/// Arrays of a constant size up to this many bytes, over all lanes, go on the stack.
+const STACK_BYTES: i64 = 1024;
+
+impl<'a> Emitter<'a> {
+    pub fn new(code: &'a Code<'a>, f: &'a Function, intervals: &'a Intervals, machine: &'a dyn Machine) -> Self {
+        Emitter {
+            f,
+            intervals,
+            machine,
+            code,
+            values: RefCell::default(),
+            guesses: RefCell::default(),
+            narrow: RefCell::default(),
+            destinations: RefCell::default(),
+            assumptions: RefCell::default(),
+        }
+    }
+
+    pub fn value(&self, value: Value) -> Val {
+        match self.f.constant(value) {
+            Some(constant) => Val::Uniform(self.constant(constant)),
+            None => self.values.borrow()[&value],
+        }
+    }
+
+    pub fn values(&self, values: &[Value]) -> Vec<Val> {
+        values.iter().map(|&value| self.value(value)).collect()
+    }
+
+    /// The scalar or the address of a value that does not vary.
+    pub fn uniform(&self, value: Value) -> Reg {
+        self.value(value).uniform()
+    }
+
+    pub fn uniforms(&self, values: &[Value]) -> Vec<Reg> {
+        values.iter().map(|&value| self.uniform(value)).collect()
+    }
+
+    /// The number of elements of an array.
+    pub fn size(&self, array: Value) -> Reg {
+        self.product(&self.uniforms(self.f.shape(array)))
+    }
+
+    /// The type of `value` on one lane. An array is a pointer.
+    pub fn type_of(&self, value: Value) -> Ty {
+        if self.f.is_array(value) { self.pointer_type() } else { self.scalar_type(self.f.scalar(value)) }
+    }
+
+    pub fn types_of(&self, values: &[Value]) -> Vec<Ty> {
+        values.iter().map(|&value| self.type_of(value)).collect()
+    }
+
+    /// Binds the constant vectors that `inst` uses to read-only data.
+    pub fn bind_tables(&self, inst: Inst) {
+        for array in self.f.free_values(inst) {
+            if let Some(items) = constant_items(self.f, array) {
+                let bytes =
+                    items.iter().flat_map(|item| item.bits().to_le_bytes().into_iter().take(item.scalar().bytes()));
+                self.bind(array, Val::Uniform(self.table(&bytes.collect::<Vec<u8>>())));
+            }
+        }
+    }
+
+    pub fn bind(&self, value: Value, to: Val) {
+        self.values.borrow_mut().insert(value, to);
+    }
+
+    pub fn bind_all(&self, values: &[Value], to: &[Val]) {
+        values.iter().zip(to).for_each(|(&value, &to)| self.bind(value, to));
+    }
+
+    pub fn bind_uniform(&self, values: &[Value], to: &[Reg]) {
+        values.iter().zip(to).for_each(|(&value, &to)| self.bind(value, Val::Uniform(to)));
+    }
+
+    /// Asks that the instruction which makes `array` write it at `address`.
+    pub fn direct(&self, array: Value, address: Reg) {
+        self.destinations.borrow_mut().insert(array, address);
+    }
+
+    /// Binds `array` to storage for its elements, and returns that.
+    pub fn allocate(&self, array: Value, lanes: Lanes) -> Val {
+        let directed = self.destinations.borrow_mut().remove(&array);
+        let storage = match directed {
+            Some(address) if lanes.width == 1 => Val::Uniform(address),
+            _ => self.temporary(self.f.scalar(array), self.size(array), lanes),
+        };
+        self.bind(array, storage);
+        storage
+    }
+
+    /// Storage for `size` elements on each lane.
+    pub fn temporary(&self, scalar: Scalar, size: Reg, lanes: Lanes) -> Val {
+        let bytes = self.times(size, scalar.bytes() as i64 * i64::from(lanes.width));
+        let address = match (size.known(), bytes.known()) {
+            (Some(size), Some(0..=STACK_BYTES)) => {
+                self.stack(self.stored_type(scalar).times(lanes.width).array(size as u64))
+            }
+            _ => self.machine.scratch(self, bytes),
+        };
+        if lanes.width == 1 { Val::Uniform(address) } else { Val::PerLane(address) }
+    }
+
+    /// Emits with the comparisons that `interior` decides taken as decided.
+    pub fn assuming<T>(&self, interior: &Interior, emit: impl FnOnce() -> T) -> T {
+        self.assumptions.borrow_mut().extend(&interior.assumptions);
+        let result = emit();
+        self.assumptions.borrow_mut().retain(|value, _| !interior.assumptions.contains_key(value));
+        result
+    }
+
+    pub(super) fn assumption(&self, value: Value) -> Option<Assumption> {
+        self.assumptions.borrow().get(&value).copied()
+    }
+
+    /// Emits `region` on these arguments, and returns what it yields.
+    pub fn region(&self, region: Region, arguments: &[Val], lanes: Lanes) -> Vec<Val> {
+        self.bind_all(self.f.parameters(region), arguments);
+        self.insts(self.f.insts(region), lanes);
+        self.values(self.f.yields(region))
+    }
+
+    pub fn insts(&self, insts: &[Inst], lanes: Lanes) {
+        insts.iter().for_each(|&inst| self.inst(inst, lanes));
+    }
+
+    /// Applies `operator` to registers as wide as `lanes`.
+    pub fn combine(&self, operator: &Operator, left: &[Reg], right: &[Reg], lanes: Lanes) -> Vec<Reg> {
+        let arguments: Vec<Val> = left.iter().chain(right).map(|&reg| lanes.wrap(reg)).collect();
+        self.spread_all(&self.region(operator.region, &arguments, Lanes { variation: None, ..lanes }), lanes)
+    }
+
+    /// The operator's neutral element on each lane, if it has one.
+    pub fn identity(&self, operator: &Operator, lanes: Lanes) -> Option<Vec<Reg>> {
+        let identity = operator.identity.as_ref()?;
+        Some(identity.iter().map(|&field| self.spread(Val::Uniform(self.constant(field)), lanes)).collect())
+    }
+
+    pub fn inst(&self, inst: Inst, lanes: Lanes) {
+        let (op, results) = (self.f.op(inst), self.f.results(inst));
+        match op {
+            _ if op.is_arithmetic() => {
+                let result = match self.assumption(results[0]) {
+                    Some(Assumption::Truth(truth)) => Val::Uniform(self.bool(truth)),
+                    Some(Assumption::Equals(other)) => self.value(other),
+                    None => self.arithmetic_across(op, lanes),
+                };
+                self.bind(results[0], result);
+            }
+            Op::Check { holds, details, .. } => self.check(inst, *holds, details, lanes),
+            Op::If { condition, then, otherwise } => self.conditional(results, *condition, [*then, *otherwise], lanes),
+            Op::Loop { trips, init, body } => self.sequential_loop(results, *trips, init, *body, lanes),
+            Op::Index { array, index } => self.bind(results[0], self.index(*array, index[0], lanes)),
+            Op::Update { array, index, value } => {
+                let storage = self.value(*array);
+                self.write(self.f.scalar(*array), storage, self.value(index[0]), self.value(*value), lanes);
+                self.bind(results[0], storage);
+            }
+            Op::Vector(items) => {
+                let storage = self.allocate(results[0], lanes);
+                for (k, &item) in items.iter().enumerate() {
+                    self.write(self.f.scalar(item), storage, Val::Uniform(self.i64(k as i64)), self.value(item), lanes);
+                }
+            }
+            Op::Copy(array) => self.copy(*array, self.allocate(results[0], lanes), Val::Uniform(self.i64(0)), lanes),
+            _ if lanes.width == 1 && self.machine.parallel(self, inst) => {}
+            _ => self.sequential(inst, lanes),
+        }
+    }
+}

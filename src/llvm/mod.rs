@@ -1,0 +1,26 @@
+//! LLVM IR for both back ends.
+//!
+//! [`Code`] is a small vocabulary over LLVM's builder. [`Emitter`] turns a region of our IR into it at any lane
+//! width, in the manner of ISPC: values are uniform, linear in the lane or varying, and divergent control flow is
+//! masked. At width 1 that is plain scalar code. What differs between targets is behind [`Machine`].
+
+mod access;
+mod arithmetic;
+mod cascade;
+mod code;
+mod compile;
+mod control;
+mod emitter;
+mod flow;
+mod lanes;
+mod outline;
+mod sequential;
+mod shortcuts;
+
+pub use cascade::Cascade;
+pub use code::{Block, Code, Reg, Ty};
+pub use compile::{Compiler, Output};
+pub use emitter::{Emitter, Machine};
+pub use flow::Var;
+pub use lanes::{Lanes, Val};
+pub use sequential::SUM_BLOCK;

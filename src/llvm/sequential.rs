@@ -1,0 +1,209 @@
+//! The parallel primitives as plain loops, for where the threads and lanes are already spent.
+
+use super::{Cascade, Emitter, Lanes, Reg, Val, Var};
+use crate::analysis::{field_op, sums_floats};
+use crate::ir::{BinaryOp, Direction, Inst, Op, Operator, Region, Value};
+
+/// How many terms of a float sum one accumulator takes before results combine pairwise.
+pub const SUM_BLOCK: i64 = 128;
+
+impl Emitter<'_> {
+    pub(super) fn sequential(&self, inst: Inst, lanes: Lanes) {
+        let results = self.f.results(inst);
+        match self.f.op(inst) {
+            Op::Generate { shape, body } => {
+                let storage: Vec<Val> = results.iter().map(|&result| self.allocate(result, lanes)).collect();
+                self.each_index(shape, &|index, offset| self.generate_element(*body, index, &storage, offset, lanes));
+            }
+            Op::Fold { length, seed, element, operator } => {
+                let (folded, stored) = results.split_at(self.f.yields(operator.region).len());
+                let stored: Vec<(Value, Val)> =
+                    stored.iter().map(|&array| (array, self.allocate(array, lanes))).collect();
+                let seed = seed.as_ref().map(|seed| self.spread_all(&self.values(seed), lanes));
+                let total = self.sequential_fold(*length, seed, *element, operator, &stored, lanes);
+                folded.iter().zip(total).for_each(|(&result, reg)| self.bind(result, lanes.wrap(reg)));
+            }
+            Op::Scan { shape, axis, direction, element, operator, finish } => {
+                let storage: Vec<Val> = results.iter().map(|&result| self.allocate(result, lanes)).collect();
+                let (extents, mut lines) = (self.uniforms(shape), self.uniforms(shape));
+                lines[*axis] = self.i64(1);
+                self.count_nested(&vec![self.i64(0); shape.len()], &lines, &|line| {
+                    let running = self.accumulators(operator, lanes);
+                    self.count(self.i64(0), extents[*axis], |k| {
+                        let mut index = line.to_vec();
+                        index[*axis] =
+                            if *direction == Direction::Left { k } else { self.sub(self.plus(extents[*axis], -1), k) };
+                        let offset = Val::Uniform(self.offset(&index, &extents));
+                        let mut arguments: Vec<Val> = index.into_iter().map(Val::Uniform).collect();
+                        let new = self.spread_all(&self.region(*element, &arguments, lanes), lanes);
+                        self.accumulate(&running, self.is_zero(k), &new, |old| {
+                            self.scan_step(operator, *direction, old, &new, lanes)
+                        });
+                        arguments.extend(self.get_all(&running).into_iter().map(|reg| lanes.wrap(reg)));
+                        self.generate_element(*finish, &arguments, &storage, offset, lanes);
+                    });
+                });
+            }
+            op => unreachable!("{op:?} does not occur inside a kernel"),
+        }
+    }
+
+    /// Runs `body` on each index of `shape` and its row-major offset.
+    fn each_index(&self, shape: &[Value], body: &dyn Fn(&[Val], Val)) {
+        let extents = self.uniforms(shape);
+        self.count_nested(&vec![self.i64(0); shape.len()], &extents, &|index| {
+            let arguments: Vec<Val> = index.iter().copied().map(Val::Uniform).collect();
+            body(&arguments, Val::Uniform(self.offset(index, &extents)));
+        });
+    }
+
+    /// Emits `body`, and writes each scalar or array that it yields as the element at `offset` of its storage.
+    pub fn generate_element(&self, body: Region, arguments: &[Val], storage: &[Val], offset: Val, lanes: Lanes) {
+        self.direct_rows(body, storage, offset, lanes);
+        self.region(body, arguments, lanes);
+        for (&element, &storage) in self.f.yields(body).iter().zip(storage) {
+            self.write_element(element, storage, offset, lanes);
+        }
+    }
+
+    /// Asks that the arrays which `body` yields be made in their final place.
+    pub fn direct_rows(&self, body: Region, storage: &[Val], offset: Val, lanes: Lanes) {
+        for (&row, &storage) in self.f.yields(body).iter().zip(storage) {
+            let root = crate::analysis::storage_root(self.f, row);
+            if lanes.width == 1 && self.f.is_array(row) && self.f.home(root) == body {
+                let start = self.mul(offset.uniform(), self.size(row));
+                self.direct(root, self.element_address(self.f.scalar(row), storage.reg(), start));
+            }
+        }
+    }
+
+    pub fn write_element(&self, element: Value, storage: Val, offset: Val, lanes: Lanes) {
+        let scalar = self.f.scalar(element);
+        if !self.f.is_array(element) {
+            return self.write(scalar, storage, offset, self.value(element), lanes);
+        }
+        let start = self.scaled(offset, self.size(element), lanes);
+        match (self.value(element), storage, start, lanes.mask) {
+            // Short rows of neighbouring lanes lie end to end, so a shuffle puts them in order.
+            (Val::PerLane(rows), Val::Uniform(base), Val::Linear { base: first, stride: size @ 1..=16 }, None) => {
+                let (ty, size) = (self.stored_type(scalar).times(lanes.width), size as u32);
+                let columns: Vec<Reg> =
+                    (0..size).map(|k| self.load(ty, self.address(ty, rows, self.i64(k.into())))).collect();
+                let all = self.concatenate(&columns);
+                let ordered =
+                    self.shuffle(all, all, (0..size * lanes.width).map(|k| k % size * lanes.width + k / size));
+                self.store(self.element_address(scalar, base, first), ordered);
+            }
+            _ => self.copy(element, storage, start, lanes),
+        }
+    }
+
+    /// Variables for the operands of `operator`.
+    pub fn accumulators(&self, operator: &Operator, lanes: Lanes) -> Vec<Var> {
+        let zero = |&field: &Value| self.lane_type(self.f.scalar(field), lanes).zero();
+        self.vars(
+            &self
+                .identity(operator, lanes)
+                .unwrap_or_else(|| self.f.yields(operator.region).iter().map(zero).collect()),
+        )
+    }
+
+    /// Sets `running` to `new` if this is the first operand, and otherwise to what `combine` makes of it.
+    pub fn accumulate(&self, running: &[Var], is_first: Reg, new: &[Reg], combine: impl FnOnce(&[Reg]) -> Vec<Reg>) {
+        self.usually(
+            self.not(is_first),
+            || self.set_all(running, &combine(&self.get_all(running))),
+            || self.set_all(running, new),
+        );
+    }
+
+    /// Combines what a scan has passed with what it meets next.
+    pub fn scan_step(
+        &self,
+        operator: &Operator,
+        direction: Direction,
+        passed: &[Reg],
+        next: &[Reg],
+        lanes: Lanes,
+    ) -> Vec<Reg> {
+        let (left, right) = if direction == Direction::Left { (passed, next) } else { (next, passed) };
+        self.combine(operator, left, right, lanes)
+    }
+
+    /// Combines `running` with the scalars that the emitted region `element` yields, in the active lanes.
+    pub fn absorb(&self, operator: &Operator, running: &[Var], element: Region, lanes: Lanes) {
+        let fields = &self.f.yields(element)[..running.len()];
+        let old = self.get_all(running);
+        let combined = self.combine(operator, &old, &self.spread_all(&self.values(fields), lanes), lanes);
+        for (k, &field) in fields.iter().enumerate() {
+            // The contraction pass writes a product that may fuse with the sum as `a * b + -0.0`.
+            let new = match self.f.producing_op(field) {
+                Some(&Op::Fma(a, b, zero))
+                    if self.f.home(field) == element
+                        && field_op(self.f, operator.region, k) == Some(BinaryOp::Add)
+                        && self.f.constant(zero) == BinaryOp::Add.identity(self.f.scalar(zero)) =>
+                {
+                    self.apply("fma", &[self.spread(self.value(a), lanes), self.spread(self.value(b), lanes), old[k]])
+                }
+                _ => combined[k],
+            };
+            self.set(running[k], self.blend_active(lanes, new, old[k]));
+        }
+    }
+
+    fn sequential_fold(
+        &self,
+        length: Value,
+        seed: Option<Vec<Reg>>,
+        element: Region,
+        operator: &Operator,
+        stored: &[(Value, Val)],
+        lanes: Lanes,
+    ) -> Vec<Reg> {
+        let limit = self.value(length);
+        let longest = match limit {
+            Val::Uniform(reg) => reg,
+            _ => {
+                let lengths = self.spread(limit, lanes);
+                self.apply("vector.reduce.smax", &[self.blend_active(lanes, lengths, lengths.ty().zero())])
+            }
+        };
+        // `fresh` says that `running` holds nothing yet.
+        let fold = |running: &[Var], start: Reg, end: Reg, fresh: bool| {
+            self.count(start, end, |k| {
+                let lanes = match self.is_before(k, limit, lanes) {
+                    Val::Varying(mask) => self.restrict(lanes, mask),
+                    _ => lanes,
+                };
+                let yields = self.region(element, &[Val::Uniform(k)], lanes);
+                for (&(array, storage), &value) in stored.iter().zip(&yields[running.len()..]) {
+                    self.write(self.f.scalar(array), storage, Val::Uniform(k), value, lanes);
+                }
+                let first = || self.set_all(running, &self.spread_all(&yields, lanes));
+                self.usually(
+                    self.or(self.bool(!fresh), self.non_zero(k)),
+                    || self.absorb(operator, running, element, lanes),
+                    first,
+                );
+            });
+            self.get_all(running)
+        };
+        let is_short = self.intervals.of(length).greatest <= SUM_BLOCK.into();
+        if is_short || !sums_floats(operator) {
+            let fresh = seed.is_none() && operator.identity.is_none();
+            let running = seed.map_or_else(|| self.accumulators(operator, lanes), |seed| self.vars(&seed));
+            let stretch = self.i64(if is_short { SUM_BLOCK } else { SUM_BLOCK * SUM_BLOCK });
+            self.step(self.i64(0), longest, stretch, |start| {
+                self.when(self.non_zero(start), || self.machine.poll(self));
+                fold(&running, start, self.min(self.add(start, stretch), longest), fresh);
+            });
+            return self.get_all(&running);
+        }
+        let total = Cascade { operator, lanes }.run(self, |block| {
+            let start = self.times(block, SUM_BLOCK);
+            let end = self.min(self.plus(start, SUM_BLOCK), longest);
+            (fold(&self.accumulators(operator, lanes), start, end, false), self.equal(end, longest))
+        });
+        seed.map_or(total.clone(), |seed| self.combine(operator, &seed, &total, lanes))
+    }
+}

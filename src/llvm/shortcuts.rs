@@ -1,0 +1,246 @@
+//! Arithmetic across lanes. Index arithmetic stays scalar where it is linear in the lane, or can be guessed to be,
+//! and narrow where it fits in 32 bits. Whatever is left becomes vector code.
+
+use super::emitter::Guess;
+use super::{Emitter, Lanes, Reg, Val};
+use crate::analysis::Assumption;
+use crate::ir::{BinaryOp, CompareOp, Op, Scalar, Value};
+use rustc_hash::FxHashMap;
+
+/// Beyond this a stride is no use, and lane offsets might not fit a mask's integer.
+const MAX_STRIDE: i64 = 1 << 16;
+
+fn line(value: Val) -> Option<(Reg, i64)> {
+    match value {
+        Val::Uniform(reg) => Some((reg, 0)),
+        Val::Linear { base, stride } => Some((base, stride)),
+        _ => None,
+    }
+}
+
+impl Emitter<'_> {
+    pub(super) fn arithmetic_across(&self, op: &Op, lanes: Lanes) -> Val {
+        let operands = self.values(&op.operands());
+        if let Some(simple) = self.simple(op, &operands) {
+            return simple;
+        }
+        let vector = self.narrowed(op, &operands, lanes).unwrap_or_else(|| {
+            let mut spread = self.spread_all(&operands, lanes);
+            if let (Op::Select(..), Val::Uniform(condition)) = (op, operands[0]) {
+                spread[0] = condition;
+            }
+            self.arithmetic(op, &spread, lanes)
+        });
+        // Folding can hand back an operand or a constant, which may stand for other values too.
+        if !operands.contains(&Val::Varying(vector)) && !vector.is_constant() {
+            self.guesses.borrow_mut().extend(self.guess(op, &operands, lanes).map(|guess| (vector, guess)));
+        }
+        Val::Varying(vector)
+    }
+
+    /// The result, if it takes no vector instruction.
+    fn simple(&self, op: &Op, operands: &[Val]) -> Option<Val> {
+        let (first, last) = (operands[0], operands[operands.len() - 1]);
+        if operands.iter().all(|operand| matches!(operand, Val::Uniform(_))) {
+            let scalars: Vec<Reg> = operands.iter().map(|operand| operand.uniform()).collect();
+            return Some(Val::Uniform(self.arithmetic(op, &scalars, Lanes::SCALAR)));
+        }
+        let known = |value: Val| line(value).filter(|&(_, stride)| stride == 0).and_then(|(reg, _)| reg.known());
+        match *op {
+            Op::Select(..) => known(first).map(|truth| if truth != 0 { operands[1] } else { last }),
+            Op::Binary(BinaryOp::And, ..) if known(first) == Some(-1) => Some(last),
+            Op::Binary(BinaryOp::And, ..) if known(last) == Some(-1) => Some(first),
+            Op::Binary(op, ..) => {
+                let ((a, a_stride), (b, b_stride)) = (line(first)?, line(last)?);
+                let (base, stride) = match op {
+                    BinaryOp::Add => (self.add(a, b), a_stride + b_stride),
+                    BinaryOp::Sub => (self.sub(a, b), a_stride - b_stride),
+                    BinaryOp::Mul => (self.mul(a, b), a_stride.checked_mul(known(last)?)?),
+                    _ => return None,
+                };
+                (stride.unsigned_abs() <= MAX_STRIDE as u64).then_some(if stride == 0 {
+                    Val::Uniform(base)
+                } else {
+                    Val::Linear { base, stride }
+                })
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn guessed(&self, value: Val) -> Option<Guess> {
+        match value {
+            Val::Varying(reg) => self.guesses.borrow().get(&reg).copied(),
+            _ => Some(Guess { when: self.bool(true), value }),
+        }
+    }
+
+    fn last_lane(&self, value: Val, lanes: Lanes) -> Reg {
+        self.lane(value, Scalar::I64, self.i64(i64::from(lanes.width) - 1))
+    }
+
+    fn guess(&self, op: &Op, operands: &[Val], lanes: Lanes) -> Option<Guess> {
+        let guesses: Vec<Guess> = operands.iter().map(|&operand| self.guessed(operand)).collect::<Option<_>>()?;
+        let values: Vec<Val> = guesses.iter().map(|guess| guess.value).collect();
+        let (a, b) = (values[0], values[values.len() - 1]);
+        // Between two lines that don't wrap, what holds in the first and last lanes holds in all.
+        let throughout = |op: CompareOp, a: Val, b: Val| {
+            let first = |value: Val| self.lane(value, Scalar::I64, self.i64(0));
+            let tame = |value: Val| self.below(self.plus(first(value), 1 << 61), self.i64(1 << 62));
+            let at_first = self.comparison(op, Scalar::I64, first(a), first(b));
+            let at_last = self.comparison(op, Scalar::I64, self.last_lane(a, lanes), self.last_lane(b, lanes));
+            self.and(self.and(at_first, at_last), self.and(tame(a), tame(b)))
+        };
+        let (when, value) = match (self.simple(op, &values), op, a, b) {
+            (Some(value), ..) => (self.bool(true), value),
+            (_, &Op::Compare(op @ (CompareOp::Lt | CompareOp::Le), ..), ..) => {
+                (throughout(op, a, b), Val::Uniform(self.bool(true)))
+            }
+            (_, Op::Select(..), Val::Uniform(condition), _) => (condition, values[1]),
+            (_, &Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max), ..), ..) => {
+                let (line, limit) = if matches!(a, Val::Linear { .. }) { (a, b) } else { (b, a) };
+                let (low, high) = if op == BinaryOp::Min { (line, limit) } else { (limit, line) };
+                (throughout(CompareOp::Le, low, high), line)
+            }
+            // A flat index mostly stays within one row.
+            (
+                _,
+                &Op::Binary(op @ (BinaryOp::Div | BinaryOp::Rem), ..),
+                Val::Linear { base, stride: 1 },
+                Val::Uniform(row),
+            ) => {
+                let (quotient, remainder) =
+                    (self.div(base, self.max(row, self.i64(1))), self.rem(base, self.max(row, self.i64(1))));
+                let within = self.at_most(self.plus(remainder, lanes.width.into()), row);
+                let value = if op == BinaryOp::Div {
+                    Val::Uniform(quotient)
+                } else {
+                    Val::Linear { base: remainder, stride: 1 }
+                };
+                (self.and(within, self.below(base, self.i64(1 << 62))), value)
+            }
+            _ => return None,
+        };
+        Some(Guess { when: guesses.iter().fold(when, |all, guess| self.and(all, guess.when)), value })
+    }
+
+    /// An `i64` in lanes of 32 bits, if it is known to fit.
+    pub(super) fn as_words(&self, value: Value, lanes: Lanes) -> Option<Reg> {
+        let val = self.value(value);
+        let widened = if let Val::Varying(reg) = val { self.narrow.borrow().get(&reg).copied() } else { None };
+        widened.or_else(|| self.intervals.fits(value, Scalar::I32).then(|| self.truncate(val, 32, lanes)))
+    }
+
+    fn truncate(&self, value: Val, bits: u32, lanes: Lanes) -> Reg {
+        match line(value) {
+            Some((base, stride)) => {
+                self.add(self.splat(self.resize(base, bits, true), lanes.width), self.ramp(bits, stride, lanes))
+            }
+            None => self.resize(value.reg(), bits, true),
+        }
+    }
+
+    fn widen(&self, words: Reg) -> Reg {
+        let wide = self.resize(words, 64, true);
+        self.narrow.borrow_mut().insert(wide, words);
+        wide
+    }
+
+    /// The result by way of lanes narrower than 64 bits, where that gives the same.
+    fn narrowed(&self, op: &Op, operands: &[Val], lanes: Lanes) -> Option<Reg> {
+        let first = op.operands()[0];
+        let from = self.f.scalar(first);
+        match *op {
+            Op::Convert(Scalar::I64, _) if from.is_integer() && (from.bits() < 32 || from == Scalar::I32) => {
+                Some(self.widen(self.resize(operands[0].reg(), 32, from.is_signed())))
+            }
+            _ if from != Scalar::I64 => None,
+            Op::Convert(to, x) if to.is_integer() && to.bits() < 64 => Some(match self.as_words(x, lanes) {
+                Some(words) => self.resize(words, to.bits(), true),
+                None => self.truncate(operands[0], to.bits(), lanes),
+            }),
+            Op::Convert(to, x) if to.is_float() => Some(match self.as_words(x, lanes) {
+                Some(words) => self.convert(Scalar::I32, to, words, lanes),
+                None => self.choose(
+                    self.all_fit_words(operands[0], lanes),
+                    self.lane_type(to, lanes),
+                    || self.convert(Scalar::I32, to, self.truncate(operands[0], 32, lanes), lanes),
+                    || self.convert(from, to, self.spread(operands[0], lanes), lanes),
+                ),
+            }),
+            Op::Compare(op, x, y) => Some(self.to_mask(self.narrow_comparison(op, x, y, lanes)?, lanes)),
+            Op::Binary(op, x, y)
+                if self.intervals.of_binary(op, x, y).is_some_and(|result| result.fits(Scalar::I32)) =>
+            {
+                let (a, b) = (self.as_words(x, lanes)?, self.as_words(y, lanes)?);
+                let counts_bits = matches!(op, BinaryOp::Shl | BinaryOp::Shr | BinaryOp::Rotl);
+                (!counts_bits).then(|| self.widen(self.binary_op(op, Scalar::I32, a, b, self.f.constant(y).is_some())))
+            }
+            _ => None,
+        }
+    }
+
+    fn all_fit_words(&self, value: Val, lanes: Lanes) -> Reg {
+        let fits = |reg: Reg| self.below(self.plus(reg, 1 << 30), self.int(reg.ty(), 1 << 31));
+        match value {
+            Val::Linear { base, .. } => fits(base),
+            _ => self.all(fits(self.spread(value, lanes))),
+        }
+    }
+
+    fn narrow_comparison(&self, op: CompareOp, x: Value, y: Value, lanes: Lanes) -> Option<Reg> {
+        let splat = |scalar: Reg| self.splat(self.resize(scalar, 32, true), lanes.width);
+        let limited = |scalar: Reg, least: i32, greatest: i32| {
+            splat(self.clamp(scalar, self.i64(least.into()), self.i64(greatest.into())))
+        };
+        let (a, b) = match (line(self.value(x)), line(self.value(y))) {
+            (Some((a, a_stride)), Some((b, b_stride))) if self.intervals.is_tame(x) && self.intervals.is_tame(y) => {
+                (self.ramp(32, a_stride - b_stride, lanes), limited(self.sub(b, a), i32::MIN, i32::MAX))
+            }
+            // `x < y` is `x <= y - 1`, and a limit past the last word admits them all. An extent is never below the first.
+            (None, Some((b, 0))) if op == CompareOp::Lt && self.intervals.of(y).least > i32::MIN.into() => {
+                let words = self.as_words(x, lanes)?;
+                return Some(self.at_most(words, limited(self.plus(b, -1), i32::MIN, i32::MAX)));
+            }
+            _ => (self.as_words(x, lanes)?, self.as_words(y, lanes)?),
+        };
+        Some(self.comparison(op, Scalar::I32, a, b))
+    }
+
+    /// One lane of `value`. A guessed value is computed anew in scalars, so that its vector need not be.
+    pub(super) fn lane_of(&self, value: Value, lane: Reg) -> Reg {
+        let leaf = |value: Value| match self.value(value) {
+            Val::Varying(reg) if self.guesses.borrow().contains_key(&reg) && self.is_computed(value) => None,
+            val => Some(self.lane(val, self.f.scalar(value), lane)),
+        };
+        self.recompute(value, &leaf, &mut FxHashMap::default())
+    }
+
+    fn is_computed(&self, value: Value) -> bool {
+        self.f.producing_op(value).is_some_and(Op::is_arithmetic)
+    }
+
+    /// Emits the scalar arithmetic that gives `value`, back to the values that `leaf` knows.
+    pub fn recompute(
+        &self,
+        value: Value,
+        leaf: &dyn Fn(Value) -> Option<Reg>,
+        done: &mut FxHashMap<Value, Reg>,
+    ) -> Reg {
+        if let Some(reg) = done.get(&value).copied().or_else(|| leaf(value)) {
+            return reg;
+        }
+        let reg = match (self.assumption(value), self.f.producing_op(value)) {
+            (Some(Assumption::Truth(truth)), _) => self.bool(truth),
+            (Some(Assumption::Equals(other)), _) => self.recompute(other, leaf, done),
+            (None, op) => {
+                let op = op.expect("parameters are leaves");
+                let operands: Vec<Reg> =
+                    op.operands().iter().map(|&operand| self.recompute(operand, leaf, done)).collect();
+                self.arithmetic(op, &operands, Lanes::SCALAR)
+            }
+        };
+        done.insert(value, reg);
+        reg
+    }
+}

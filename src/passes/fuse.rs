@@ -1,0 +1,58 @@
+//! Producer fusion: replaces each read of a chosen `Generate` with the code of its element.
+
+use super::rewrite::{Pass, Rewriter, rewrite};
+use super::sites;
+use crate::analysis::has_essential_check;
+use crate::ir::{Definition, Function, Inst, Op, Region, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub fn run(f: &Function, fusion: bool) -> Option<Function> {
+    let delayed = sites::delayed(f, fusion);
+    (!delayed.is_empty()).then(|| rewrite(f, &mut Fuse { delayed, computed: FxHashMap::default() }))
+}
+
+/// Elements by their index, with the region that they were computed in.
+type Elements = FxHashMap<Vec<Value>, (Region, Vec<Value>)>;
+
+struct Fuse {
+    delayed: FxHashSet<Inst>,
+    computed: FxHashMap<Inst, Elements>,
+}
+
+impl Fuse {
+    fn element(&mut self, r: &mut Rewriter, producer: Inst, index: &[Value]) -> Vec<Value> {
+        let Op::Generate { shape, body } = r.old.op(producer) else { unreachable!("only a `Generate` is delayed") };
+        let mut index = r.get_all(index);
+        if index.len() < shape.len() {
+            let shape = r.get_all(shape);
+            index = r.b.unflatten(index[0], &shape);
+        }
+        if let Some((_, element)) = self.computed[&producer].get(&index).filter(|(region, _)| r.b.is_open(*region)) {
+            return element.clone();
+        }
+        let element = r.inline(self, *body, &index);
+        self.computed.entry(producer).or_default().insert(index, (r.b.current(), element.clone()));
+        element
+    }
+}
+
+impl Pass for Fuse {
+    fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
+        let old = r.old;
+        if self.delayed.contains(&inst) {
+            self.computed.insert(inst, Elements::default());
+            // Its consumers may skip elements, so it stays for its checks alone.
+            if has_essential_check(old, inst) {
+                r.copy(self, inst);
+            }
+        } else if let Op::Index { array, index } = old.op(inst)
+            && let Definition::Result(producer, field) = old.definition(*array)
+            && self.delayed.contains(&producer)
+        {
+            let element = self.element(r, producer, index);
+            r.set_results(inst, &[element[field]]);
+        } else {
+            r.copy(self, inst);
+        }
+    }
+}

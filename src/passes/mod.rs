@@ -1,0 +1,89 @@
+//! IR to IR, from what the front end wrote to what a back end can emit.
+
+mod branches;
+mod contract;
+mod epilogue;
+mod expand;
+mod fuse;
+mod hoist;
+mod linearise;
+mod nests;
+mod outer_folds;
+mod ownership;
+mod prune;
+mod ranges;
+mod rewrite;
+mod rows;
+mod sequentialise;
+mod siblings;
+mod sites;
+mod unroll;
+mod uses;
+
+use crate::error::Result;
+use crate::ir::{Function, verify};
+use crate::math::Features;
+use crate::options::{MathMode, Options};
+
+/// What the passes need to know of the device.
+#[derive(Clone, Copy)]
+pub struct Profile {
+    pub features: Features,
+    /// Whether a thread is a CPU core, with SIMD lanes and a cache to work in.
+    pub has_cores: bool,
+}
+
+/// In the result, math is expanded, each `Index` and `Update` has a single offset, updates may be made in place,
+/// there is no `Compute`, and no `Permute`, `Compact` or `Sort` is nested in a parallel operation.
+pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Result<Function> {
+    let mut f = prune::run(function);
+    let mut apply = |enabled: bool, pass: &dyn Fn(&Function) -> Option<Function>| -> Result<()> {
+        if let Some(changed) = enabled.then(|| pass(&f)).flatten() {
+            if cfg!(debug_assertions) {
+                verify(&changed)?;
+            }
+            f = prune::run(&changed);
+        }
+        Ok(())
+    };
+    let fusion = options.fusion;
+
+    // Cheap branches become selects first, which shows operators such as a hand-written maximum for what they are.
+    apply(true, &branches::run)?;
+    apply(true, &|f| hoist::run(f, hoist::Reach::ThroughBranches))?;
+
+    // Folds over one range merge before their producers fuse, so that what they share has a single consumer.
+    // The second round merges the folds that the first brought into one body.
+    for _ in 0..2 {
+        apply(fusion, &siblings::reductions)?;
+    }
+    apply(true, &|f| fuse::run(f, fusion))?;
+
+    // Flattening nests and unrolling both bring reads face to face with their producers.
+    apply(true, &nests::run)?;
+    apply(true, &unroll::small_loops)?;
+    apply(true, &|f| fuse::run(f, fusion))?;
+    apply(true, &|f| hoist::run(f, hoist::Reach::Unconditional))?;
+
+    // What is still stored is made where it is used: in a scan's last step, a row at a time, or in a shared pass.
+    apply(fusion, &epilogue::run)?;
+    apply(fusion && profile.has_cores, &rows::run)?;
+    for _ in 0..2 {
+        apply(fusion, &siblings::all)?;
+    }
+
+    // From here on, reads may rely on checks that they do not mention, so nothing moves without proof.
+    apply(true, &ranges::run)?;
+    apply(true, &sequentialise::run)?;
+    apply(true, &linearise::run)?;
+    apply(profile.has_cores, &unroll::short_rows)?;
+    apply(profile.has_cores, &outer_folds::run)?;
+
+    // Contraction comes before expansion, since the math library places its own fused multiply-adds.
+    apply(options.math != MathMode::Strict && profile.features.fma, &contract::run)?;
+    apply(true, &|f| expand::run(f, profile.features))?;
+
+    let f = ownership::run(&f);
+    verify(&f)?;
+    Ok(f)
+}

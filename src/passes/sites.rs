@@ -1,0 +1,309 @@
+//! Decides which `Generate`s are computed where they are read, and which are stored.
+//!
+//! Consumers are decided before their producers, so each producer can be asked where it would end up: its *sites*.
+//! Reads at the same index in the same place are one site, however many paths lead there. A producer fuses if it
+//! has one site that reads each element once, or if recomputing it costs less than a trip through memory.
+
+use crate::analysis::{is_heavy, region_cost};
+use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Region, Scalar, Value};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+use std::hash::{BuildHasher, Hash};
+
+/// About what it costs to store an element and load it again.
+const ROUND_TRIP: u64 = 16;
+/// An element up to this cost may be recomputed any number of times.
+const TRIVIAL: u64 = 3;
+/// No producer's code is copied more often than this.
+const MAX_SITES: usize = 64;
+
+type Indices = SmallVec<[Value; 4]>;
+
+/// What is known of an index expression.
+#[derive(Clone, Default)]
+struct Index {
+    identity: u64,
+    /// The loop indices that it depends on at all, through arithmetic alone, and through sums alone.
+    any: Indices,
+    computed: Indices,
+    summed: Indices,
+}
+
+#[derive(Clone, Default)]
+struct Site {
+    index: Vec<Index>,
+    /// The loops and branches around it that the producer is not in, outermost first.
+    path: Vec<Region>,
+    /// Where the outermost of those is, or the read itself.
+    anchor: Option<Inst>,
+}
+
+/// One of the places where the code of a region ends up.
+#[derive(Clone, Default)]
+struct Context {
+    site: Site,
+    arguments: Vec<(Value, Index)>,
+}
+
+pub struct Sites<'a> {
+    f: &'a Function,
+    reads: FxHashMap<Value, Vec<Inst>>,
+    /// Arrays that are used whole.
+    escaping: FxHashSet<Value>,
+    /// The instructions that would like to update each array in place.
+    updates: FxHashMap<Value, Vec<Inst>>,
+    /// Each instruction's place in the order of execution.
+    order: Vec<usize>,
+    /// The cost of an element of each `Generate`, if everything upstream of it fuses.
+    costs: FxHashMap<Inst, u64>,
+    /// Of the producers that fuse. `None` stands for more than `MAX_SITES`.
+    sites: FxHashMap<Inst, Option<Vec<Site>>>,
+}
+
+/// The producers to fuse. Without `fusion`, those are only the ones whose shape differs from element to element.
+pub fn delayed(f: &Function, fusion: bool) -> FxHashSet<Inst> {
+    let mut s = Sites {
+        f,
+        reads: FxHashMap::default(),
+        escaping: f.yields(Function::ROOT).iter().copied().collect(),
+        updates: FxHashMap::default(),
+        order: vec![0; f.inst_count()],
+        costs: FxHashMap::default(),
+        sites: FxHashMap::default(),
+    };
+    let mut all = Vec::new();
+    f.walk_region(Function::ROOT, &mut |inst| all.push(inst));
+    all.iter().enumerate().for_each(|(place, &inst)| s.note(inst, place));
+    s.decide_region(Function::ROOT, fusion);
+    s.sites.into_keys().collect()
+}
+
+fn hash(value: impl Hash) -> u64 {
+    FxBuildHasher.hash_one(value)
+}
+
+fn join(into: &mut Indices, from: &Indices) {
+    into.extend(from.iter().copied());
+    into.sort_unstable();
+    into.dedup();
+}
+
+impl Sites<'_> {
+    fn note(&mut self, inst: Inst, place: usize) {
+        let (f, op) = (self.f, self.f.op(inst));
+        self.order[inst.index()] = place;
+        match op {
+            Op::Index { array, .. } => self.reads.entry(*array).or_default().push(inst),
+            _ => self.escaping.extend(
+                op.operands().into_iter().chain(op.regions().into_iter().flat_map(|region| f.yields(region).to_vec())),
+            ),
+        }
+        let updated = match op {
+            Op::Update { array, .. } => std::slice::from_ref(array),
+            Op::Permute { targets, .. } => targets,
+            Op::Loop { init, .. } if f.contains(inst, &|op| matches!(op, Op::Update { .. } | Op::Permute { .. })) => {
+                init
+            }
+            _ => &[],
+        };
+        updated.iter().for_each(|&array| self.updates.entry(array).or_default().push(inst));
+        if let Op::Generate { body, .. } = *op {
+            let sources: FxHashSet<Inst> = f.free_values(inst).iter().filter_map(|&value| f.producer(value)).collect();
+            // A read of a producer that fuses is replaced by it.
+            let upstream =
+                sources.iter().filter_map(|source| self.costs.get(source)).map(|cost| cost.saturating_sub(1));
+            self.costs.insert(inst, upstream.fold(region_cost(f, body), u64::saturating_add));
+        }
+    }
+
+    fn decide_region(&mut self, region: Region, fusion: bool) {
+        let f = self.f;
+        for &inst in f.insts(region).iter().rev() {
+            f.op(inst).regions().into_iter().for_each(|nested| self.decide_region(nested, fusion));
+            if let Op::Generate { shape, body } = f.op(inst)
+                && !f.results(inst).is_empty()
+                && f.results(inst)
+                    .iter()
+                    .all(|result| !self.escaping.contains(result) && f.rank(*result) == shape.len())
+            {
+                let sites = self.sites_of(inst);
+                let ragged = shape.iter().any(|&extent| f.in_parallel(f.home(extent)));
+                if (fusion || ragged) && self.should_fuse(inst, *body, sites.as_deref(), ragged) {
+                    self.sites.insert(inst, sites);
+                }
+            }
+        }
+    }
+
+    fn should_fuse(&self, inst: Inst, body: Region, sites: Option<&[Site]>, ragged: bool) -> bool {
+        let f = self.f;
+        let (is_view, reads) = self.view_reads(body);
+        let Some(sites) = sites else { return is_view && reads <= 1 };
+        if sites.iter().any(|site| self.outlives_source(inst, site)) {
+            return false;
+        }
+        if ragged || is_view && reads <= 1 {
+            return true;
+        }
+        let cost = if is_view { region_cost(f, body).min(TRIVIAL) } else { self.costs[&inst] };
+        let in_loops = sites.iter().filter(|site| !self.loop_indices(site).is_empty());
+        if in_loops.clone().any(|site| self.rereads(site)) {
+            return cost <= TRIVIAL;
+        }
+        let work = |site: &Site| {
+            hash((self.loop_indices(site), site.index.iter().map(|index| index.identity).collect::<Vec<_>>()))
+        };
+        let copies = in_loops.map(work).collect::<FxHashSet<_>>().len() as u64;
+        let keeps_shape = |site: &Site| {
+            site.anchor.is_some_and(
+                |anchor| matches!(f.op(anchor), Op::Generate { shape, .. } if shape.len() >= f.parameters(body).len()),
+            )
+        };
+        if crate::analysis::Contraction::find(f, inst).is_some() && !sites.iter().all(keeps_shape) {
+            return false;
+        }
+        is_view || copies.saturating_sub(1).saturating_mul(cost) <= ROUND_TRIP
+    }
+
+    /// Whether `body` only moves elements, and from how many places.
+    fn view_reads(&self, body: Region) -> (bool, usize) {
+        let (f, mut is_view, mut reads) = (self.f, true, 0);
+        let mut loaded = FxHashSet::default();
+        f.walk_region(body, &mut |inst| match f.op(inst) {
+            Op::Index { index, .. } => {
+                reads += 1;
+                is_view &= index.iter().all(|at| !loaded.contains(at));
+                loaded.insert(f.results(inst)[0]);
+            }
+            Op::Select(condition, ..) => is_view &= !loaded.contains(condition),
+            op if op.is_arithmetic() => {
+                is_view &= matches!(f.scalar(f.results(inst)[0]), Scalar::I64 | Scalar::Bool)
+                    && op.operands().iter().all(|operand| !loaded.contains(operand));
+            }
+            op => is_view &= !is_heavy(op),
+        });
+        (is_view, reads)
+    }
+
+    /// Whether fusing would read an array after its update, which could then not be made in place.
+    fn outlives_source(&self, producer: Inst, site: &Site) -> bool {
+        let (f, Some(anchor)) = (self.f, site.anchor) else { return false };
+        if self.updates.is_empty() {
+            return false;
+        }
+        let mut end = 0;
+        f.walk(anchor, &mut |inst| end = self.order[inst.index()]);
+        // An input is copied before its update in any case.
+        let sources = f.free_values(producer).into_iter().filter(|&source| !f.is_input(source));
+        let mut updates = sources.filter_map(|source| self.updates.get(&source)).flatten();
+        updates.any(|update| (self.order[producer.index()]..=end).contains(&self.order[update.index()]))
+    }
+
+    fn loop_indices(&self, site: &Site) -> Indices {
+        let f = self.f;
+        let indices = |&region: &Region| match f.owner(region).map(|owner| f.op(owner)) {
+            Some(Op::Loop { .. }) => &f.parameters(region)[..1],
+            Some(Op::Scan { shape, finish, .. }) if *finish == region => &f.parameters(region)[..shape.len()],
+            _ => f.parameters(region),
+        };
+        site.path.iter().flat_map(indices).copied().collect()
+    }
+
+    /// Whether `site` may read an element many times: as a broadcast, a gather or a sliding window does.
+    fn rereads(&self, site: &Site) -> bool {
+        let loops = self.loop_indices(site);
+        let count = |indices: &Indices| indices.iter().filter(|index| loops.contains(index)).count();
+        loops.iter().any(|at| site.index.iter().all(|index| !index.any.contains(at)))
+            || loops.last().is_some_and(|at| site.index.iter().all(|index| !index.computed.contains(at)))
+            || site.index.iter().any(|index| count(&index.summed) > 1)
+    }
+
+    fn sites_of(&self, producer: Inst) -> Option<Vec<Site>> {
+        let f = self.f;
+        let (mut sites, mut seen) = (Vec::new(), FxHashSet::default());
+        for &read in f.results(producer).iter().filter_map(|result| self.reads.get(result)).flatten() {
+            let Op::Index { index, .. } = f.op(read) else { unreachable!("reads are `Index`") };
+            for context in self.contexts(f.region_of(read), f.region_of(producer))? {
+                let mut known: FxHashMap<Value, Index> = context.arguments.into_iter().collect();
+                let index: Vec<Index> = index.iter().map(|&at| self.describe(at, &mut known, 12)).collect();
+                if seen.insert(hash((&context.site.path, index.iter().map(|index| index.identity).collect::<Vec<_>>())))
+                {
+                    sites.push(Site { index, anchor: context.site.anchor.or(Some(read)), path: context.site.path });
+                }
+            }
+        }
+        (sites.len() <= MAX_SITES).then_some(sites)
+    }
+
+    fn contexts(&self, region: Region, home: Region) -> Option<Vec<Context>> {
+        let f = self.f;
+        let Some(owner) = f.owner(region).filter(|_| region != home) else { return Some(vec![Context::default()]) };
+        let outer = self.contexts(f.region_of(owner), home)?;
+        let here = [Site { index: vec![], path: vec![region], anchor: Some(owner) }];
+        let sites = match self.sites.get(&owner) {
+            Some(sites) => sites.as_deref()?,
+            None => &here[..],
+        };
+        let extended = outer.iter().flat_map(|context| {
+            sites.iter().map(move |site| {
+                let mut context = context.clone();
+                context.site.path.extend(&site.path);
+                context.site.anchor = context.site.anchor.or(site.anchor);
+                // A single offset stands for each axis of the index.
+                let arguments = f.parameters(region).iter().zip(site.index.iter().cycle()).enumerate();
+                context.arguments.extend(arguments.map(|(axis, (&parameter, index))| {
+                    match site.index.len() == f.parameters(region).len() {
+                        true => (parameter, index.clone()),
+                        false => (parameter, Index { identity: hash((index.identity, axis)), ..index.clone() }),
+                    }
+                }));
+                context
+            })
+        });
+        Some(extended.take(MAX_SITES + 1).collect::<Vec<_>>()).filter(|contexts| contexts.len() <= MAX_SITES)
+    }
+
+    fn describe(&self, value: Value, known: &mut FxHashMap<Value, Index>, depth: u32) -> Index {
+        if let Some(index) = known.get(&value) {
+            return index.clone();
+        }
+        let f = self.f;
+        let mut index = Index { identity: hash(value), ..Index::default() };
+        match f.definition(value) {
+            Definition::Parameter(region, k) if region != Function::ROOT => {
+                let carried = k > 0 && matches!(f.owner(region).map(|owner| f.op(owner)), Some(Op::Loop { .. }));
+                index.any.push(if carried { f.parameters(region)[0] } else { value });
+                if !carried {
+                    (index.computed, index.summed) = (index.any.clone(), index.any.clone());
+                }
+            }
+            Definition::Result(inst, k) if depth > 0 && !f.is_array(value) && f.region_of(inst) != Function::ROOT => {
+                let op = f.op(inst);
+                let operands = if op.regions().is_empty() { op.operands().to_vec() } else { f.free_values(inst) };
+                let parts: Vec<Index> =
+                    operands.iter().map(|&operand| self.describe(operand, known, depth - 1)).collect();
+                let computes = op.is_arithmetic() || matches!(op, Op::If { .. });
+                let scales =
+                    matches!(op, Op::Binary(BinaryOp::Mul | BinaryOp::Div | BinaryOp::Rem | BinaryOp::Shl, ..));
+                for part in &parts {
+                    join(&mut index.any, &part.any);
+                    if computes {
+                        join(&mut index.computed, &part.computed);
+                    }
+                    if computes && !scales {
+                        join(&mut index.summed, &part.summed);
+                    }
+                }
+                index.identity = hash((
+                    crate::ir::mnemonic(op),
+                    op.regions(),
+                    k,
+                    parts.iter().map(|part| part.identity).collect::<Vec<_>>(),
+                ));
+            }
+            _ => {}
+        }
+        known.insert(value, index.clone());
+        index
+    }
+}

@@ -1,0 +1,38 @@
+//! What running a plan asks of a target.
+
+use crate::error::Result;
+use crate::ir::Scalar;
+use crate::memory::Pool;
+use std::sync::Arc;
+
+/// An array to be sorted, and the place for the result.
+#[derive(Clone, Copy)]
+pub struct Column {
+    pub scalar: Scalar,
+    pub from: *const u8,
+    pub to: *mut u8,
+}
+
+/// A target for the length of one run. Its operations take effect in order.
+///
+/// # Safety
+/// For every method: the addresses are in the device's memory, and valid for what is done with them.
+#[allow(clippy::missing_safety_doc)]
+pub trait Device {
+    fn pool(&self) -> &Arc<Pool>;
+
+    /// Runs the plan's kernel of that number. See [`super::Kernel`] for the words.
+    unsafe fn launch(&mut self, kernel: usize, words: &mut [u64]) -> Result<()>;
+
+    /// Copies to the host.
+    unsafe fn read(&mut self, address: *const u8, to: &mut [u8]) -> Result<()>;
+
+    /// Copies from the host.
+    unsafe fn write(&mut self, address: *mut u8, from: &[u8]) -> Result<()>;
+
+    /// The ends don't overlap, and `bytes` is not zero.
+    unsafe fn copy(&mut self, to: *mut u8, from: *const u8, bytes: usize) -> Result<()>;
+
+    /// As [`crate::ir::Op::Sort`].
+    unsafe fn sort(&mut self, rows: usize, length: usize, keys: Column, payload: Option<Column>) -> Result<()>;
+}

@@ -1,0 +1,265 @@
+//! Runs the steps of a plan.
+//!
+//! Safety, for every `unsafe` block here: an array's slot holds the address of as many elements as its extents' slots
+//! say, the IR has checked each offset, and the passes have made each update safe to do in place.
+
+use super::storage::Storage;
+use super::{Allocation, Column, Device, Plan, Slot, Step};
+use crate::backend::{Control, Dense, Shape};
+use crate::error::Result;
+use crate::fail;
+use crate::ir::{Constant, Function, Inst, Op, Scalar, Value, eval};
+use crate::memory::Buffer;
+use smallvec::SmallVec;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A result that fills less of its buffer than one part in this many, and a page, moves to a smaller one.
+const MOST_WASTE: usize = 4;
+
+struct Frame<'a, D> {
+    plan: &'a Plan,
+    f: &'a Function,
+    device: &'a mut D,
+    outputs: &'a mut [Option<Dense>],
+    words: SmallVec<[u64; 64]>,
+    storage: Storage,
+}
+
+impl Plan {
+    /// # Safety
+    /// As for [`crate::backend::Executable::run`], and `device` runs this plan's kernels.
+    #[inline]
+    pub unsafe fn run(
+        &self,
+        device: &mut impl Device,
+        inputs: &[Dense],
+        outputs: &mut [Option<Dense>],
+        control: &Control,
+    ) -> Result<()> {
+        let f = &self.f;
+        let mut frame = Frame {
+            plan: self,
+            f,
+            device,
+            outputs,
+            words: SmallVec::from_slice(&self.initial),
+            storage: Storage::default(),
+        };
+        for (&parameter, input) in f.parameters(Function::ROOT).iter().zip(inputs) {
+            f.shape(parameter).iter().zip(&input.shape).for_each(|(&extent, &given)| frame.set(extent, given as u64));
+            let scalar = f.scalar(parameter);
+            let bits = || word_of(scalar, unsafe { std::slice::from_raw_parts(input.data, scalar.bytes()) });
+            frame.set(parameter, if f.is_array(parameter) { input.data as u64 } else { bits() });
+        }
+        let mut next = 0;
+        while let Some(step) = self.steps.get(next) {
+            next = frame.step(step, control)?.unwrap_or(next + 1);
+        }
+        f.yields(Function::ROOT).iter().enumerate().try_for_each(|(k, &value)| frame.deliver(k, value))
+    }
+}
+
+fn word_of(scalar: Scalar, bytes: &[u8]) -> u64 {
+    Constant::from_bytes(scalar, bytes).bits()
+}
+
+impl<D: Device> Frame<'_, D> {
+    fn slot(&self, value: Value) -> Slot {
+        self.plan.slots[value.index()]
+    }
+
+    fn word(&self, slot: Slot) -> u64 {
+        self.words[slot as usize]
+    }
+
+    fn get(&self, value: Value) -> u64 {
+        self.word(self.slot(value))
+    }
+
+    fn set(&mut self, value: Value, word: u64) {
+        let slot = self.slot(value);
+        self.words[slot as usize] = word;
+    }
+
+    fn address(&self, array: Value) -> *mut u8 {
+        self.get(array) as *mut u8
+    }
+
+    fn element(&self, scalar: Scalar, array: Slot, offset: Slot) -> *mut u8 {
+        self.word(array).wrapping_add(self.word(offset).wrapping_mul(scalar.bytes() as u64)) as *mut u8
+    }
+
+    fn shape(&self, array: Value) -> Shape {
+        self.f.shape(array).iter().map(|&extent| self.get(extent) as i64).collect()
+    }
+
+    fn has_shape(&self, array: Value, shape: &[i64]) -> bool {
+        self.f.shape(array).iter().zip(shape).all(|(&extent, &given)| self.get(extent) == given as u64)
+    }
+
+    fn bytes(&self, array: Value) -> usize {
+        let extents = self.f.shape(array).iter().map(|&extent| self.get(extent) as usize);
+        extents.fold(self.f.scalar(array).bytes(), usize::saturating_mul)
+    }
+
+    /// Returns the step to go to, unless it is the next.
+    #[inline]
+    fn step(&mut self, step: &Step, control: &Control) -> Result<Option<usize>> {
+        let f = self.f;
+        match *step {
+            Step::Arithmetic(inst) => {
+                let result =
+                    eval::arithmetic(f.op(inst), |operand| Constant::from_bits(f.scalar(operand), self.get(operand)));
+                self.set(f.results(inst)[0], result.bits());
+            }
+            Step::Check(inst) => {
+                if let Op::Check { holds, failure, details } = f.op(inst)
+                    && self.get(*holds) == 0
+                {
+                    return Err(
+                        failure.report(&details.iter().map(|&detail| self.get(detail) as i64).collect::<Vec<_>>())
+                    );
+                }
+            }
+            Step::Jump(to) => return Ok(Some(to)),
+            Step::JumpUnless(condition, to) => return Ok((self.word(condition) == 0).then_some(to)),
+            Step::JumpIfDone { counter, trips, to } => {
+                return Ok((self.word(counter) as i64 >= self.word(trips) as i64).then_some(to));
+            }
+            Step::Repeat { counter, to } => {
+                if control.cancelled.load(Relaxed) != 0 {
+                    fail!(Cancelled, "the run was cancelled");
+                }
+                self.words[counter as usize] += 1;
+                return Ok(Some(to));
+            }
+            Step::Assign { to, from } => self.assign(to, from),
+            Step::Release(slot) => self.storage.release(slot),
+            Step::Allocate(ref allocation) => self.allocate(allocation)?,
+            Step::Read { to, scalar, array, offset } => {
+                let bytes = &mut [0; 8][..scalar.bytes()];
+                unsafe { self.device.read(self.element(scalar, array, offset), bytes)? };
+                self.words[to as usize] = word_of(scalar, bytes);
+            }
+            Step::Write { from, scalar, array, offset } => {
+                self.write(self.element(scalar, array, offset), scalar, self.word(from))?
+            }
+            Step::Fill(inst) => {
+                let (array, items) = (f.results(inst)[0], f.op(inst).operands());
+                let bytes = items
+                    .iter()
+                    .flat_map(|&item| self.get(item).to_le_bytes().into_iter().take(f.scalar(array).bytes()));
+                let bytes: SmallVec<[u8; 256]> = bytes.collect();
+                unsafe { self.device.write(self.address(array), &bytes)? };
+            }
+            Step::Copy { to, from } => self.copy(self.address(to), from)?,
+            Step::Sort(inst) => self.sort(inst)?,
+            Step::Launch(number) => {
+                let kernel = &self.plan.kernels[number];
+                let mut words: SmallVec<[u64; 32]> =
+                    SmallVec::from_elem(0, kernel.arguments.len().max(kernel.returns.len()));
+                words.iter_mut().zip(&kernel.arguments).for_each(|(word, &argument)| *word = self.get(argument));
+                unsafe { self.device.launch(number, &mut words)? };
+                kernel.returns.iter().zip(&words).for_each(|(&value, &word)| self.set(value, word));
+            }
+            Step::Fit { output, array } => self.fit(output, array)?,
+        }
+        Ok(None)
+    }
+
+    fn assign(&mut self, to: Slot, from: Slot) {
+        self.words[to as usize] = self.word(from);
+        self.storage.share(to, from);
+    }
+
+    fn allocate(&mut self, &Allocation { array, output, recycles }: &Allocation) -> Result<()> {
+        if let Some(given) = output.and_then(|k| self.outputs[k].as_ref()) {
+            let (data, room) = (given.data, given.shape[0] as u64);
+            let is_compacted = matches!(self.f.producing_op(array), Some(Op::Compact { .. }));
+            if is_compacted {
+                let extent = self.f.shape(array)[0];
+                self.set(extent, self.get(extent).min(room));
+            }
+            if is_compacted
+                || self.outputs[output.unwrap_or(0)].as_ref().is_some_and(|given| self.has_shape(array, &given.shape))
+            {
+                self.set(array, data as u64);
+                return Ok(());
+            }
+        }
+        match recycles.map(|old| self.slot(old)).filter(|&old| self.storage.is_sole_holder(old)) {
+            Some(old) => self.assign(self.slot(array), old),
+            None => {
+                let buffer = self.device.pool().allocate(self.bytes(array))?;
+                self.set(array, buffer.as_ptr() as u64);
+                self.storage.insert(self.slot(array), buffer);
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, address: *mut u8, scalar: Scalar, word: u64) -> Result<()> {
+        unsafe { self.device.write(address, &word.to_le_bytes()[..scalar.bytes()]) }
+    }
+
+    fn copy(&mut self, to: *mut u8, array: Value) -> Result<()> {
+        let (from, bytes) = (self.address(array), self.bytes(array));
+        if to == from || bytes == 0 { Ok(()) } else { unsafe { self.device.copy(to, from, bytes) } }
+    }
+
+    fn sort(&mut self, inst: Inst) -> Result<()> {
+        let (operands, results) = (self.f.op(inst).operands(), self.f.results(inst));
+        let column = |k: usize| {
+            operands.get(k).map(|&from| Column {
+                scalar: self.f.scalar(from),
+                from: self.address(from),
+                to: self.address(results[k]),
+            })
+        };
+        let (keys, payload, shape) = (column(0).expect("there are keys"), column(1), self.shape(results[0]));
+        let (&length, outer) = shape.split_last().expect("keys are an array");
+        if shape.contains(&0) {
+            return Ok(());
+        }
+        unsafe { self.device.sort(outer.iter().product::<i64>() as usize, length as usize, keys, payload) }
+    }
+
+    fn fit(&self, output: usize, value: Value) -> Result<()> {
+        match &self.outputs[output] {
+            Some(given) if !self.has_shape(value, &given.shape) => {
+                fail!(
+                    Shape,
+                    "output {output} has shape {:?}, but the result has shape {:?}",
+                    given.shape,
+                    self.shape(value)
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, output: usize, value: Value) -> Result<()> {
+        self.fit(output, value)?;
+        let data = match &self.outputs[output] {
+            Some(given) => given.data,
+            None => self.new_output(output, value)?,
+        };
+        if self.f.is_array(value) {
+            self.copy(data, value)
+        } else {
+            self.write(data, self.f.scalar(value), self.get(value))
+        }
+    }
+
+    fn new_output(&mut self, output: usize, value: Value) -> Result<*mut u8> {
+        let bytes = self.bytes(value);
+        let is_snug = |buffer: &Buffer| buffer.capacity() / MOST_WASTE <= bytes + 4096;
+        let own = if self.f.is_array(value) { self.storage.take(self.address(value), is_snug) } else { None };
+        let buffer = own.map_or_else(|| self.device.pool().allocate(bytes), Ok)?;
+        let data = buffer.as_ptr();
+        self.outputs[output] = Some(Dense { data, shape: self.shape(value), owner: Some(Arc::new(buffer)) });
+        Ok(data)
+    }
+}

@@ -1,0 +1,136 @@
+//! A plan in the user's terms.
+
+use super::{Allocation, Plan, Step};
+use crate::analysis::Contraction;
+use crate::ir::{Function, Inst, Op, Value};
+use std::collections::BTreeSet;
+
+impl Plan {
+    /// `strategy` says how the target runs the kernel of that number.
+    pub fn explain(&self, strategy: &dyn Fn(usize) -> String) -> String {
+        let f = &self.f;
+        let mut lines = Vec::new();
+        for step in &self.steps {
+            match *step {
+                Step::Allocate(Allocation { array, output: None, .. }) => {
+                    let place = f.producer(array).map(|inst| place(f, inst)).unwrap_or_default();
+                    lines.push(format!("temporary {}{place}: {}", array_type(f, array), self.reason_to_store(array)));
+                }
+                Step::Launch(number) => {
+                    let inst = self.kernels[number].inst;
+                    lines.push(format!(
+                        "kernel {number}: {}{}; {}",
+                        self.kernel_name(number),
+                        source_lines(f, inst),
+                        strategy(number)
+                    ));
+                    lines.extend(inner_notes(f, inst));
+                }
+                Step::Sort(inst) => lines.push(format!("kernel of the library: sort{}", place(f, inst))),
+                Step::Copy { to, .. } => {
+                    lines.push(format!("copy of {}, whose old value is still needed", array_type(f, to)))
+                }
+                Step::Check(inst) => lines.extend(check(f, inst).map(|text| format!("check, once: {text}"))),
+                Step::Repeat { to, .. } => {
+                    let launches = self.steps[to..].iter().take_while(|other| !std::ptr::eq(*other, step));
+                    let numbers = launches.filter_map(|step| {
+                        if let Step::Launch(number) = step { Some(number.to_string()) } else { None }
+                    });
+                    let numbers: Vec<String> = numbers.collect();
+                    lines.extend((!numbers.is_empty()).then(|| format!("loop over kernels {}", numbers.join(", "))));
+                }
+                _ => {}
+            }
+        }
+        if lines.is_empty() {
+            lines.push("nothing to launch: the host computes the results".into());
+        }
+        lines.join("\n") + "\n"
+    }
+
+    /// Such as `fold at 3:14`.
+    pub fn kernel_name(&self, number: usize) -> String {
+        let (f, inst) = (&self.f, self.kernels[number].inst);
+        let kind = match f.op(inst) {
+            _ if Contraction::find(f, inst).is_some() => "matrix product",
+            Op::Generate { .. } if f.results(inst).is_empty() => "checks",
+            Op::Generate { .. } if f.contains(inst, &|op| matches!(op, Op::Fold { .. })) => "map of folds",
+            Op::Generate { .. } => "map",
+            Op::Fold { .. } => "fold",
+            Op::Scan { .. } => "scan",
+            Op::Permute { .. } => "permute",
+            Op::Compact { .. } => "filter",
+            _ => "sequential loop",
+        };
+        format!("{kind}{}", place(f, inst))
+    }
+
+    fn reason_to_store(&self, array: Value) -> String {
+        let f = &self.f;
+        let uses = |inst: Inst| f.free_values(inst).contains(&array);
+        let readers: Vec<String> =
+            (0..self.kernels.len()).filter(|&k| uses(self.kernels[k].inst)).map(|k| k.to_string()).collect();
+        let whole_use = f.insts(f.home(array)).iter().map(|&inst| f.op(inst)).find(|op| op.operands().contains(&array));
+        match (f.producing_op(array), whole_use) {
+            _ if f.yields(f.home(array)).contains(&array) => {
+                "it passes out of a branch, or to a loop's next trip".into()
+            }
+            (_, Some(Op::Sort { .. })) => "it is sorted".into(),
+            (_, Some(Op::Loop { .. })) => "a loop starts from it".into(),
+            (_, Some(Op::Update { .. } | Op::Permute { .. })) => "it is updated in place".into(),
+            (Some(Op::Generate { .. }), _) if readers.len() > 1 => {
+                format!("kernels {} all read it", readers.join(", "))
+            }
+            (Some(Op::Generate { .. }), _) => {
+                "its elements are read more than once, or it was asked for by `compute` or `fusion=off`".into()
+            }
+            _ => "its elements cannot be computed one at a time where they are read".into(),
+        }
+    }
+}
+
+fn place(f: &Function, inst: Inst) -> String {
+    Some(f.position(inst))
+        .filter(|position| position.line > 0)
+        .map(|position| format!(" at {position}"))
+        .unwrap_or_default()
+}
+
+fn array_type(f: &Function, array: Value) -> String {
+    let extents = f.shape(array).iter().map(|&extent| f.integer(extent).map_or("_".into(), |known| known.to_string()));
+    format!("{}[{}]", f.scalar(array), extents.collect::<Vec<_>>().join(", "))
+}
+
+fn source_lines(f: &Function, kernel: Inst) -> String {
+    let mut lines = BTreeSet::new();
+    f.walk(kernel, &mut |inst| _ = lines.insert(f.position(inst).line));
+    let lines: Vec<String> = lines.iter().filter(|&&line| line > 0).map(u32::to_string).collect();
+    match lines.len() {
+        0 => String::new(),
+        1 => format!(", from line {}", lines[0]),
+        _ => format!(", from lines {}", lines.join(", ")),
+    }
+}
+
+fn check(f: &Function, inst: Inst) -> Option<String> {
+    let Op::Check { failure, .. } = f.op(inst) else { return None };
+    Some(failure.text.join("_").replace(['\n', '\r'], " "))
+}
+
+/// The checks that remain in a kernel, and the arrays that it stores for itself.
+fn inner_notes(f: &Function, kernel: Inst) -> BTreeSet<String> {
+    let mut notes = BTreeSet::new();
+    f.walk(kernel, &mut |inst| {
+        notes.extend(check(f, inst).map(|text| format!("    check: {text}")));
+        if inst != kernel && f.op(inst).is_parallel() {
+            let stored = f
+                .results(inst)
+                .iter()
+                .filter(|&result| f.is_array(*result) && !f.yields(f.region_of(inst)).contains(result));
+            notes.extend(
+                stored.map(|&array| format!("    each worker stores {}{}", array_type(f, array), place(f, inst))),
+            );
+        }
+    });
+    notes
+}

@@ -1,0 +1,269 @@
+//! From the instructions outside all kernels to steps.
+
+use super::outputs::{destinations, works_in_place};
+use super::{Allocation, Kernel, Slot, Step};
+use crate::analysis::{constant_items, storage_root};
+use crate::ir::{Function, Inst, Op, Region, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+const NO_SLOT: Slot = Slot::MAX;
+/// The slot that holds zero.
+const ZERO: Slot = 0;
+
+pub struct Lowered {
+    pub kernels: Vec<Kernel>,
+    pub steps: Vec<Step>,
+    pub slots: Vec<Slot>,
+    pub initial: Vec<u64>,
+}
+
+pub fn lower(f: &Function) -> Lowered {
+    let out =
+        Lowered { kernels: Vec::new(), steps: Vec::new(), slots: vec![NO_SLOT; f.value_count()], initial: vec![0] };
+    let mut lowering = Lowering { f, out, destinations: destinations(f), on_host: FxHashSet::default(), exit: None };
+    lowering.find_host_uses(Function::ROOT);
+    lowering.declare(f.parameters(Function::ROOT));
+    lowering.region(Function::ROOT);
+    lowering.declare(f.yields(Function::ROOT));
+    lowering.out
+}
+
+fn is_kernel(f: &Function, inst: Inst) -> bool {
+    match f.op(inst) {
+        Op::Sort { .. } => false,
+        Op::Loop { init, .. } => {
+            let stays = |(&result, &first): (&Value, &Value)| {
+                !f.is_array(result) || storage_root(f, result) == storage_root(f, first)
+            };
+            !f.contains(inst, &Op::is_parallel) && f.results(inst).iter().zip(init).all(stays)
+        }
+        op => op.is_parallel(),
+    }
+}
+
+struct Lowering<'a> {
+    f: &'a Function,
+    out: Lowered,
+    destinations: FxHashMap<Value, usize>,
+    /// The values that something other than a kernel uses.
+    on_host: FxHashSet<Value>,
+    /// The jump that the `While` of the current loop made.
+    exit: Option<usize>,
+}
+
+impl Lowering<'_> {
+    fn find_host_uses(&mut self, region: Region) {
+        let f = self.f;
+        self.on_host.extend(f.yields(region));
+        for &inst in f.insts(region) {
+            self.on_host.extend(f.op(inst).operands());
+            if !is_kernel(f, inst) {
+                f.op(inst).regions().into_iter().for_each(|nested| self.find_host_uses(nested));
+            }
+        }
+    }
+
+    fn new_slot(&mut self, initial: u64) -> Slot {
+        self.out.initial.push(initial);
+        self.out.initial.len() as Slot - 1
+    }
+
+    fn slot(&mut self, value: Value) -> Slot {
+        if self.out.slots[value.index()] == NO_SLOT {
+            self.out.slots[value.index()] = self.new_slot(self.f.constant(value).map_or(0, |constant| constant.bits()));
+            self.declare(self.f.shape(value));
+        }
+        self.out.slots[value.index()]
+    }
+
+    fn declare(&mut self, values: &[Value]) {
+        values.iter().for_each(|&value| _ = self.slot(value));
+    }
+
+    /// Returns the step's number.
+    fn push(&mut self, step: Step) -> usize {
+        self.out.steps.push(step);
+        self.out.steps.len() - 1
+    }
+
+    /// Points an earlier jump at the next step.
+    fn land(&mut self, jump: usize) {
+        let here = self.out.steps.len();
+        if let Step::Jump(to) | Step::JumpUnless(_, to) | Step::JumpIfDone { to, .. } = &mut self.out.steps[jump] {
+            *to = here;
+        }
+    }
+
+    fn release(&mut self, values: &[Value]) {
+        for &array in values.iter().filter(|&&value| self.f.is_array(value)) {
+            let slot = self.slot(array);
+            self.push(Step::Release(slot));
+        }
+    }
+
+    /// Gives each of `to`, with the extents that it defines, the value of `from`, all at once.
+    fn assign(&mut self, to: &[Value], from: &[Value]) {
+        let f = self.f;
+        let extents = to
+            .iter()
+            .zip(from)
+            .flat_map(|(&to, &from)| f.own_extents(to).map(move |(axis, own)| (own, f.shape(from)[axis])));
+        let pairs: Vec<(Value, Value)> = to.iter().copied().zip(from.iter().copied()).chain(extents).collect();
+        let written: FxHashSet<Value> = pairs.iter().map(|pair| pair.0).collect();
+        let mut moves = Vec::new();
+        for (to, from) in pairs {
+            let (target, source) = (self.slot(to), self.slot(from));
+            let spare = written.contains(&from).then(|| self.new_slot(0));
+            spare.inspect(|&spare| _ = self.push(Step::Assign { to: spare, from: source }));
+            moves.push((target, source, spare));
+        }
+        for (to, from, spare) in moves {
+            self.push(Step::Assign { to, from: spare.unwrap_or(from) });
+            spare.inspect(|&spare| _ = self.push(Step::Release(spare)));
+        }
+    }
+
+    /// The arrays of `region` by the instruction after which nothing needs them. Those that it yields are left out.
+    fn deaths(&self, region: Region) -> FxHashMap<Inst, Vec<Value>> {
+        let f = self.f;
+        let mut needed: FxHashSet<Value> = f.yields(region).iter().copied().collect();
+        let mut dying_at = |inst: Inst| {
+            // Leaving a loop hands on all that it carries.
+            let carried = if let Op::While(_) = f.op(inst) { f.parameters(region) } else { &[] };
+            let touched = f.free_values(inst).into_iter().chain(f.results(inst).iter().chain(carried).copied());
+            touched
+                .filter(|&value| {
+                    f.is_array(value) && f.home(value) == region && !f.is_input(value) && needed.insert(value)
+                })
+                .collect()
+        };
+        f.insts(region).iter().rev().map(|&inst| (inst, dying_at(inst))).collect()
+    }
+
+    fn region(&mut self, region: Region) {
+        let deaths = self.deaths(region);
+        for &inst in self.f.insts(region) {
+            self.inst(inst, &deaths[&inst]);
+            self.release(&deaths[&inst]);
+        }
+    }
+
+    /// Runs `region`, and moves what it yields to `results`.
+    fn region_into(&mut self, region: Region, results: &[Value]) {
+        let f = self.f;
+        self.region(region);
+        self.assign(results, f.yields(region));
+        let local = f.yields(region).iter().filter(|&&value| f.home(value) == region && !results.contains(&value));
+        self.release(&local.copied().collect::<Vec<_>>());
+    }
+
+    fn allocate(&mut self, inst: Inst, dying: &[Value]) -> Vec<Value> {
+        let f = self.f;
+        let arrays: Vec<Value> = f.results(inst).iter().copied().filter(|&result| f.is_array(result)).collect();
+        let mut spare: Vec<Value> = dying.iter().copied().filter(|array| !arrays.contains(array)).collect();
+        for &array in &arrays {
+            let recycles =
+                spare.iter().position(|&old| works_in_place(f, inst, old, array)).map(|k| spare.swap_remove(k));
+            self.declare(&[array]);
+            self.push(Step::Allocate(Allocation { array, output: self.destinations.get(&array).copied(), recycles }));
+        }
+        arrays
+    }
+
+    fn inst(&mut self, inst: Inst, dying: &[Value]) {
+        let (f, op, results) = (self.f, self.f.op(inst), self.f.results(inst));
+        self.declare(&op.operands());
+        match *op {
+            _ if is_kernel(f, inst) => self.launch(inst, dying),
+            Op::Check { .. } => _ = self.push(Step::Check(inst)),
+            Op::If { condition, then, otherwise } => {
+                let condition = self.slot(condition);
+                let skip_then = self.push(Step::JumpUnless(condition, 0));
+                self.region_into(then, results);
+                let skip_otherwise = self.push(Step::Jump(0));
+                self.land(skip_then);
+                self.region_into(otherwise, results);
+                self.land(skip_otherwise);
+            }
+            Op::Loop { trips, ref init, body } => self.repeat(inst, trips, init, body, dying),
+            Op::While(condition) => {
+                let condition = self.slot(condition);
+                self.exit = Some(self.push(Step::JumpUnless(condition, 0)));
+            }
+            Op::Index { array, ref index } => {
+                let [to, array, offset] = [results[0], array, index[0]].map(|value| self.slot(value));
+                self.push(Step::Read { to, scalar: f.scalar(results[0]), array, offset });
+            }
+            Op::Update { array: old, ref index, value } => {
+                let [from, array, offset] = [value, old, index[0]].map(|value| self.slot(value));
+                self.push(Step::Write { from, scalar: f.scalar(value), array, offset });
+                self.assign(results, &[old]);
+            }
+            Op::Vector(_) if !self.on_host.contains(&results[0]) && constant_items(f, results[0]).is_some() => {}
+            Op::Vector(_) | Op::Copy(_) | Op::Sort { .. } => {
+                self.allocate(inst, dying);
+                self.push(match *op {
+                    Op::Vector(_) => Step::Fill(inst),
+                    Op::Copy(from) => Step::Copy { to: results[0], from },
+                    _ => Step::Sort(inst),
+                });
+            }
+            _ => {
+                self.declare(results);
+                self.push(Step::Arithmetic(inst));
+            }
+        }
+    }
+
+    fn repeat(&mut self, inst: Inst, trips: Option<Value>, init: &[Value], body: Region, dying: &[Value]) {
+        let f = self.f;
+        let (counter, carried) = (self.slot(f.parameters(body)[0]), &f.parameters(body)[1..]);
+        self.push(Step::Assign { to: counter, from: ZERO });
+        self.assign(carried, init);
+        let mut inside: FxHashSet<Value> = f.insts(body).iter().flat_map(|&inst| f.free_values(inst)).collect();
+        inside.extend(f.yields(body));
+        self.release(
+            &init.iter().copied().filter(|first| dying.contains(first) && !inside.contains(first)).collect::<Vec<_>>(),
+        );
+
+        let (head, outer_exit) = (self.out.steps.len(), self.exit.take());
+        let done =
+            trips.map(|trips| self.slot(trips)).map(|trips| self.push(Step::JumpIfDone { counter, trips, to: 0 }));
+        self.region_into(body, carried);
+        self.push(Step::Repeat { counter, to: head });
+        let exit = std::mem::replace(&mut self.exit, outer_exit);
+        done.into_iter().chain(exit).for_each(|jump| self.land(jump));
+
+        self.assign(f.results(inst), carried);
+        let before_exit =
+            f.insts(body).iter().take_while(|&&inst| exit.is_some() && !matches!(f.op(inst), Op::While(_)));
+        self.release(&before_exit.flat_map(|&inst| f.results(inst)).chain(carried).copied().collect::<Vec<_>>());
+    }
+
+    fn launch(&mut self, inst: Inst, dying: &[Value]) {
+        let (f, op, results) = (self.f, self.f.op(inst), self.f.results(inst));
+        let mut arguments = f.free_values(inst);
+        arguments.retain(|&value| constant_items(f, value).is_none());
+        let mut returns: Vec<Value> = results.iter().copied().filter(|&result| !f.is_array(result)).collect();
+        match op {
+            Op::Permute { targets: updated, .. } | Op::Loop { init: updated, .. } => {
+                let arrays = results.iter().zip(updated).filter(|&(&result, _)| f.is_array(result));
+                arrays.for_each(|(&result, &old)| self.assign(&[result], &[old]));
+            }
+            Op::Compact { length, .. } => {
+                let [to, from] = [f.shape(results[0])[0], *length].map(|value| self.slot(value));
+                self.push(Step::Assign { to, from });
+                returns = f.shape(results[0]).to_vec();
+                arguments.extend(self.allocate(inst, dying).iter().chain(&returns));
+            }
+            _ => arguments.extend(self.allocate(inst, dying)),
+        }
+        self.declare(&arguments);
+        self.declare(&returns);
+        self.out.kernels.push(Kernel { inst, arguments, returns });
+        self.push(Step::Launch(self.out.kernels.len() - 1));
+        for &array in results.iter().filter(|_| matches!(op, Op::Compact { .. })) {
+            self.destinations.get(&array).copied().inspect(|&output| _ = self.push(Step::Fit { output, array }));
+        }
+    }
+}

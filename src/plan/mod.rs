@@ -1,0 +1,116 @@
+//! The host's part of a program: shape arithmetic and checks, buffers, launches, and loops over whole arrays.
+//!
+//! A [`Plan`] is a flat list of steps over numbered slots, so that running it needs no recursion and, while the slots
+//! fit on the stack, no allocation. All else is left to a [`Device`].
+
+mod device;
+mod execute;
+mod explain;
+mod lower;
+mod outputs;
+mod storage;
+
+pub use device::{Column, Device};
+
+use crate::analysis::Intervals;
+use crate::ir::{Function, Inst, Scalar, Value};
+
+pub struct Plan {
+    /// The optimised program.
+    pub f: Function,
+    pub intervals: Intervals,
+    pub kernels: Vec<Kernel>,
+    steps: Vec<Step>,
+    /// The slot of each value that the host knows, by [`Value::index`].
+    slots: Vec<Slot>,
+    /// What the slots hold at the start, which is the constants.
+    initial: Vec<u64>,
+    /// For each output, the inputs whose storage it may be.
+    overwritable: Vec<Vec<bool>>,
+}
+
+/// One instruction that the device runs: a parallel operation other than `Sort`, or a `Loop` that has none in it.
+///
+/// It is passed a 64-bit word per argument, which holds a scalar's bits or an array's address. The arguments are its
+/// free values (but no table of constants), then the arrays that it must fill. For a `Compact` the last is the
+/// result's extent, and says how many elements there is room for. What it returns replaces the first words.
+pub struct Kernel {
+    pub inst: Inst,
+    pub arguments: Vec<Value>,
+    /// The scalar results, or the extent of a `Compact`'s.
+    pub returns: Vec<Value>,
+}
+
+/// The place of a word in a run's frame.
+type Slot = u32;
+
+enum Step {
+    Arithmetic(Inst),
+    Check(Inst),
+    Jump(usize),
+    JumpUnless(Slot, usize),
+    /// Leaves a loop for that step once `counter` has reached `trips`.
+    JumpIfDone {
+        counter: Slot,
+        trips: Slot,
+        to: usize,
+    },
+    /// Counts a trip, looks for cancellation, and goes back.
+    Repeat {
+        counter: Slot,
+        to: usize,
+    },
+    /// Copies a word. If it is an address, both slots then keep the buffer alive.
+    Assign {
+        to: Slot,
+        from: Slot,
+    },
+    Release(Slot),
+    Allocate(Allocation),
+    Read {
+        to: Slot,
+        scalar: Scalar,
+        array: Slot,
+        offset: Slot,
+    },
+    Write {
+        from: Slot,
+        scalar: Scalar,
+        array: Slot,
+        offset: Slot,
+    },
+    /// Writes a `Vector`'s items to its result.
+    Fill(Inst),
+    Copy {
+        to: Value,
+        from: Value,
+    },
+    Sort(Inst),
+    Launch(usize),
+    /// Fails unless the caller's array for that output, if there is one, has the shape of `array`.
+    Fit {
+        output: usize,
+        array: Value,
+    },
+}
+
+struct Allocation {
+    array: Value,
+    /// The output that this storage ends up as.
+    output: Option<usize>,
+    /// An array that dies in making this one, element by element, and whose buffer may therefore serve.
+    recycles: Option<Value>,
+}
+
+impl Plan {
+    /// `f` has been through the passes.
+    pub fn new(f: Function) -> Plan {
+        let intervals = Intervals::of_function(&f);
+        let lower::Lowered { kernels, steps, slots, initial } = lower::lower(&f);
+        Plan { overwritable: outputs::overwritable(&f), f, intervals, kernels, steps, slots, initial }
+    }
+
+    pub fn may_overwrite(&self, output: usize, input: usize) -> bool {
+        self.overwritable[output][input]
+    }
+}
