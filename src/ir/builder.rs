@@ -19,6 +19,9 @@ struct Scope {
     shared: Vec<Op>,
 }
 
+/// Regions that are set aside while something is built at the top level.
+pub struct Suspended(Vec<Scope>);
+
 /// Regions are opened and closed like brackets, then handed to [`Builder::push`] inside an [`Op`].
 /// The function so far can be queried through `Deref`.
 pub struct Builder {
@@ -117,6 +120,33 @@ impl Builder {
         scope.region
     }
 
+    /// Opens a closed branch again, which no instruction owns yet, to add to its end.
+    pub fn reopen_branch(&mut self, region: Region) {
+        self.enter(Scope { region, repeats: false, shared: Vec::new() });
+    }
+
+    /// Adds a carried value to the closed `body` of a loop that is not pushed yet. The body yields `next` for it.
+    pub fn carry(&mut self, body: Region, first: Value, next: Value) {
+        let carried = self.parameter(body, self.scalar(first));
+        let extents = self.shape(first).iter().zip(self.shape(next));
+        self.set_shape(carried, extents.map(|(a, b)| (a == b).then_some(*a)).collect());
+        self.function.regions[body.index()].yields.push(next);
+    }
+
+    /// Makes the root the current region, until [`Self::resume`].
+    pub fn suspend(&mut self) -> Suspended {
+        self.depths.retain(|_, depth| *depth == 0);
+        Suspended(self.scopes.split_off(1))
+    }
+
+    pub fn resume(&mut self, suspended: Suspended) {
+        suspended.0.into_iter().for_each(|scope| self.enter(scope));
+    }
+
+    pub fn is_open(&self, region: Region) -> bool {
+        self.depths.contains_key(&region)
+    }
+
     /// The innermost open region.
     pub fn current(&self) -> Region {
         self.scopes[self.scopes.len() - 1].region
@@ -163,7 +193,7 @@ impl Builder {
             Ok(value) => return value,
             Err(op) => op,
         };
-        if let Some(&value) = self.shared.get(&op) {
+        if let Some(&value) = self.shared.get(&op).filter(|&&value| self.depth_of(value).is_some()) {
             return value;
         }
         // A read stays below the checks and branches that make it safe.
@@ -184,9 +214,13 @@ impl Builder {
     fn open(&mut self, repeats: bool) -> Region {
         let region = Region::new(self.function.regions.len());
         self.function.regions.push(RegionData::default());
-        self.depths.insert(region, self.scopes.len());
-        self.scopes.push(Scope { region, repeats, shared: Vec::new() });
+        self.enter(Scope { region, repeats, shared: Vec::new() });
         region
+    }
+
+    fn enter(&mut self, scope: Scope) {
+        self.depths.insert(scope.region, self.scopes.len());
+        self.scopes.push(scope);
     }
 
     fn value(&mut self, scalar: Scalar, definition: Definition) -> Value {

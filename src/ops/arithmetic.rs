@@ -1,0 +1,271 @@
+//! Operators, conversions and functions of real scalars.
+
+use super::formula::{Expr, formula, formulas};
+use super::{Context, Term, Untyped, complex};
+use crate::error::{ErrorKind, Result};
+use crate::fail;
+use crate::ir::{BinaryOp, Direction, MathFn, Op, Scalar, UnaryOp, Value};
+
+/// The real types that an operation takes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Domain {
+    Numbers,
+    Floats,
+    Integers,
+    /// Integers and `bool`.
+    Bits,
+    Bools,
+}
+
+impl Domain {
+    fn has(self, scalar: Scalar) -> bool {
+        match self {
+            Domain::Numbers => scalar != Scalar::Bool,
+            Domain::Floats => scalar.is_float(),
+            Domain::Integers => scalar.is_integer(),
+            Domain::Bits => !scalar.is_float(),
+            Domain::Bools => scalar == Scalar::Bool,
+        }
+    }
+
+    fn wanted(self) -> &'static str {
+        match self {
+            Domain::Numbers => "a number: convert it, as in i32(..)",
+            Domain::Floats => "a float: convert it with f32(..) or f64(..)",
+            Domain::Integers => "an integer: convert it, as in i64(..)",
+            Domain::Bits => "an integer or a bool: convert it, as in i64(..) or to_bits(..)",
+            Domain::Bools => "a bool: compare it, as in x != 0",
+        }
+    }
+}
+
+/// An operation whose operands all have one type.
+#[derive(Clone, Copy)]
+pub(super) struct Rule {
+    pub domain: Domain,
+    pub real: fn(&mut Context, &[Value]) -> Value,
+    pub complex: Option<complex::Define>,
+}
+
+impl Rule {
+    pub fn apply(self, cx: &mut Context, operands: &[Term]) -> Result<Term> {
+        cx.with_one_type(operands, self.domain == Domain::Floats, |cx, typed| {
+            let values: Vec<Value> = typed.iter().flat_map(Term::leaves).collect();
+            match (typed[0].as_complex(), self.complex) {
+                (Some(_), Some(define)) => Ok(define(cx, &values)),
+                (Some(_), None) => Err(cx.needs(complex::REAL_WANTED, &typed[0])),
+                _ if self.domain.has(cx.ir.scalar(values[0])) => Ok((self.real)(cx, &values).into()),
+                _ => Err(cx.needs(self.domain.wanted(), &typed[0])),
+            }
+        })
+    }
+}
+
+pub(super) fn convert(cx: &mut Context, term: &Term, to: Scalar) -> Result<Value> {
+    let value = match *term {
+        Term::Typed(value) => value,
+        Term::Untyped(constant) if constant.fits(to) => cx.typed(constant, to)?,
+        Term::Untyped(constant) => match Untyped::carrier(&[constant]) {
+            Scalar::F64 if !constant.is_float() && !to.is_float() => fail!(Type, "{constant} does not fit in 64 bits"),
+            carrier => cx.typed(constant, carrier)?,
+        },
+        _ => return Err(cx.needs(complex::REAL_WANTED, term)),
+    };
+    Ok(cx.ir.convert(to, value))
+}
+
+pub(super) fn from_bits(cx: &mut Context, operands: &[Term]) -> Result<Term> {
+    let typed = match operands[0] {
+        Term::Untyped(constant) => cx.typed(constant, Scalar::U64)?.into(),
+        ref other => other.clone(),
+    };
+    let of_its_width = |bits: Value| {
+        let float = [Scalar::F16, Scalar::F32, Scalar::F64].into_iter().find(|f| f.unsigned() == cx.ir.scalar(bits));
+        float.map(|float| Op::Bitcast(float, bits))
+    };
+    let op = if let Term::Typed(bits) = typed { of_its_width(bits) } else { None };
+    let result = op.map(|op| cx.ir.pure(op)).ok_or_else(|| cx.needs("u16, u32 or u64", &typed))?;
+    Ok(cx.constant_if_made_of_them(operands, result.into()))
+}
+
+pub(super) fn select(cx: &mut Context, operands: &[Term]) -> Result<Term> {
+    let (condition, like) = (cx.condition(&operands[0])?, cx.common_type(&operands[1], &operands[2])?);
+    let (then, otherwise) = (cx.leaves_like(&operands[1], &like)?, cx.leaves_like(&operands[2], &like)?);
+    Ok(like.with_leaves(then.into_iter().zip(otherwise).map(|(a, b)| cx.ir.select(condition, a, b))))
+}
+
+fn is_float(cx: &Context, operands: &[Value]) -> bool {
+    cx.ir.scalar(operands[0]).is_float()
+}
+
+pub(super) fn divide(cx: &mut Context, x: &[Value]) -> Value {
+    check_divisor(cx, x[1]);
+    cx.ir.binary(BinaryOp::Div, x[0], x[1])
+}
+
+pub(super) fn remainder(cx: &mut Context, x: &[Value]) -> Value {
+    check_divisor(cx, x[1]);
+    if is_float(cx, x) {
+        cx.ir.pure(Op::Math(MathFn::Fmod, x.to_vec()))
+    } else {
+        cx.ir.binary(BinaryOp::Rem, x[0], x[1])
+    }
+}
+
+fn check_divisor(cx: &mut Context, divisor: Value) {
+    if !is_float(cx, &[divisor]) {
+        let holds = formula(cx, [divisor], |[divisor]| divisor.ne(0));
+        cx.check(holds, ErrorKind::Arithmetic, "division by zero", &[]);
+    }
+}
+
+/// Whether truncating division, which left `rest`, rounded up.
+fn rounded_up<'a>(rest: Expr<'a>, divisor: Expr<'a>) -> Expr<'a> {
+    divisor.lt(0).select(rest.gt(0), rest.lt(0))
+}
+
+pub(super) fn div_floor(cx: &mut Context, x: &[Value]) -> Value {
+    let quotient = divide(cx, x);
+    formula(cx, [quotient, x[0], x[1]], |[quotient, a, b]| match a.scalar() {
+        scalar if scalar.is_float() => quotient.unary(UnaryOp::Floor),
+        scalar if scalar.is_signed() => quotient - rounded_up(a % b, b).to(scalar),
+        _ => quotient,
+    })
+}
+
+pub(super) fn mod_floor(cx: &mut Context, x: &[Value]) -> Value {
+    let rest = remainder(cx, x);
+    if cx.ir.scalar(rest).is_unsigned() {
+        return rest;
+    }
+    formula(cx, [rest, x[1]], |[rest, divisor]| rounded_up(rest, divisor).select(rest + divisor, rest))
+}
+
+/// A zero or NaN is its own sign.
+pub(super) fn sign(cx: &mut Context, x: &[Value]) -> Value {
+    formula(cx, [x[0]], |[x]| match x.scalar() {
+        scalar if scalar.is_float() => x.gt(0).select(x.constant(1), x.lt(0).select(x.constant(-1), x)),
+        scalar if scalar.is_signed() => x.min(1).max(-1),
+        _ => x.min(1),
+    })
+}
+
+pub(super) fn is_nan(cx: &mut Context, x: &[Value]) -> Value {
+    formula(cx, [x[0]], |[x]| x.nan())
+}
+
+pub(super) fn is_inf(cx: &mut Context, x: &[Value]) -> Value {
+    formula(cx, [x[0]], |[x]| x.infinite())
+}
+
+pub(super) fn is_finite(cx: &mut Context, x: &[Value]) -> Value {
+    formula(cx, [x[0]], |[x]| x.finite())
+}
+
+/// Repeats `step` on `state` for as long as the first of them is not zero.
+fn until_zero<const N: usize>(
+    cx: &mut Context,
+    state: [Value; N],
+    step: impl for<'a> FnOnce([Expr<'a>; N]) -> [Expr<'a>; N],
+) -> Vec<Value> {
+    let (_, carried) = cx.ir.open_loop(&state, |_, _| false);
+    cx.nesting.loops.insert(cx.ir.current(), state.to_vec());
+    let goes_on = formula(cx, [carried[0]], |[first]| first.ne(0));
+    cx.ir.push(Op::While(goes_on));
+    let next = formulas(cx, std::array::from_fn(|k| carried[k]), step);
+    let body = cx.ir.close(next.to_vec());
+    cx.ir.push(Op::Loop { trips: None, init: state.to_vec(), body })
+}
+
+/// The magnitudes of two integers, which even for the least one fit in the unsigned type.
+fn magnitudes(cx: &mut Context, x: &[Value]) -> [Value; 2] {
+    formulas(cx, [x[0], x[1]], |x| x.map(|x| x.abs().to(x.scalar().unsigned())))
+}
+
+pub(super) fn gcd(cx: &mut Context, x: &[Value]) -> Value {
+    let state = magnitudes(cx, x);
+    let divisor = until_zero(cx, state, |[a, b]| [b % a, a])[1];
+    cx.ir.convert(cx.ir.scalar(x[0]), divisor)
+}
+
+pub(super) fn lcm(cx: &mut Context, x: &[Value]) -> Value {
+    let ([a, b], scalar) = (magnitudes(cx, x), cx.ir.scalar(x[0]));
+    let divisor = gcd(cx, &[a, b]);
+    formula(cx, [a, b, divisor], |[a, b, divisor]| (a / divisor * b).to(scalar))
+}
+
+/// `base` to a positive power, by squaring.
+pub(super) fn power<T: Copy>(base: T, exponent: u64, multiply: &mut impl FnMut(T, T) -> T) -> T {
+    (0..exponent.ilog2()).rev().fold(base, |result, bit| {
+        let square = multiply(result, result);
+        if exponent >> bit & 1 == 1 { multiply(square, base) } else { square }
+    })
+}
+
+/// A negative power of an integer is the truncated reciprocal.
+pub(super) fn pow(cx: &mut Context, x: &[Value]) -> Value {
+    let scalar = cx.ir.scalar(x[0]);
+    let small = cx.ir.constant(x[1]).and_then(|known| match scalar.is_float() {
+        // Up to here the roundings of the products stay within the error that `pow` may have.
+        true => (1..=4).find(|&exponent| exponent as f64 == known.as_float()),
+        false => u64::try_from(known.as_integer()).ok().filter(|&exponent| exponent > 0),
+    });
+    if let Some(exponent) = small {
+        return power(x[0], exponent, &mut |a, b| cx.ir.mul(a, b));
+    }
+    if scalar.is_float() {
+        return cx.ir.pure(Op::Math(MathFn::Pow, x.to_vec()));
+    }
+    let mut state = formulas(cx, [x[0], x[1]], |[base, exponent]| [exponent, base, base.constant(1)]);
+    if scalar.is_signed() {
+        let holds = formula(cx, [x[0], x[1]], |[base, exponent]| base.ne(0) | exponent.ge(0));
+        cx.check(holds, ErrorKind::Arithmetic, "division by zero: a negative power of 0", &[]);
+        state = formulas(cx, state, |[exponent, base, one]| {
+            let vanishes = exponent.lt(0) & base.ne(1) & base.ne(-1);
+            [exponent.lt(0).select(exponent & 1, exponent), base, (!vanishes).select(one, 0)]
+        });
+    }
+    until_zero(cx, state, |[rest, base, result]| {
+        [rest >> 1, base * base, (rest & 1).ne(0).select(result * base, result)]
+    })[2]
+}
+
+/// The operands of a shift or a rotation, whose types have nothing to do with each other.
+fn integer_and_count(cx: &mut Context, operands: &[Term]) -> Result<[Value; 2]> {
+    let mut integer = |operand: &Term| match cx.settle(operand)? {
+        Term::Typed(value) if cx.ir.scalar(value).is_integer() => Ok(value),
+        _ => Err(cx.needs(Domain::Integers.wanted(), operand)),
+    };
+    Ok([integer(&operands[0])?, integer(&operands[1])?])
+}
+
+/// Shifts by a count that is taken as unsigned, so that a negative one is too large.
+fn shift(cx: &mut Context, operands: &[Term], op: BinaryOp) -> Result<Term> {
+    let values = integer_and_count(cx, operands)?;
+    let shifted = formula(cx, values, |[x, count]| {
+        let (count, width) = (count.to(count.scalar().unsigned()), i64::from(x.scalar().bits()));
+        if op == BinaryOp::Shr && x.scalar().is_signed() {
+            x >> count.min(width - 1).to(x.scalar())
+        } else {
+            count.lt(width).select(x.binary(op, count.to(x.scalar())), 0)
+        }
+    });
+    Ok(cx.constant_if_made_of_them(operands, shifted.into()))
+}
+
+pub(super) fn shift_left(cx: &mut Context, operands: &[Term]) -> Result<Term> {
+    shift(cx, operands, BinaryOp::Shl)
+}
+
+pub(super) fn shift_right(cx: &mut Context, operands: &[Term]) -> Result<Term> {
+    shift(cx, operands, BinaryOp::Shr)
+}
+
+pub(super) fn rotate(cx: &mut Context, operands: &[Term], direction: Direction) -> Result<Term> {
+    let values = integer_and_count(cx, operands)?;
+    let rotated = formula(cx, values, |[x, count]| {
+        let count = count.to(x.scalar());
+        x.binary(BinaryOp::Rotl, if direction == Direction::Left { count } else { -count })
+    });
+    Ok(cx.constant_if_made_of_them(operands, rotated.into()))
+}

@@ -1,0 +1,175 @@
+//! Complex numbers, as arithmetic on their parts.
+
+use super::formula::{Expr, formula, formulas};
+use super::{Context, Term, arithmetic};
+use crate::error::Result;
+use crate::ir::MathFn::{Atan2, Cos, Cosh, Exp, Hypot, Log, Sin, Sinh};
+use crate::ir::{BinaryOp, Scalar, UnaryOp, Value};
+
+/// Gets the real and the imaginary part of each operand.
+pub(super) type Define = fn(&mut Context, &[Value]) -> Term;
+
+pub(super) const REAL_WANTED: &str = "a real number: take real(..), imag(..) or abs(..)";
+
+fn number([re, im]: [Value; 2]) -> Term {
+    Term::complex(re.into(), im.into())
+}
+
+fn of_one(cx: &mut Context, z: &[Value], parts: impl for<'a> FnOnce([Expr<'a>; 2]) -> [Expr<'a>; 2]) -> Term {
+    number(formulas(cx, [z[0], z[1]], parts))
+}
+
+fn of_two(cx: &mut Context, z: &[Value], parts: impl for<'a> FnOnce([Expr<'a>; 4]) -> [Expr<'a>; 2]) -> Term {
+    number(formulas(cx, [z[0], z[1], z[2], z[3]], parts))
+}
+
+/// Whether an imaginary part is that of a real constant.
+fn vanishes(cx: &Context, part: Value) -> bool {
+    cx.ir.constant(part).is_some_and(|known| known.bits() == 0)
+}
+
+pub(super) fn from_parts(cx: &mut Context, operands: &[Term]) -> Result<Term> {
+    cx.with_one_type(operands, true, |cx, parts| match *parts {
+        [Term::Typed(re), Term::Typed(im)] if matches!(cx.ir.scalar(re), Scalar::F32 | Scalar::F64) => {
+            Ok(number([re, im]))
+        }
+        _ => Err(cx.needs("f32 or f64: convert it with f32(..) or f64(..)", &parts[0])),
+    })
+}
+
+pub(super) fn convert(cx: &mut Context, term: &Term, part: Scalar) -> Result<Term> {
+    let zero = Term::integer(0);
+    let (re, im) = term.as_complex().map_or((term, &zero), |parts| (&parts[0], &parts[1]));
+    Ok(number([arithmetic::convert(cx, re, part)?, arithmetic::convert(cx, im, part)?]))
+}
+
+pub(super) fn real(_: &mut Context, z: &[Value]) -> Term {
+    z[0].into()
+}
+
+pub(super) fn imag(_: &mut Context, z: &[Value]) -> Term {
+    z[1].into()
+}
+
+pub(super) fn abs(cx: &mut Context, z: &[Value]) -> Term {
+    formula(cx, [z[0], z[1]], |[a, b]| a.math_with(Hypot, b)).into()
+}
+
+pub(super) fn arg(cx: &mut Context, z: &[Value]) -> Term {
+    formula(cx, [z[0], z[1]], |[a, b]| b.math_with(Atan2, a)).into()
+}
+
+pub(super) fn arg_of_real(cx: &mut Context, x: &[Value]) -> Value {
+    formula(cx, [x[0]], |[x]| x.constant(0).math_with(Atan2, x))
+}
+
+pub(super) fn is_nan(cx: &mut Context, z: &[Value]) -> Term {
+    formula(cx, [z[0], z[1]], |[a, b]| a.nan() | b.nan()).into()
+}
+
+pub(super) fn is_inf(cx: &mut Context, z: &[Value]) -> Term {
+    formula(cx, [z[0], z[1]], |[a, b]| a.infinite() | b.infinite()).into()
+}
+
+pub(super) fn is_finite(cx: &mut Context, z: &[Value]) -> Term {
+    formula(cx, [z[0], z[1]], |[a, b]| a.finite() & b.finite()).into()
+}
+
+pub(super) fn conj(cx: &mut Context, z: &[Value]) -> Term {
+    of_one(cx, z, |[a, b]| [a, -b])
+}
+
+pub(super) fn negate(cx: &mut Context, z: &[Value]) -> Term {
+    of_one(cx, z, |[a, b]| [-a, -b])
+}
+
+pub(super) fn add(cx: &mut Context, z: &[Value]) -> Term {
+    of_two(cx, z, |[a, b, c, d]| [a + c, b + d])
+}
+
+pub(super) fn subtract(cx: &mut Context, z: &[Value]) -> Term {
+    of_two(cx, z, |[a, b, c, d]| [a - c, b - d])
+}
+
+fn product<'a>([a, b]: [Expr<'a>; 2], [c, d]: [Expr<'a>; 2]) -> [Expr<'a>; 2] {
+    [a * c - b * d, a * d + b * c]
+}
+
+pub(super) fn multiply(cx: &mut Context, z: &[Value]) -> Term {
+    match (vanishes(cx, z[1]), vanishes(cx, z[3])) {
+        (_, true) => of_two(cx, z, |[a, b, c, _]| [a * c, b * c]),
+        (true, _) => of_two(cx, z, |[a, _, c, d]| [a * c, a * d]),
+        _ => of_two(cx, z, |[a, b, c, d]| product([a, b], [c, d])),
+    }
+}
+
+/// Smith's method: scaling by the larger part of the divisor avoids the overflow of its square.
+pub(super) fn divide(cx: &mut Context, z: &[Value]) -> Term {
+    if vanishes(cx, z[3]) {
+        return of_two(cx, z, |[a, b, c, _]| [a / c, b / c]);
+    }
+    of_two(cx, z, |[a, b, c, d]| {
+        let wide = c.abs().ge(d.abs());
+        let (large, small) = (wide.select(c, d), wide.select(d, c));
+        let (p, q) = (wide.select(a, b), wide.select(b, -a));
+        let ratio = small.ne(0).select(small / large, 0);
+        let (scale, turn) = (large + small * ratio, wide.select(ratio, -ratio));
+        [(p + q * turn) / scale, (q - p * turn) / scale]
+    })
+}
+
+pub(super) fn sqrt(cx: &mut Context, z: &[Value]) -> Term {
+    of_one(cx, z, |[a, b]| {
+        let (half_a, half_b) = (a.abs() * 0.5, b * 0.5);
+        let larger = (half_a + half_a.math_with(Hypot, half_b)).unary(UnaryOp::Sqrt);
+        let smaller = (larger.ne(0) & !b.infinite()).select(half_b.abs() / larger, larger);
+        let left = a.lt(0);
+        [left.select(smaller, larger), left.select(larger, smaller).binary(BinaryOp::Copysign, b)]
+    })
+}
+
+fn exponential([a, b]: [Expr<'_>; 2]) -> [Expr<'_>; 2] {
+    let length = a.math(Exp);
+    [length * b.math(Cos), b.eq(0).select(b, length * b.math(Sin))]
+}
+
+fn logarithm([a, b]: [Expr<'_>; 2]) -> [Expr<'_>; 2] {
+    [a.math_with(Hypot, b).math(Log), b.math_with(Atan2, a)]
+}
+
+pub(super) fn exp(cx: &mut Context, z: &[Value]) -> Term {
+    of_one(cx, z, |z| exponential(z))
+}
+
+pub(super) fn log(cx: &mut Context, z: &[Value]) -> Term {
+    of_one(cx, z, |z| logarithm(z))
+}
+
+pub(super) fn pow(cx: &mut Context, z: &[Value]) -> Term {
+    let exponent = cx.ir.constant(z[2]).filter(|_| vanishes(cx, z[3])).map(|known| known.as_float());
+    if let Some(whole) = (1..=64).find(|&whole| exponent == Some(whole as f64)) {
+        return of_one(cx, z, |z| arithmetic::power(z, whole, &mut product));
+    }
+    of_two(cx, z, |[a, b, c, d]| {
+        let [re, im] = exponential(product(logarithm([a, b]), [c, d]));
+        let zeroth = c.eq(0) & d.eq(0);
+        let general = !(zeroth | a.eq(0) & b.eq(0) & c.gt(0));
+        [general.select(re, zeroth.to(a.scalar())), general.select(im, 0)]
+    })
+}
+
+pub(super) fn sin(cx: &mut Context, z: &[Value]) -> Term {
+    of_one(cx, z, |[a, b]| [a.math(Sin) * b.math(Cosh), a.math(Cos) * b.math(Sinh)])
+}
+
+pub(super) fn cos(cx: &mut Context, z: &[Value]) -> Term {
+    of_one(cx, z, |[a, b]| [a.math(Cos) * b.math(Cosh), -a.math(Sin) * b.math(Sinh)])
+}
+
+pub(super) fn sinh(cx: &mut Context, z: &[Value]) -> Term {
+    of_one(cx, z, |[a, b]| [a.math(Sinh) * b.math(Cos), a.math(Cosh) * b.math(Sin)])
+}
+
+pub(super) fn cosh(cx: &mut Context, z: &[Value]) -> Term {
+    of_one(cx, z, |[a, b]| [a.math(Cosh) * b.math(Cos), a.math(Sinh) * b.math(Sin)])
+}

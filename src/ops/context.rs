@@ -1,0 +1,143 @@
+//! The program under construction, its budget, and its run-time checks.
+
+use super::limits::{MAX_DEPTH, MAX_OPERATIONS, STEPS_PER_OPERATION};
+use super::nesting::Nesting;
+use super::{Term, builtin};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fail;
+use crate::ir::{Builder, Failure, Port, Region, Value};
+use crate::options::Options;
+use rustc_hash::FxHashMap;
+
+pub struct Context {
+    /// A front end sets `ir.position` before each operation.
+    pub ir: Builder,
+    pub(super) checks_indices: bool,
+    pub(super) inputs: Vec<Port>,
+    /// The name of the operation that is being defined, for messages.
+    pub(super) operation: &'static str,
+    pub(super) nesting: Nesting,
+    /// Extents that a check has shown to equal an older one, for as long as the region is open.
+    pub(super) equal_extents: FxHashMap<Value, (Value, Region)>,
+    /// Conditions on shapes that have been checked, for as long as the region is open.
+    established: FxHashMap<Value, Region>,
+    steps: usize,
+    depth: usize,
+}
+
+impl Context {
+    pub fn new(options: &Options) -> Self {
+        Context {
+            ir: Builder::default(),
+            checks_indices: options.checks,
+            inputs: Vec::new(),
+            operation: "[]",
+            nesting: Nesting::default(),
+            equal_extents: FxHashMap::default(),
+            established: FxHashMap::default(),
+            steps: 0,
+            depth: 0,
+        }
+    }
+
+    /// Applies the operation that has this name.
+    pub fn call(&mut self, name: &str, arguments: &[Term]) -> Result<Term> {
+        let Some(function) = builtin(name) else { fail!(Type, "there is no operation `{name}`") };
+        self.apply(&function, arguments)
+    }
+
+    pub fn apply(&mut self, function: &Term, arguments: &[Term]) -> Result<Term> {
+        let Term::Function(function) = function else {
+            fail!(Type, "expected a function, found {}", self.describe(function));
+        };
+        self.spend(arguments.len())?;
+        let position = self.ir.position;
+        let result = function.call(self, arguments)?;
+        self.ir.position = position;
+        Ok(result)
+    }
+
+    /// Applies a function that takes one `i64` per axis.
+    pub(super) fn apply_at(&mut self, function: &Term, index: &[Value]) -> Result<Term> {
+        self.apply(function, &index.iter().copied().map(Term::Typed).collect::<Vec<_>>())
+    }
+
+    /// Counts work against the limits.
+    pub fn spend(&mut self, steps: usize) -> Result<()> {
+        self.steps += steps;
+        if self.ir.inst_count() + (self.steps + self.ir.value_count()) / STEPS_PER_OPERATION > MAX_OPERATIONS {
+            fail!(Limit, "with its functions inlined, the program has more than {MAX_OPERATIONS} operations");
+        }
+        if self.depth.max(self.ir.depth()) > MAX_DEPTH {
+            fail!(Limit, "with its functions inlined, the program nests more than {MAX_DEPTH} deep");
+        }
+        Ok(())
+    }
+
+    /// Runs one level of a front end's recursion, within the limits.
+    pub fn descend<T, E: From<Error>>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        self.depth += 1;
+        let result = match self.spend(1) {
+            Ok(()) => work(self),
+            Err(error) => Err(error.into()),
+        };
+        self.depth -= 1;
+        result
+    }
+
+    /// Builds something that depends on no open region, outside all of them.
+    pub fn at_top_level<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let (regions, marks) = (self.ir.suspend(), std::mem::take(&mut self.nesting.open));
+        let result = work(self);
+        self.abandon_regions(0);
+        self.nesting.open = marks;
+        self.ir.resume(regions);
+        result
+    }
+
+    /// After an error, closes and forgets the regions that are open below `depth`.
+    pub fn abandon_regions(&mut self, depth: usize) {
+        while self.ir.depth() > depth {
+            self.ir.close(Vec::new());
+        }
+    }
+
+    /// Fails the run unless `holds`. Each `{}` in the message stands for one of `details`.
+    pub(super) fn check(&mut self, holds: Value, kind: ErrorKind, message: &str, details: &[Value]) {
+        if self.ir.constant(holds).is_some_and(|known| known.is_true()) {
+            return;
+        }
+        if matches!(kind, ErrorKind::Shape | ErrorKind::Memory) {
+            if self.established.get(&holds).is_some_and(|&region| self.ir.is_open(region)) {
+                return;
+            }
+            self.established.insert(holds, self.ir.current());
+        }
+        self.fail_unless(holds, kind, message.split("{}").map(String::from).collect(), details);
+    }
+
+    fn fail_unless(&mut self, holds: Value, kind: ErrorKind, mut text: Vec<String>, details: &[Value]) {
+        if self.ir.position.line > 0 {
+            text[0].insert_str(0, &format!("{}: ", self.ir.position));
+        }
+        self.ir.check(holds, Failure { kind, text }, details.to_vec());
+    }
+}
+
+/// `assert(c, "text")`
+pub(super) fn assert(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+    let holds = cx.condition(&arguments[0])?;
+    let message = match arguments.get(1) {
+        Some(Term::Text(text)) => format!("assertion failed: {text}"),
+        Some(other) => return Err(cx.needs("a text in double quotes", other)),
+        None => "assertion failed".into(),
+    };
+    cx.spend(message.len() / 16)?;
+    cx.fail_unless(holds, ErrorKind::Assert, vec![message], &[]);
+    Ok(Term::unit())
+}
+
+/// The places in a check's message for a shape or an index.
+pub(super) fn slots(rank: usize) -> String {
+    format!("[{}]", vec!["{}"; rank].join(", "))
+}

@@ -1,0 +1,89 @@
+//! Writing elements at indices that the program computes.
+
+use super::shapes::Array;
+use super::{Context, Term};
+use crate::error::Result;
+use crate::fail;
+use crate::ir::{Op, Region, Value};
+
+/// Whether to write, the row-major offset, and the element.
+type Write = (Value, Value, Term);
+
+impl Context {
+    /// The region that gives `write` at each index of `shape`.
+    fn writes(&mut self, shape: &[Value], write: impl FnOnce(&mut Self, &[Value]) -> Result<Write>) -> Result<Region> {
+        let index = self.open_indexed(shape.len());
+        let (keep, offset, element) = write(self, &index)?;
+        Ok(self.ir.close([vec![keep, offset], element.leaves()].concat()))
+    }
+
+    /// `target` after the `write` at each index of `shape`, no two of which go to one place.
+    pub(super) fn write_distinct(
+        &mut self,
+        target: &Array,
+        shape: &[Value],
+        write: impl FnOnce(&mut Self, &[Value]) -> Result<Write>,
+    ) -> Result<Term> {
+        let (targets, element) = (target.term.leaves(), self.writes(shape, write)?);
+        let permute = Op::Permute { targets, shape: shape.to_vec(), element, operator: None, distinct: true };
+        Ok(target.term.with_leaves(self.ir.push(permute)))
+    }
+
+    /// A vector of `background`, but for `count` entries at distinct places: whether it is there, where, and what.
+    pub(super) fn sparse(
+        &mut self,
+        length: Value,
+        background: Value,
+        count: Value,
+        entry: impl FnOnce(&mut Self, Value) -> [Value; 3],
+    ) -> Result<Value> {
+        let blank = Array { term: self.tabulate(&[length], |_, _| Ok(background.into()))?, shape: vec![length] };
+        let written = self.write_distinct(&blank, &[count], |cx, index| {
+            let [present, place, value] = entry(cx, index[0]);
+            Ok((present, place, value.into()))
+        })?;
+        Ok(written.leaves()[0])
+    }
+}
+
+/// `arguments` are the defaults, the indices, the values and, optionally, which to keep.
+pub(super) fn permute(cx: &mut Context, function: Option<&Term>, arguments: &[Term]) -> Result<Term> {
+    let ((target, _), indices) = (cx.array_along(&arguments[0], None)?, cx.data(&arguments[1])?);
+    let like = cx.zeros_like(&target.term);
+    let values = cx.conform_elements(&arguments[2], &like)?;
+    let keep = match arguments.get(3) {
+        Some(keep) => cx.data(keep)?,
+        None => cx.ir.bool(true).into(),
+    };
+    let given = indices.components().len();
+    cx.require_axes(&target, given)?;
+    if given == 0 {
+        fail!(Type, "an index must be an integer or a tuple of them, not ()");
+    }
+
+    // An index that is shorter than the rank names a subarray, whose axes are the inner ones of the values.
+    let value_shape = cx.shape_of(&values);
+    let (value_outer, value_inner) = value_shape.split_at(value_shape.len().saturating_sub(target.rank() - given));
+    let outer = cx.common_shape(&[indices.clone(), keep.clone()]);
+    let (mut outer, inner) = (cx.agree(&outer, value_outer), cx.agree(&target.shape[given..], value_inner));
+    let distinct = outer.is_empty();
+    if distinct && inner.is_empty() {
+        outer.push(cx.ir.i64(1));
+    }
+    let shape = [&outer[..], &inner].concat();
+    cx.require_regular(&[&shape[..], &target.shape].concat(), cx.operation)?;
+    if !inner.is_empty() {
+        cx.check_size(&shape);
+    }
+
+    let element = cx.writes(&shape, |cx, index| {
+        let (which, within) = index.split_at(outer.len());
+        let (kept, place) = (cx.read(&keep, which), cx.read(&indices, which));
+        let (kept, place) = (cx.condition(&kept)?, cx.points(&place)?);
+        cx.check_index(&place, &target.shape, Some(kept));
+        Ok((kept, cx.ir.offset(&[&place, within].concat(), &target.shape), cx.read(&values, index)))
+    })?;
+    let operator = function.map(|function| cx.operator(&like, |cx, a, b| cx.combine(function, a, b))).transpose()?;
+    let targets = target.term.leaves();
+    Ok(target.term.with_leaves(cx.ir.push(Op::Permute { targets, shape, element, operator, distinct })))
+}

@@ -1,0 +1,77 @@
+//! Counter-based random numbers: Philox4x32-10, of Salmon, Moraes, Dror and Shaw.
+
+use super::formula::{Expr, formula, formulas};
+use super::{Context, Kind, Term, Untyped};
+use crate::error::Result;
+use crate::ir::Scalar::{F64, I64, U32, U64};
+use crate::ir::{MathFn, Scalar, UnaryOp, Value};
+use std::f64::consts::TAU;
+
+const ROUNDS: usize = 10;
+const MULTIPLIERS: [i64; 2] = [0xD251_1F53, 0xCD9E_8D57];
+const KEY_STEPS: [i64; 2] = [0x9E37_79B9, 0xBB67_AE85];
+
+/// The low and the high half of a `u64`.
+fn halves(x: Expr<'_>) -> [Expr<'_>; 2] {
+    [x.to(U32), (x >> 32).to(U32)]
+}
+
+fn rounds<'a>(mut counter: [Expr<'a>; 4], mut key: [Expr<'a>; 2]) -> [Expr<'a>; 4] {
+    for _ in 0..ROUNDS {
+        let [low0, high0] = halves(counter[0].to(U64) * MULTIPLIERS[0]);
+        let [low1, high1] = halves(counter[2].to(U64) * MULTIPLIERS[1]);
+        counter = [high1 ^ counter[1] ^ key[0], low1, high0 ^ counter[3] ^ key[1], low0];
+        key = [key[0] + KEY_STEPS[0], key[1] + KEY_STEPS[1]];
+    }
+    counter
+}
+
+fn word(cx: &mut Context, term: &Term, scalar: Scalar) -> Result<Value> {
+    let like = cx.ir.zero(scalar).into();
+    Ok(cx.leaves_like(term, &like)?[0])
+}
+
+pub(super) fn philox(cx: &mut Context, operands: &[Term]) -> Result<Term> {
+    let given = [cx.unpack(&operands[0], 4)?, cx.unpack(&operands[1], 2)?].concat();
+    let words = given.iter().map(|term| word(cx, term, U32)).collect::<Result<Vec<_>>>()?;
+    let result = formulas(cx, std::array::from_fn(|k| words[k]), |[a, b, c, d, k0, k1]| rounds([a, b, c, d], [k0, k1]));
+    Term::tuple(Kind::Plain, result.map(Term::Typed).to_vec())
+}
+
+/// The 128 bits for `(seed, counter)`. Each is split into two words, the low one first.
+fn draw(cx: &mut Context, operands: &[Term]) -> Result<[Value; 2]> {
+    let seed = word(cx, &operands[0], U64)?;
+    let counter = match operands[1] {
+        Term::Untyped(constant @ Untyped::Integer(0..)) => cx.typed(constant, U64)?,
+        ref other => cx.index_value(other, "the counter")?,
+    };
+    Ok(formulas(cx, [seed, counter], |[seed, counter]| {
+        let [low, high] = halves(counter.to(U64));
+        let [a, b, c, d] = rounds([low, high, low.constant(0), low.constant(0)], halves(seed)).map(|word| word.to(U64));
+        [a | b << 32, c | d << 32]
+    }))
+}
+
+/// The upper 53 bits, as a number in [0, 1).
+fn fraction(bits: Expr<'_>) -> Expr<'_> {
+    (bits >> 11).to(I64).to(F64) * (f64::EPSILON / 2.0)
+}
+
+pub(super) fn bits(cx: &mut Context, operands: &[Term]) -> Result<Term> {
+    Ok(draw(cx, operands)?[0].into())
+}
+
+pub(super) fn uniform(cx: &mut Context, operands: &[Term]) -> Result<Term> {
+    let bits = draw(cx, operands)?;
+    Ok(formula(cx, bits, |[bits, _]| fraction(bits)).into())
+}
+
+/// The Box-Muller transform.
+pub(super) fn normal(cx: &mut Context, operands: &[Term]) -> Result<Term> {
+    let bits = draw(cx, operands)?;
+    let normal = formula(cx, bits, |[first, second]| {
+        let radius = ((-fraction(first) + 1).math(MathFn::Log) * -2).unary(UnaryOp::Sqrt);
+        radius * (fraction(second) * TAU).math(MathFn::Cos)
+    });
+    Ok(normal.into())
+}

@@ -1,0 +1,150 @@
+//! `a..b by s`, in views and in `for`.
+
+use super::formula::formula;
+use super::{Context, Term};
+use crate::error::{ErrorKind, Result};
+use crate::fail;
+use crate::ir::{BinaryOp, Function, Op, Scalar, Value};
+use std::collections::BTreeMap;
+
+/// How far into an index expression to look.
+const SEARCH_DEPTH: usize = 4;
+
+#[derive(Clone, Default)]
+pub struct Range {
+    pub start: Option<Term>,
+    pub end: Option<Term>,
+    pub includes_end: bool,
+    pub step: Option<Term>,
+}
+
+/// `count` integers of the type of `start`.
+#[derive(Clone, Copy)]
+pub struct Progression {
+    start: Value,
+    step: Value,
+    pub count: Value,
+}
+
+impl Progression {
+    /// The `k`-th of them.
+    pub fn at(&self, cx: &mut Context, k: Value) -> Value {
+        let distance = cx.ir.mul(k, self.step);
+        let distance = cx.ir.convert(cx.ir.scalar(self.start), distance);
+        cx.ir.add(self.start, distance)
+    }
+}
+
+impl Context {
+    /// The indices that a view takes from an axis.
+    pub(super) fn span(&mut self, range: &Range, extent: Value) -> Result<Progression> {
+        let zero = self.ir.i64(0);
+        let start = range.start.as_ref().map_or(Ok(zero), |start| self.index_value(start, "the start of a range"))?;
+        let end = range.end.as_ref().map_or(Ok(extent), |end| self.index_value(end, "the end of a range"))?;
+        let end = self.shifted(end, range.includes_end.into());
+        if (start, end) != (zero, extent) {
+            let holds = formula(self, [start, end, extent], |[lo, hi, n]| lo.ge(0) & lo.le(hi) & hi.le(n));
+            let message = "the range {}..{} is out of bounds for an extent of {}";
+            self.check(holds, ErrorKind::Bounds, message, &[start, end, extent]);
+        }
+        let (mut count, step) = (self.difference(end, start), self.step(range)?);
+        if self.ir.integer(step) != Some(1) {
+            let forward = self.ir.less(zero, step);
+            self.check(forward, ErrorKind::Bounds, "the step of a view can't be negative, and is {}", &[step]);
+            count = formula(self, [count, step], |[n, step]| n.gt(0).select((n - 1) / step + 1, n));
+        }
+        Ok(Progression { start, step, count })
+    }
+
+    /// The values that a `for` runs through.
+    pub fn progression(&mut self, range: &Range) -> Result<Progression> {
+        let (Some(start), Some(end)) = (&range.start, &range.end) else {
+            fail!(Type, "the range of a `for` needs a start and an end");
+        };
+        let like = self.common_type(start, end)?;
+        let like = self.settle(&like)?;
+        self.index_value(&like, "a bound of `for`")?;
+        let (start, end) = (self.leaves_like(start, &like)?[0], self.leaves_like(end, &like)?[0]);
+        let step = self.step(range)?;
+        let plain = self.ir.integer(step) == Some(1) && !range.includes_end && self.ir.scalar(start) != Scalar::U64;
+        let [low, high] = [start, end].map(|bound| self.ir.convert(Scalar::I64, bound));
+        let cannot_overflow = self.ir.integer(low).is_some_and(|low| low >= 0)
+            || self.is_small(low, SEARCH_DEPTH) && self.is_small(high, SEARCH_DEPTH);
+        let count = if plain && self.ir.integer(low) == Some(0) && self.is_extent(high) {
+            high
+        } else if plain && cannot_overflow {
+            formula(self, [low, high], |[low, high]| high.max(low) - low)
+        } else {
+            formula(self, [start, end, step], |[start, end, step]| {
+                let down = step.lt(0);
+                let (low, high) = (down.select(end, start), down.select(start, end));
+                let (any, excluded) = if range.includes_end { (low.le(high), 0) } else { (low.lt(high), 1) };
+                let further = (high.to(Scalar::U64) - low.to(Scalar::U64) - excluded) / step.abs().to(Scalar::U64);
+                any.select(further.min(i64::MAX - 1).to(Scalar::I64) + 1, 0)
+            })
+        };
+        Ok(Progression { start, step, count })
+    }
+
+    fn step(&mut self, range: &Range) -> Result<Value> {
+        let Some(step) = &range.step else { return Ok(self.ir.i64(1)) };
+        let step = self.count_value(step, "a step")?;
+        let moves = formula(self, [step], |[step]| step.ne(0));
+        self.check(moves, ErrorKind::Arithmetic, "the step of a range is 0", &[]);
+        Ok(step)
+    }
+
+    /// Whether `value` is plainly too small for a difference to overflow.
+    fn is_small(&self, value: Value, depth: usize) -> bool {
+        match self.ir.producing_op(value) {
+            Some(&Op::Convert(_, narrow)) => self.ir.scalar(narrow).bits() < 64 && !self.ir.scalar(narrow).is_float(),
+            Some(&Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Min | BinaryOp::Max, a, b)) => {
+                depth > 0 && self.is_small(a, depth - 1) && self.is_small(b, depth - 1)
+            }
+            _ => self.is_extent(value) || self.ir.integer(value).is_some_and(|known| i32::try_from(known).is_ok()),
+        }
+    }
+
+    /// `end - start`, in a form that shows when a window such as `i * k..(i + 1) * k` has one length for all elements.
+    fn difference(&mut self, end: Value, start: Value) -> Value {
+        let plain = self.ir.sub(end, start);
+        if !self.depends_on_element(plain) {
+            return plain;
+        }
+        let mut terms = expanded(&self.ir, plain, SEARCH_DEPTH);
+        terms.retain(|_, coefficient| *coefficient != 0);
+        if terms.keys().flatten().any(|&factor| self.depends_on_element(factor)) {
+            return plain;
+        }
+        terms.into_iter().fold(self.ir.i64(0), |sum, (factors, coefficient)| {
+            let product = self.ir.size(&factors);
+            formula(self, [sum, product], |[sum, product]| sum + product * coefficient)
+        })
+    }
+}
+
+/// `value` as a polynomial: the coefficient of each sorted list of factors.
+fn expanded(f: &Function, value: Value, depth: usize) -> BTreeMap<Vec<Value>, i64> {
+    let mut terms = BTreeMap::new();
+    let mut add = |mut factors: Vec<Value>, coefficient: i64| {
+        factors.sort();
+        let sum = terms.entry(factors).or_insert(0i64);
+        *sum = sum.wrapping_add(coefficient);
+    };
+    match (f.integer(value), f.producing_op(value).filter(|_| depth > 0)) {
+        (Some(known), _) => add(Vec::new(), known),
+        (_, Some(&Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), a, b))) => {
+            for (side, sign) in [(a, 1), (b, if op == BinaryOp::Sub { -1 } else { 1 })] {
+                expanded(f, side, depth - 1).into_iter().for_each(|(factors, c)| add(factors, c.wrapping_mul(sign)));
+            }
+        }
+        (_, Some(&Op::Binary(BinaryOp::Mul, a, b))) => {
+            let right = expanded(f, b, depth - 1);
+            for (first, c) in expanded(f, a, depth - 1) {
+                right.iter().for_each(|(second, &d)| add([&first[..], second].concat(), c.wrapping_mul(d)));
+            }
+        }
+        _ => add(vec![value], 1),
+    }
+    terms
+}

@@ -1,0 +1,131 @@
+//! Scans. Each is an inclusive scan, whose first element brings in the seed.
+
+use super::fold::named;
+use super::shapes::{inserted, removed, replaced};
+use super::{Context, Kind, Term};
+use crate::error::Result;
+use crate::ir::{CompareOp, Direction, Op, Scalar, Value};
+
+/// Which of the running totals a scan keeps.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Seeding {
+    /// That after each element, without a seed.
+    Unseeded,
+    Before,
+    After,
+    /// That before each element, and the last.
+    Both,
+}
+
+/// What a plain and a segmented scan have in common.
+pub(super) struct Scanner<'a> {
+    pub function: &'a Term,
+    pub direction: Direction,
+    seeding: Seeding,
+    seed: Option<Term>,
+}
+
+impl<'a> Scanner<'a> {
+    /// Takes the operator and any seed from the start of `arguments`, and returns the rest too.
+    pub fn new(
+        cx: &mut Context,
+        direction: Direction,
+        seeding: Seeding,
+        arguments: &'a [Term],
+    ) -> Result<(Self, &'a [Term])> {
+        let (given, rest) = arguments.split_at(if seeding == Seeding::Unseeded { 1 } else { 2 });
+        let (array, _) = cx.array_along(&rest[0], None)?;
+        let seed = given.get(1).map(|seed| cx.conform_to_element(seed, &array.term)).transpose()?;
+        Ok((Scanner { function: &given[0], direction, seeding, seed }, rest))
+    }
+
+    /// How far from a place in the result the element lies that is scanned there.
+    pub fn lag(&self) -> i64 {
+        match (self.seeding, self.direction) {
+            (Seeding::Before | Seeding::Both, Direction::Left) => -1,
+            (Seeding::Before, Direction::Right) => 1,
+            _ => 0,
+        }
+    }
+
+    /// What is scanned at one place, where `starts` says whether the scan begins.
+    pub fn element(&self, cx: &mut Context, starts: Value, read: impl FnOnce(&mut Context) -> Term) -> Result<Term> {
+        let Some(seed) = &self.seed else { return Ok(read(cx)) };
+        if self.seeding != Seeding::After {
+            return cx.branch(starts, |_| Ok(seed.clone()), |cx| Ok(read(cx)));
+        }
+        let element = read(cx);
+        let (a, b) = if self.direction == Direction::Left { (seed, &element) } else { (&element, seed) };
+        cx.branch(starts, |cx| cx.combine(self.function, a, b), |_| Ok(element.clone()))
+    }
+}
+
+impl Context {
+    /// The inclusive scan of `element` along `axis` of `shape`, of which `finish` keeps a part.
+    pub(super) fn scan(
+        &mut self,
+        (shape, axis, direction): (&[Value], usize, Direction),
+        element: impl FnOnce(&mut Self, &[Value]) -> Result<Term>,
+        operator: impl FnOnce(&mut Self, &Term, &Term) -> Result<Term>,
+        finish: impl FnOnce(&Term) -> Term,
+    ) -> Result<Term> {
+        self.require_regular(shape, self.operation)?;
+        let index = self.open_indexed(shape.len());
+        let like = element(self, &index)?;
+        let element = self.ir.close(like.leaves());
+        let operator = self.operator(&like, operator)?;
+        let scalars = like.leaves().into_iter().map(|leaf| self.ir.scalar(leaf));
+        let parameters: Vec<Scalar> = shape.iter().map(|_| Scalar::I64).chain(scalars).collect();
+        let kept = finish(&like.with_leaves(self.open_element(&parameters).split_off(shape.len())));
+        let finish = self.ir.close(kept.leaves());
+        let scan = Op::Scan { shape: shape.to_vec(), axis, direction, element, operator, finish };
+        Ok(kept.with_leaves(self.ir.push(scan)))
+    }
+
+    /// The running totals, from the left, of a vector of `i64`.
+    pub(super) fn running(
+        &mut self,
+        length: Value,
+        element: impl FnOnce(&mut Self, Value) -> Result<Value>,
+        operator: impl FnOnce(&mut Self, Value, Value) -> Value,
+    ) -> Result<Value> {
+        let totals = self.scan(
+            (&[length], 0, Direction::Left),
+            |cx, index| element(cx, index[0]).map(Term::Typed),
+            |cx, a, b| Ok(operator(cx, a.leaves()[0], b.leaves()[0]).into()),
+            Term::clone,
+        )?;
+        Ok(totals.leaves()[0])
+    }
+}
+
+pub(super) fn scan(cx: &mut Context, direction: Direction, seeding: Seeding, arguments: &[Term]) -> Result<Term> {
+    let (scanner, subject) = Scanner::new(cx, direction, seeding, arguments)?;
+    let (array, axis) = cx.array_along(&subject[0], subject.get(1))?;
+    let mut shape = array.shape.clone();
+    if seeding == Seeding::Both {
+        shape[axis] = cx.shifted(shape[axis], 1);
+        cx.check_size(&shape);
+    }
+    let first = if direction == Direction::Left { cx.ir.i64(0) } else { cx.shifted(shape[axis], -1) };
+    let element = |cx: &mut Context, index: &[Value]| {
+        let (starts, source) =
+            (cx.ir.compare(CompareOp::Eq, index[axis], first), cx.shifted(index[axis], scanner.lag()));
+        scanner.element(cx, starts, |cx| cx.read(&array.term, &replaced(index, axis, source)))
+    };
+    cx.scan((&shape, axis, direction), element, |cx, a, b| cx.combine(scanner.function, a, b), Term::clone)
+}
+
+pub(super) fn with_total(cx: &mut Context, direction: Direction, arguments: &[Term]) -> Result<Term> {
+    let all = scan(cx, direction, Seeding::Both, arguments)?;
+    let (array, axis) = cx.array_along(&arguments[2], arguments.get(3))?;
+    let (skipped, total_at) = if direction == Direction::Left { (0, array.shape[axis]) } else { (1, cx.ir.i64(0)) };
+    let before = cx.view(&all, &array.shape, |cx, index| replaced(index, axis, cx.shifted(index[axis], skipped)))?;
+    let total = cx.view(&all, &removed(&array.shape, axis), |_, index| inserted(index, axis, total_at))?;
+    Term::tuple(Kind::Plain, vec![before, total])
+}
+
+pub(super) fn offsets(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+    let lengths = cx.call("i64", arguments)?;
+    scan(cx, Direction::Left, Seeding::Both, &[named("+"), Term::integer(0), lengths])
+}

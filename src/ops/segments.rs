@@ -1,0 +1,155 @@
+//! Folds and scans of the segments that a vector of offsets cuts from the innermost axis.
+
+use super::formula::{formula, formulas};
+use super::scan::{Scanner, Seeding};
+use super::shapes::{Array, replaced};
+use super::{Context, Term};
+use crate::error::{ErrorKind, Result};
+use crate::ir::{Direction, Scalar, Value};
+
+/// An array, and offsets whose values are not checked yet.
+struct Segments {
+    array: Array,
+    /// The innermost.
+    axis: usize,
+    offsets: Value,
+    count: Value,
+}
+
+impl Segments {
+    fn new(cx: &mut Context, subject: &[Term]) -> Result<Self> {
+        let (array, axis) = cx.array_along(&subject[0], None)?;
+        let offsets = match subject[1] {
+            Term::Typed(offsets) if cx.ir.rank(offsets) == 1 && cx.ir.scalar(offsets).is_integer() => offsets,
+            ref other => return Err(cx.needs("a vector of integers as its offsets", other)),
+        };
+        let length = cx.ir.shape(offsets)[0];
+        cx.require_regular(&[&array.shape[..], &[length]].concat(), cx.operation)?;
+        let [holds, count] = formulas(cx, [length], |[length]| [length.gt(0), length - 1]);
+        cx.check(holds, ErrorKind::Shape, "the offsets are empty: m segments need m + 1 of them", &[]);
+        Ok(Segments { array, axis, offsets, count })
+    }
+
+    fn offset(&self, cx: &mut Context, j: Value) -> Value {
+        let offset = cx.ir.index(self.offsets, &[j]);
+        cx.ir.convert(Scalar::I64, offset)
+    }
+
+    /// The first and the last offset, checked.
+    fn span(&self, cx: &mut Context) -> [Value; 2] {
+        let (zero, extent) = (cx.ir.i64(0), self.array.shape[self.axis]);
+        let (first, last) = (self.offset(cx, zero), self.offset(cx, self.count));
+        let holds = formula(cx, [first, last, extent], |[first, last, n]| first.ge(0) & first.le(last) & last.le(n));
+        let message = "the offsets run from {} to {}, but must not decrease or leave 0..={}";
+        cx.check(holds, ErrorKind::Bounds, message, &[first, last, extent]);
+        [first, last]
+    }
+
+    /// The start and the end of segment `j`, checked to lie within `span`.
+    fn bounds(&self, cx: &mut Context, j: Value, span: [Value; 2]) -> [Value; 2] {
+        let next = cx.shifted(j, 1);
+        let (start, end) = (self.offset(cx, j), self.offset(cx, next));
+        let holds = formula(cx, [span[0], start, end, span[1]], |[a, b, c, d]| a.le(b) & b.le(c) & c.le(d));
+        let message = "segment {} is {}..{}, but the offsets must not decrease or leave {}..={}";
+        cx.check(holds, ErrorKind::Bounds, message, &[j, start, end, span[0], span[1]]);
+        [start, end]
+    }
+
+    /// The start and the length of segment `j`, checked for a fold.
+    fn to_fold(&self, cx: &mut Context, j: Value, seeded: bool) -> [Value; 2] {
+        let span = [cx.ir.i64(0), self.array.shape[self.axis]];
+        let [start, end] = self.bounds(cx, j, span);
+        if !seeded {
+            let holds = cx.ir.less(start, end);
+            cx.check(holds, ErrorKind::Shape, "`fold1_seg` needs an element, but segment {} is empty", &[j]);
+        }
+        [start, cx.ir.sub(end, start)]
+    }
+}
+
+/// `subject` is the array and the offsets.
+pub(super) fn fold(cx: &mut Context, function: &Term, seed: Option<&Term>, subject: &[Term]) -> Result<Term> {
+    let segments = Segments::new(cx, subject)?;
+    let Segments { ref array, axis, count, .. } = segments;
+    let shape = replaced(&array.shape, axis, count);
+    if axis > 0 {
+        cx.check_size(&shape);
+    }
+    // Each element of the result checks its own segment. Where there is none, the offsets can still be wrong.
+    let size = cx.ir.size(&shape);
+    let is_empty = cx.equals(size, 0);
+    let check_offsets = |cx: &mut Context| {
+        segments.span(cx);
+        if axis > 0 {
+            cx.tabulate(&[count], |cx, j| Ok(segments.to_fold(cx, j[0], seed.is_some())[0].into()))?;
+        }
+        Ok(Term::unit())
+    };
+    cx.branch(is_empty, check_offsets, |_| Ok(Term::unit()))?;
+    cx.tabulate(&shape, |cx, index| {
+        let [start, length] = segments.to_fold(cx, index[axis], seed.is_some());
+        cx.fold(function, seed, length, |cx, k| {
+            let place = cx.ir.add(start, k);
+            Ok(cx.read(&array.term, &replaced(index, axis, place)))
+        })
+    })
+}
+
+/// One scan of pairs: whether a segment starts among the elements so far, and their total since it did.
+pub(super) fn scan(cx: &mut Context, direction: Direction, seeding: Seeding, arguments: &[Term]) -> Result<Term> {
+    let (scanner, subject) = Scanner::new(cx, direction, seeding, arguments)?;
+    let segments = Segments::new(cx, subject)?;
+    let Segments { ref array, axis, count, .. } = segments;
+    let span @ [first, last] = segments.span(cx);
+    let grows = seeding == Seeding::Both;
+    let length =
+        formula(cx, [first, last, count], |[first, last, m]| if grows { last - first + m } else { last - first });
+    let shape = replaced(&array.shape, axis, length);
+    cx.require_regular(&shape, cx.operation)?;
+    if grows {
+        cx.check_size(&shape);
+    }
+
+    let (no, yes) = (cx.ir.bool(false), cx.ir.bool(true));
+    let starts = cx.sparse(length, no, count, |cx, j| {
+        let [start, end] = segments.bounds(cx, j, span);
+        let [has_place, place] =
+            formulas(cx, [start, end, first, j, yes], |[start, end, first, j, yes]| match (grows, direction) {
+                (true, Direction::Left) => [yes, start - first + j],
+                (true, Direction::Right) => [yes, end - first + j],
+                (false, Direction::Left) => [start.lt(end), start - first],
+                (false, Direction::Right) => [start.lt(end), end - first - 1],
+            });
+        [has_place, place, yes]
+    })?;
+    // Where each segment has a place for its seed, the elements lag by the seeds so far.
+    let count_seeds = |cx: &mut Context| {
+        let is_seed = |cx: &mut Context, k| {
+            let starts = cx.ir.index(starts, &[k]);
+            Ok(cx.ir.convert(Scalar::I64, starts))
+        };
+        cx.running(length, is_seed, |cx, a, b| cx.ir.add(a, b))
+    };
+    let seeds = grows.then(|| count_seeds(cx)).transpose()?;
+
+    let element = |cx: &mut Context, index: &[Value]| {
+        let k = index[axis];
+        let starts = cx.ir.index(starts, &[k]);
+        let element = scanner.element(cx, starts, |cx| {
+            let lag = match seeds {
+                Some(seeds) => cx.ir.index(seeds, &[k]),
+                None => cx.ir.i64(-scanner.lag()),
+            };
+            let source = formula(cx, [first, k, lag], |[first, k, lag]| first + k - lag);
+            cx.read(&array.term, &replaced(index, axis, source))
+        })?;
+        Ok(Term::pair(starts.into(), element))
+    };
+    let operator = |cx: &mut Context, a: &Term, b: &Term| {
+        let later = if direction == Direction::Left { b } else { a };
+        let combined = |cx: &mut Context| cx.combine(scanner.function, &a.components()[1], &b.components()[1]);
+        let total = cx.branch(later.leaves()[0], |_| Ok(later.components()[1].clone()), combined)?;
+        Ok(Term::pair(formula(cx, [a.leaves()[0], b.leaves()[0]], |[a, b]| a | b).into(), total))
+    };
+    cx.scan((&shape, axis, direction), element, operator, |scanned| scanned.components()[1].clone())
+}

@@ -1,0 +1,218 @@
+//! Shapes: which are valid, when two agree, and reading at an index.
+
+use super::context::slots;
+use super::{Context, Term, Untyped};
+use crate::error::{ErrorKind, Result};
+use crate::fail;
+use crate::ir::{BinaryOp, CompareOp, Constant, Definition, MAX_ELEMENTS, MAX_RANK, Scalar, Value};
+
+/// A typed term whose leaves all have this shape, which is empty for a scalar.
+#[derive(Clone)]
+pub(super) struct Array {
+    pub term: Term,
+    pub shape: Vec<Value>,
+}
+
+impl Array {
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+}
+
+/// `axes` with one of them changed.
+pub(super) fn replaced(axes: &[Value], axis: usize, value: Value) -> Vec<Value> {
+    [&axes[..axis], &[value], &axes[axis + 1..]].concat()
+}
+
+pub(super) fn inserted(axes: &[Value], axis: usize, value: Value) -> Vec<Value> {
+    [&axes[..axis], &[value], &axes[axis..]].concat()
+}
+
+pub(super) fn removed(axes: &[Value], axis: usize) -> Vec<Value> {
+    [&axes[..axis], &axes[axis + 1..]].concat()
+}
+
+pub(super) fn require_rank(rank: usize) -> Result<()> {
+    if rank > MAX_RANK {
+        fail!(Type, "this array would have rank {rank}, and the highest is {MAX_RANK}");
+    }
+    Ok(())
+}
+
+impl Context {
+    /// `term` as an array of any rank, 0 included.
+    pub(super) fn array(&mut self, term: &Term) -> Result<Array> {
+        let typed = self.settle(term)?;
+        let (leaves, rank) = (typed.leaves(), self.rank(term));
+        if !term.is_data() || leaves.is_empty() || leaves.iter().any(|&leaf| self.ir.rank(leaf) != rank) {
+            return Err(self.needs("an array", term));
+        }
+        Ok(Array { shape: self.shape_of(&typed), term: typed })
+    }
+
+    /// `term` as an array, and the axis that `axis` names, by default the innermost.
+    pub(super) fn array_along(&mut self, term: &Term, axis: Option<&Term>) -> Result<(Array, usize)> {
+        let array = self.array(term)?;
+        let Some(innermost) = array.rank().checked_sub(1) else { return Err(self.needs("an array", term)) };
+        let axis = axis.map_or(Ok(innermost), |axis| self.axis(axis, array.rank()))?;
+        Ok((array, axis))
+    }
+
+    pub(super) fn array_of_rank(&mut self, term: &Term, rank: usize) -> Result<Array> {
+        if self.rank(term) != rank {
+            return Err(self.needs(&format!("an array of rank {rank}"), term));
+        }
+        self.array(term)
+    }
+
+    /// One of `count` axes.
+    pub(super) fn axis(&self, term: &Term, count: usize) -> Result<usize> {
+        let known = match *term {
+            Term::Untyped(Untyped::Integer(axis)) => Some(axis),
+            Term::Typed(axis) => self.ir.integer(axis).map(i128::from),
+            _ => None,
+        };
+        match known {
+            Some(axis) if (0..count as i128).contains(&axis) => Ok(axis as usize),
+            Some(axis) => fail!(Type, "there is no axis {axis} here: the axes are numbered from 0 to {}", count - 1),
+            None => Err(self.needs("a constant integer as its axis", term)),
+        }
+    }
+
+    /// The element at `index`, unchecked. A leaf of lower rank takes the inner axes of the index, and one of higher
+    /// rank takes a lone index as a row-major offset.
+    pub(super) fn read(&mut self, term: &Term, index: &[Value]) -> Term {
+        term.map_leaves(&mut |leaf| match self.ir.rank(leaf) {
+            0 => leaf,
+            rank => self.ir.index(leaf, &index[index.len().saturating_sub(rank)..]),
+        })
+    }
+
+    /// Zeros of the element type of `term`.
+    pub(super) fn zeros_like(&mut self, term: &Term) -> Term {
+        term.map_leaves(&mut |leaf| self.ir.zero(self.ir.scalar(leaf)))
+    }
+
+    pub(super) fn shape_of(&mut self, term: &Term) -> Vec<Value> {
+        self.common_shape(std::slice::from_ref(term))
+    }
+
+    /// The shape over which an element-wise operation on `terms` runs.
+    pub(super) fn common_shape(&mut self, terms: &[Term]) -> Vec<Value> {
+        let mut common = Vec::new();
+        for leaf in terms.iter().flat_map(Term::leaves) {
+            let shape = self.ir.shape(leaf).to_vec();
+            common = self.agree(&common, &shape);
+        }
+        common
+    }
+
+    /// Checks that the shorter shape is the inner part of the longer one, and returns that.
+    pub(super) fn agree(&mut self, a: &[Value], b: &[Value]) -> Vec<Value> {
+        let mut shape = if a.len() >= b.len() { a } else { b }.to_vec();
+        for ((extent, &x), &y) in shape.iter_mut().rev().zip(a.iter().rev()).zip(b.iter().rev()) {
+            if x != y {
+                let message = format!("the shapes {} and {} don't match", slots(a.len()), slots(b.len()));
+                *extent = self.equal_extent(x, y, &message, &[a, b].concat());
+            }
+        }
+        shape
+    }
+
+    /// Checks that two extents are equal, and returns the one that is known further out.
+    pub(super) fn equal_extent(&mut self, a: Value, b: Value, message: &str, details: &[Value]) -> Value {
+        let mut pair = [a, b].map(|extent| self.representative(extent));
+        pair.sort_by_key(|&extent| (self.ir.constant(extent).is_none(), self.ir.depth_of(extent), extent));
+        let [older, newer] = pair;
+        let holds = self.ir.compare(CompareOp::Eq, older, newer);
+        self.check(holds, ErrorKind::Shape, message, details);
+        if older != newer && self.ir.constant(newer).is_none() {
+            self.equal_extents.insert(newer, (older, self.ir.current()));
+        }
+        older
+    }
+
+    /// The same value for all extents that are known here to be equal.
+    pub(super) fn representative(&self, mut extent: Value) -> Value {
+        while let Some(&(older, _)) = self.equal_extents.get(&extent).filter(|(_, region)| self.ir.is_open(*region)) {
+            extent = older;
+        }
+        extent
+    }
+
+    /// A shape that the user gives, checked.
+    pub(super) fn given_shape(&mut self, term: &Term) -> Result<Vec<Value>> {
+        require_rank(term.components().len())?;
+        let extents = term.components().iter().map(|extent| self.count_value(extent, "an extent"));
+        let shape = extents.collect::<Result<Vec<_>>>()?;
+        for &extent in &shape {
+            self.check_not_negative(extent, ErrorKind::Shape, "the extent {} is negative");
+        }
+        self.check_size(&shape);
+        Ok(shape)
+    }
+
+    pub(super) fn check_not_negative(&mut self, extent: Value, kind: ErrorKind, message: &str) {
+        if !self.is_extent(extent) {
+            let zero = self.ir.i64(0);
+            let holds = self.ir.compare(CompareOp::Le, zero, extent);
+            self.check(holds, kind, message, &[extent]);
+        }
+    }
+
+    /// Whether `value` is an array's extent, or an index below one.
+    pub(super) fn is_extent(&self, value: Value) -> bool {
+        match self.ir.definition(value) {
+            Definition::Extent(..) => true,
+            Definition::Constant(known) => (0..=MAX_ELEMENTS).contains(&known.as_i64()),
+            Definition::Parameter(region, _) => self.nesting.index_regions.contains(&region),
+            Definition::Result(..) => false,
+        }
+    }
+
+    /// Checks that no product of these extents, none of which is negative, is too large.
+    pub(super) fn check_size(&mut self, shape: &[Value]) {
+        let holds = match *shape {
+            [] => return,
+            [extent] if self.is_extent(extent) => return,
+            _ if self.is_part_of_a_shape(shape) => return,
+            [extent] => {
+                let limit = self.ir.i64(MAX_ELEMENTS);
+                self.ir.less(extent, limit)
+            }
+            _ => {
+                // In floating point, the product can't wrap round to a small number.
+                let [mut size, limit] =
+                    [1, MAX_ELEMENTS].map(|n| self.ir.literal(Constant::from_integer(Scalar::F64, n.into())));
+                for &extent in shape {
+                    let one = self.ir.i64(1);
+                    let factor = self.ir.binary(BinaryOp::Max, extent, one);
+                    let factor = self.ir.convert(Scalar::F64, factor);
+                    size = self.ir.mul(size, factor);
+                }
+                self.ir.less(size, limit)
+            }
+        };
+        self.check(holds, ErrorKind::Memory, &format!("an array of shape {} is too large", slots(shape.len())), shape);
+    }
+
+    fn is_part_of_a_shape(&self, extents: &[Value]) -> bool {
+        let count = |shape: &[Value], extent: &Value| shape.iter().filter(|&other| other == extent).count();
+        extents.iter().any(|&extent| match self.ir.definition(extent) {
+            Definition::Extent(array, _) => extents.iter().all(|e| count(extents, e) <= count(self.ir.shape(array), e)),
+            _ => false,
+        })
+    }
+
+    /// `value + amount`
+    pub(super) fn shifted(&mut self, value: Value, amount: i64) -> Value {
+        let amount = self.ir.i64(amount);
+        self.ir.add(value, amount)
+    }
+
+    /// `value == known`
+    pub(super) fn equals(&mut self, value: Value, known: i64) -> Value {
+        let known = self.ir.i64(known);
+        self.ir.compare(CompareOp::Eq, value, known)
+    }
+}

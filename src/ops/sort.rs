@@ -1,0 +1,68 @@
+//! Sorting rows. The primitive takes one key, so tuples are sorted field by field, the last one first.
+
+use super::shapes::{Array, replaced};
+use super::{Context, Kind, Term};
+use crate::error::Result;
+use crate::ir::{Op, Value};
+
+fn keys(cx: &mut Context, term: &Term) -> Result<Array> {
+    let (keys, _) = cx.array_along(term, None)?;
+    cx.require_order(&keys.term)?;
+    cx.require_regular(&keys.shape, cx.operation)?;
+    Ok(keys)
+}
+
+/// Each row of `source`, rearranged as that of `order` says.
+fn arranged(cx: &mut Context, source: &Term, order: Value) -> Result<Term> {
+    let shape = cx.ir.shape(order).to_vec();
+    cx.view(source, &shape, |cx, index| replaced(index, shape.len() - 1, cx.ir.index(order, index)))
+}
+
+/// The first field of `keys`, sorted, and where each of its elements came from.
+fn order(cx: &mut Context, keys: &Array) -> Result<[Value; 2]> {
+    let places = cx.tabulate(&keys.shape, |_, index| Ok(index[index.len() - 1].into()))?.leaves()[0];
+    let mut sorted = [places; 2];
+    for field in keys.term.leaves().into_iter().rev() {
+        let order = sorted[1];
+        let keys = if order == places { field } else { arranged(cx, &field.into(), order)?.leaves()[0] };
+        let results = cx.ir.push(Op::Sort { keys, payload: Some(order) });
+        sorted = [results[0], results[1]];
+    }
+    Ok(sorted)
+}
+
+/// `keys` sorted, and where each came from.
+fn sorted_with_order(cx: &mut Context, keys: &Array) -> Result<(Term, Value)> {
+    let [first, order] = order(cx, keys)?;
+    let mut fields = vec![first];
+    for &field in &keys.term.leaves()[1..] {
+        fields.extend(arranged(cx, &field.into(), order)?.leaves());
+    }
+    Ok((keys.term.with_leaves(fields), order))
+}
+
+pub(super) fn sort(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+    let keys = keys(cx, &arguments[0])?;
+    match keys.term.leaves()[..] {
+        [only] => Ok(keys.term.with_leaves(cx.ir.push(Op::Sort { keys: only, payload: None }))),
+        _ => Ok(sorted_with_order(cx, &keys)?.0),
+    }
+}
+
+pub(super) fn argsort(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+    let keys = keys(cx, &arguments[0])?;
+    Ok(order(cx, &keys)?[1].into())
+}
+
+pub(super) fn sort_by_key(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+    let keys = keys(cx, &arguments[0])?;
+    let values = cx.array_of_rank(&arguments[1], keys.rank())?;
+    cx.require_regular(&values.shape, "sort_by_key")?;
+    cx.agree(&keys.shape, &values.shape);
+    if let (&[key], &[value]) = (&keys.term.leaves()[..], &values.term.leaves()[..]) {
+        let results = cx.ir.push(Op::Sort { keys: key, payload: Some(value) });
+        return Ok(Term::tuple(Kind::Plain, vec![keys.term, values.term])?.with_leaves(results));
+    }
+    let (sorted, order) = sorted_with_order(cx, &keys)?;
+    Term::tuple(Kind::Plain, vec![sorted, arranged(cx, &values.term, order)?])
+}

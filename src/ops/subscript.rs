@@ -1,0 +1,172 @@
+//! `a[...]`, read and written.
+
+use super::context::slots;
+use super::shapes::Array;
+use super::{Context, Progression, Range, Term};
+use crate::error::{ErrorKind, Result};
+use crate::fail;
+use crate::ir::{BinaryOp, Op, UnaryOp, Value};
+
+#[derive(Clone)]
+pub enum Subscript {
+    /// An integer, or a tuple of them for several axes.
+    Point(Term),
+    Range(Box<Range>),
+}
+
+impl From<Term> for Subscript {
+    fn from(point: Term) -> Self {
+        Subscript::Point(point)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Axis {
+    Fixed(Value),
+    Spanned(Progression),
+}
+
+/// A checked part of an array.
+struct Part(Vec<Axis>);
+
+impl Part {
+    fn shape(&self) -> Vec<Value> {
+        self.0.iter().filter_map(|axis| if let Axis::Spanned(span) = axis { Some(span.count) } else { None }).collect()
+    }
+
+    /// Where the element at `index` of the part lies in the array.
+    fn locate(&self, cx: &mut Context, index: &[Value]) -> Vec<Value> {
+        let mut index = index.iter();
+        let locate = |axis: &Axis| match axis {
+            Axis::Fixed(point) => *point,
+            Axis::Spanned(span) => span.at(cx, *index.next().expect("there is an index per span")),
+        };
+        self.0.iter().map(locate).collect()
+    }
+}
+
+impl Context {
+    pub fn index(&mut self, source: &Term, subscripts: &[Subscript]) -> Result<Term> {
+        if let Term::Extended(extended) = source {
+            let mut index = Vec::new();
+            for subscript in subscripts {
+                let Subscript::Point(point) = subscript else { fail!(Type, "an extended array takes no ranges") };
+                index.extend(self.points(point)?);
+            }
+            return extended.read(self, &index);
+        }
+        let array = self.indexed(source)?;
+        let part = self.part(&array, subscripts)?;
+        self.view(&array.term, &part.shape(), |cx, index| part.locate(cx, index))
+    }
+
+    /// `target` with `value` written over a part of it.
+    pub fn update(&mut self, target: &Term, subscripts: &[Subscript], value: &Term) -> Result<Term> {
+        let array = self.indexed(target)?;
+        let part = self.part(&array, subscripts)?;
+        let shape = part.shape();
+        self.require_regular(&array.shape, "an update")?;
+        let like = self.zeros_like(&array.term);
+        let value = self.conform_elements(value, &like)?;
+        if self.rank(&value) > shape.len() {
+            fail!(Type, "can't write {} over a part that has rank {}", self.describe(&value), shape.len());
+        }
+        let (targets, values) = (array.term.leaves(), value.leaves());
+        if shape.is_empty() {
+            let index = part.locate(self, &[]);
+            let update = |(array, value)| self.ir.push(Op::Update { array, index: index.clone(), value })[0];
+            return Ok(array.term.with_leaves(targets.into_iter().zip(values).map(update)));
+        }
+        let given = self.shape_of(&value);
+        let shape = self.agree(&shape, &given);
+        self.write_distinct(&array, &shape, |cx, index| {
+            let place = part.locate(cx, index);
+            Ok((cx.ir.bool(true), cx.ir.offset(&place, &array.shape), cx.read(&value, index)))
+        })
+    }
+
+    /// The element of an array or an extended array at `index`, whose first `given` components are the user's.
+    pub(super) fn element(&mut self, source: &Term, index: &[Value], given: usize) -> Result<Term> {
+        if let Term::Extended(extended) = source {
+            return extended.read(self, index);
+        }
+        let array = self.indexed(source)?;
+        self.require_axes(&array, index.len())?;
+        self.check_index(&index[..given], &array.shape, None);
+        Ok(self.read(&array.term, index))
+    }
+
+    /// The components of an index, as `i64`.
+    pub(super) fn points(&mut self, index: &Term) -> Result<Vec<Value>> {
+        if self.rank(index) > 0 {
+            fail!(Type, "an index must be an integer, not {}; gather(ix, a) reads at many", self.describe(index));
+        }
+        index.components().iter().map(|point| self.index_value(point, "an index")).collect()
+    }
+
+    /// Checks an index into the outer axes of `shape`, unless `wanted` is false.
+    pub(super) fn check_index(&mut self, index: &[Value], shape: &[Value], wanted: Option<Value>) {
+        if !self.checks_indices {
+            return;
+        }
+        let mut holds = self.is_inside(index, shape);
+        if let Some(wanted) = wanted {
+            let unwanted = self.ir.unary(UnaryOp::Not, wanted);
+            holds = self.ir.binary(BinaryOp::Or, unwanted, holds);
+        }
+        let message = format!("index {} is out of bounds for shape {}", slots(index.len()), slots(shape.len()));
+        self.check(holds, ErrorKind::Bounds, &message, &[index, shape].concat());
+    }
+
+    pub(super) fn is_inside(&mut self, index: &[Value], shape: &[Value]) -> Value {
+        index.iter().zip(shape).fold(self.ir.bool(true), |all, (&point, &extent)| {
+            let inside = self.ir.in_bounds(point, extent);
+            self.ir.and(all, inside)
+        })
+    }
+
+    pub(super) fn require_axes(&self, array: &Array, count: usize) -> Result<()> {
+        if count > array.rank() {
+            fail!(Type, "{count} indices are too many for {}", self.describe(&array.term));
+        }
+        Ok(())
+    }
+
+    fn indexed(&mut self, source: &Term) -> Result<Array> {
+        let rank = self.rank(source);
+        if rank == 0 || source.contains(&|part| !matches!(part, Term::Tuple(_)) && self.rank(part) != rank) {
+            let advice =
+                if source.as_tuple().is_some() { "; the fields of a tuple are t.0, t.1 and so on" } else { "" };
+            fail!(Type, "only arrays can be indexed, not {}{advice}", self.describe(source));
+        }
+        self.array(source)
+    }
+
+    fn part(&mut self, array: &Array, subscripts: &[Subscript]) -> Result<Part> {
+        let mut axes = Vec::new();
+        for subscript in subscripts {
+            match subscript {
+                Subscript::Point(point) => axes.extend(self.points(point)?.into_iter().map(Axis::Fixed)),
+                Subscript::Range(range) => {
+                    self.require_axes(array, axes.len() + 1)?;
+                    axes.push(Axis::Spanned(self.span(range, array.shape[axes.len()])?));
+                }
+            }
+            self.require_axes(array, axes.len())?;
+        }
+        let fixed = |axis: &Axis| if let Axis::Fixed(point) = axis { Some(*point) } else { None };
+        let leading: Vec<Value> = axes.iter().map_while(fixed).collect();
+        self.check_index(&leading, &array.shape, None);
+        for (k, axis) in axes.iter().enumerate().skip(leading.len()) {
+            if let Some(point) = fixed(axis).filter(|_| self.checks_indices) {
+                let holds = self.ir.in_bounds(point, array.shape[k]);
+                let message = format!("index {{}} is out of bounds for axis {k} of shape {}", slots(array.rank()));
+                self.check(holds, ErrorKind::Bounds, &message, &[&[point], &array.shape[..]].concat());
+            }
+        }
+        for &extent in &array.shape[axes.len()..] {
+            axes.push(Axis::Spanned(self.span(&Range::default(), extent)?));
+        }
+        Ok(Part(axes))
+    }
+}

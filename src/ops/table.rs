@@ -1,0 +1,343 @@
+//! Every operation of the language, by name.
+
+use super::arithmetic::{self as arith, Domain, Domain::*, Rule};
+use super::scan::Seeding::{After, Before, Both, Unseeded};
+use super::stencil::Edge;
+use super::{Context, Function, Term, complex, context, elementwise, exact, filter, fold, generate, order};
+use super::{permute, random, scan, segments, sort, stencil, views};
+use crate::error::Result;
+use crate::fail;
+use crate::ir::Direction::{Left, Right};
+use crate::ir::{BinaryOp, CompareOp, MathFn, Op, Scalar, UnaryOp, Value};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+type Define = fn(&mut Context, &[Term]) -> Result<Term>;
+
+/// What a definition is given.
+#[derive(Clone, Copy)]
+enum Definition {
+    /// The arguments as they are.
+    Arrays(Define),
+    /// An element of each array.
+    Elements(Define),
+    /// One field of an element of each array.
+    Fields(Define),
+    /// As for `Fields`, and all of one type.
+    Arithmetic(Rule),
+}
+
+#[derive(Clone, Copy)]
+struct Operation {
+    name: &'static str,
+    /// As a message shows them. One that ends in `?` is optional, and one that ends in `...` may repeat.
+    parameters: &'static str,
+    definition: Definition,
+    exact: Option<exact::Define>,
+}
+
+const fn arrays(name: &'static str, parameters: &'static str, define: Define) -> Operation {
+    Operation { name, parameters, definition: Definition::Arrays(define), exact: None }
+}
+
+const fn elements(name: &'static str, parameters: &'static str, define: Define) -> Operation {
+    Operation { name, parameters, definition: Definition::Elements(define), exact: None }
+}
+
+const fn fields(name: &'static str, parameters: &'static str, define: Define) -> Operation {
+    Operation { name, parameters, definition: Definition::Fields(define), exact: None }
+}
+
+const fn arithmetic(
+    name: &'static str,
+    parameters: &'static str,
+    domain: Domain,
+    real: fn(&mut Context, &[Value]) -> Value,
+) -> Operation {
+    let definition = Definition::Arithmetic(Rule { domain, real, complex: None });
+    Operation { name, parameters, definition, exact: None }
+}
+
+macro_rules! unary {
+    ($name:literal, $domain:ident, $op:ident) => {
+        arithmetic($name, "x", $domain, |cx, x| cx.ir.unary(UnaryOp::$op, x[0]))
+    };
+}
+
+macro_rules! binary {
+    ($name:literal, $domain:ident, $op:ident) => {
+        arithmetic($name, "a, b", $domain, |cx, x| cx.ir.binary(BinaryOp::$op, x[0], x[1]))
+    };
+}
+
+macro_rules! math {
+    ($name:literal, $parameters:literal, $function:ident) => {
+        arithmetic($name, $parameters, Floats, |cx, x| cx.ir.pure(Op::Math(MathFn::$function, x.to_vec())))
+    };
+}
+
+macro_rules! conversion {
+    ($name:literal, $scalar:ident) => {
+        fields($name, "x", |cx, x| arith::convert(cx, &x[0], Scalar::$scalar).map(Term::Typed))
+    };
+}
+
+impl Operation {
+    /// Adds the definition on integer constants.
+    const fn exact(mut self, define: exact::Define) -> Self {
+        self.exact = Some(define);
+        self
+    }
+
+    /// Adds the definition on complex numbers.
+    const fn complex(mut self, define: complex::Define) -> Self {
+        if let Definition::Arithmetic(rule) = &mut self.definition {
+            rule.complex = Some(define);
+        }
+        self
+    }
+}
+
+static OPERATIONS: &[Operation] = &[
+    // Operators
+    binary!("+", Numbers, Add).exact(|x| x[0].checked_add(x[1])).complex(complex::add),
+    binary!("-", Numbers, Sub).exact(|x| x[0].checked_sub(x[1])).complex(complex::subtract),
+    binary!("*", Numbers, Mul).exact(|x| x[0].checked_mul(x[1])).complex(complex::multiply),
+    arithmetic("/", "a, b", Numbers, arith::divide).exact(|x| x[0].checked_div(x[1])).complex(complex::divide),
+    arithmetic("%", "a, b", Numbers, arith::remainder).exact(|x| x[0].checked_rem(x[1])),
+    unary!("neg", Numbers, Neg).exact(|x| x[0].checked_neg()).complex(complex::negate),
+    unary!("!", Bits, Not).exact(|x| Some(!x[0])),
+    binary!("&", Bits, And).exact(|x| Some(x[0] & x[1])),
+    binary!("|", Bits, Or).exact(|x| Some(x[0] | x[1])),
+    binary!("^", Bits, Xor).exact(|x| Some(x[0] ^ x[1])),
+    binary!("&&", Bools, And),
+    binary!("||", Bools, Or),
+    fields("<<", "a, count", arith::shift_left).exact(exact::shift_left),
+    fields(">>", "a, count", arith::shift_right).exact(exact::shift_right),
+    elements("==", "a, b", |cx, x| order::compare(cx, CompareOp::Eq, &x[0], &x[1])),
+    elements("!=", "a, b", |cx, x| order::compare(cx, CompareOp::Ne, &x[0], &x[1])),
+    elements("<", "a, b", |cx, x| order::compare(cx, CompareOp::Lt, &x[0], &x[1])),
+    elements("<=", "a, b", |cx, x| order::compare(cx, CompareOp::Le, &x[0], &x[1])),
+    elements(">", "a, b", |cx, x| order::compare(cx, CompareOp::Lt, &x[1], &x[0])),
+    elements(">=", "a, b", |cx, x| order::compare(cx, CompareOp::Le, &x[1], &x[0])),
+    fields("select", "c, a, b", arith::select),
+    // Conversions
+    conversion!("bool", Bool),
+    conversion!("i8", I8),
+    conversion!("i16", I16),
+    conversion!("i32", I32),
+    conversion!("i64", I64),
+    conversion!("u8", U8),
+    conversion!("u16", U16),
+    conversion!("u32", U32),
+    conversion!("u64", U64),
+    conversion!("f16", F16),
+    conversion!("f32", F32),
+    conversion!("f64", F64),
+    fields("cf32", "x", |cx, x| complex::convert(cx, &x[0], Scalar::F32)),
+    fields("cf64", "x", |cx, x| complex::convert(cx, &x[0], Scalar::F64)),
+    arithmetic("to_bits", "x", Floats, |cx, x| cx.ir.pure(Op::Bitcast(cx.ir.scalar(x[0]).unsigned(), x[0]))),
+    fields("from_bits", "x", arith::from_bits),
+    // Numbers of any type
+    unary!("abs", Numbers, Abs).exact(|x| x[0].checked_abs()).complex(complex::abs),
+    arithmetic("sign", "x", Numbers, arith::sign).exact(|x| Some(x[0].signum())),
+    elements("min", "a, b", |cx, x| order::extreme(cx, BinaryOp::Min, x)).exact(|x| Some(x[0].min(x[1]))),
+    elements("max", "a, b", |cx, x| order::extreme(cx, BinaryOp::Max, x)).exact(|x| Some(x[0].max(x[1]))),
+    elements("clamp", "x, lo, hi", order::clamp).exact(|x| Some(x[0].max(x[1]).min(x[2]))),
+    arithmetic("div_floor", "a, b", Numbers, arith::div_floor).exact(exact::div_floor),
+    arithmetic("mod_floor", "a, b", Numbers, arith::mod_floor).exact(exact::mod_floor),
+    arithmetic("pow", "x, y", Numbers, arith::pow).exact(exact::pow).complex(complex::pow),
+    // Integers
+    arithmetic("gcd", "a, b", Integers, arith::gcd).exact(exact::gcd),
+    arithmetic("lcm", "a, b", Integers, arith::lcm).exact(exact::lcm),
+    unary!("popcount", Integers, Popcount),
+    unary!("clz", Integers, Clz),
+    unary!("ctz", Integers, Ctz),
+    fields("rotl", "a, count", |cx, x| arith::rotate(cx, x, Left)),
+    fields("rotr", "a, count", |cx, x| arith::rotate(cx, x, Right)),
+    // Floats
+    unary!("sqrt", Floats, Sqrt).complex(complex::sqrt),
+    unary!("rsqrt", Floats, Rsqrt),
+    unary!("floor", Floats, Floor),
+    unary!("ceil", Floats, Ceil),
+    unary!("trunc", Floats, Trunc),
+    unary!("round", Floats, Round),
+    binary!("copysign", Floats, Copysign),
+    arithmetic("fma", "a, b, c", Floats, |cx, x| cx.ir.pure(Op::Fma(x[0], x[1], x[2]))),
+    arithmetic("is_nan", "x", Floats, arith::is_nan).complex(complex::is_nan),
+    arithmetic("is_inf", "x", Floats, arith::is_inf).complex(complex::is_inf),
+    arithmetic("is_finite", "x", Floats, arith::is_finite).complex(complex::is_finite),
+    math!("cbrt", "x", Cbrt),
+    math!("hypot", "x, y", Hypot),
+    math!("exp", "x", Exp).complex(complex::exp),
+    math!("exp2", "x", Exp2),
+    math!("expm1", "x", Expm1),
+    math!("log", "x", Log).complex(complex::log),
+    math!("log2", "x", Log2),
+    math!("log10", "x", Log10),
+    math!("log1p", "x", Log1p),
+    math!("sin", "x", Sin).complex(complex::sin),
+    math!("cos", "x", Cos).complex(complex::cos),
+    math!("tan", "x", Tan),
+    math!("asin", "x", Asin),
+    math!("acos", "x", Acos),
+    math!("atan", "x", Atan),
+    math!("atan2", "y, x", Atan2),
+    math!("sinh", "x", Sinh).complex(complex::sinh),
+    math!("cosh", "x", Cosh).complex(complex::cosh),
+    math!("tanh", "x", Tanh),
+    math!("asinh", "x", Asinh),
+    math!("acosh", "x", Acosh),
+    math!("atanh", "x", Atanh),
+    math!("erf", "x", Erf),
+    math!("erfc", "x", Erfc),
+    // Complex numbers
+    fields("complex", "re, im", complex::from_parts),
+    arithmetic("real", "z", Numbers, |_, x| x[0]).complex(complex::real),
+    arithmetic("imag", "z", Numbers, |cx, x| cx.ir.zero(cx.ir.scalar(x[0]))).complex(complex::imag),
+    arithmetic("conj", "z", Numbers, |_, x| x[0]).complex(complex::conj),
+    arithmetic("arg", "z", Floats, complex::arg_of_real).complex(complex::arg),
+    // Random numbers
+    elements("philox", "counter, key", random::philox),
+    elements("random_bits", "seed, counter", random::bits),
+    elements("random_uniform", "seed, counter", random::uniform),
+    elements("random_normal", "seed, counter", random::normal),
+    // Making arrays
+    arrays("generate", "shape, f", generate::generate),
+    arrays("fill", "shape, x", generate::fill),
+    arrays("iota", "n", generate::iota),
+    arrays("map", "f, a...", generate::map),
+    arrays("zip_with", "f, a...", generate::zip_with),
+    arrays("zip", "a...", generate::zip),
+    arrays("unzip", "a", generate::unzip),
+    arrays("compute", "a", generate::compute),
+    // Views
+    arrays("shape", "a", views::shape),
+    arrays("size", "a", views::size),
+    arrays("extent", "a, axis", views::extent),
+    arrays("reshape", "shape, a", views::reshape),
+    arrays("flatten", "a", views::flatten),
+    arrays("replicate", "k, a, axis?", views::replicate),
+    arrays("transpose", "a, axis?, axis?", views::transpose),
+    arrays("reverse", "a, axis?", views::reverse),
+    arrays("concat", "a, b, axis?", views::concat),
+    arrays("take", "k, a, axis?", views::take),
+    arrays("drop", "k, a, axis?", views::drop),
+    arrays("backpermute", "shape, p, a", views::backpermute),
+    arrays("gather", "indices, a", views::gather),
+    arrays("extend", "a, boundary", stencil::extend),
+    arrays("stencil", "f, boundary, a", stencil::stencil),
+    // Folds
+    arrays("fold", "f, z, a, axis?", |cx, x| fold::fold(cx, &x[0], Some(&x[1]), &x[2..])),
+    arrays("fold1", "f, a, axis?", |cx, x| fold::fold(cx, &x[0], None, &x[1..])),
+    arrays("fold_all", "f, z, a", fold::fold_all),
+    arrays("sum", "a, axis?", |cx, x| fold::numbers(cx, "+", 0, x)),
+    arrays("product", "a, axis?", |cx, x| fold::numbers(cx, "*", 1, x)),
+    arrays("all", "a, axis?", |cx, x| fold::bools(cx, "&", true, x)),
+    arrays("any", "a, axis?", |cx, x| fold::bools(cx, "|", false, x)),
+    arrays("minimum", "a, axis?", |cx, x| fold::extreme(cx, "min", x)),
+    arrays("maximum", "a, axis?", |cx, x| fold::extreme(cx, "max", x)),
+    arrays("argmin", "a, axis?", |cx, x| fold::locate(cx, BinaryOp::Min, x)),
+    arrays("argmax", "a, axis?", |cx, x| fold::locate(cx, BinaryOp::Max, x)),
+    arrays("matmul", "a, b", fold::matmul),
+    // Scans
+    arrays("scanl", "f, z, a, axis?", |cx, x| scan::scan(cx, Left, Both, x)),
+    arrays("scanr", "f, z, a, axis?", |cx, x| scan::scan(cx, Right, Both, x)),
+    arrays("scanl1", "f, a, axis?", |cx, x| scan::scan(cx, Left, Unseeded, x)),
+    arrays("scanr1", "f, a, axis?", |cx, x| scan::scan(cx, Right, Unseeded, x)),
+    arrays("prescanl", "f, z, a, axis?", |cx, x| scan::scan(cx, Left, Before, x)),
+    arrays("prescanr", "f, z, a, axis?", |cx, x| scan::scan(cx, Right, Before, x)),
+    arrays("postscanl", "f, z, a, axis?", |cx, x| scan::scan(cx, Left, After, x)),
+    arrays("postscanr", "f, z, a, axis?", |cx, x| scan::scan(cx, Right, After, x)),
+    arrays("prescanl_total", "f, z, a, axis?", |cx, x| scan::with_total(cx, Left, x)),
+    arrays("prescanr_total", "f, z, a, axis?", |cx, x| scan::with_total(cx, Right, x)),
+    arrays("offsets", "lengths", scan::offsets),
+    // Segments
+    arrays("fold_seg", "f, z, a, offsets", |cx, x| segments::fold(cx, &x[0], Some(&x[1]), &x[2..])),
+    arrays("fold1_seg", "f, a, offsets", |cx, x| segments::fold(cx, &x[0], None, &x[1..])),
+    arrays("scanl_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Left, Both, x)),
+    arrays("scanr_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Right, Both, x)),
+    arrays("scanl1_seg", "f, a, offsets", |cx, x| segments::scan(cx, Left, Unseeded, x)),
+    arrays("scanr1_seg", "f, a, offsets", |cx, x| segments::scan(cx, Right, Unseeded, x)),
+    arrays("prescanl_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Left, Before, x)),
+    arrays("prescanr_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Right, Before, x)),
+    arrays("postscanl_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Left, After, x)),
+    arrays("postscanr_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Right, After, x)),
+    // Moving elements
+    arrays("permute", "f, defaults, indices, values, keep?", |cx, x| permute::permute(cx, Some(&x[0]), &x[1..])),
+    arrays("scatter", "defaults, indices, values, keep?", |cx, x| permute::permute(cx, None, x)),
+    arrays("filter", "p, a", filter::filter),
+    arrays("compact", "keep, a", filter::compact),
+    arrays("expand", "count, get, v", filter::expand),
+    arrays("sort", "a", sort::sort),
+    arrays("argsort", "a", sort::argsort),
+    arrays("sort_by_key", "keys, values", sort::sort_by_key),
+    arrays("assert", "c, text?", context::assert),
+];
+
+const EDGES: [(&str, Edge); 3] = [("Clamp", Edge::Clamp), ("Wrap", Edge::Wrap), ("Mirror", Edge::Mirror)];
+
+/// The operation or the boundary that has this name.
+pub fn builtin(name: &str) -> Option<Term> {
+    static BY_NAME: LazyLock<FxHashMap<&str, &Operation>> =
+        LazyLock::new(|| OPERATIONS.iter().map(|operation| (operation.name, operation)).collect());
+    match BY_NAME.get(name) {
+        Some(&operation) => Some(Term::Function(Rc::new(*operation))),
+        None => EDGES.iter().find(|(own, _)| *own == name).map(|&(_, edge)| Term::Edge(edge)),
+    }
+}
+
+pub fn builtin_names() -> impl Iterator<Item = &'static str> {
+    OPERATIONS.iter().map(|operation| operation.name).chain(EDGES.map(|(name, _)| name))
+}
+
+impl Operation {
+    fn require_arguments(&self, given: usize) -> Result<()> {
+        let listed = self.parameters.split(',').count();
+        let least = listed - self.parameters.matches('?').count();
+        let repeats = self.parameters.ends_with("...");
+        if given < least || given > listed && !repeats {
+            let wanted = match listed - least {
+                _ if repeats => format!("{least} or more arguments"),
+                0 if least == 1 => "1 argument".into(),
+                0 => format!("{least} arguments"),
+                _ => format!("{least} to {listed} arguments"),
+            };
+            fail!(Type, "`{}` takes {wanted} ({}), not {given}", self.name, self.parameters.replace('?', ""));
+        }
+        Ok(())
+    }
+
+    fn define(&self, cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+        let innermost = |cx: &mut Context, operands: &[Term]| {
+            if let Some(define) = self.exact
+                && let Some(constant) = exact::compute(self.name, define, operands)?
+            {
+                return Ok(constant);
+            }
+            match self.definition {
+                Definition::Arithmetic(rule) => rule.apply(cx, operands),
+                Definition::Arrays(define) | Definition::Elements(define) | Definition::Fields(define) => {
+                    define(cx, operands)
+                }
+            }
+        };
+        match self.definition {
+            Definition::Arrays(define) => define(cx, arguments),
+            Definition::Elements(_) => elementwise::by_element(cx, arguments, &innermost),
+            Definition::Fields(_) | Definition::Arithmetic(_) => elementwise::by_field(cx, arguments, &innermost),
+        }
+    }
+}
+
+impl Function for Operation {
+    fn call(&self, cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+        self.require_arguments(arguments.len())?;
+        cx.spend(arguments.iter().map(Term::weight).sum())?;
+        let outer = std::mem::replace(&mut cx.operation, self.name);
+        let result = self.define(cx, arguments);
+        cx.operation = outer;
+        result
+    }
+}

@@ -1,0 +1,208 @@
+//! The rules by which constants get types, and by which two terms agree.
+
+use super::term::{Tuple, axes};
+use super::{Context, Kind, Term, Untyped};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fail;
+use crate::ir::{BinaryOp, Scalar, Type, Value};
+
+impl Context {
+    /// Gives each constant in `term` its default type.
+    pub fn settle(&mut self, term: &Term) -> Result<Term> {
+        self.spend(1)?;
+        match term {
+            Term::Untyped(constant) => Ok(self.typed(*constant, constant.default_type())?.into()),
+            Term::Tuple(tuple) => {
+                let fields = tuple.fields.iter().map(|field| self.settle(field)).collect::<Result<_>>()?;
+                Term::tuple(tuple.kind.clone(), fields)
+            }
+            _ => Ok(term.clone()),
+        }
+    }
+
+    /// Settles a term that is to be stored.
+    pub fn data(&mut self, term: &Term) -> Result<Term> {
+        if !term.is_data() {
+            fail!(Type, "expected a scalar, a tuple or an array, found {}", self.describe(term));
+        }
+        self.settle(term)
+    }
+
+    /// `term` with the type of `like`, ranks included.
+    pub fn conform(&mut self, term: &Term, like: &Term) -> Result<Term> {
+        let conformed = self.conform_elements(term, like)?;
+        if !self.ranks_agree(&conformed, like) {
+            let advice = if self.rank(term) == 0 { "; fill(shape, x) makes an array of a scalar" } else { "" };
+            fail!(Type, "expected {}, found {}{advice}", self.describe(like), self.describe(term));
+        }
+        Ok(conformed)
+    }
+
+    /// `term` as one element of `array`.
+    pub(super) fn conform_to_element(&mut self, term: &Term, array: &Term) -> Result<Term> {
+        let like = self.zeros_like(array);
+        self.conform(term, &like)
+    }
+
+    pub(super) fn ranks_agree(&self, a: &Term, b: &Term) -> bool {
+        match (a, b) {
+            (Term::Tuple(a), Term::Tuple(b)) => a.fields.iter().zip(&b.fields).all(|(a, b)| self.ranks_agree(a, b)),
+            _ => self.rank(a) == self.rank(b),
+        }
+    }
+
+    /// `term` with the element type of `like`, at its own rank.
+    pub(super) fn conform_elements(&mut self, term: &Term, like: &Term) -> Result<Term> {
+        self.spend(1)?;
+        match (term, like) {
+            (Term::Untyped(constant), Term::Typed(value)) => Ok(self.typed(*constant, self.ir.scalar(*value))?.into()),
+            (Term::Untyped(constant), Term::Untyped(other)) => Ok(match *constant {
+                Untyped::Integer(value) if other.is_float() => Term::Untyped(Untyped::Float(value as f64)),
+                Untyped::Chosen(..) if other.is_float() => {
+                    let value = self.typed(*constant, Scalar::F64)?;
+                    self.untyped(value, false)
+                }
+                _ => term.clone(),
+            }),
+            (Term::Typed(a), Term::Typed(b)) if self.ir.scalar(*a) == self.ir.scalar(*b) => Ok(term.clone()),
+            (_, Term::Tuple(tuple)) => {
+                let (kind, fields) = spread(term, tuple).ok_or_else(|| self.unexpected(term, like))?;
+                let fields = fields.iter().zip(&tuple.fields).map(|(field, like)| self.conform_elements(field, like));
+                Term::tuple(kind, fields.collect::<Result<_>>()?)
+            }
+            _ => Err(self.unexpected(term, like)),
+        }
+    }
+
+    /// A term of the element type that both `a` and `b` conform to. Its leaves are only examples.
+    pub(super) fn common_type(&mut self, a: &Term, b: &Term) -> Result<Term> {
+        self.spend(1)?;
+        match (a, b) {
+            (Term::Untyped(a), Term::Untyped(b)) => Ok(Term::Untyped(self.either(*a, *b))),
+            (Term::Typed(x), Term::Typed(y)) if self.ir.scalar(*x) == self.ir.scalar(*y) => Ok(a.clone()),
+            (typed @ Term::Typed(_), Term::Untyped(_)) | (Term::Untyped(_), typed @ Term::Typed(_)) => {
+                Ok(typed.clone())
+            }
+            (Term::Tuple(tuple), other) | (other, Term::Tuple(tuple)) => {
+                let (kind, fields) = spread(other, tuple).ok_or_else(|| self.mismatch(a, b))?;
+                let fields = tuple.fields.iter().zip(&fields).map(|(a, b)| self.common_type(a, b));
+                Term::tuple(kind, fields.collect::<Result<_>>()?)
+            }
+            _ => Err(self.mismatch(a, b)),
+        }
+    }
+
+    /// The leaves of `term` as a run-time choice of type `like` holds them, one for each leaf of `like`.
+    pub(super) fn leaves_like(&mut self, term: &Term, like: &Term) -> Result<Vec<Value>> {
+        fn collect(cx: &mut Context, term: &Term, like: &Term, leaves: &mut Vec<Value>) -> Result<()> {
+            match (term, like) {
+                (Term::Typed(value), _) => leaves.push(*value),
+                (Term::Untyped(constant), Term::Untyped(Untyped::Chosen(carrier, _))) => {
+                    leaves.push(cx.typed(*constant, cx.ir.scalar(*carrier))?)
+                }
+                (Term::Tuple(tuple), Term::Tuple(like)) => {
+                    for (field, like) in tuple.fields.iter().zip(&like.fields) {
+                        collect(cx, field, like, leaves)?;
+                    }
+                }
+                _ => {}
+            }
+            Ok(())
+        }
+        let (conformed, mut leaves) = (self.conform(term, like)?, Vec::new());
+        collect(self, &conformed, like, &mut leaves)?;
+        Ok(leaves)
+    }
+
+    fn unexpected(&self, term: &Term, like: &Term) -> Error {
+        let advice = self.conversion(like, term).map_or(String::new(), |to| format!("; convert it with {to}(..)"));
+        Error::new(ErrorKind::Type, format!("expected {}, found {}{advice}", self.describe(like), self.describe(term)))
+    }
+
+    pub(super) fn mismatch(&self, a: &Term, b: &Term) -> Error {
+        let advice = match (self.conversion(a, b), self.conversion(b, a)) {
+            (Some(first), Some(second)) => format!("; convert one of them with {first}(..) or {second}(..)"),
+            (Some(only), None) | (None, Some(only)) => format!("; convert one of them with {only}(..)"),
+            (None, None) => String::new(),
+        };
+        Error::new(ErrorKind::Type, format!("mismatched types {} and {}{advice}", self.describe(a), self.describe(b)))
+    }
+
+    /// The conversion that takes `from` to the element type of `to`, if there is one.
+    fn conversion(&self, to: &Term, from: &Term) -> Option<String> {
+        match (to, from, to.as_complex()) {
+            (Term::Typed(to), Term::Typed(_), _) => Some(self.ir.scalar(*to).to_string()),
+            (_, _, Some([Term::Typed(part), _])) if from.is_data() && from.as_tuple().is_none() => {
+                Some(format!("c{}", self.ir.scalar(*part)))
+            }
+            _ => None,
+        }
+    }
+
+    /// The error for an argument of the wrong sort.
+    pub(super) fn needs(&self, wanted: &str, found: &Term) -> Error {
+        Error::new(
+            ErrorKind::Type,
+            format!("`{}` can't take {}; it needs {wanted}", self.operation, self.describe(found)),
+        )
+    }
+
+    pub fn condition(&self, term: &Term) -> Result<Value> {
+        match *term {
+            Term::Typed(value) if self.ir.type_of(value) == (Type { scalar: Scalar::Bool, rank: 0 }) => Ok(value),
+            Term::Typed(value) if self.ir.scalar(value) == Scalar::Bool => {
+                let axes = axes(self.ir.rank(value));
+                fail!(Type, "a condition must be one bool, not bool{axes}; use all(..), any(..) or select(c, a, b)")
+            }
+            _ => fail!(Type, "a condition must be bool, not {}; compare it, as in x != 0", self.describe(term)),
+        }
+    }
+
+    /// A scalar of any integer type, as `i64`. `role` names it in the error.
+    pub(super) fn index_value(&mut self, term: &Term, role: &str) -> Result<Value> {
+        match *term {
+            Term::Untyped(constant) if !constant.is_float() => self.typed(constant, Scalar::I64),
+            Term::Typed(value) if self.ir.scalar(value).is_integer() && !self.ir.is_array(value) => {
+                Ok(self.ir.convert(Scalar::I64, value))
+            }
+            _ => {
+                let advice = if self.rank(term) == 0 && term.is_data() { "; convert it with i64(..)" } else { "" };
+                fail!(Type, "{role} must be an integer, not {}{advice}", self.describe(term))
+            }
+        }
+    }
+
+    /// As [`Self::index_value`], but a huge `u64` stays huge instead of turning negative.
+    pub(super) fn count_value(&mut self, term: &Term, role: &str) -> Result<Value> {
+        match *term {
+            Term::Typed(value) if self.ir.type_of(value) == (Type { scalar: Scalar::U64, rank: 0 }) => {
+                let greatest = self.typed(Untyped::Integer(i64::MAX.into()), Scalar::U64)?;
+                let limited = self.ir.binary(BinaryOp::Min, value, greatest);
+                Ok(self.ir.convert(Scalar::I64, limited))
+            }
+            _ => self.index_value(term, role),
+        }
+    }
+}
+
+/// `term` as the fields of a tuple like `like`, and the kind that the two share. A constant is repeated, or is a
+/// real part.
+fn spread(term: &Term, like: &Tuple) -> Option<(Kind, Vec<Term>)> {
+    let (kind, count) = (&like.kind, like.fields.len());
+    match term {
+        Term::Untyped(_) if *kind == Kind::Complex => Some((Kind::Complex, vec![term.clone(), Term::integer(0)])),
+        Term::Untyped(_) if count > 0 => Some((kind.clone(), vec![term.clone(); count])),
+        Term::Tuple(tuple) if tuple.fields.len() == count => {
+            Some((common_kind(&tuple.kind, kind)?, tuple.fields.clone()))
+        }
+        _ => None,
+    }
+}
+
+/// A struct is a tuple too, but not another struct.
+pub(super) fn common_kind(a: &Kind, b: &Kind) -> Option<Kind> {
+    match (a, b) {
+        (Kind::Plain, record @ Kind::Record(_)) | (record @ Kind::Record(_), Kind::Plain) => Some(record.clone()),
+        _ => (a == b).then(|| a.clone()),
+    }
+}

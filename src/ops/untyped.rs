@@ -1,0 +1,128 @@
+//! Numbers that have no type until they meet one.
+
+use super::{Context, Term};
+use crate::error::Result;
+use crate::fail;
+use crate::ir::{Constant, Op, Scalar, Value, eval};
+use std::fmt;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Untyped {
+    Integer(i128),
+    Float(f64),
+    /// One of several constants, picked by a branch at run time. It is held as `i64`, `u64` or `f64`.
+    Chosen(Value, Fits),
+}
+
+/// The set of scalar types that can hold a constant.
+#[derive(Clone, Copy, Debug)]
+pub struct Fits(u16);
+
+impl Fits {
+    fn all_that(test: impl Fn(Scalar) -> bool) -> Fits {
+        Fits(Scalar::ALL.into_iter().filter(|&scalar| test(scalar)).map(|scalar| 1 << scalar as u16).sum())
+    }
+
+    fn has(self, scalar: Scalar) -> bool {
+        self.0 >> scalar as u16 & 1 == 1
+    }
+}
+
+impl Untyped {
+    pub(super) fn fits(self, scalar: Scalar) -> bool {
+        let stays_finite = |value: f64| Constant::from_float(scalar, value).as_float().is_finite() == value.is_finite();
+        match self {
+            Untyped::Integer(value) if scalar.is_integer() => (scalar.range().0..=scalar.range().1).contains(&value),
+            Untyped::Integer(value) => scalar.is_float() && stays_finite(value as f64),
+            Untyped::Float(value) => scalar.is_float() && stays_finite(value),
+            Untyped::Chosen(_, fits) => fits.has(scalar),
+        }
+    }
+
+    pub(super) fn is_float(self) -> bool {
+        !matches!(self, Untyped::Integer(_)) && Self::carrier(&[self]) == Scalar::F64
+    }
+
+    /// The type that the constant gets where it meets none.
+    pub(super) fn default_type(self) -> Scalar {
+        if self.is_float() { Scalar::F64 } else { Scalar::I64 }
+    }
+
+    /// The first of `i64`, `u64` and `f64` that holds all of `constants`.
+    pub(super) fn carrier(constants: &[Untyped]) -> Scalar {
+        let holds_all = |&scalar: &Scalar| constants.iter().all(|constant| constant.fits(scalar));
+        [Scalar::I64, Scalar::U64].into_iter().find(holds_all).unwrap_or(Scalar::F64)
+    }
+}
+
+impl fmt::Display for Untyped {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Untyped::Integer(value) => write!(f, "the constant {value}"),
+            Untyped::Float(value) => write!(f, "the constant {value:?}"),
+            Untyped::Chosen(..) if self.is_float() => f.write_str("a float constant"),
+            Untyped::Chosen(..) => f.write_str("an integer constant"),
+        }
+    }
+}
+
+impl Context {
+    /// Gives `constant` a type, which must be able to hold it.
+    pub fn typed(&mut self, constant: Untyped, scalar: Scalar) -> Result<Value> {
+        if !constant.fits(scalar) {
+            let advice = match scalar {
+                Scalar::Bool => "; write true or false".into(),
+                _ if constant.is_float() && scalar.is_integer() => {
+                    format!("; convert the {scalar} with f32(..) or f64(..), or the constant with {scalar}(..)")
+                }
+                _ => String::new(),
+            };
+            fail!(Type, "{constant} does not fit in {scalar}{advice}");
+        }
+        Ok(match constant {
+            Untyped::Integer(value) => self.ir.literal(Constant::from_integer(scalar, value)),
+            Untyped::Float(value) => self.ir.literal(Constant::from_float(scalar, value)),
+            Untyped::Chosen(value, _) => match self.ir.producing_op(value) {
+                // Choosing between narrow constants is cheaper than narrowing the choice.
+                Some(&Op::Select(condition, a, b)) if self.ir.constant(a).and(self.ir.constant(b)).is_some() => {
+                    let (a, b) = (self.ir.convert(scalar, a), self.ir.convert(scalar, b));
+                    self.ir.select(condition, a, b)
+                }
+                _ => self.ir.convert(scalar, value),
+            },
+        })
+    }
+
+    /// A stand-in for a constant that is either `a` or `b`.
+    pub(super) fn either(&mut self, a: Untyped, b: Untyped) -> Untyped {
+        match (a, b) {
+            (Untyped::Integer(x), Untyped::Integer(y)) if x == y => a,
+            (Untyped::Float(x), Untyped::Float(y)) if x.to_bits() == y.to_bits() => a,
+            _ => {
+                let fits = Fits::all_that(|scalar| a.fits(scalar) && b.fits(scalar));
+                Untyped::Chosen(self.ir.zero(Untyped::carrier(&[a, b])), fits)
+            }
+        }
+    }
+
+    /// Takes the type off a number that was computed from constants alone. `known` says that none was chosen.
+    pub(super) fn untyped(&self, value: Value, known: bool) -> Term {
+        let float = self.ir.scalar(value).is_float();
+        Term::Untyped(match known.then(|| self.evaluate(value)).flatten() {
+            _ if self.ir.scalar(value) == Scalar::Bool => return value.into(),
+            Some(constant) if float => Untyped::Float(constant.as_float()),
+            Some(constant) => Untyped::Integer(constant.as_integer()),
+            None => Untyped::Chosen(value, Fits::all_that(|to| to.is_float() || to.is_integer() && !float)),
+        })
+    }
+
+    /// Unlike the builder, this folds math functions too.
+    fn evaluate(&self, value: Value) -> Option<Constant> {
+        self.ir.constant(value).or_else(|| {
+            let op = self.ir.producing_op(value).filter(|op| op.is_arithmetic())?;
+            let known = op.operands().into_iter().map(|operand| Some((operand, self.evaluate(operand)?)));
+            let known = known.collect::<Option<Vec<_>>>()?;
+            Some(eval::arithmetic(op, |operand| known.iter().find(|(value, _)| *value == operand).expect("known").1))
+        })
+    }
+}
