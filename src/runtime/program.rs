@@ -4,6 +4,7 @@ use super::Target;
 use crate::backend::{Executable, Explanation};
 use crate::error::Result;
 use crate::ir::{self, Signature};
+use crate::lang;
 use crate::options::Options;
 use crate::process::{fork, thread};
 use crate::trace::{self, Activity, Profile};
@@ -32,7 +33,7 @@ impl Program {
     pub fn build(target: &Arc<Target>, source: &str, options: &Options) -> Result<Arc<Program>> {
         target.programs().get_or_make(Origin::Source(source.into(), options.clone()), || {
             thread::on_large_stack(|| {
-                let program = trace::span(Activity::Build, "read the source", || front_end(source, options))?;
+                let program = trace::span(Activity::Build, "read the source", || lang::compile(source, options))?;
                 Program::compile(target, &program, options)
             })
         })
@@ -100,8 +101,4 @@ impl Drop for Program {
         // Unloading code takes the linker's locks.
         fork::postponed(|| self.executable = None);
     }
-}
-
-fn front_end(_source: &str, _options: &Options) -> Result<ir::Program> {
-    crate::fail!(Unsupported, "this build has no text front end")
 }

@@ -1,0 +1,199 @@
+//! The syntax tree. Local names are resolved in it; those of items and built-ins are not.
+
+use crate::error::Error;
+use crate::ir::{Position, Scalar};
+use crate::ops::{Record, Untyped};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+pub type Name = Rc<str>;
+
+/// A local is known by where it is declared. So those from outside a construct are the ones that precede it.
+pub type Local = Position;
+
+#[derive(Default)]
+pub struct Module {
+    pub items: FxHashMap<Name, Item>,
+    /// The `pub fn`s, in order.
+    pub entries: Vec<Rc<Function>>,
+    pub declarations: Vec<(Local, Name)>,
+    /// Each use of a local, in order. A closure finds what it captures in its range of these.
+    pub reads: Vec<Local>,
+    /// Each assignment to a local, in order. A loop finds what it carries in its range of these.
+    pub writes: Vec<Local>,
+}
+
+pub enum Item {
+    Function(Rc<Function>),
+    /// A function of no parameters, evaluated once.
+    Const(Rc<Function>),
+    Struct(Struct),
+}
+
+pub struct Struct {
+    pub record: Rc<Record>,
+    pub types: Vec<Type>,
+}
+
+pub struct Function {
+    /// A closure has none.
+    pub name: Option<Name>,
+    pub position: Position,
+    pub parameters: Vec<Binding>,
+    pub result: Option<Type>,
+    pub body: Expr,
+    pub reads: Range<usize>,
+}
+
+/// What a `let`, a `var` or a parameter declares.
+pub struct Binding {
+    pub pattern: Pattern,
+    pub declared: Option<Type>,
+}
+
+pub struct Pattern {
+    pub position: Position,
+    pub kind: PatternKind,
+}
+
+pub enum PatternKind {
+    Ignored,
+    /// Declares the local at the pattern's position.
+    Name(Name),
+    Tuple(Box<[Pattern]>),
+    Struct(Name, Box<[(Name, Pattern)]>),
+}
+
+pub struct Type {
+    pub position: Position,
+    pub kind: TypeKind,
+}
+
+pub enum TypeKind {
+    Named(Name),
+    Tuple(Box<[Type]>),
+    Array(Box<Type>, Box<[Extent]>),
+}
+
+pub enum Extent {
+    Any,
+    Fixed(i64),
+    /// Declares this local.
+    Binds(Name, Local),
+    /// Must equal this local, or another extent of the same name.
+    Equals(Name, Option<Local>),
+}
+
+pub struct Expr {
+    /// Where an error points: at the operator, if there is one.
+    pub position: Position,
+    pub kind: ExprKind,
+}
+
+pub enum ExprKind {
+    Number(Box<Number>),
+    Bool(bool),
+    Text(Rc<str>),
+    Local(Local),
+    Global(Name),
+    /// An operator as a function.
+    Operator(&'static str),
+    Closure(Rc<Function>),
+    Tuple(Box<[Expr]>),
+    Array(Box<[Expr]>),
+    Struct(Box<StructLiteral>),
+    Range(Box<RangeExpr>),
+    Unary(&'static str, Box<Expr>),
+    /// Binary operators that apply from left to right. A list, so that a long sum is not a deep tree.
+    Chain(Box<Expr>, Box<[Link]>),
+    Call(Box<Expr>, Box<[Expr]>),
+    Index(Box<Expr>, Box<[Expr]>),
+    Field(Box<Expr>, Name),
+    Assign(Box<Assignment>),
+    Block(Box<Block>),
+    If(Box<If>),
+    Loop(Box<Loop>),
+    Jump(Target, Option<Box<Expr>>),
+    /// Well formed but wrong, which matters only if the entry point reaches it.
+    Invalid(Box<Error>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Number {
+    pub value: Untyped,
+    pub suffix: Option<Scalar>,
+}
+
+pub struct StructLiteral {
+    pub name: Name,
+    pub fields: Vec<(Name, Expr)>,
+    /// `..base`
+    pub base: Option<Expr>,
+}
+
+pub struct RangeExpr {
+    pub start: Option<Expr>,
+    pub end: Option<Expr>,
+    pub includes_end: bool,
+    pub step: Option<Expr>,
+}
+
+pub struct Link {
+    pub operator: &'static str,
+    pub position: Position,
+    pub operand: Expr,
+}
+
+pub struct Assignment {
+    /// A `var`, a field or a part of a place, a tuple of places, or `_`.
+    pub place: Expr,
+    /// `+` for `+=`.
+    pub operator: Option<&'static str>,
+    pub value: Expr,
+}
+
+pub struct Block {
+    pub statements: Vec<Statement>,
+    pub value: Option<Expr>,
+}
+
+pub enum Statement {
+    Let {
+        binding: Box<Binding>,
+        mutable: bool,
+        value: Expr,
+    },
+    /// Its value is dropped by a `;`.
+    Dropped(Expr),
+    /// It ends at its closing brace, and must have no value.
+    Braced(Expr),
+}
+
+pub struct If {
+    pub condition: Expr,
+    pub then: Expr,
+    pub otherwise: Option<Expr>,
+}
+
+/// `for`, `while` or `loop`. A trip binds the pattern, runs `prelude`, tests `condition`, and runs `body`.
+pub struct Loop {
+    pub over: Option<(Pattern, Expr)>,
+    /// Neither this nor the condition assigns or jumps.
+    pub prelude: Vec<Statement>,
+    pub condition: Option<Expr>,
+    pub body: Expr,
+    pub writes: Range<usize>,
+    /// Whether the body may jump out of the loop.
+    pub leaves_early: bool,
+    /// Whether this is `loop`, which only a `break` gets past.
+    pub endless: bool,
+}
+
+/// Where a jump goes. A loop is known by its position.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Target {
+    Break(Position),
+    Continue(Position),
+    Return,
+}

@@ -1,0 +1,152 @@
+//! Expressions and statements that run straight through.
+
+use super::flow::Jump;
+use super::{Flow, Frame, Stop, reject};
+use crate::ir::Position;
+use crate::lang::ast::{Block, Expr, ExprKind, Link, Number, RangeExpr, Statement};
+use crate::ops::{Context, Kind, Range, Subscript, Term};
+
+impl Frame {
+    pub(super) fn eval(&mut self, cx: &mut Context, expr: &Expr) -> Flow<Term> {
+        cx.ir.position = expr.position;
+        let term = cx.descend(|cx| self.eval_kind(cx, expr))?;
+        cx.ir.position = expr.position;
+        Ok(term)
+    }
+
+    fn eval_kind(&mut self, cx: &mut Context, expr: &Expr) -> Flow<Term> {
+        let position = expr.position;
+        Ok(match &expr.kind {
+            ExprKind::Number(number) => match **number {
+                Number { value, suffix: Some(scalar) } => cx.typed(value, scalar)?.into(),
+                Number { value, suffix: None } => Term::Untyped(value),
+            },
+            ExprKind::Bool(truth) => cx.ir.bool(*truth).into(),
+            ExprKind::Text(text) => Term::Text(text.clone()),
+            ExprKind::Local(local) => self.locals[local].clone(),
+            ExprKind::Global(name) => self.global(cx, name)?,
+            ExprKind::Operator(symbol) => crate::ops::builtin(symbol).expect("each operator is an operation"),
+            ExprKind::Closure(function) => self.closure(cx, function)?,
+            ExprKind::Tuple(fields) => Term::tuple(Kind::Plain, self.eval_all(cx, fields, position)?)?,
+            ExprKind::Array(items) => self.array(cx, items, position)?,
+            ExprKind::Struct(literal) => self.struct_literal(cx, literal, position)?,
+            ExprKind::Range(range) => {
+                let range = self.range(cx, range, position)?;
+                cx.range_vector(&range)?
+            }
+            ExprKind::Unary(operator, operand) => {
+                let operand = self.operand(cx, operand, position)?;
+                cx.call(operator, &[operand])?
+            }
+            ExprKind::Chain(first, links) => {
+                let first = self.eval(cx, first)?;
+                links.iter().try_fold(first, |left, link| self.link(cx, left, link))?
+            }
+            ExprKind::Call(callee, arguments) => self.call(cx, callee, arguments, position)?,
+            ExprKind::Index(array, subscripts) => {
+                let (array, subscripts) = (self.eval(cx, array)?, self.subscripts(cx, subscripts, position)?);
+                cx.index(&array, &subscripts)?
+            }
+            ExprKind::Field(tuple, name) => {
+                let tuple = self.operand(cx, tuple, position)?;
+                cx.field(&tuple, name)?
+            }
+            ExprKind::Assign(assignment) => self.assignment(cx, assignment, position).map(|()| Term::unit())?,
+            ExprKind::Block(block) => self.block(cx, block)?,
+            ExprKind::If(branch) => self.branch(cx, branch, position)?,
+            ExprKind::Loop(repetition) => self.repeat(cx, repetition, position)?,
+            ExprKind::Jump(target, value) => {
+                let value = value.as_ref().map_or(Ok(Term::unit()), |value| self.eval(cx, value))?;
+                return Err(Stop::Left(vec![Jump { target: *target, taken: cx.ir.bool(true), value }]));
+            }
+            ExprKind::Invalid(error) => return Err((**error).clone().into()),
+        })
+    }
+
+    /// Evaluates an operand of the operation at `position`, which comes next.
+    fn operand(&mut self, cx: &mut Context, expr: &Expr, position: Position) -> Flow<Term> {
+        self.eval(cx, expr).inspect(|_| cx.ir.position = position)
+    }
+
+    pub(super) fn eval_all<'e>(
+        &mut self,
+        cx: &mut Context,
+        exprs: impl IntoIterator<Item = &'e Expr>,
+        position: Position,
+    ) -> Flow<Vec<Term>> {
+        cx.ir.position = position;
+        exprs.into_iter().map(|expr| self.operand(cx, expr, position)).collect()
+    }
+
+    fn link(&mut self, cx: &mut Context, left: Term, link: &Link) -> Flow<Term> {
+        if let ("&&" | "||", 0) = (link.operator, cx.rank(&left))
+            && let Ok(condition) = cx.condition(&left)
+        {
+            return self.short_circuit(cx, condition, link.operator, link.position, &link.operand);
+        }
+        let right = self.operand(cx, &link.operand, link.position)?;
+        Ok(cx.call(link.operator, &[left, right])?)
+    }
+
+    /// Literals that nest evenly make one table.
+    fn array(&mut self, cx: &mut Context, items: &[Expr], position: Position) -> Flow<Term> {
+        fn row(item: &Expr) -> Option<&[Expr]> {
+            if let ExprKind::Array(row) = &item.kind { Some(row) } else { None }
+        }
+        let (mut extents, mut items) = (vec![items.len()], items.iter().collect::<Vec<_>>());
+        while let Some(length) = items.first().and_then(|first| row(first)).map(<[_]>::len)
+            && items.iter().all(|item| row(item).is_some_and(|row| row.len() == length))
+        {
+            extents.push(length);
+            items = items.into_iter().filter_map(row).flatten().collect();
+            cx.spend(items.len())?;
+        }
+        let items = self.eval_all(cx, items, position)?;
+        Ok(cx.literal(&extents, &items)?)
+    }
+
+    pub(super) fn range(&mut self, cx: &mut Context, range: &RangeExpr, position: Position) -> Flow<Range> {
+        let mut part = |part: &Option<Expr>| part.as_ref().map(|part| self.operand(cx, part, position)).transpose();
+        Ok(Range {
+            start: part(&range.start)?,
+            end: part(&range.end)?,
+            step: part(&range.step)?,
+            includes_end: range.includes_end,
+        })
+    }
+
+    pub(super) fn subscripts(&mut self, cx: &mut Context, exprs: &[Expr], position: Position) -> Flow<Vec<Subscript>> {
+        cx.ir.position = position;
+        cx.spend(exprs.len())?;
+        let subscript = |expr: &Expr| match &expr.kind {
+            ExprKind::Range(range) => Ok(Subscript::Range(Box::new(self.range(cx, range, position)?))),
+            _ => self.operand(cx, expr, position).map(Subscript::Point),
+        };
+        exprs.iter().map(subscript).collect()
+    }
+
+    fn block(&mut self, cx: &mut Context, block: &Block) -> Flow<Term> {
+        self.statements(cx, &block.statements)?;
+        block.value.as_ref().map_or(Ok(Term::unit()), |value| self.eval(cx, value))
+    }
+
+    pub(super) fn statements(&mut self, cx: &mut Context, statements: &[Statement]) -> Flow<()> {
+        for statement in statements {
+            match statement {
+                Statement::Let { binding, mutable, value } => {
+                    let value = self.eval(cx, value)?;
+                    self.bind(cx, std::slice::from_ref(binding), &[value], *mutable)?;
+                }
+                Statement::Dropped(expr) => _ = self.eval(cx, expr)?,
+                Statement::Braced(expr) => {
+                    if !self.eval(cx, expr)?.is_unit() {
+                        reject!(
+                            "this statement ends at its closing brace, so its value is lost; put it in parentheses"
+                        );
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! Names of items, closures, and calls, which are all inlined.
+
+use super::{Flow, Frame, Session, Stop};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fail;
+use crate::ir::{self, Position};
+use crate::lang::ast::{self, Expr, ExprKind, Item, Local, Name, PatternKind, Target};
+use crate::lang::report::{Call, suggestion};
+use crate::ops::{Context, Function, Term, Untyped, builtin, builtin_names};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+
+const NUMBERS: [(&str, f64); 3] = [("pi", std::f64::consts::PI), ("inf", f64::INFINITY), ("nan", f64::NAN)];
+
+/// A function of the source as a term.
+struct Closure {
+    session: Rc<Session>,
+    code: Rc<ast::Function>,
+    captured: FxHashMap<Local, Term>,
+    depth: usize,
+}
+
+impl Closure {
+    fn of_item(session: &Rc<Session>, code: &Rc<ast::Function>) -> Self {
+        Closure { session: session.clone(), code: code.clone(), captured: FxHashMap::default(), depth: 0 }
+    }
+
+    /// Gives nothing if the function never returns.
+    fn inline(&self, cx: &mut Context, arguments: &[Term]) -> Result<Option<Term>> {
+        let (code, site) = (&self.code, cx.ir.position);
+        if arguments.len() != code.parameters.len() {
+            let callee =
+                code.name.as_ref().map_or(format!("the closure at {}", code.position), |name| format!("`{name}`"));
+            let (count, plural) = (code.parameters.len(), if code.parameters.len() == 1 { "" } else { "s" });
+            fail!(Type, "{callee} takes {count} argument{plural}, but is given {}", arguments.len());
+        }
+        cx.spend(self.captured.len())?;
+        self.session.calls.borrow_mut().push(Call { callee: code.name.clone(), site });
+        let mut frame = Frame::new(&self.session, self.captured.clone());
+        frame.bind(cx, &code.parameters, arguments, false)?;
+        let result = frame.body(cx, code)?;
+        self.session.calls.borrow_mut().pop();
+        cx.ir.position = site;
+        Ok(result)
+    }
+}
+
+impl Function for Closure {
+    fn call(&self, cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+        Ok(self.inline(cx, arguments)?.unwrap_or_else(Term::unit))
+    }
+
+    fn depth(&self) -> usize {
+        self.depth
+    }
+}
+
+impl Frame {
+    pub(super) fn entry(&mut self, cx: &mut Context, code: &ast::Function) -> Result<ir::Program> {
+        self.bind_with(cx, &code.parameters, |cx, k, declared, names| {
+            let name = if let PatternKind::Name(name) = &code.parameters[k].pattern.kind { name } else { "" };
+            let Some(declared) = declared else {
+                fail!(Type, "each parameter of a `pub fn` needs a type, such as f32 or f32[n]");
+            };
+            cx.input(name, declared, names)
+        })?;
+        let result = self.body(cx, code)?.unwrap_or_else(Term::unit);
+        cx.ir.position = code.position;
+        cx.finish(code.name.as_deref().unwrap_or_default(), &result)
+    }
+
+    fn body(&mut self, cx: &mut Context, code: &ast::Function) -> Result<Option<Term>> {
+        let outcome = self.enclosed(cx, code.position, Some(Target::Return), |frame, cx| frame.eval(cx, &code.body))?;
+        match (outcome.onward, &code.result) {
+            (Some(result), Some(declared)) => self.ascribe(cx, &result, declared).map(Some),
+            (result, _) => Ok(result),
+        }
+    }
+
+    pub(super) fn closure(&self, cx: &mut Context, code: &Rc<ast::Function>) -> Result<Term> {
+        cx.spend(code.reads.len())?;
+        let outer = self.session.module.reads[code.reads.clone()].iter().filter(|&&local| local < code.position);
+        let captured: FxHashMap<Local, Term> = outer.map(|local| (*local, self.locals[local].clone())).collect();
+        let depth = captured.values().map(Term::depth).max().unwrap_or(0);
+        Term::function(Closure { captured, depth, ..Closure::of_item(&self.session, code) })
+    }
+
+    pub(super) fn call(&mut self, cx: &mut Context, callee: &Expr, arguments: &[Expr], site: Position) -> Flow<Term> {
+        let session = self.session.clone();
+        if let ExprKind::Global(name) = &callee.kind
+            && let Some(Item::Function(code)) = session.module.items.get(name)
+        {
+            let arguments = self.eval_all(cx, arguments, site)?;
+            // Recursion ends where a constant condition rules the next call out.
+            if cx.is_unreachable() {
+                cx.spend(session.calls.borrow().len() / 16)?;
+                if session.calls.borrow().iter().any(|call| call.site == site && call.callee == code.name) {
+                    return Err(Stop::Left(Vec::new()));
+                }
+            }
+            return Closure::of_item(&session, code).inline(cx, &arguments)?.ok_or(Stop::Left(Vec::new()));
+        }
+        let (callee, arguments) = (self.eval(cx, callee)?, self.eval_all(cx, arguments, site)?);
+        Ok(cx.apply(&callee, &arguments)?)
+    }
+
+    pub(super) fn global(&self, cx: &mut Context, name: &Name) -> Result<Term> {
+        match self.session.module.items.get(name) {
+            Some(Item::Function(code)) => Term::function(Closure::of_item(&self.session, code)),
+            Some(Item::Const(code)) => self.constant(cx, name, code),
+            Some(Item::Struct(_)) => {
+                fail!(Type, "{name} is a struct, whose values are written {name} {{ field: value }}")
+            }
+            None => match NUMBERS.into_iter().find(|(known, _)| *known == &**name) {
+                Some((_, value)) => Ok(Term::Untyped(Untyped::Float(value))),
+                None => builtin(name).ok_or_else(|| self.unknown(name)),
+            },
+        }
+    }
+
+    fn constant(&self, cx: &mut Context, name: &Name, code: &ast::Function) -> Result<Term> {
+        match self.session.constants.borrow().get(name) {
+            Some(Some(value)) => return Ok(value.clone()),
+            Some(None) => fail!(Unsupported, "the constant `{name}` is defined in terms of itself"),
+            None => {}
+        }
+        self.session.constants.borrow_mut().insert(name.clone(), None);
+        let value = cx.at_top_level(|cx| Frame::new(&self.session, FxHashMap::default()).body(cx, code))?;
+        let value = value.unwrap_or_else(Term::unit);
+        self.session.constants.borrow_mut().insert(name.clone(), Some(value.clone()));
+        Ok(value)
+    }
+
+    fn unknown(&self, name: &str) -> Error {
+        let module = &self.session.module;
+        let locals = module.declarations.iter().rev().filter(|(local, _)| self.locals.contains_key(local));
+        let own = locals.map(|(_, name)| name).chain(module.items.keys()).map(|name| &**name);
+        let built_in = NUMBERS.into_iter().map(|(name, _)| name).chain(builtin_names()).map(|name| -> &str { name });
+        let advice = suggestion(name, own.chain(built_in).filter(|&candidate| candidate != name));
+        Error::new(ErrorKind::Type, format!("unknown name `{name}`{advice}"))
+    }
+}
+
+/// Inlining without end shows as a limit that is reached with the same call open again and again. Fewer repeats tell
+/// for a named function than for closures, where one piece of code may compose many functions.
+pub(super) fn blame_recursion(error: Error, calls: &[Call]) -> Error {
+    const CLOSURE_REPEATS: usize = 200;
+    let mut repeats = FxHashMap::default();
+    let recursive = calls.iter().find(|call| {
+        let count = repeats.entry((call.site, &call.callee)).or_insert(0);
+        *count += 1;
+        *count > if call.callee.is_some() { 1 } else { CLOSURE_REPEATS }
+    });
+    match recursive.filter(|_| error.kind == ErrorKind::Limit) {
+        Some(Call { callee, .. }) => {
+            let callee = callee.as_ref().map_or("a closure".into(), |name| format!("`{name}`"));
+            let message =
+                format!("{callee} is recursive, so inlining it never ends; write a loop with `while` or `for`");
+            Error::new(ErrorKind::Unsupported, message)
+        }
+        None => error,
+    }
+}

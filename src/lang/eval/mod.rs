@@ -1,0 +1,82 @@
+//! Walks the syntax tree with terms for values, so that calls inline and what is left is the IR.
+
+mod bindings;
+mod expressions;
+mod flow;
+mod functions;
+mod loops;
+mod places;
+
+use super::ast::{Function, Local, Module, Name};
+use super::report::{Call, Fault};
+use crate::error::{Error, Result};
+use crate::ir::{self, Position};
+use crate::ops::{Context, Term};
+use crate::options::Options;
+use flow::{Guard, Jump};
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::rc::Rc;
+
+/// On failure, also gives the calls that were being inlined.
+pub fn build(module: Module, entry: &Function, options: &Options) -> Result<ir::Program, (Fault, Vec<Call>)> {
+    let session = Rc::new(Session { module, ..Session::default() });
+    let mut cx = Context::new(options);
+    let program = Frame::new(&session, FxHashMap::default()).entry(&mut cx, entry);
+    // A constant may be a closure, which holds the session.
+    session.constants.take();
+    program.map_err(|error| {
+        let calls = session.calls.take();
+        (Fault { error: functions::blame_recursion(error, &calls), position: cx.ir.position }, calls)
+    })
+}
+
+/// What all the calls of one build share.
+#[derive(Default)]
+struct Session {
+    module: Module,
+    /// `None` while it is being evaluated.
+    constants: RefCell<FxHashMap<Name, Option<Term>>>,
+    /// Outermost first. An error leaves them here.
+    calls: RefCell<Vec<Call>>,
+    /// By the position of the loop.
+    resizes: RefCell<FxHashMap<Position, loops::Resizes>>,
+}
+
+/// One call of a function.
+struct Frame {
+    session: Rc<Session>,
+    locals: FxHashMap<Local, Term>,
+    /// Each assignment with the value that it replaced, so that the other arm of a branch can start afresh.
+    journal: Vec<(Local, Term)>,
+    guards: Vec<Guard>,
+}
+
+impl Frame {
+    fn new(session: &Rc<Session>, locals: FxHashMap<Local, Term>) -> Self {
+        Frame { session: session.clone(), locals, journal: Vec::new(), guards: Vec::new() }
+    }
+}
+
+/// Why an expression has no value.
+enum Stop {
+    Failed(Error),
+    /// Control has gone by one of these jumps, or, if there are none, nowhere.
+    Left(Vec<Jump>),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Stop::Failed(error)
+    }
+}
+
+type Flow<T> = Result<T, Stop>;
+
+/// As [`fail!`](crate::fail), in a function that returns [`Flow`].
+macro_rules! reject {
+    ($($message:tt)+) => {
+        return Err($crate::error::Error::new($crate::error::ErrorKind::Type, format!($($message)+)).into())
+    };
+}
+use reject;

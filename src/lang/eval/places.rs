@@ -1,0 +1,110 @@
+//! Assignment.
+
+use super::{Flow, Frame};
+use crate::error::Result;
+use crate::ir::Position;
+use crate::lang::ast::{Assignment, Expr, ExprKind, Local, Name};
+use crate::ops::{Context, Subscript, Term};
+
+/// A part of a variable. An array of tuples is a tuple of arrays, so the fields can be taken first.
+struct Place {
+    local: Local,
+    position: Position,
+    fields: Vec<Name>,
+    /// Each is taken from the view that the one before gives.
+    subscripts: Vec<Vec<Subscript>>,
+}
+
+impl Frame {
+    pub(super) fn assignment(&mut self, cx: &mut Context, code: &Assignment, position: Position) -> Flow<()> {
+        // Everything is evaluated before anything is written.
+        let (value, mut writes) = (self.eval(cx, &code.value)?, Vec::new());
+        self.pair_up(cx, &code.place, value, &mut writes)?;
+        if let Some(operator) = code.operator {
+            for (place, value) in &mut writes {
+                cx.ir.position = place.position;
+                let whole =
+                    place.fields.iter().try_fold(self.locals[&place.local].clone(), |t, name| cx.field(&t, name))?;
+                let old = place.subscripts.iter().try_fold(whole, |array, subscripts| cx.index(&array, subscripts))?;
+                cx.ir.position = position;
+                *value = cx.call(operator, &[old, value.clone()])?;
+            }
+        }
+        for (place, value) in writes {
+            cx.ir.position = if place.subscripts.is_empty() { position } else { place.position };
+            let new = written(cx, &self.locals[&place.local], &place.fields, &place.subscripts, &value)?;
+            self.assign(place.local, new);
+        }
+        Ok(())
+    }
+
+    fn pair_up(&mut self, cx: &mut Context, place: &Expr, value: Term, writes: &mut Vec<(Place, Term)>) -> Flow<()> {
+        cx.ir.position = place.position;
+        cx.spend(1)?;
+        match &place.kind {
+            // The parser lets only `_` through.
+            ExprKind::Global(_) => {}
+            ExprKind::Tuple(places) => {
+                for (place, field) in places.iter().zip(cx.unpack(&value, places.len())?) {
+                    self.pair_up(cx, place, field.clone(), writes)?;
+                }
+            }
+            _ => writes.push((self.place(cx, place)?, value)),
+        }
+        Ok(())
+    }
+
+    fn place(&mut self, cx: &mut Context, expr: &Expr) -> Flow<Place> {
+        cx.ir.position = expr.position;
+        cx.descend(|cx| match &expr.kind {
+            ExprKind::Local(local) => {
+                Ok(Place { local: *local, position: expr.position, fields: Vec::new(), subscripts: Vec::new() })
+            }
+            ExprKind::Field(whole, name) => {
+                let mut place = self.place(cx, whole)?;
+                place.fields.push(name.clone());
+                Ok(place)
+            }
+            ExprKind::Index(whole, subscripts) => {
+                let (mut place, subscripts) = (self.place(cx, whole)?, self.subscripts(cx, subscripts, expr.position)?);
+                match place.subscripts.last_mut() {
+                    // `a[i][j]` is `a[i, j]`, which copies no row.
+                    Some(last) if last.iter().all(|point| matches!(point, Subscript::Point(_))) => {
+                        last.extend(subscripts)
+                    }
+                    _ => place.subscripts.push(subscripts),
+                }
+                Ok(place)
+            }
+            ExprKind::Invalid(error) => Err((**error).clone().into()),
+            _ => unreachable!("the parser lets only places through"),
+        })
+    }
+}
+
+/// `whole` with `value` in place of a part.
+fn written(
+    cx: &mut Context,
+    whole: &Term,
+    fields: &[Name],
+    subscripts: &[Vec<Subscript>],
+    value: &Term,
+) -> Result<Term> {
+    match (fields, subscripts) {
+        ([name, deeper @ ..], _) => {
+            let k = cx.field_index(whole, name)?;
+            let tuple = whole.as_tuple().expect("it has a field");
+            cx.spend(tuple.fields.len())?;
+            let mut fields = tuple.fields.clone();
+            fields[k] = written(cx, &fields[k], deeper, subscripts, value)?;
+            Term::tuple(tuple.kind.clone(), fields)
+        }
+        ([], []) => cx.conform(value, whole),
+        ([], [only]) => cx.update(whole, only, value),
+        ([], [first, deeper @ ..]) => {
+            let view = cx.index(whole, first)?;
+            let view = written(cx, &view, &[], deeper, value)?;
+            cx.update(whole, first, &view)
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Characters to tokens.
+
+use super::report::{Fault, Parsed, fault};
+use super::{MAX_NAME_BYTES, MAX_TOKENS};
+use crate::ir::Position;
+
+/// A symbol comes before those that it begins with.
+const SYMBOLS: [&str; 43] = [
+    "(", ")", ",", ";", "[", "]", "{", "}", ":", "<<=", ">>=", "..=", "..", "->", "==", "!=", "<=", ">=", "&&", "||",
+    "<<", ">>", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "+", "-", "*", "/", "%", "&", "|", "^", "!", "<", ">",
+    "=", ".",
+];
+
+const KEYWORDS: [&str; 17] = [
+    "_", "break", "const", "continue", "else", "false", "fn", "for", "if", "in", "let", "pub", "return", "struct",
+    "true", "var", "while",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// Punctuation or a keyword.
+    Symbol(&'static str),
+    Name,
+    Number,
+    Text,
+    Label,
+    End,
+}
+
+#[derive(Clone, Copy)]
+pub struct Token<'s> {
+    pub kind: Kind,
+    pub text: &'s str,
+    pub position: Position,
+}
+
+#[derive(Clone)]
+pub struct Lexer<'s> {
+    rest: &'s str,
+    position: Position,
+    /// After a `.`, `0.1` is two fields.
+    after_dot: bool,
+    count: usize,
+}
+
+fn continues_name(c: char) -> bool {
+    c == '_' || c.is_alphanumeric()
+}
+
+impl<'s> Lexer<'s> {
+    pub fn new(source: &'s str) -> Self {
+        Lexer { rest: source, position: Position { line: 1, column: 1 }, after_dot: false, count: 0 }
+    }
+
+    pub fn next(&mut self) -> Parsed<Token<'s>> {
+        let end_of_last = self.position;
+        self.skip_blanks()?;
+        let position = self.position;
+        let Some(first) = self.rest.chars().next() else {
+            return Ok(Token { kind: Kind::End, text: "", position: end_of_last });
+        };
+        self.count += 1;
+        if self.count > MAX_TOKENS {
+            return Err(fault!(Limit, position, "the source has more than {MAX_TOKENS} tokens"));
+        }
+        let (kind, length) = match first {
+            '0'..='9' => (Kind::Number, self.number_length()),
+            '"' => (Kind::Text, self.text_length()?),
+            '\'' if self.name_end(1) > 1 && !self.rest[self.name_end(1)..].starts_with('\'') => {
+                (Kind::Label, self.name_end(1))
+            }
+            _ if continues_name(first) && !first.is_numeric() => {
+                let name = &self.rest[..self.name_end(0)];
+                (KEYWORDS.into_iter().find(|&keyword| keyword == name).map_or(Kind::Name, Kind::Symbol), name.len())
+            }
+            _ => match SYMBOLS
+                .iter()
+                .find(|symbol| symbol.as_bytes()[0] == first as u8 && self.rest.starts_with(**symbol))
+            {
+                Some(symbol) => (Kind::Symbol(symbol), symbol.len()),
+                None => return Err(stray(first, position)),
+            },
+        };
+        if matches!(kind, Kind::Name | Kind::Label | Kind::Number) && length > MAX_NAME_BYTES {
+            return Err(fault!(Limit, position, "a name or a number can't be longer than {MAX_NAME_BYTES} bytes"));
+        }
+        self.after_dot = kind == Kind::Symbol(".");
+        Ok(Token { kind, text: self.take(length), position })
+    }
+
+    fn take(&mut self, length: usize) -> &'s str {
+        let (taken, bytes) = (&self.rest[..length], self.rest.as_bytes());
+        for (k, byte) in taken.bytes().enumerate() {
+            match byte {
+                b'\r' if bytes.get(k + 1) == Some(&b'\n') => {}
+                b'\n' | b'\r' => self.position = Position { line: self.position.line + 1, column: 1 },
+                // Columns count characters, and these bytes continue one.
+                0x80..0xc0 => {}
+                _ => self.position.column += 1,
+            }
+        }
+        self.rest = &self.rest[length..];
+        taken
+    }
+
+    fn skip_blanks(&mut self) -> Parsed<()> {
+        loop {
+            let length = match self.rest.as_bytes() {
+                [b' ' | b'\t'..=b'\r', ..] => {
+                    self.rest.bytes().take_while(|b| matches!(b, b' ' | b'\t'..=b'\r')).count()
+                }
+                [b'/', b'/', ..] => self.rest.bytes().take_while(|byte| !matches!(byte, b'\n' | b'\r')).count(),
+                [b'/', b'*', ..] => self.comment_length()?,
+                _ => return Ok(()),
+            };
+            self.take(length);
+        }
+    }
+
+    /// Comments nest, as in Rust.
+    fn comment_length(&self) -> Parsed<usize> {
+        let (mut depth, mut length) = (1, 2);
+        while depth > 0 {
+            (depth, length) = match self.rest.as_bytes()[length..] {
+                [b'/', b'*', ..] => (depth + 1, length + 2),
+                [b'*', b'/', ..] => (depth - 1, length + 2),
+                [_, ..] => (depth, length + 1),
+                [] => return Err(fault!(Syntax, self.position, "this comment is never closed with `*/`")),
+            };
+        }
+        Ok(length)
+    }
+
+    fn text_length(&self) -> Parsed<usize> {
+        let mut length = 1;
+        loop {
+            length += match self.rest.as_bytes()[length..] {
+                [b'"', ..] => return Ok(length + 1),
+                [b'\\', _, ..] => 2,
+                [_, ..] => 1,
+                [] => break,
+            };
+        }
+        let smart = self.rest.lines().next().is_some_and(|line| line.contains(['“', '”']));
+        let advice = if smart { "; a smart quote does not close it" } else { "" };
+        Err(fault!(Syntax, self.position, "this text is never closed with `\"`{advice}"))
+    }
+
+    fn name_end(&self, start: usize) -> usize {
+        self.rest[start..].find(|c| !continues_name(c)).map_or(self.rest.len(), |length| start + length)
+    }
+
+    /// Takes in any letters that follow, so that a bad suffix is reported as such.
+    fn number_length(&self) -> usize {
+        let (bytes, mut length) = (self.rest.as_bytes(), self.name_end(0));
+        if self.after_dot || self.rest.starts_with("0x") {
+            return length;
+        }
+        if let [b'.', b'0'..=b'9', ..] = bytes[length..] {
+            length = self.name_end(length + 1);
+        }
+        if let [b'e' | b'E', b'+' | b'-', b'0'..=b'9', ..] = bytes[length - 1..] {
+            length = self.name_end(length + 1);
+        }
+        length
+    }
+}
+
+/// Word processors and web pages put in characters that look like the right ones.
+fn stray(character: char, position: Position) -> Fault {
+    let (what, advice) = match character {
+        '\u{a0}' | '\u{2007}' | '\u{202f}' => ("a non-breaking space", "; replace it with a plain space"),
+        '“' | '”' | '„' | '‘' | '’' | '«' | '»' => {
+            ("a smart quote", "; write a text between plain \" quotes")
+        }
+        '\'' => ("a single quote", "; write a text between \" quotes"),
+        '\u{2010}'..='\u{2015}' | '−' => ("a typographic dash", "; write a plain -"),
+        '\u{feff}' => ("a byte-order mark", "; only the start of the source may have one"),
+        '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}' => {
+            ("an invisible character", "; delete it")
+        }
+        '\0' => ("a NUL character", "; if the source is UTF-16, save it as UTF-8"),
+        '#' => ("a `#`", "; a comment starts with //"),
+        _ if character.is_whitespace() => ("a special space", "; replace it with a plain space"),
+        _ => return fault!(Syntax, position, "unexpected character {character:?} (U+{:04X})", character as u32),
+    };
+    fault!(Syntax, position, "here is {what} (U+{:04X}){advice}", character as u32)
+}

@@ -1,0 +1,208 @@
+//! Expressions, with Rust's precedence.
+
+use super::Parser;
+use crate::error::{Error, ErrorKind};
+use crate::ir::Position;
+use crate::lang::ast::*;
+use crate::lang::lexer::Kind;
+use crate::lang::report::{Parsed, fault};
+use rustc_hash::FxHashSet;
+
+const COMPARISON: u8 = 3;
+
+/// Of a binary operator. A higher one binds tighter.
+fn precedence(symbol: &str) -> Option<u8> {
+    Some(match symbol {
+        "||" => 1,
+        "&&" => 2,
+        "==" | "!=" | "<" | "<=" | ">" | ">=" => COMPARISON,
+        "|" => 4,
+        "^" => 5,
+        "&" => 6,
+        "<<" | ">>" => 7,
+        "+" | "-" => 8,
+        "*" | "/" | "%" => 9,
+        _ => return None,
+    })
+}
+
+impl Parser<'_> {
+    pub(super) fn expression(&mut self) -> Parsed<Expr> {
+        self.nested(|parser| {
+            let left = parser.range()?;
+            match parser.symbol().strip_suffix('=') {
+                Some(operator) if operator.is_empty() || precedence(operator).is_some() => {
+                    parser.assignment(left, Some(operator).filter(|operator| !operator.is_empty()))
+                }
+                _ => Ok(left),
+            }
+        })
+    }
+
+    fn assignment(&mut self, mut place: Expr, operator: Option<&'static str>) -> Parsed<Expr> {
+        let position = self.advance()?.position;
+        self.note_writes(&mut place, operator.is_none())?;
+        self.scopes.effects += 1;
+        let value = self.expression()?;
+        Ok(Expr { position, kind: ExprKind::Assign(Box::new(Assignment { place, operator, value })) })
+    }
+
+    /// Records the variables that `place` changes, and marks those that it must not.
+    fn note_writes(&mut self, place: &mut Expr, may_discard: bool) -> Parsed<()> {
+        let problem = match &mut place.kind {
+            ExprKind::Tuple(places) => {
+                return places.iter_mut().try_for_each(|place| self.note_writes(place, may_discard));
+            }
+            ExprKind::Field(whole, _) | ExprKind::Index(whole, _) if !matches!(whole.kind, ExprKind::Tuple(_)) => {
+                return self.note_writes(whole, false);
+            }
+            ExprKind::Global(name) if may_discard && &**name == "_" => return Ok(()),
+            ExprKind::Global(name) => format!("there is no variable `{name}` to assign to; declare it with `var`"),
+            ExprKind::Local(local) if *local < self.scopes.function => {
+                "a closure can't assign to what it captures; return the new value, or use a loop".into()
+            }
+            ExprKind::Local(local) if !self.scopes.is_mutable(*local) => {
+                format!("only a `var` can be assigned to, and this is not declared as one at {local}")
+            }
+            ExprKind::Local(local) => {
+                self.module.writes.push(*local);
+                return Ok(());
+            }
+            _ => return Err(fault!(Syntax, place.position, "only a variable, or a part of one, can be assigned to")),
+        };
+        place.kind = ExprKind::Invalid(Box::new(Error::new(ErrorKind::Type, problem)));
+        Ok(())
+    }
+
+    fn range(&mut self) -> Parsed<Expr> {
+        let start = if self.at("..") || self.at("..=") { None } else { Some(self.binary(0)?) };
+        let (position, includes_end) = (self.token.position, self.at("..="));
+        if !self.eat("..")? && !self.eat("..=")? {
+            return Ok(start.expect("only a range has no start"));
+        }
+        let at_step = self.at_word("by")
+            && (self.scopes.find("by").is_none() || matches!(self.peek()?, Kind::Name | Kind::Number));
+        let end = (includes_end || self.at_expression() && !at_step).then(|| self.binary(0)).transpose()?;
+        let step = self.at_word("by").then(|| self.advance().and_then(|_| self.binary(0))).transpose()?;
+        Ok(Expr { position, kind: ExprKind::Range(Box::new(RangeExpr { start, end, includes_end, step })) })
+    }
+
+    /// Whether an expression that may be left out is there.
+    pub(super) fn at_expression(&self) -> bool {
+        match self.symbol() {
+            "{" => !self.in_header,
+            ")" | "]" | "}" | "," | ";" => false,
+            _ => self.token.kind != Kind::End,
+        }
+    }
+
+    /// An expression whose operators all bind tighter than `floor`.
+    fn binary(&mut self, floor: u8) -> Parsed<Expr> {
+        let first = self.unary()?;
+        let mut links: Vec<Link> = Vec::new();
+        while let Some(level) = precedence(self.symbol()).filter(|&level| level > floor) {
+            let (operator, position) = (self.symbol(), self.advance()?.position);
+            if level == COMPARISON && links.last().is_some_and(|last| precedence(last.operator) == Some(COMPARISON)) {
+                return Err(fault!(Syntax, position, "comparisons can't be chained; write a < b && b < c"));
+            }
+            links.push(Link { operator, position, operand: self.binary(level)? });
+        }
+        Ok(match links.last() {
+            Some(last) => Expr { position: last.position, kind: ExprKind::Chain(Box::new(first), links.into()) },
+            None => first,
+        })
+    }
+
+    fn unary(&mut self) -> Parsed<Expr> {
+        let (symbol, position) = (self.symbol(), self.token.position);
+        let is_operator = symbol == "!" || precedence(symbol).is_some();
+        let kind = match symbol {
+            _ if is_operator && matches!(self.peek()?, Kind::Symbol("," | ")" | ";")) => {
+                self.advance().map(|_| ExprKind::Operator(symbol))?
+            }
+            "-" if self.peek()? == Kind::Number => self.advance().and_then(|_| self.number(true))?,
+            "-" | "!" => {
+                self.advance()?;
+                ExprKind::Unary(if symbol == "-" { "neg" } else { symbol }, Box::new(self.nested(Self::unary)?))
+            }
+            "|" | "||" => self.closure()?,
+            "break" | "continue" | "return" => self.jump()?,
+            _ => return self.primary().and_then(|primary| self.postfix(primary)),
+        };
+        Ok(Expr { position, kind })
+    }
+
+    fn postfix(&mut self, mut whole: Expr) -> Parsed<Expr> {
+        let depth = self.depth;
+        while let symbol @ ("(" | "[" | ".") = self.symbol() {
+            // The first one's depth is counted with its arguments.
+            if matches!(whole.kind, ExprKind::Call(..) | ExprKind::Index(..) | ExprKind::Field(..)) {
+                self.deeper()?;
+            }
+            let (position, inner) = (whole.position, Box::new(whole));
+            whole = match symbol {
+                "(" => Expr { position, kind: ExprKind::Call(inner, self.list(")", Self::expression)?.into()) },
+                "[" if self.peek()? == Kind::Symbol("]") => return self.advance().and(Err(self.expected("an index"))),
+                "[" => Expr { position, kind: ExprKind::Index(inner, self.list("]", Self::expression)?.into()) },
+                _ => self.field(inner)?,
+            };
+        }
+        self.depth = depth;
+        Ok(whole)
+    }
+
+    fn field(&mut self, whole: Box<Expr>) -> Parsed<Expr> {
+        let dot = self.advance()?.position;
+        if let ExprKind::Number(_) = whole.kind {
+            return Err(fault!(Syntax, dot, "a float literal has a digit after its point, as in 1.0"));
+        }
+        if !matches!(self.token.kind, Kind::Name | Kind::Number) {
+            return Err(self.expected("the name or number of a field"));
+        }
+        Ok(Expr { position: self.token.position, kind: ExprKind::Field(whole, self.any_name()?) })
+    }
+
+    fn primary(&mut self) -> Parsed<Expr> {
+        let position = self.token.position;
+        let kind = match self.token.kind {
+            _ if self.at_braced()? => return self.braced(),
+            Kind::Number => self.number(false)?,
+            Kind::Text => self.text()?,
+            Kind::Symbol(truth @ ("true" | "false")) => self.advance().map(|_| ExprKind::Bool(truth == "true"))?,
+            Kind::Symbol("(") => {
+                return self.parenthesised(Self::expression, |fields| Expr { position, kind: ExprKind::Tuple(fields) });
+            }
+            Kind::Symbol("[") => ExprKind::Array(self.list("]", Self::expression)?.into()),
+            Kind::Name | Kind::Symbol("_") => match self.any_name()? {
+                name if self.at("{") && !self.in_header => self.struct_literal(name)?,
+                name => return Ok(self.reference(name, position)),
+            },
+            _ => return Err(self.expected("an expression")),
+        };
+        Ok(Expr { position, kind })
+    }
+
+    fn reference(&mut self, name: Name, position: Position) -> Expr {
+        let local = self.scopes.find(&name);
+        self.module.reads.extend(local);
+        Expr { position, kind: local.map_or(ExprKind::Global(name), ExprKind::Local) }
+    }
+
+    fn struct_literal(&mut self, name: Name) -> Parsed<ExprKind> {
+        let (mut fields, mut base, mut seen) = (Vec::new(), None, FxHashSet::default());
+        self.list("}", |parser| {
+            if base.is_some() {
+                return Err(parser.expected("`}`"));
+            } else if parser.eat("..")? {
+                base = Some(parser.expression()?);
+            } else {
+                let (position, field) = (parser.token.position, parser.new_field(&mut seen)?);
+                let value =
+                    if parser.eat(":")? { parser.expression()? } else { parser.reference(field.clone(), position) };
+                fields.push((field, value));
+            }
+            Ok(())
+        })?;
+        Ok(ExprKind::Struct(Box::new(StructLiteral { name, fields, base })))
+    }
+}

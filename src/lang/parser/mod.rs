@@ -1,0 +1,160 @@
+//! Tokens to a syntax tree, by recursive descent.
+
+mod declarations;
+mod expressions;
+mod literals;
+mod scopes;
+mod statements;
+
+use super::ast::{Module, Name};
+use super::lexer::{Kind, Lexer, Token};
+use super::report::{Fault, Parsed, fault};
+use crate::ops::limits::MAX_DEPTH;
+use rustc_hash::FxHashSet;
+use scopes::Scopes;
+
+pub fn parse(source: &str) -> Parsed<Module> {
+    let mut lexer = Lexer::new(source);
+    let mut parser = Parser {
+        token: lexer.next()?,
+        lexer,
+        module: Module::default(),
+        scopes: Scopes::default(),
+        names: FxHashSet::default(),
+        depth: 0,
+        in_header: false,
+    };
+    while parser.token.kind != Kind::End {
+        parser.item()?;
+    }
+    Ok(parser.module)
+}
+
+struct Parser<'s> {
+    lexer: Lexer<'s>,
+    /// The next one.
+    token: Token<'s>,
+    module: Module,
+    scopes: Scopes,
+    names: FxHashSet<Name>,
+    depth: usize,
+    /// Whether a `{` would begin the block of an `if` or a loop, and so no struct literal.
+    in_header: bool,
+}
+
+impl<'s> Parser<'s> {
+    fn advance(&mut self) -> Parsed<Token<'s>> {
+        Ok(std::mem::replace(&mut self.token, self.lexer.next()?))
+    }
+
+    /// The kind of the token after the next.
+    fn peek(&self) -> Parsed<Kind> {
+        Ok(self.lexer.clone().next()?.kind)
+    }
+
+    /// The next token if it is a symbol, and otherwise nothing.
+    fn symbol(&self) -> &'static str {
+        if let Kind::Symbol(symbol) = self.token.kind { symbol } else { "" }
+    }
+
+    fn at(&self, symbol: &str) -> bool {
+        self.symbol() == symbol
+    }
+
+    /// For the words that are keywords only in some places.
+    fn at_word(&self, word: &str) -> bool {
+        self.token.kind == Kind::Name && self.token.text == word
+    }
+
+    fn eat(&mut self, symbol: &str) -> Parsed<bool> {
+        let found = self.at(symbol);
+        if found {
+            self.advance()?;
+        }
+        Ok(found)
+    }
+
+    fn expect(&mut self, symbol: &str) -> Parsed<Token<'s>> {
+        if self.at(symbol) { self.advance() } else { Err(self.expected(&format!("`{symbol}`"))) }
+    }
+
+    fn expected(&self, wanted: &str) -> Fault {
+        let found = match self.token.kind {
+            Kind::End => "the end of the source".into(),
+            Kind::Text => "a text".into(),
+            _ => format!("`{}`", self.token.text),
+        };
+        let advice = if self.at_word("as") { "; a conversion is written f32(x)" } else { "" };
+        fault!(Syntax, self.token.position, "expected {wanted}, found {found}{advice}")
+    }
+
+    fn name(&mut self) -> Parsed<Name> {
+        if self.token.kind == Kind::Name { self.any_name() } else { Err(self.expected("a name")) }
+    }
+
+    /// The next token's text, shared with its other uses.
+    fn any_name(&mut self) -> Parsed<Name> {
+        let text = self.advance()?.text;
+        Ok(self.names.get(text).cloned().unwrap_or_else(|| {
+            let name = Name::from(text);
+            self.names.insert(name.clone());
+            name
+        }))
+    }
+
+    /// Items with commas between them, from the opening bracket that is next up to and including `close`.
+    fn list<T>(&mut self, close: &str, item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        Ok(self.list_and_comma(close, item)?.0)
+    }
+
+    /// Also tells whether there was a comma.
+    fn list_and_comma<T>(
+        &mut self,
+        close: &str,
+        mut item: impl FnMut(&mut Self) -> Parsed<T>,
+    ) -> Parsed<(Vec<T>, bool)> {
+        let open = self.advance()?;
+        let in_header = std::mem::replace(&mut self.in_header, false);
+        let (mut items, mut has_comma) = (Vec::with_capacity(1), false);
+        while !self.at(close) {
+            items.push(item(self)?);
+            if self.eat(",")? {
+                has_comma = true;
+            } else if !self.at(close) {
+                return Err(
+                    self.expected(&format!("`,` or the `{close}` for the `{}` at {}", open.text, open.position))
+                );
+            }
+        }
+        self.advance()?;
+        self.in_header = in_header;
+        Ok((items, has_comma))
+    }
+
+    /// `(x)` is `x`; anything else between parentheses is a tuple.
+    fn parenthesised<T>(
+        &mut self,
+        item: impl FnMut(&mut Self) -> Parsed<T>,
+        tuple: impl FnOnce(Box<[T]>) -> T,
+    ) -> Parsed<T> {
+        let (mut items, has_comma) = self.list_and_comma(")", item)?;
+        Ok(if items.len() == 1 && !has_comma { items.remove(0) } else { tuple(items.into()) })
+    }
+
+    /// Parses something one level further in. `work` may go [`Self::deeper`] yet.
+    fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        let depth = self.depth;
+        self.deeper()?;
+        let result = work(self);
+        self.depth = depth;
+        result
+    }
+
+    fn deeper(&mut self) -> Parsed<()> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(fault!(Limit, self.token.position, "the source nests more than {MAX_DEPTH} deep"));
+        }
+        Ok(())
+    }
+}
