@@ -143,10 +143,6 @@ impl Builder {
         suspended.0.into_iter().for_each(|scope| self.enter(scope));
     }
 
-    pub fn is_open(&self, region: Region) -> bool {
-        self.depths.contains_key(&region)
-    }
-
     /// The innermost open region.
     pub fn current(&self) -> Region {
         self.scopes[self.scopes.len() - 1].region
