@@ -7,8 +7,15 @@ project(Accel VERSION ${version} LANGUAGES C
         DESCRIPTION "Data-parallel array programs, compiled at run time for CPU cores and NVIDIA GPUs")
 
 option(ACCEL_INSTALL "Install Accel's library, headers and package files" ON)
+option(ACCEL_MPI "Build Accel::mpi if MPI is found" ON)
 
 include(cmake/Library.cmake)
+if(ACCEL_MPI)
+  find_package(MPI QUIET COMPONENTS C)
+  if(MPI_C_FOUND)
+    add_subdirectory(bindings/mpi)
+  endif()
+endif()
 if(ACCEL_INSTALL)
   include(cmake/Install.cmake)
 endif()

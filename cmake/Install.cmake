@@ -6,6 +6,12 @@ endif()
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
+set(has_mpi FALSE)
+if(TARGET accel_mpi)
+  set(has_mpi TRUE)
+  install(TARGETS accel_mpi)
+endif()
+
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/Accel")
 configure_package_config_file(cmake/AccelConfig.cmake.in package/AccelConfig.cmake
   INSTALL_DESTINATION "${package_dir}"

@@ -180,6 +180,9 @@ const char *acc_status_name(acc_status status);
 // What went wrong, in UTF-8. It lives as long as the error, and is empty for NULL.
 const char *acc_error_message(const acc_error *error);
 
+// An error with a copy of `message`, for code that extends this API and keeps its conventions. It is NULL for NULL.
+acc_error *acc_error_create(const char *message);
+
 // Frees an error.
 void acc_error_release(acc_error *error);
 

@@ -1,6 +1,6 @@
 //! Statuses, errors and the library's version.
 
-use super::boundary::{Handle, peek, release};
+use super::boundary::{Handle, bytes, c_string, into_handle, peek, release};
 use crate::error::ErrorKind;
 use std::ffi::{CString, c_char};
 
@@ -94,6 +94,13 @@ pub extern "C" fn acc_status_name(status: acc_status) -> *const c_char {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_error_message(error: *const acc_error) -> *const c_char {
     unsafe { peek(error) }.map_or(c"", CString::as_c_str).as_ptr()
+}
+
+/// An error with a copy of `message`, for code that extends this API and keeps its conventions. It is NULL for NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_error_create(message: *const c_char) -> *mut acc_error {
+    unsafe { bytes(message, "message") }
+        .map_or(std::ptr::null_mut(), |message| into_handle(c_string(&String::from_utf8_lossy(message))))
 }
 
 /// Frees an error.

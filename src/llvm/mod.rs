@@ -16,6 +16,7 @@ mod lanes;
 mod outline;
 mod sequential;
 mod shortcuts;
+mod unlinked;
 
 pub use cascade::Cascade;
 pub use code::{Block, Code, Reg, Ty};

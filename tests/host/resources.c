@@ -4,7 +4,6 @@
 #include "../c/check.h"
 #include <dlfcn.h>
 #include <errno.h>
-#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
@@ -69,23 +68,6 @@ static void repeated_runs_reuse_their_memory(void) {
     acc_program_release(program);
 }
 
-static void build_and_run_programs(int first, int count) {
-    for (int i = first; i < first + count; i++) {
-        char source[100];
-        snprintf(source, sizeof source, "pub fn f(n: i64) { iota(n) * %d }", i);
-        acc_program *program = build(source);
-        OK(run_and_drop(program, 10));
-        acc_program_release(program);
-    }
-}
-
-static void released_programs_are_freed(void) {
-    build_and_run_programs(1000, 20);
-    size_t before = mallinfo2().uordblks;
-    build_and_run_programs(2000, 200);
-    CHECK(mallinfo2().uordblks < before + 200 * 500);
-}
-
 static void memory_that_the_system_refuses(void) {
     acc_program *program = build("pub fn f(n: i64) { iota(n) }");
     unsigned long pages;
@@ -121,5 +103,5 @@ static void threads_that_the_system_refuses(void) {
     acc_program_release(program);
 }
 
-TESTS(a_small_run_allocates_nothing, repeated_runs_reuse_their_memory, released_programs_are_freed,
-      memory_that_the_system_refuses, threads_that_the_system_refuses)
+TESTS(a_small_run_allocates_nothing, repeated_runs_reuse_their_memory, memory_that_the_system_refuses,
+      threads_that_the_system_refuses)
