@@ -10,7 +10,7 @@ pub fn region_cost(f: &Function, region: Region) -> u64 {
     f.insts(region).iter().fold(0, |cost, &inst| cost.saturating_add(inst_cost(f, inst)))
 }
 
-fn inst_cost(f: &Function, inst: Inst) -> u64 {
+pub fn inst_cost(f: &Function, inst: Inst) -> u64 {
     let op = f.op(inst);
     let nested = op.regions().iter().fold(0u64, |cost, &region| cost.saturating_add(region_cost(f, region)));
     let repeated = |trips: Option<i64>| {

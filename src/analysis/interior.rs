@@ -14,12 +14,10 @@ pub enum Assumption {
     Equals(Value),
 }
 
-/// In the interior `low + gap <= high`. `high - low` grows with the index if `rises`, and otherwise falls, by one.
-#[derive(Clone, Copy, Debug)]
+/// The interior is where `room + index` is not negative if `rises`, and otherwise where `room - index` is not.
+#[derive(Clone, Debug)]
 pub struct Edge {
-    pub low: Value,
-    pub high: Value,
-    pub gap: i64,
+    pub room: Affine,
     pub rises: bool,
 }
 
@@ -30,7 +28,7 @@ pub struct Interior {
 }
 
 impl Interior {
-    /// Of `index`, a parameter of `region`, that runs up to `extent`. The ends of each edge can be computed by
+    /// Of `index`, a parameter of `region`, that runs up to `extent`. The room at each edge can be computed by
     /// arithmetic alone from the region's parameters, what is outside it, and the results of `ready`.
     pub fn of(
         f: &Function,
@@ -153,16 +151,12 @@ impl Finder<'_> {
         if slope.abs() != 1 || at_start.terms.iter().any(|term| self.depends(term.0) != Some(false)) {
             return None;
         }
-        let at_worst_end = if slope > 0 { at_start } else { at_start.plus(&self.extent, -1).offset(1) };
+        let at_worst_end = if slope > 0 { at_start.clone() } else { at_start.plus(&self.extent, -1).offset(1) };
         let outside = -at_worst_end.constant;
         // In a loop that is known to be short, an edge could be most of it.
         let longest = if self.extent.terms.is_empty() { SHORT_EDGE.min(self.extent.constant / 4) } else { SHORT_EDGE };
-        (required || at_worst_end.terms.is_empty() && outside <= longest).then_some(Edge {
-            low,
-            high,
-            gap,
-            rises: slope > 0,
-        })
+        (required || at_worst_end.terms.is_empty() && outside <= longest)
+            .then_some(Edge { room: at_start, rises: slope > 0 })
     }
 }
 

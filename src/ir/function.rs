@@ -111,6 +111,11 @@ impl Function {
         self.insts.len()
     }
 
+    /// The instruction that has this [`Inst::index`].
+    pub fn inst(&self, index: usize) -> Inst {
+        Inst::new(index)
+    }
+
     pub fn scalar(&self, value: Value) -> Scalar {
         self.values[value.index()].scalar
     }

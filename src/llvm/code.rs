@@ -86,18 +86,24 @@ impl Ty {
 }
 
 /// A module that is being written, and the place in it where the next instruction goes.
-pub struct Code<'c> {
-    pub module: Module<'c>,
-    builder: Builder<'c>,
-    context: &'c Context,
+pub struct Code {
+    pub module: Module<'static>,
+    builder: Builder<'static>,
+    /// Last, so that it outlives the others.
+    context: Box<Context>,
+}
+
+impl Default for Code {
+    fn default() -> Self {
+        let context = Box::new(Context::create());
+        // The box keeps the context in place for as long as there is a module.
+        let lasting: &'static Context = unsafe { &*std::ptr::from_ref(&*context) };
+        Code { module: lasting.create_module("accel"), builder: lasting.create_builder(), context }
+    }
 }
 
 /// Types and constants.
-impl<'c> Code<'c> {
-    pub fn new(context: &'c Context) -> Self {
-        Code { module: context.create_module("accel"), builder: context.create_builder(), context }
-    }
-
+impl Code {
     pub fn raw_builder(&self) -> LLVMBuilderRef {
         self.builder.as_mut_ptr()
     }
@@ -178,7 +184,7 @@ impl<'c> Code<'c> {
 }
 
 /// Functions and blocks.
-impl Code<'_> {
+impl Code {
     fn signature(&self, result: Ty, parameters: impl Iterator<Item = Ty>) -> LLVMTypeRef {
         let mut parameters: Vec<_> = parameters.map(|parameter| parameter.0).collect();
         unsafe { LLVMFunctionType(result.0, parameters.as_mut_ptr(), parameters.len() as u32, 0) }
@@ -299,7 +305,7 @@ impl Code<'_> {
 }
 
 /// Arithmetic.
-impl Code<'_> {
+impl Code {
     pub fn binary(&self, opcode: LLVMOpcode, a: Reg, b: Reg) -> Reg {
         Reg(unsafe { LLVMBuildBinOp(self.raw_builder(), opcode, a.0, b.0, UNNAMED) })
     }
@@ -362,7 +368,7 @@ impl Code<'_> {
 }
 
 /// Memory. Only the alignment of one lane is assumed.
-impl Code<'_> {
+impl Code {
     /// Stack space for the whole of the current function.
     pub fn stack(&self, ty: Ty) -> Reg {
         self.at_entry(|| self.stack_here(ty))

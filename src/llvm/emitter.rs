@@ -47,7 +47,7 @@ pub struct Emitter<'a> {
     pub f: &'a Function,
     pub intervals: &'a Intervals,
     pub(super) machine: &'a dyn Machine,
-    code: &'a Code<'a>,
+    code: &'a Code,
     values: RefCell<FxHashMap<Value, Val>>,
     pub(super) guesses: RefCell<FxHashMap<Reg, Guess>>,
     /// For vectors of `i64` that were widened, the same numbers as `i32`.
@@ -57,9 +57,9 @@ pub struct Emitter<'a> {
 }
 
 impl<'a> Deref for Emitter<'a> {
-    type Target = Code<'a>;
+    type Target = Code;
 
-    fn deref(&self) -> &Code<'a> {
+    fn deref(&self) -> &Code {
         self.code
     }
 }
@@ -68,7 +68,7 @@ impl<'a> Deref for Emitter<'a> {
 const STACK_BYTES: i64 = 1024;
 
 impl<'a> Emitter<'a> {
-    pub fn new(code: &'a Code<'a>, f: &'a Function, intervals: &'a Intervals, machine: &'a dyn Machine) -> Self {
+    pub fn new(code: &'a Code, f: &'a Function, intervals: &'a Intervals, machine: &'a dyn Machine) -> Self {
         Emitter {
             f,
             intervals,

@@ -11,7 +11,7 @@ pub struct Var {
     ty: Ty,
 }
 
-impl Code<'_> {
+impl Code {
     pub fn var(&self, initial: Reg) -> Var {
         let var = Var { address: self.stack(initial.ty()), ty: initial.ty() };
         self.set(var, initial);
@@ -144,7 +144,7 @@ impl Code<'_> {
 }
 
 /// Signed integers, in scalars or vectors.
-impl Code<'_> {
+impl Code {
     pub fn add(&self, a: Reg, b: Reg) -> Reg {
         self.binary(LLVMAdd, a, b)
     }

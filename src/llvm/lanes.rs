@@ -3,6 +3,7 @@
 use super::{Code, Reg, Ty};
 use crate::analysis::Variation;
 use crate::ir::{Scalar, Value};
+use inkwell::llvm_sys::LLVMOpcode::LLVMShl;
 
 /// What an IR value is, across the lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +61,7 @@ impl Lanes<'_> {
     }
 }
 
-impl Code<'_> {
+impl Code {
     /// The type of a varying `scalar`.
     pub fn lane_type(&self, scalar: Scalar, lanes: Lanes) -> Ty {
         if scalar == Scalar::Bool { self.int_type(lanes.mask_bits) } else { self.scalar_type(scalar) }
@@ -116,6 +117,15 @@ impl Code<'_> {
 
     /// The mask of the first `count` lanes, which is at most all of them.
     pub fn first_lanes(&self, count: Reg, lanes: Lanes) -> Reg {
+        if lanes.mask_bits == 1 {
+            let word = self.int_type(if lanes.width < 64 { 64 } else { 128 });
+            let ones = self.binary(
+                LLVMShl,
+                self.resize(self.i64(-1), word.bits(), true),
+                self.resize(count, word.bits(), false),
+            );
+            return self.bitcast(self.not(self.resize(ones, lanes.width, false)), self.lane_type(Scalar::Bool, lanes));
+        }
         let count = self.splat(self.resize(count, lanes.mask_bits, true), lanes.width);
         self.to_mask(self.less(self.ramp(lanes.mask_bits, 1, lanes), count), lanes)
     }

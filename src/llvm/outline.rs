@@ -4,7 +4,7 @@ use super::{Code, Reg};
 use inkwell::llvm_sys::core::*;
 use rustc_hash::FxHashMap;
 
-impl Code<'_> {
+impl Code {
     /// Rewrites the finished function `child` to read the values that it uses from other functions out of the words
     /// that `environment`, one of its parameters, points to. Returns those values, which are scalars and pointers.
     pub fn capture(&self, child: Reg, environment: Reg) -> Vec<Reg> {

@@ -33,7 +33,8 @@ impl Emitter<'_> {
         });
         // Folding can hand back an operand or a constant, which may stand for other values too.
         if !operands.contains(&Val::Varying(vector)) && !vector.is_constant() {
-            self.guesses.borrow_mut().extend(self.guess(op, &operands, lanes).map(|guess| (vector, guess)));
+            let guess = self.guess(op, &operands, lanes);
+            self.guesses.borrow_mut().extend(guess.map(|guess| (vector, guess)));
         }
         Val::Varying(vector)
     }

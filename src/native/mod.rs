@@ -1,3 +1,133 @@
-//! The CPU back end.
+//! The native target: kernels in SIMD machine code, run by a gang of threads.
 
-pub mod sort;
+mod compile;
+mod cpu;
+mod launch;
+mod loader;
+mod services;
+mod skeleton;
+mod sort;
+mod stream;
+
+pub use cpu::Isa;
+
+use crate::backend::{Backend, Control, Dense, Executable, Explanation};
+use crate::error::Result;
+use crate::fail;
+use crate::ir::Program;
+use crate::llvm::Output;
+use crate::memory::Pool;
+use crate::options::Options;
+use crate::passes;
+use crate::plan::Plan;
+use crate::sched::{self, FloatMode, Gang, Job};
+use crate::trace;
+use cpu::Cpu;
+use launch::Launcher;
+use loader::Image;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+pub struct Native(Arc<Host>);
+
+/// What all the programs of a target share.
+struct Host {
+    gang: Gang,
+    pool: Arc<Pool>,
+    cpu: Cpu,
+    /// Whether this machine has the instructions that `cpu` has.
+    can_run: bool,
+}
+
+impl Native {
+    /// Without `isa`, code is tuned for this machine's processor.
+    pub fn new(config: sched::Config, isa: Option<Isa>) -> Result<Native> {
+        let cpu = Cpu::new(isa);
+        Ok(Native(Arc::new(Host {
+            gang: Gang::new(config)?,
+            pool: Pool::host(),
+            can_run: cpu.isa <= Isa::host(),
+            cpu,
+        })))
+    }
+}
+
+impl Backend for Native {
+    fn compile(&self, program: &Program, options: &Options) -> Result<Box<dyn Executable>> {
+        let host = self.0.clone();
+        let plan = Plan::new(passes::optimise(&program.function, options, host.cpu.profile())?);
+        let objects = compile::kernels(&plan, &host.cpu, self.threads(), Output::Object)?;
+        let image = Image::load(&objects.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+        let names: Vec<String> =
+            (0..plan.kernels.len()).map(|number| format!("{}: {}", program.name, plan.kernel_name(number))).collect();
+        for (number, name) in names.iter().enumerate() {
+            trace::name_code(image.span(number).start, image.span(number).len(), name);
+        }
+        Ok(Box::new(Compiled { host, plan, image, names }))
+    }
+
+    fn pool(&self) -> &Arc<Pool> {
+        &self.0.pool
+    }
+
+    fn threads(&self) -> usize {
+        self.0.gang.threads()
+    }
+
+    fn description(&self) -> String {
+        let (cpu, threads) = (&self.0.cpu, self.threads());
+        format!(
+            "native: {threads} thread{} on {} with {}",
+            if threads == 1 { "" } else { "s" },
+            cpu.model,
+            cpu.isa.name()
+        )
+    }
+
+    fn share(&self, pieces: usize, work: &(dyn Fn(usize) + Sync)) {
+        _ = self.0.gang.run(Job { name: "copy", range: 0..pieces as u64, grain: 1 }, &|numbers, _| {
+            numbers.for_each(|number| work(number as usize));
+            ControlFlow::Continue(())
+        });
+    }
+}
+
+struct Compiled {
+    host: Arc<Host>,
+    plan: Plan,
+    image: Image,
+    /// Of the kernels.
+    names: Vec<String>,
+}
+
+impl Executable for Compiled {
+    unsafe fn run(&self, inputs: &[Dense], outputs: &mut [Option<Dense>], control: &Control) -> Result<()> {
+        if !self.host.can_run {
+            fail!(
+                Unsupported,
+                "the target is set to {}, but this processor has only {}",
+                self.host.cpu.isa.name(),
+                Isa::host().name()
+            );
+        }
+        let _mode = FloatMode::standard();
+        // SAFETY: the caller's promise, and the image holds this plan's kernels.
+        unsafe { self.plan.run(&mut Launcher { program: self, control }, inputs, outputs, control) }
+    }
+
+    fn may_overwrite(&self, output: usize, input: usize) -> bool {
+        self.plan.may_overwrite(output, input)
+    }
+
+    fn explain(&self, form: Explanation) -> Result<String> {
+        let cpu = &self.host.cpu;
+        let output = match form {
+            Explanation::Plan => return Ok(self.plan.explain(&|number| skeleton::describe(&self.plan, number, cpu))),
+            Explanation::Ir => return Ok(self.plan.f.to_string()),
+            Explanation::LlvmIr => Output::LlvmIr,
+            Explanation::Assembly => Output::Assembly,
+        };
+        Ok(String::from_utf8_lossy(&compile::kernels(&self.plan, cpu, self.host.gang.threads(), output)?.concat())
+            .into_owned())
+    }
+}

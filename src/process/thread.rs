@@ -30,6 +30,17 @@ pub fn recurse_deeply<T: Send>(name: &str, work: impl FnOnce() -> Result<T> + Se
     })
 }
 
+/// Does `work` here and on further large stacks, `count` times in all. A thread that cannot start is done without.
+pub fn on_several<T: Send>(count: usize, work: impl Fn() -> Result<T> + Sync) -> Result<Vec<T>> {
+    thread::scope(|scope| {
+        let builder = || Builder::new().name("accel-build".into()).stack_size(COMPILER_STACK);
+        let helpers: Vec<_> =
+            (1..count).flat_map(|_| start(|| builder().spawn_scoped(scope, || panic::catch(&work)))).collect();
+        let own = (count > 0).then(&work);
+        own.into_iter().chain(helpers.into_iter().map(|helper| helper.join().expect("panics are caught"))).collect()
+    })
+}
+
 /// Starts `work` in the background.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     start(|| {

@@ -3,6 +3,7 @@
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
 use crate::memory::Size;
+use crate::native::Isa;
 use crate::options::{MathMode, Options};
 use crate::sched::Schedule;
 
@@ -24,6 +25,7 @@ pub struct Spec {
     pub threads: Option<usize>,
     pub cpus: Option<Vec<usize>>,
     pub schedule: Schedule,
+    pub isa: Option<Isa>,
     pub device: i32,
 }
 
@@ -45,13 +47,17 @@ impl Spec {
                 [("steal", Schedule::Steal), ("static", Schedule::Static), ("sequential", Schedule::Sequential)];
             setting.one_of(&choices).map(|schedule| spec.schedule = schedule)
         };
+        let isa: Setter<Spec> = |spec, setting| setting.one_of(&Isa::NAMED).map(|isa| spec.isa = Some(isa));
         let keys: &[_] = match kind {
-            Kind::Native => &[("threads", threads), ("cpus", cpus), ("schedule", schedule), ("memory", memory)],
+            Kind::Native => {
+                &[("threads", threads), ("cpus", cpus), ("schedule", schedule), ("isa", isa), ("memory", memory)]
+            }
             Kind::Ptx => &[("device", device), ("memory", memory)],
             Kind::Interp => &[("memory", memory)],
         };
 
-        let mut spec = Spec { kind, memory: None, threads: None, cpus: None, schedule: Schedule::Steal, device: 0 };
+        let mut spec =
+            Spec { kind, memory: None, threads: None, cpus: None, schedule: Schedule::Steal, isa: None, device: 0 };
         apply(&mut spec, "setting", settings, keys)?;
         if let (Some(threads), Some(cpus)) = (spec.threads, &spec.cpus)
             && threads != cpus.len()

@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::fail;
 use crate::interp::Interp;
 use crate::memory::{Location, Pool};
+use crate::native::Native;
 use crate::process::{environment, thread};
 use crate::sched;
 use once_cell::race::OnceBox;
@@ -92,7 +93,7 @@ impl Target {
 
 fn open(spec: &Spec) -> Result<Box<dyn Backend>> {
     match spec.kind {
-        Kind::Native => fail!(Unsupported, "this build has no native back end for {} threads", gang(spec).threads),
+        Kind::Native => Ok(Box::new(Native::new(gang(spec), spec.isa)?)),
         Kind::Ptx => fail!(Unsupported, "this build has no PTX back end for device {}", spec.device),
         Kind::Interp => Ok(Box::new(Interp::new())),
     }

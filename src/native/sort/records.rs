@@ -1,6 +1,6 @@
 //! Keys and their payloads, in two arrays of the same length. Where there is no payload, its type is `()`.
 
-use super::cpu::CACHE_LINE;
+use crate::native::stream::CACHE_LINE;
 use std::ops::Range;
 use std::{mem, slice};
 

@@ -3,8 +3,8 @@
 //! A store for each record would miss the cache and the TLB nearly every time. So each bucket's records gather in a
 //! short tray, which goes to memory as whole cache lines.
 
-use super::cpu;
 use super::records::{Plain, Records, RecordsMut, Scratch, Shared};
+use crate::native::stream;
 
 /// A destination that is larger will have left the cache before it is read again.
 const MOST_CACHED_BYTES: usize = 8 << 20;
@@ -59,8 +59,8 @@ impl<'a, K: Plain, P: Plain> Scatter<'a, K, P> {
         unsafe {
             if count == Self::TRAY && to.bytes() > MOST_CACHED_BYTES {
                 let (from, to) = (tray.part(0..Self::TRAY), to.get_mut(end - Self::TRAY..end));
-                cpu::stream(from.keys, to.keys);
-                cpu::stream(from.payload, to.payload);
+                stream::copy(to.keys.as_mut_ptr().cast(), from.keys.as_ptr().cast(), size_of_val(from.keys));
+                stream::copy(to.payload.as_mut_ptr().cast(), from.payload.as_ptr().cast(), size_of_val(from.payload));
             } else {
                 to.get_mut(end - count..end).copy_from(tray.part(filled - count..filled));
             }
@@ -78,6 +78,6 @@ impl<'a, K: Plain, P: Plain> Scatter<'a, K, P> {
 
 impl<K, P> Drop for Scatter<'_, K, P> {
     fn drop(&mut self) {
-        cpu::finish_streaming();
+        stream::finish();
     }
 }

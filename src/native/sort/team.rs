@@ -1,11 +1,11 @@
 //! The threads and memory that a sort may use, and the signal that stops it.
 
-use super::cpu::CACHE_LINE;
 use super::records::Scratch;
 use crate::backend::Control;
 use crate::error::Result;
 use crate::fail;
 use crate::memory::Pool;
+use crate::native::stream::CACHE_LINE;
 use crate::sched::{Gang, Job};
 use std::ops::{ControlFlow, Range};
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,0 +1,93 @@
+//! How many lanes a loop takes at a step.
+
+use crate::analysis::{Variation, Variety, inst_count, is_heavy};
+use crate::ir::{Function, Op, Region, Scalar, Value};
+use crate::llvm::Lanes;
+
+/// A mask's bits must fit in a word.
+const MAX_LANES: u32 = 64;
+
+/// A processor's vector registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Registers {
+    pub bits: u32,
+    pub count: u32,
+    /// Whether masks have registers of their own.
+    pub has_masks: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Width {
+    /// The lanes in a register of the usual element.
+    pub register: u32,
+    /// The registers that the main loop takes at once, so that their latencies overlap.
+    pub unroll: u32,
+    mask_bits: u32,
+}
+
+impl Width {
+    pub const SCALAR: Width = Width { register: 1, unroll: 1, mask_bits: 1 };
+
+    /// One register of elements of that many bits.
+    pub fn of_elements(bits: u32, registers: Registers) -> Width {
+        Width { register: registers.bits / bits, unroll: 1, mask_bits: if registers.has_masks { 1 } else { bits } }
+    }
+
+    /// For a loop over `index`, a parameter of `region`.
+    pub fn of(f: &Function, region: Region, index: Value, registers: Registers) -> Width {
+        let variation = Variation::of(f, region, index, true);
+        // Values by their size, from one byte to eight. Indices are left out, since they are seldom vectors.
+        let mut counts = [0u32; 4];
+        let mut count = |value: Value| {
+            counts[f.scalar(value).bytes().ilog2() as usize] += u32::from(f.scalar(value) != Scalar::Bool)
+        };
+        f.yields(region).iter().for_each(|&value| count(value));
+        let (mut carried, mut has_loops) = (0, false);
+        f.walk_region(region, &mut |inst| {
+            let op = f.op(inst);
+            let is_index = |value: Value| {
+                f.scalar(value) == Scalar::I64
+                    && (variation.variety(value) != Variety::Irregular || matches!(op, Op::Convert(..) | Op::If { .. }))
+            };
+            f.results(inst)
+                .iter()
+                .filter(|&&value| variation.varies(value) && !is_index(value))
+                .for_each(|&value| count(value));
+            if is_heavy(op) && is_on_common_path(f, f.region_of(inst), region) {
+                has_loops = true;
+                carried = carried.max(f.results(inst).len() as u32 + u32::from(matches!(op, Op::Loop { .. })));
+            }
+        });
+        let sizes = || (0..4).filter(|&size| counts[size] > 0);
+        let widest = sizes().next_back().unwrap_or(0);
+        let usual = sizes().max_by_key(|&size| (counts[size], 3 - size)).unwrap_or(0).max(widest.saturating_sub(1));
+        let width = Width::of_elements(8 << usual, registers);
+        let unroll = match inst_count(f, region) {
+            _ if has_loops && inst_count(f, region) < 200 => (registers.count / 2 / carried.max(1)).clamp(1, 4),
+            0..=16 => 4,
+            17..=250 => 2,
+            _ => 1,
+        };
+        width.unrolled(1 << unroll.ilog2())
+    }
+
+    pub fn unrolled(self, unroll: u32) -> Width {
+        Width { unroll: if self.register == 1 { 1 } else { unroll.min(MAX_LANES / self.register) }, ..self }
+    }
+
+    /// The lanes of the main loop.
+    pub fn full(self) -> u32 {
+        self.register * self.unroll
+    }
+
+    /// `width` lanes, all active.
+    pub fn lanes(self, width: u32) -> Lanes<'static> {
+        if width == 1 { Lanes::SCALAR } else { Lanes { width, mask_bits: self.mask_bits, mask: None, variation: None } }
+    }
+}
+
+/// Whether no branch lies between `inner` and `outer`.
+fn is_on_common_path(f: &Function, inner: Region, outer: Region) -> bool {
+    let mut owners = f.ancestors(inner).take_while(|&region| region != outer).filter_map(|region| f.owner(region));
+    !owners.any(|owner| matches!(f.op(owner), Op::If { .. }))
+}

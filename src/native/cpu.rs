@@ -1,0 +1,163 @@
+//! The processor that code is generated for. Nothing else in the back end knows that it is an x86-64.
+
+use crate::error::Result;
+use crate::ir::Scalar;
+use crate::kernel::Registers;
+use crate::llvm::{Code, Compiler, Emitter, Reg};
+use crate::math::Features;
+use crate::passes::Profile;
+use inkwell::FloatPredicate;
+use inkwell::llvm_sys::LLVMOpcode::{LLVMFDiv, LLVMFMul};
+use inkwell::targets::TargetMachine;
+
+/// The instruction sets that code can be limited to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Isa {
+    Sse2,
+    Avx2,
+    Avx512,
+}
+
+impl Isa {
+    pub const NAMED: [(&str, Isa); 3] = [("sse2", Isa::Sse2), ("avx2", Isa::Avx2), ("avx512", Isa::Avx512)];
+
+    /// The best that this machine runs.
+    pub fn host() -> Isa {
+        macro_rules! has {
+            ($($feature:tt)+) => { $(is_x86_feature_detected!($feature))&&+ };
+        }
+        match (
+            has!("avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "movbe"),
+            has!("avx512f" "avx512vl" "avx512bw" "avx512dq" "avx512cd"),
+        ) {
+            (true, true) => Isa::Avx512,
+            (true, false) => Isa::Avx2,
+            (false, _) => Isa::Sse2,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Cpu {
+    pub isa: Isa,
+    /// As LLVM names them.
+    pub model: String,
+    features: String,
+    /// Results larger than this are written past the cache.
+    pub streaming_bytes: i64,
+}
+
+impl Cpu {
+    /// This machine's processor, or the plainest one that has `isa`.
+    pub fn new(isa: Option<Isa>) -> Cpu {
+        let (model, features) = match isa {
+            None => {
+                (TargetMachine::get_host_cpu_name().to_string(), TargetMachine::get_host_cpu_features().to_string())
+            }
+            Some(isa) => (["x86-64", "x86-64-v3", "x86-64-v4"][isa as usize].into(), String::new()),
+        };
+        // SAFETY: this only asks.
+        let cache = unsafe { libc::sysconf(libc::_SC_LEVEL3_CACHE_SIZE) };
+        Cpu {
+            isa: isa.unwrap_or_else(Isa::host),
+            model,
+            features,
+            streaming_bytes: (cache / 2).clamp(4 << 20, 16 << 20),
+        }
+    }
+
+    pub fn compiler(&self) -> Result<Compiler> {
+        Compiler::new("x86_64-unknown-linux-gnu", &self.model, &self.features)
+    }
+
+    pub fn profile(&self) -> Profile {
+        let is_modern = self.isa >= Isa::Avx2;
+        Profile { features: Features { fma: is_modern, f16_conversions: is_modern }, has_cores: true }
+    }
+
+    pub fn registers(&self) -> Registers {
+        let has_masks = self.isa == Isa::Avx512;
+        Registers { bits: 128 << self.isa as u32, count: if has_masks { 32 } else { 16 }, has_masks }
+    }
+
+    pub fn set_attributes(&self, code: &Code, function: Reg) {
+        code.set_attribute(function, "prefer-vector-width", Some(&self.registers().bits.to_string()));
+        // A frame that is larger than the guard page must not step over it.
+        code.set_attribute(function, "probe-stack", Some("inline-asm"));
+    }
+
+    pub fn masks_memory(&self, scalar: Scalar) -> bool {
+        scalar != Scalar::F16 && (self.isa == Isa::Avx512 || self.isa == Isa::Avx2 && scalar.bytes() >= 4)
+    }
+
+    /// For a loop that waits for another thread.
+    pub fn pause(&self, code: &Code) {
+        code.intrinsic("x86.sse2.pause", &[], &[]);
+    }
+
+    /// The hardware's estimate, refined to within 2 ULP. Every width gives the same bits.
+    pub fn rsqrt(&self, e: &Emitter, x: Reg) -> Option<Reg> {
+        if self.isa == Isa::Sse2 || x.ty().bits() != 32 {
+            return None;
+        }
+        let number = |value: f64| e.float(Scalar::F32, value, x);
+        let estimate = self.estimate_rsqrt(e, x);
+        let root = e.binary(LLVMFMul, x, estimate);
+        let error = e.apply("fma", &[e.negate_float(root), estimate, number(1.0)]);
+        let slope = match self.isa {
+            Isa::Avx512 => number(0.5),
+            _ => e.apply("fma", &[error, number(0.375), number(0.5)]),
+        };
+        let refined = e.apply("fma", &[e.binary(LLVMFMul, estimate, error), slope, estimate]);
+        // Zeros, infinities, subnormals and negative numbers all fail this.
+        let is_close = e.compare_floats(FloatPredicate::OGT, error, number(-0.01));
+        let all_close =
+            e.all(e.resize(is_close, if self.isa == Isa::Avx512 || x.ty().width() == 1 { 1 } else { 32 }, true));
+        let exact = || e.binary(LLVMFDiv, number(1.0), e.apply("sqrt", &[x]));
+        Some(e.choose(all_close, x.ty(), || refined, || e.select(is_close, refined, exact())))
+    }
+
+    fn estimate_rsqrt(&self, code: &Code, x: Reg) -> Reg {
+        let (width, native) = (x.ty().width(), self.registers().bits / 32);
+        if width > native {
+            let (low, high) = code.halves(x);
+            return code.concatenate(&[low, high].map(|half| self.estimate_rsqrt(code, half)));
+        }
+        let padded =
+            if width == 1 { code.splat(x, native) } else { code.shuffle(x, x, (0..native).map(|lane| lane % width)) };
+        let estimate = match self.isa {
+            Isa::Avx512 => {
+                code.intrinsic("x86.avx512.rsqrt14.ps.512", &[], &[padded, padded, code.int(code.int_type(16), -1)])
+            }
+            _ => code.intrinsic("x86.avx.rsqrt.ps.256", &[], &[padded]),
+        };
+        code.shuffle(estimate, estimate, 0..width)
+    }
+
+    /// How many lanes of 32 or 64 bits [`Self::compress`] takes, if it is available.
+    pub fn compress_lanes(&self, bits: u32) -> Option<u32> {
+        (self.isa >= Isa::Avx2).then(|| self.registers().bits / bits)
+    }
+
+    /// Moves the lanes whose bits are set in the word `kept` to the front of a register of integers.
+    pub fn compress(&self, code: &Code, vector: Reg, kept: Reg) -> Reg {
+        let width = vector.ty().width();
+        if self.isa == Isa::Avx512 {
+            let mask = code.bitcast(code.resize(kept, width, false), code.int_type(1).times(width));
+            // Merging into the source spares some models a false dependency.
+            return code.apply("x86.avx512.mask.compress", &[vector, vector, mask]);
+        }
+        let words = 8 / width;
+        let order = |kept: u32| {
+            (0..8).filter(move |word| kept >> (word / words) & 1 == 1).chain([0; 8]).take(8).map(|word| word as u8)
+        };
+        let (row, table) =
+            (code.int_type(8).times(8), code.table(&(0..1 << width).flat_map(order).collect::<Vec<_>>()));
+        let order = code.resize(code.load(row, code.address(row, table, kept)), 32, false);
+        code.bitcast(code.intrinsic("x86.avx2.permd", &[], &[code.bitcast(vector, order.ty()), order]), vector.ty())
+    }
+}

@@ -1,0 +1,81 @@
+//! The host's cores as the device that a plan runs on.
+//!
+//! Safety, for every `unsafe` block here: [`Device`] promises valid addresses, and this memory is the host's.
+
+use super::services::{Entry, Run};
+use super::{Compiled, sort, stream};
+use crate::backend::Control;
+use crate::error::Result;
+use crate::memory::Pool;
+use crate::plan::{Column, Device};
+use crate::sched::Job;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::{mem, ptr};
+
+/// The least that a thread copies.
+const COPY_GRAIN: u64 = 256 << 10;
+
+pub struct Launcher<'a> {
+    pub program: &'a Compiled,
+    pub control: &'a Control,
+}
+
+/// Scalars take one instruction this way, and no call.
+#[inline]
+unsafe fn copy_small(to: *mut u8, from: *const u8, bytes: usize) {
+    unsafe {
+        match bytes {
+            4 => ptr::copy_nonoverlapping(from, to, 4),
+            8 => ptr::copy_nonoverlapping(from, to, 8),
+            _ => ptr::copy_nonoverlapping(from, to, bytes),
+        }
+    }
+}
+
+impl Device for Launcher<'_> {
+    fn pool(&self) -> &Arc<Pool> {
+        &self.program.host.pool
+    }
+
+    #[inline]
+    unsafe fn launch(&mut self, kernel: usize, words: &mut [u64]) -> Result<()> {
+        let Compiled { host, plan, image, names } = self.program;
+        let run = Run::new(&host.gang, &host.pool, &self.control.cancelled, &plan.f, &names[kernel]);
+        unsafe { run.launch(mem::transmute::<usize, Entry>(image.entry(kernel)), words) }
+    }
+
+    #[inline]
+    unsafe fn read(&mut self, address: *const u8, to: &mut [u8]) -> Result<()> {
+        unsafe { copy_small(to.as_mut_ptr(), address, to.len()) };
+        Ok(())
+    }
+
+    #[inline]
+    unsafe fn write(&mut self, address: *mut u8, from: &[u8]) -> Result<()> {
+        unsafe { copy_small(address, from.as_ptr(), from.len()) };
+        Ok(())
+    }
+
+    unsafe fn copy(&mut self, to: *mut u8, from: *const u8, bytes: usize) -> Result<()> {
+        let (host, to, from) = (&self.program.host, to as u64, from as u64);
+        let past_cache = bytes as i64 > host.cpu.streaming_bytes;
+        _ = host.gang.run(Job { name: "copy", range: 0..bytes as u64, grain: COPY_GRAIN }, &|piece, _| {
+            let (to, from, bytes) =
+                ((to + piece.start) as *mut u8, (from + piece.start) as *const u8, (piece.end - piece.start) as usize);
+            if past_cache {
+                unsafe { stream::copy(to, from, bytes) };
+                stream::finish();
+            } else {
+                unsafe { ptr::copy_nonoverlapping(from, to, bytes) };
+            }
+            ControlFlow::Continue(())
+        });
+        Ok(())
+    }
+
+    unsafe fn sort(&mut self, rows: usize, length: usize, keys: Column, payload: Option<Column>) -> Result<()> {
+        let host = &self.program.host;
+        unsafe { sort::sort_rows(&host.gang, &host.pool, self.control, rows, length, keys, payload) }
+    }
+}

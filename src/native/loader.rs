@@ -1,0 +1,140 @@
+//! Maps the object files that LLVM made into memory. They hold code and constants and nothing else, which takes
+//! far less than a linker.
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::fail;
+use object::elf::{R_X86_64_64, R_X86_64_PC32, R_X86_64_PLT32, SHF_ALLOC};
+use object::read::elf::ElfFile64;
+use object::{Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SectionFlags, SectionIndex};
+use rustc_hash::FxHashMap;
+use std::ffi::CString;
+use std::ops::Range;
+use std::{io, ptr};
+
+/// `jmp *0(%rip)`, which the address follows.
+const FAR_JUMP: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
+
+/// Executable memory, which is unmapped on drop.
+pub struct Image {
+    base: usize,
+    bytes: usize,
+    /// For each object, where its global function starts, and all its code.
+    objects: Vec<(usize, Range<usize>)>,
+}
+
+fn malformed(cause: impl ToString) -> Error {
+    Error::new(ErrorKind::Internal, format!("cannot load generated code: {}", cause.to_string()))
+}
+
+/// The image, before it has an address.
+#[derive(Default)]
+struct Layout {
+    bytes: Vec<u8>,
+    /// The places that need that address added.
+    absolute: Vec<usize>,
+}
+
+impl Layout {
+    fn append(&mut self, data: &[u8], align: usize) -> usize {
+        let start = self.bytes.len().next_multiple_of(align.max(1));
+        self.bytes.resize(start, 0);
+        self.bytes.extend(data);
+        start
+    }
+
+    /// A jump to a function of the C library: `memcpy`, or a rounding that an old processor lacks.
+    fn import(&mut self, name: &str) -> Result<usize> {
+        let symbol = CString::new(name).map_err(malformed)?;
+        // SAFETY: the name is a C string.
+        let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()) };
+        if address.is_null() {
+            return Err(malformed(format!("it calls `{name}`")));
+        }
+        Ok(self.append(&[&FAR_JUMP[..], &(address as u64).to_le_bytes()].concat(), 16))
+    }
+
+    fn add(&mut self, object: &[u8]) -> Result<(usize, Range<usize>)> {
+        let file: ElfFile64 = ElfFile64::parse(object).map_err(malformed)?;
+        let is_loaded = |flags| matches!(flags, SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(SHF_ALLOC));
+        let (first, mut starts) = (self.bytes.len(), FxHashMap::<SectionIndex, usize>::default());
+        for section in file.sections().filter(|section| is_loaded(section.flags())) {
+            starts.insert(
+                section.index(),
+                self.append(section.data().map_err(malformed)?, (section.align() as usize).max(64)),
+            );
+        }
+        let place = |symbol: &object::read::elf::ElfSymbol64| {
+            Some(starts.get(&symbol.section_index()?)? + symbol.address() as usize)
+        };
+        for section in file.sections().filter(|section| starts.contains_key(&section.index())) {
+            for (offset, relocation) in section.relocations() {
+                let (RelocationTarget::Symbol(index), RelocationFlags::Elf { r_type }) =
+                    (relocation.target(), relocation.flags())
+                else {
+                    return Err(malformed("a relocation has no symbol"));
+                };
+                let symbol = file.symbol_by_index(index).map_err(malformed)?;
+                let target = place(&symbol).map_or_else(|| self.import(symbol.name().map_err(malformed)?), Ok)?;
+                let (at, value) = (starts[&section.index()] + offset as usize, target as i64 + relocation.addend());
+                match r_type {
+                    R_X86_64_PC32 | R_X86_64_PLT32 => {
+                        self.bytes[at..at + 4].copy_from_slice(&((value - at as i64) as i32).to_le_bytes())
+                    }
+                    R_X86_64_64 => {
+                        self.bytes[at..at + 8].copy_from_slice(&value.to_le_bytes());
+                        self.absolute.push(at);
+                    }
+                    _ => return Err(malformed(format!("it has a relocation of type {r_type:?}"))),
+                }
+            }
+        }
+        let entry = file.symbols().filter(|symbol| symbol.is_global()).find_map(|symbol| place(&symbol));
+        Ok((entry.ok_or_else(|| malformed("it has no entry"))?, first..self.bytes.len()))
+    }
+}
+
+impl Image {
+    pub fn load(objects: &[&[u8]]) -> Result<Image> {
+        let mut layout = Layout::default();
+        let objects = objects.iter().map(|object| layout.add(object)).collect::<Result<_>>()?;
+        let bytes = layout.bytes.len().max(1);
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: a new mapping disturbs nothing.
+        let base = unsafe { libc::mmap(ptr::null_mut(), bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
+        if base == libc::MAP_FAILED {
+            fail!(Memory, "cannot allocate memory for code: {}", io::Error::last_os_error());
+        }
+        let image = Image { base: base as usize, bytes, objects };
+        for &at in &layout.absolute {
+            let word = layout.bytes[at..].first_chunk_mut().expect("a relocation lies in its section");
+            *word = (usize::from_le_bytes(*word) + image.base).to_le_bytes();
+        }
+        // SAFETY: the mapping is that long, and ours.
+        let status = unsafe {
+            ptr::copy_nonoverlapping(layout.bytes.as_ptr(), base.cast(), layout.bytes.len());
+            libc::mprotect(base, bytes, libc::PROT_READ | libc::PROT_EXEC)
+        };
+        if status != 0 {
+            fail!(Unsupported, "this process may not run generated code: {}", io::Error::last_os_error());
+        }
+        Ok(image)
+    }
+
+    /// The address of the global function of that object.
+    pub fn entry(&self, object: usize) -> usize {
+        self.base + self.objects[object].0
+    }
+
+    /// The addresses of all that came from that object.
+    pub fn span(&self, object: usize) -> Range<usize> {
+        let span = &self.objects[object].1;
+        self.base + span.start..self.base + span.end
+    }
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and whoever runs its code holds the image.
+        unsafe { libc::munmap(self.base as *mut _, self.bytes) };
+    }
+}

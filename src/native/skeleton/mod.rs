@@ -1,0 +1,140 @@
+//! How each parallel operation is spread over threads and lanes.
+//!
+//! A skeleton emits the code for one operation at the current place. An operation that is nested in another, on one
+//! lane, gets the same skeleton again, so a few long rows use the whole machine as well as many short ones do.
+
+mod columns;
+mod compact;
+mod fold;
+mod frame;
+mod generate;
+mod jobs;
+mod permute;
+mod product;
+mod scan;
+mod sweep;
+mod work;
+
+use super::cpu::Cpu;
+use crate::analysis::{Contraction, is_heavy};
+use crate::ir::{Function, Inst, Op, Operator, Region, Scalar, Value};
+use crate::kernel::{Placement, Width};
+use crate::llvm::{Code, Emitter, Lanes, Machine, Reg};
+use crate::plan::Plan;
+use frame::Frame;
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::ops::Deref;
+
+/// The state of emitting one kernel.
+struct Cores<'a> {
+    cpu: &'a Cpu,
+    /// The functions that are being written, outermost first.
+    frames: RefCell<Vec<Frame>>,
+    /// For rows that are made inside a larger result, whether that is written past the cache.
+    streamed_rows: RefCell<FxHashMap<Value, Reg>>,
+}
+
+#[derive(Clone, Copy)]
+struct Skeleton<'a> {
+    e: &'a Emitter<'a>,
+    cores: &'a Cores<'a>,
+}
+
+impl<'a> Deref for Skeleton<'a> {
+    type Target = Emitter<'a>;
+
+    fn deref(&self) -> &Emitter<'a> {
+        self.e
+    }
+}
+
+/// Adds the kernel of that number to `code`, as its one exported function.
+pub fn emit_kernel(code: &Code, plan: &Plan, number: usize, cpu: &Cpu) {
+    let (f, kernel) = (&plan.f, &plan.kernels[number]);
+    let cores = Cores { cpu, frames: RefCell::default(), streamed_rows: RefCell::default() };
+    let e = Emitter::new(code, f, &plan.intervals, &cores);
+    Skeleton { e: &e, cores: &cores }.function(&format!("kernel_{number}"), true, |words| {
+        e.bind_uniform(&kernel.arguments, &e.load_words(words, &e.types_of(&kernel.arguments)));
+        e.bind_tables(kernel.inst);
+        for &result in
+            f.results(kernel.inst).iter().filter(|result| f.is_array(**result) && kernel.arguments.contains(result))
+        {
+            e.direct(result, e.uniform(result));
+        }
+        e.inst(kernel.inst, Lanes::SCALAR);
+        e.store_words(words, &e.uniforms(&kernel.returns));
+    });
+}
+
+/// How the kernel of that number uses the lanes, in words.
+pub fn describe(plan: &Plan, number: usize, cpu: &Cpu) -> String {
+    let (f, inst) = (&plan.f, plan.kernels[number].inst);
+    let Some(space) = f.op(inst).space() else { return "one thread, one lane".into() };
+    let element = f.op(inst).regions()[0];
+    let index = f.parameters(element)[space.len() - 1];
+    let lanes = Width::of(f, element, index, cpu.registers()).register;
+    match Placement::of(f, element, index) {
+        _ if Contraction::find(f, inst).is_some() => format!("packed and blocked, {lanes} lanes"),
+        Placement::Across => format!("{lanes} lanes"),
+        Placement::Either => format!("{lanes} lanes, on the inner loops if the outer one is short"),
+        Placement::Within if f.region_contains(element, &Op::is_parallel) => "lanes on the inner loops".into(),
+        Placement::Within => "one lane, since each element makes or updates an array".into(),
+    }
+}
+
+impl Machine for Cores<'_> {
+    fn fail(&self, e: &Emitter, check: Inst, details: &[Reg]) {
+        Skeleton { e, cores: self }.fail(check, details);
+    }
+
+    fn scratch(&self, e: &Emitter, bytes: Reg) -> Reg {
+        Skeleton { e, cores: self }.scratch(bytes)
+    }
+
+    fn poll(&self, e: &Emitter) {
+        Skeleton { e, cores: self }.poll();
+    }
+
+    fn parallel(&self, e: &Emitter, inst: Inst) -> bool {
+        let skeleton = Skeleton { e, cores: self };
+        match e.f.op(inst) {
+            Op::Generate { shape, body } => skeleton.generate(inst, shape, *body),
+            Op::Fold { .. } => skeleton.fold(inst),
+            Op::Scan { .. } => skeleton.scan(inst),
+            Op::Permute { .. } => skeleton.permute(inst),
+            Op::Compact { length, element } => skeleton.compact(inst, *length, *element),
+            _ => return false,
+        }
+        true
+    }
+
+    fn masks_memory(&self, scalar: Scalar) -> bool {
+        self.cpu.masks_memory(scalar)
+    }
+
+    fn rsqrt(&self, e: &Emitter, x: Reg) -> Option<Reg> {
+        self.cpu.rsqrt(e, x)
+    }
+}
+
+impl Skeleton<'_> {
+    fn cpu(&self) -> &Cpu {
+        self.cores.cpu
+    }
+
+    /// The width for a loop over that parameter of `region`, where only one version of it is emitted.
+    fn width(&self, region: Region, axis: usize) -> Width {
+        let index = self.f.parameters(region)[axis];
+        match Placement::of(self.f, region, index) {
+            Placement::Within => Width::SCALAR,
+            _ => Width::of(self.f, region, index, self.cpu().registers()),
+        }
+    }
+}
+
+/// Whether applying `operator` across lanes is any gain.
+fn suits_lanes(f: &Function, operator: &Operator) -> bool {
+    !f.region_contains(operator.region, &|op| is_heavy(op) || matches!(op, Op::Vector(_)))
+        && crate::kernel::fits_lanes(f, operator.region)
+}

@@ -1,0 +1,261 @@
+//! Scans. Along rows, each vector is scanned in its register, and a long row is an ordered job of blocks that pass
+//! through the cache once. Along an outer axis, each lane has a column.
+
+use super::generate::Sink;
+use super::jobs::{Space, Steps};
+use super::sweep::{Hooks, Step, Sweep};
+use super::{Skeleton, suits_lanes};
+use crate::analysis::region_cost;
+use crate::ir::{Direction, Inst, Op, Operator, Region, Value};
+use crate::kernel::{Width, fits_lanes};
+use crate::llvm::{Lanes, Reg, Val};
+use crate::native::services::GRAIN;
+
+/// With this many rows, threads need not share one.
+const MANY_ROWS: i64 = 64;
+/// The columns whose running values are kept at a time.
+const STRIP: i64 = 2048;
+
+struct Scanning<'a> {
+    s: Skeleton<'a>,
+    inst: Inst,
+    shape: &'a [Value],
+    extents: Vec<Reg>,
+    direction: Direction,
+    element: Region,
+    operator: &'a Operator,
+    finish: Region,
+    sink: Sink,
+    width: Width,
+}
+
+impl Skeleton<'_> {
+    pub(super) fn scan(&self, inst: Inst) {
+        let f = self.f;
+        let Op::Scan { ref shape, axis, direction, element, ref operator, finish } = *f.op(inst) else {
+            unreachable!("this is a scan")
+        };
+        let last = shape.len() - 1;
+        let is_plain = axis < last || f.insts(operator.region).iter().all(|&inst| f.op(inst).is_arithmetic());
+        let width = if is_plain && suits_lanes(f, operator) && fits_lanes(f, finish) {
+            self.width(element, last).unrolled(1)
+        } else {
+            Width::SCALAR
+        };
+        let (extents, sink) = (self.uniforms(shape), self.sink(inst));
+        let scanning = Scanning { s: *self, inst, shape, extents, direction, element, operator, finish, sink, width };
+        if axis == last { scanning.rows() } else { scanning.columns(axis) }
+    }
+
+    /// The length of the blocks of an ordered job whose elements run `element`.
+    pub(super) fn block_length(&self, element: Region) -> i64 {
+        1 << (GRAIN / (region_cost(self.f, element).min(GRAIN as u64) as i64 + 2)).clamp(64, 16384).ilog2()
+    }
+
+    /// Where each of some arrays of `length` starts in a buffer, and the size of that.
+    pub(super) fn lay_out(&self, fields: &[Value], length: i64) -> (Vec<i64>, i64) {
+        // Arrays that start a power of two apart would compete for the same cache sets.
+        let sizes = fields.iter().map(|&field| (length * self.f.scalar(field).bytes() as i64 + 127) & -64);
+        let mut starts: Vec<i64> = [0]
+            .into_iter()
+            .chain(sizes.scan(0, |end, size| {
+                *end += size;
+                Some(*end)
+            }))
+            .collect();
+        let bytes = starts.pop().unwrap_or(0);
+        (starts, bytes)
+    }
+
+    pub(super) fn arrays_in(&self, buffer: Reg, starts: &[i64]) -> Vec<Reg> {
+        starts.iter().map(|&start| self.address(self.int_type(8), buffer, self.i64(start))).collect()
+    }
+}
+
+impl Scanning<'_> {
+    fn fields(&self) -> &[Value] {
+        self.s.f.yields(self.element)
+    }
+
+    fn length(&self) -> Reg {
+        self.extents[self.extents.len() - 1]
+    }
+
+    fn step(&self, passed: &[Reg], next: &[Reg], lanes: Lanes) -> Vec<Reg> {
+        self.s.scan_step(self.operator, self.direction, passed, next, lanes)
+    }
+
+    fn load(&self, arrays: &[Reg], place: Val, lanes: Lanes) -> Vec<Reg> {
+        let (s, fields) = (&self.s, self.fields().iter().zip(arrays));
+        fields
+            .map(|(&field, &array)| s.spread(s.read(s.f.scalar(field), Val::Uniform(array), place, lanes), lanes))
+            .collect()
+    }
+
+    fn save(&self, arrays: &[Reg], place: Val, values: &[Reg], lanes: Lanes) {
+        for ((&field, &array), &value) in self.fields().iter().zip(arrays).zip(values) {
+            self.s.write(self.s.f.scalar(field), Val::Uniform(array), place, lanes.wrap(value), lanes);
+        }
+    }
+
+    /// Makes the results' elements for `step`, in the row that `index` is in.
+    fn finish(&self, index: &[Reg], step: Step, scanned: &[Reg]) {
+        let (s, lanes) = (&self.s, Lanes { variation: None, ..step.lanes });
+        let outer = index[..index.len() - 1].iter().map(|&at| Val::Uniform(at));
+        s.region(
+            self.finish,
+            &outer.chain([step.index]).chain(scanned.iter().map(|&reg| lanes.wrap(reg))).collect::<Vec<_>>(),
+            lanes,
+        );
+        s.drain(
+            &self.sink,
+            s.f.yields(self.finish),
+            s.shifted(step.index, s.row_start(index, &self.extents), lanes),
+            lanes,
+        );
+    }
+
+    fn share(&self, lines: &[Reg], minimum: &[i64], body: impl FnOnce(&super::jobs::Piece)) {
+        let (s, size) = (&self.s, self.s.product(&self.extents));
+        let work = s.total_work(size, s.element_work(self.inst));
+        s.when(s.non_zero(size), || s.share(self.inst, Space { shape: lines, minimum, work }, body));
+    }
+
+    fn rows(&self) {
+        let (s, last, zero) = (&self.s, self.shape.len() - 1, self.s.i64(0));
+        let lines = [&self.extents[..last], &[s.i64(1)]].concat();
+        let block = s.block_length(self.element);
+        let is_short = s.at_most(self.length(), s.i64(2 * block));
+        let alone =
+            s.or(s.bool(s.stays_inline(self.inst)), s.or(is_short, s.at_most(s.i64(MANY_ROWS), s.product(&lines))));
+        self.share(&lines, &vec![1; lines.len()], |piece| {
+            s.each_row(piece, &|index| {
+                let directly =
+                    || _ = self.stretch(index, zero, self.length(), &|step, scanned| self.finish(index, step, scanned));
+                s.either(alone, directly, || self.in_blocks(index, block));
+            });
+        });
+    }
+
+    fn reversal(&self) -> Option<Reg> {
+        (self.direction == Direction::Right).then(|| self.length())
+    }
+
+    fn in_blocks(&self, index: &[Reg], block: i64) {
+        let s = &self.s;
+        let (starts, buffer_bytes) = s.lay_out(self.fields(), block);
+        let bounds = |number: Reg| (s.times(number, block), s.min(s.times(s.plus(number, 1), block), self.length()));
+        let prepare = |number: Reg, buffer: Reg| {
+            let ((start, end), arrays) = (bounds(number), s.arrays_in(buffer, &starts));
+            self.stretch(index, start, end, &|step, scanned| {
+                self.save(&arrays, step.place(s, start), scanned, step.lanes)
+            })
+        };
+        let finish = |number: Reg, buffer: Reg, before: &[Reg]| {
+            let ((start, end), arrays) = (bounds(number), s.arrays_in(buffer, &starts));
+            let skew = |position: Reg| {
+                s.skew(&self.sink, s.add(s.row_start(index, &self.extents), position), s.sub(end, start), self.width)
+            };
+            let hooks = Hooks { skew: self.reversal().is_none().then_some(&skew), ..Hooks::default() };
+            Sweep::bare(*s, self.width.unrolled(2)).reversed(self.reversal()).run(start, end, hooks, &|step| {
+                let local = self.load(&arrays, step.place(s, start), step.lanes);
+                let scanned = s.vars(&local);
+                let before: Vec<Reg> = before.iter().map(|&field| s.spread(Val::Uniform(field), step.lanes)).collect();
+                s.accumulate(&scanned, s.is_zero(number), &local, |local| self.step(&before, local, step.lanes));
+                self.finish(index, step, &s.get_all(&scanned));
+            });
+        };
+        let combine = |passed: &[Reg], next: &[Reg]| self.step(passed, next, Lanes::SCALAR);
+        let types = s.types_of(self.fields());
+        s.in_order(
+            s.div_ceil(self.length(), s.i64(block)),
+            Steps { types: &types, buffer_bytes, prepare: &prepare, combine: &combine, finish: &finish },
+        );
+    }
+
+    /// Scans the positions from `start` to `end` of a row, hands the values to `consume`, and returns the last.
+    fn stretch(&self, index: &[Reg], start: Reg, end: Reg, consume: &dyn Fn(Step, &[Reg])) -> Vec<Reg> {
+        let (s, last) = (&self.s, self.shape.len() - 1);
+        let sweep =
+            Sweep::new(*s, self.element, last, Some(self.shape[last]), self.width).in_order().reversed(self.reversal());
+        let wide = self.width.lanes(self.width.full());
+        // The total so far, in every lane.
+        let carry = s.accumulators(self.operator, wide);
+        let first_lane = || {
+            let fields = s.get_all(&carry).into_iter().zip(self.fields());
+            fields.map(|(reg, &field)| s.lane(wide.wrap(reg), s.f.scalar(field), s.i64(0))).collect::<Vec<_>>()
+        };
+        sweep.enter(index);
+        sweep.run(start, end, Hooks::default(), &|step| {
+            let (lanes, is_first) =
+                (step.lanes, s.and(s.bool(self.operator.identity.is_none()), s.equal(step.position, start)));
+            let local = self.within_register(s.spread_all(&sweep.element(step), lanes), lanes);
+            let scanned = s.vars(&local);
+            if lanes.width == 1 {
+                s.accumulate(&scanned, is_first, &local, |local| self.step(&first_lane(), local, lanes));
+                s.set_all(
+                    &carry,
+                    &s.get_all(&scanned).into_iter().map(|reg| s.spread(Val::Uniform(reg), wide)).collect::<Vec<_>>(),
+                );
+            } else {
+                let total: Vec<Reg> =
+                    local.iter().map(|&reg| s.shuffle(reg, reg, (0..lanes.width).map(|_| lanes.width - 1))).collect();
+                s.accumulate(&carry, is_first, &total, |passed| {
+                    s.set_all(&scanned, &self.step(passed, &local, lanes));
+                    self.step(passed, &total, lanes)
+                });
+            }
+            consume(step, &s.get_all(&scanned));
+        });
+        first_lane()
+    }
+
+    /// Sklansky's scan: in groups of doubling size, the upper half takes in the last lane of the lower.
+    fn within_register(&self, fields: Vec<Reg>, lanes: Lanes) -> Vec<Reg> {
+        let (s, all) = (&self.s, 0..lanes.width);
+        (0..lanes.width.ilog2()).map(|level| 1 << level).fold(fields, |fields, half: u32| {
+            let source = |lane: u32| lane & !(2 * half - 1) | (half - 1);
+            let passed: Vec<Reg> = fields.iter().map(|&reg| s.shuffle(reg, reg, all.clone().map(source))).collect();
+            let upper = |lane: u32| if lane & half == 0 { lane } else { lane + lanes.width };
+            fields
+                .iter()
+                .zip(self.step(&passed, &fields, lanes))
+                .map(|(&old, new)| s.shuffle(old, new, all.clone().map(upper)))
+                .collect()
+        })
+    }
+
+    fn columns(&self, axis: usize) {
+        let (s, last) = (&self.s, self.shape.len() - 1);
+        let (mut lines, mut minimum) = (self.extents.clone(), vec![1; self.shape.len()]);
+        (lines[axis], minimum[last]) = (s.i64(1), STRIP / 8);
+        self.share(&lines, &minimum, |piece| {
+            let (starts, bytes) = s.lay_out(self.fields(), STRIP);
+            let running = s.arrays_in(s.scratch(s.i64(bytes)), &starts);
+            let sweep = Sweep::new(*s, self.element, last, Some(self.shape[last]), self.width.unrolled(2));
+            s.each_row(piece, &|line| {
+                s.in_strips(piece, STRIP, |start, end| {
+                    s.count(s.i64(0), self.extents[axis], |k| {
+                        let mut index = line.to_vec();
+                        index[axis] = if self.direction == Direction::Left {
+                            k
+                        } else {
+                            s.sub(s.plus(self.extents[axis], -1), k)
+                        };
+                        sweep.enter(&index);
+                        sweep.run(start, end, Hooks::default(), &|step| {
+                            let (new, place) = (s.spread_all(&sweep.element(step), step.lanes), step.place(s, start));
+                            let scanned = s.vars(&new);
+                            s.accumulate(&scanned, s.is_zero(k), &new, |new| {
+                                self.step(&self.load(&running, place, step.lanes), new, step.lanes)
+                            });
+                            self.save(&running, place, &s.get_all(&scanned), step.lanes);
+                            self.finish(&index, step, &s.get_all(&scanned));
+                        });
+                        s.poll();
+                    });
+                });
+            });
+        });
+    }
+}

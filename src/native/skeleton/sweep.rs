@@ -1,0 +1,200 @@
+//! The innermost loop of every skeleton: runs a region along one index, many lanes at a time.
+//!
+//! The main loop takes whole vectors from the interior, where no clamp or boundary test is needed. What is left of
+//! the interior goes a masked register at a time, and the edges go one by one.
+
+use super::Skeleton;
+use crate::analysis::{Affine, Interior, Variation, inst_count};
+use crate::ir::{Inst, Region, Value};
+use crate::kernel::Width;
+use crate::llvm::{Lanes, Reg, Val};
+use rustc_hash::FxHashMap;
+
+/// A body of more instructions than this is emitted only masked, which halves its build.
+const LARGE: u64 = 1500;
+
+pub struct Sweep<'a> {
+    s: Skeleton<'a>,
+    pub width: Width,
+    body: Option<Body>,
+    /// Whether positions must come in order, in which case no step is masked.
+    in_order: bool,
+    /// The extent, if the index counts down from it as the position counts up.
+    reversed: Option<Reg>,
+}
+
+struct Body {
+    region: Region,
+    index: Value,
+    variation: Variation,
+    /// What the index does not affect, and the rest.
+    early: Vec<Inst>,
+    late: Vec<Inst>,
+    interior: Interior,
+}
+
+/// One trip of a sweep.
+#[derive(Clone, Copy)]
+pub struct Step<'a> {
+    /// Of the first lane.
+    pub position: Reg,
+    pub index: Val,
+    pub lanes: Lanes<'a>,
+}
+
+impl Step<'_> {
+    /// The lanes' positions, counted from `start`.
+    pub fn place(&self, s: &Skeleton, start: Reg) -> Val {
+        let base = s.sub(self.position, start);
+        if self.lanes.width == 1 { Val::Uniform(base) } else { Val::Linear { base, stride: 1 } }
+    }
+}
+
+/// What a sweep may do besides its steps.
+#[derive(Default)]
+pub struct Hooks<'a> {
+    /// Given where the main loop could start, how many positions it had better skip.
+    pub skew: Option<&'a dyn Fn(Reg) -> Reg>,
+    /// Runs after the main loop, if that took any step.
+    pub after_main: Option<&'a dyn Fn()>,
+}
+
+impl<'a> Sweep<'a> {
+    /// Along that parameter of `region`. Unless the parameter is known to run up to `extent`, there is no interior.
+    pub fn new(s: Skeleton<'a>, region: Region, axis: usize, extent: Option<Value>, width: Width) -> Self {
+        let (f, index) = (s.f, s.f.parameters(region)[axis]);
+        let (early, late) = Variation::of(f, region, index, false).split(f, region);
+        let interior = extent
+            .filter(|_| width.full() > 1)
+            .map(|extent| Interior::of(f, s.intervals, region, index, extent, &early));
+        let variation = Variation::of(f, region, index, true);
+        Sweep {
+            body: Some(Body { region, index, variation, early, late, interior: interior.unwrap_or_default() }),
+            ..Sweep::bare(s, width)
+        }
+    }
+
+    /// A sweep that knows nothing of what its steps do.
+    pub fn bare(s: Skeleton<'a>, width: Width) -> Self {
+        Sweep { s, width, body: None, in_order: false, reversed: None }
+    }
+
+    pub fn in_order(self) -> Self {
+        Sweep { in_order: true, ..self }
+    }
+
+    pub fn reversed(self, extent: Option<Reg>) -> Self {
+        Sweep { reversed: extent, ..self }
+    }
+
+    /// Sets the region's other parameters, and emits what only they affect. At least one step must follow.
+    pub fn enter(&self, index: &[Reg]) {
+        if let Some(body) = &self.body {
+            self.s.bind_uniform(self.s.f.parameters(body.region), index);
+            self.s.insts(&body.early, Lanes::SCALAR);
+        }
+    }
+
+    /// Emits the region for `step`, and returns what it yields.
+    pub fn element(&self, step: Step) -> Vec<Val> {
+        self.element_with(step, None)
+    }
+
+    /// The same, with other code in place of one instruction.
+    pub fn element_with(&self, step: Step, substitute: Option<(Inst, &dyn Fn())>) -> Vec<Val> {
+        let body = self.body.as_ref().expect("the sweep has a region");
+        self.s.bind(body.index, step.index);
+        for &inst in &body.late {
+            match substitute {
+                Some((replaced, emit)) if replaced == inst => emit(),
+                _ => self.s.inst(inst, step.lanes),
+            }
+        }
+        self.s.values(self.s.f.yields(body.region))
+    }
+
+    /// Runs `visit` on the positions from `start` to `end`.
+    pub fn run(&self, start: Reg, end: Reg, hooks: Hooks, visit: &dyn Fn(Step)) {
+        let (s, full) = (&self.s, i64::from(self.width.full()));
+        if full == 1 {
+            return self.steps(start, end, 1, false, visit);
+        }
+        let none = Interior::default();
+        let interior = self.body.as_ref().map_or(&none, |body| &body.interior);
+        let has_edges = !interior.edges.is_empty();
+        if !has_edges && !self.in_order && self.body.as_ref().is_some_and(|body| inst_count(s.f, body.region) > LARGE) {
+            return self.steps(start, end, self.width.register, true, visit);
+        }
+        let (low, high) = self.interior_within(start, end);
+        let first = hooks.skew.map_or(low, |skew| s.min(s.add(low, skew(low)), high));
+        let last = s.add(first, s.and(s.sub(high, first), s.i64(-full)));
+        let main = || {
+            s.when(s.less(first, last), || {
+                s.assuming(interior, || self.steps(first, last, full as u32, false, visit));
+                hooks.after_main.inspect(|after| after());
+            })
+        };
+        let rest = |[outer_start, outer_end, inner_start, inner_end]: [Reg; 4]| match self.in_order {
+            true => self.steps(s.min(outer_start, inner_start), s.max(outer_end, inner_end), 1, false, visit),
+            false => {
+                s.when(s.bool(has_edges), || self.steps(outer_start, outer_end, 1, false, visit));
+                s.assuming(interior, || self.steps(inner_start, inner_end, self.width.register, true, visit));
+            }
+        };
+        let (before, after) = ([start, low, low, first], [high, end, last, high]);
+        if !has_edges && hooks.skew.is_none() {
+            main();
+            return rest(after);
+        }
+        // One copy of the slow code serves both ends.
+        let is_before = s.var(s.bool(true));
+        s.repeat(|| {
+            let at_start = s.get(is_before);
+            rest(std::array::from_fn(|k| s.select(at_start, before[k], after[k])));
+            s.when(at_start, main);
+            s.set(is_before, s.bool(false));
+            at_start
+        });
+    }
+
+    fn steps(&self, start: Reg, end: Reg, width: u32, masked: bool, visit: &dyn Fn(Step)) {
+        let (s, stride) = (&self.s, self.s.i64(width.into()));
+        s.step(start, end, stride, |position| {
+            let mut lanes =
+                Lanes { variation: self.body.as_ref().map(|body| &body.variation), ..self.width.lanes(width) };
+            lanes.mask = masked.then(|| s.first_lanes(s.min(s.sub(end, position), stride), lanes));
+            let (base, stride) =
+                self.reversed.map_or((position, 1), |extent| (s.sub(s.plus(extent, -1), position), -1));
+            visit(Step {
+                position,
+                index: if width == 1 { Val::Uniform(base) } else { Val::Linear { base, stride } },
+                lanes,
+            });
+        });
+    }
+
+    /// The positions from `start` to `end` that are in the interior.
+    fn interior_within(&self, start: Reg, end: Reg) -> (Reg, Reg) {
+        let (s, Some(body)) = (&self.s, &self.body) else { return (start, end) };
+        let (mut low, mut high, mut done) = (start, end, FxHashMap::default());
+        for edge in &body.interior.edges {
+            let room = self.evaluate(body, &edge.room, &mut done);
+            // The first index that is inside, or the first that no longer is.
+            let limit = if edge.rises { s.sub(s.i64(0), room) } else { s.plus(room, 1) };
+            let limit = self.reversed.map_or(limit, |extent| s.sub(extent, limit));
+            if edge.rises == self.reversed.is_none() { low = s.max(low, limit) } else { high = s.min(high, limit) }
+        }
+        if body.interior.edges.is_empty() { (start, end) } else { (s.min(low, end), s.max(high, s.min(low, end))) }
+    }
+
+    fn evaluate(&self, body: &Body, sum: &Affine, done: &mut FxHashMap<Value, Reg>) -> Reg {
+        let (s, f) = (&self.s, self.s.f);
+        let is_ready = |value: Value| {
+            !f.defined_in(value, body.region) || f.producer(value).is_none_or(|inst| body.early.contains(&inst))
+        };
+        sum.terms.iter().fold(s.i64(sum.constant as i64), |total, &(atom, factor)| {
+            let value = s.recompute(atom, &|value| is_ready(value).then(|| s.uniform(value)), done);
+            s.add(total, s.times(s.resize(value, 64, f.scalar(atom).is_signed()), factor as i64))
+        })
+    }
+}
