@@ -5,13 +5,24 @@
 use std::hash::{DefaultHasher, Hasher};
 
 /// Puts each part after its length, so that different lists give different bytes.
-pub fn join(parts: &[&[u8]]) -> Vec<u8> {
+pub fn join(parts: &[impl AsRef<[u8]>]) -> Vec<u8> {
     let mut joined = Vec::new();
-    for part in parts {
+    for part in parts.iter().map(AsRef::as_ref) {
         joined.extend((part.len() as u64).to_le_bytes());
         joined.extend_from_slice(part);
     }
     joined
+}
+
+/// Undoes [`join`].
+pub fn split(mut joined: &[u8]) -> Vec<&[u8]> {
+    let next = || {
+        let (length, rest) = joined.split_first_chunk()?;
+        let (part, rest) = rest.split_at_checked(u64::from_le_bytes(*length) as usize)?;
+        joined = rest;
+        Some(part)
+    };
+    std::iter::from_fn(next).collect()
 }
 
 /// The same in every process that has this build of the library.

@@ -28,7 +28,7 @@ fn compiles(cache: &Cache<Vec<u8>>, key: u32) -> bool {
         compiled.set(true);
         Ok(code_of(key))
     };
-    assert!(*cache.get(&[&key.to_le_bytes()], compile, |code| Ok(code.to_vec())).unwrap() == code_of(key));
+    assert!(*cache.get(&key, compile, |code| Ok(code.to_vec())).unwrap() == code_of(key));
     compiled.get()
 }
 
@@ -46,6 +46,14 @@ fn live_code_is_shared_and_failures_are_forgotten() {
     assert_eq!([get(&[b"a", b"b"], Ok(vec![2])), get(&[b"ab", b""], Ok(vec![3]))].map(|got| *got.unwrap()), [1, 3]);
     drop(first);
     assert_eq!(*get(&[b"a", b"b"], Ok(vec![4])).unwrap(), 4);
+}
+
+#[test]
+fn keys_and_joined_parts_keep_their_boundaries() {
+    let keys = [(0u64, 128u32), (128, 0), (1, 0), (0, 1), (1 << 63, 0), (u64::MAX, 1), (127, 1), (255, 0)];
+    assert_eq!(keys.iter().map(key::bytes_of).collect::<std::collections::HashSet<_>>().len(), keys.len());
+    let parts: [&[u8]; 3] = [b"one", b"", b"three"];
+    assert_eq!(split(&join(&parts)), parts);
 }
 
 #[test]
@@ -82,7 +90,7 @@ fn code_that_does_not_load_is_compiled_again() {
     let folder = tempdir().unwrap();
     assert!(compiles(&cache(folder.path()), 1));
     let load = |code: &[u8]| if code == b"new" { Ok(code.to_vec()) } else { fail!(Device, "stale") };
-    assert_eq!(*cache(folder.path()).get(&[&1u32.to_le_bytes()], || Ok(b"new".into()), load).unwrap(), b"new");
+    assert_eq!(*cache(folder.path()).get(&1u32, || Ok(b"new".into()), load).unwrap(), b"new");
 }
 
 #[test]

@@ -48,7 +48,7 @@ impl fmt::Display for Position {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Definition {
     Constant(Constant),
     Parameter(Region, usize),
@@ -58,14 +58,14 @@ pub enum Definition {
     Extent(Value, usize),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub(super) struct ValueData {
     pub scalar: Scalar,
     pub shape: Vec<Value>,
     pub definition: Definition,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub(super) struct InstData {
     pub op: Op,
     pub results: Vec<Value>,
@@ -73,7 +73,7 @@ pub(super) struct InstData {
     pub position: Position,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub(super) struct RegionData {
     pub parameters: Vec<Value>,
     pub insts: Vec<Inst>,
@@ -82,7 +82,7 @@ pub(super) struct RegionData {
 }
 
 /// The root region's parameters are the inputs, and its yields the outputs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Function {
     pub(super) values: Vec<ValueData>,
     pub(super) insts: Vec<InstData>,

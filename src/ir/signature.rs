@@ -58,7 +58,7 @@ pub struct Signature {
 }
 
 /// What a front end makes. The function has a parameter per input and a yield per output.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Program {
     pub name: String,
     pub signature: Signature,

@@ -17,11 +17,13 @@ static FORKING: AtomicUsize = AtomicUsize::new(0);
 const POLL: Duration = Duration::from_micros(200);
 
 /// Changes in the child at each fork.
+#[inline]
 pub fn generation() -> usize {
     watch();
     GENERATION.load(Relaxed)
 }
 
+#[inline]
 fn watch() {
     static WATCHING: AtomicBool = AtomicBool::new(false);
 

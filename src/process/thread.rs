@@ -1,4 +1,4 @@
-//! Helper threads. They are named, take no signals, and have the default floating-point mode.
+//! Helper threads. They are named, take no signals but those of faults, and have the default floating-point mode.
 
 use super::{fork, panic};
 use crate::error::{Error, ErrorKind, Result};
@@ -53,10 +53,13 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHan
 
 /// A thread inherits its signal mask, so it is never without one if the mask is set around `spawn`.
 fn start<T>(spawn: impl FnOnce() -> io::Result<T>) -> Result<T> {
+    // A fault that is blocked kills the process without a call to the host's crash handler.
+    const FAULTS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS];
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is filled before it is read.
     let spawned = unsafe {
         libc::sigfillset(all.as_mut_ptr());
+        FAULTS.iter().for_each(|&fault| _ = libc::sigdelset(all.as_mut_ptr(), fault));
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
         let spawned = spawn();
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());

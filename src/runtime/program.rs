@@ -2,6 +2,7 @@
 
 use super::Target;
 use crate::backend::{Executable, Explanation};
+use crate::cache;
 use crate::error::Result;
 use crate::ir::{self, Signature};
 use crate::lang;
@@ -25,7 +26,7 @@ pub struct Program {
 pub(super) enum Origin {
     Source(String, Options),
     /// Everything in the IR, source positions included, since errors at run time quote them.
-    Ir(String, Options),
+    Ir(Vec<u8>, Options),
 }
 
 impl Program {
@@ -41,7 +42,7 @@ impl Program {
 
     /// The same for a program that another front end has made.
     pub fn from_ir(target: &Arc<Target>, program: &ir::Program, options: &Options) -> Result<Arc<Program>> {
-        target.programs().get_or_make(Origin::Ir(format!("{program:?}"), options.clone()), || {
+        target.programs().get_or_make(Origin::Ir(cache::bytes_of(program), options.clone()), || {
             thread::on_large_stack(|| Program::compile(target, program, options))
         })
     }

@@ -67,6 +67,26 @@ static void cancelling(void) {
     acc_program_release(program);
 }
 
+static void time_per_kernel(void) {
+    acc_program *program = build("pub fn f(xs: f32[n]) {\n let total = sum(xs);\n xs / total }");
+    acc_array *x = vector(ACC_F32, 3, (float[]){1, 2, 5});
+    for (int round = 0; round < 5; round++) {
+        if (round == 1 || round == 4) acc_program_profile(program, round == 1);
+        OK(acc_run_into(program, &x, 1, &x, 1, &err));
+    }
+    char *plan;
+    OK(acc_program_explain(program, ACC_EXPLAIN_PLAN, &plan, &err));
+    CHECK(acc_program_kernel_count(program) == (strstr(plan, "interpreted") ? 0 : 2));
+    for (size_t i = 0; i < acc_program_kernel_count(program); i++) {
+        acc_kernel_stats stats;
+        OK(acc_program_kernel_stats(program, i, &stats, &err));
+        CHECK(stats.launches == 3 && stats.seconds > 0 && strstr(plan, stats.name));
+    }
+    acc_string_release(plan);
+    acc_array_release(x);
+    acc_program_release(program);
+}
+
 enum { THREADS = 16 };
 
 static float harmonic(acc_program *program) {
@@ -89,7 +109,8 @@ static void *use(void *argument) {
     struct user *user = argument;
     user->program = build(harmonic_source);
     acc_program *endless = build(endless_if_odd);
-    acc_array *odd = vector(ACC_U64, 1, &(uint64_t){1});
+    // Enough to keep every worker for ever, so that the small run has to get by without them.
+    acc_array *odd = view(ACC_U64, 1, DIMS(10000), DIMS(0), &(uint64_t){1});
     acc_task *task;
     OK(acc_run_async(endless, &odd, 1, &task, &err));
     acc_program_release(endless);
@@ -113,4 +134,4 @@ static void many_threads_on_one_target(void) {
     }
 }
 
-TESTS(introspection, background_runs, cancelling, many_threads_on_one_target)
+TESTS(introspection, background_runs, cancelling, time_per_kernel, many_threads_on_one_target)

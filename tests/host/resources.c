@@ -22,8 +22,15 @@ void *calloc(size_t count, size_t bytes) {
     return __libc_calloc(count, bytes);
 }
 
+// While this is positive, requests for the pool's blocks count it down. At zero they fail.
+static atomic_int blocks_left = -1;
+
 int posix_memalign(void **block, size_t alignment, size_t bytes) {
     allocations++;
+    if (alignment == 64 && bytes >= 16384 && blocks_left >= 0) {
+        if (blocks_left == 0) return ENOMEM;
+        blocks_left--;
+    }
     return (*block = __libc_memalign(alignment, bytes)) ? 0 : ENOMEM;
 }
 
@@ -83,6 +90,31 @@ static void memory_that_the_system_refuses(void) {
     acc_program_release(program);
 }
 
+static void each_allocation_of_a_run_may_fail(void) {
+    acc_program *program = build("pub fn f(xs: i64[n]) {"
+                                 "    var a = sort(filter(|x| x % 3 > 0, scanl1(+, xs + 1)));"
+                                 "    for i in 0..3 { a = concat(a, reverse(a)[..100]); }"
+                                 "    (permute(+, fill(5000, 0), a % 5000, 1), argsort(a), sum(a))"
+                                 "}");
+    static int64_t spaced[2 * 20000];
+    acc_array *input = view(ACC_I64, 1, DIMS(20000), DIMS(2), spaced), *results[3];
+    int failures = 0;
+    for (;; failures++) {
+        acc_target_trim(target);
+        blocks_left = failures;
+        acc_status status = acc_run(program, &input, 1, results, 3, &err);
+        blocks_left = -1;
+        if (status == ACC_OK) break;
+        FAILS(status, ACC_ERR_MEMORY, "cannot allocate");
+        acc_memory_stats stats;
+        OK(acc_target_memory_stats(target, &stats, &err));
+        CHECK(stats.in_use == 0);
+    }
+    CHECK(failures >= 4 && acc_array_shape(results[1])[0] == 13334 + 300);
+    RELEASE(input, results[0], results[1], results[2]);
+    acc_program_release(program);
+}
+
 static void threads_that_the_system_refuses(void) {
     acc_target *gang;
     for (int started = 0; started < 4; started++) {
@@ -104,4 +136,4 @@ static void threads_that_the_system_refuses(void) {
 }
 
 TESTS(a_small_run_allocates_nothing, repeated_runs_reuse_their_memory, memory_that_the_system_refuses,
-      threads_that_the_system_refuses)
+      each_allocation_of_a_run_may_fail, threads_that_the_system_refuses)

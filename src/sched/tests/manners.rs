@@ -90,7 +90,7 @@ fn a_thread_that_cannot_start_is_an_error() {
         // SAFETY: the argument is valid.
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: room, rlim_max: room }) }, 0);
         let error = Gang::new(Config { threads: 100, ..Config::default() }).err().unwrap();
-        assert!(error.kind == ErrorKind::Memory && error.message.starts_with("cannot start thread"));
+        assert!(error.kind == ErrorKind::Memory && error.message.starts_with("cannot start a thread"));
         check_job(&gang(2), 0..10, 1, || ());
     });
 }
