@@ -17,7 +17,8 @@ pub struct Module {
     pub items: FxHashMap<Name, Item>,
     /// The `pub fn`s, in order.
     pub entries: Vec<Rc<Function>>,
-    pub declarations: Vec<(Local, Name)>,
+    /// The name of each local, and where it is in scope.
+    pub scopes: Vec<(Name, Range<Position>)>,
     /// Each use of a local, in order. A closure finds what it captures in its range of these.
     pub reads: Vec<Local>,
     /// Each assignment to a local, in order. A loop finds what it carries in its range of these.

@@ -179,7 +179,6 @@ fn stray(character: char, position: Position) -> Fault {
         '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}' => {
             ("an invisible character", "; delete it")
         }
-        '\0' => ("a NUL character", "; if the source is UTF-16, save it as UTF-8"),
         '#' => ("a `#`", "; a comment starts with //"),
         _ if character.is_whitespace() => ("a special space", "; replace it with a plain space"),
         _ => return fault!(Syntax, position, "unexpected character {character:?} (U+{:04X})", character as u32),

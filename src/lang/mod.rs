@@ -26,6 +26,10 @@ pub fn compile(source: &str, options: &Options) -> Result<ir::Program> {
     if source.len() > MAX_SOURCE_BYTES {
         fail!(Limit, "the source has {} bytes, and the most is {} MiB", source.len(), MAX_SOURCE_BYTES >> 20);
     }
+    if source.len() < 2 {
+        // That is where the first zero byte of UTF-16 ends a C string.
+        fail!(Syntax, "1:1: the source is empty, or only one byte long; if it is UTF-16, save it as UTF-8");
+    }
     let source = source.strip_prefix('\u{feff}').unwrap_or(source);
     let module = parser::parse(source).map_err(|fault| report::render(source, fault, &[]))?;
     let entry = choose_entry(&module, options.entry.as_deref())?;

@@ -1,5 +1,6 @@
 //! Branches and loops over terms. Both are opened and closed by separate calls, so a front end needs no callbacks.
 
+use super::nesting::LoopMark;
 use super::{Context, Range, Term};
 use crate::error::Result;
 use crate::fail;
@@ -142,6 +143,7 @@ pub struct Loop {
     first: Vec<Value>,
     body: Region,
     has_condition: bool,
+    mark: LoopMark,
 }
 
 impl Loop {
@@ -159,7 +161,7 @@ impl Loop {
         let (body, mut parameters) = (cx.ir.current(), parameters.into_iter());
         cx.nesting.loops.insert(body, first.clone());
         let carried = init.iter().map(|term| term.with_leaves(&mut parameters)).collect();
-        Ok(Loop { counter, carried, trips, first, body, has_condition: false })
+        Ok(Loop { counter, carried, trips, first, body, has_condition: false, mark: cx.nesting.mark() })
     }
 
     /// Unless `condition` holds, the loop ends with the values that this trip began with.
@@ -195,6 +197,7 @@ impl Loop {
             yields.extend(cx.leaves_like(next, carried)?);
         }
         cx.ir.close(yields);
+        cx.require_regular_trips(self.body, self.mark)?;
         for term in last {
             cx.require_choosable(term)?;
             for leaf in term.leaves() {

@@ -18,6 +18,19 @@ pub(super) struct Nesting {
     pub index_regions: FxHashSet<Region>,
     /// By value, as far as they have been asked for.
     sources: Vec<Source>,
+    /// The carried values of the closed loops in element functions, each with its next value.
+    feedback: Vec<(Value, Value)>,
+    /// Carried values that depend on the element only from the second trip on.
+    fed_back: FxHashMap<Value, Region>,
+    /// Extents in element functions that had to be regular, and were as far as was known.
+    regular: Vec<Value>,
+}
+
+/// What [`Nesting`] had noted when a loop began.
+#[derive(Clone, Copy)]
+pub(super) struct LoopMark {
+    feedback: usize,
+    regular: usize,
 }
 
 /// Stacks of regions, whose closed ones are dropped on the next look.
@@ -28,6 +41,10 @@ pub(super) struct OpenRegions {
 }
 
 impl Nesting {
+    pub fn mark(&self) -> LoopMark {
+        LoopMark { feedback: self.feedback.len(), regular: self.regular.len() }
+    }
+
     fn source(&self, f: &Function, value: Value) -> Source {
         let of = |value: &Value| self.sources[value.index()];
         let exits = |body: Region| f.insts(body).iter().filter(|&&inst| matches!(f.op(inst), Op::While(_)));
@@ -48,7 +65,10 @@ impl Nesting {
         match f.definition(value) {
             Definition::Constant(_) | Definition::Parameter(Function::ROOT, _) => None,
             Definition::Parameter(region, k) => match self.loops.get(&region) {
-                Some(init) => k.checked_sub(1).and_then(|k| init.get(k)).and_then(of),
+                Some(init) => {
+                    let first = k.checked_sub(1).and_then(|k| init.get(k)).and_then(of);
+                    first.or(self.fed_back.get(&value).copied())
+                }
                 None => Some(region),
             },
             Definition::Result(inst, k) => match f.op(inst) {
@@ -120,7 +140,37 @@ impl Context {
                  segmented operations on one flat array"
             );
         }
+        if self.in_element_function() {
+            let computed = shape.iter().filter(|&&extent| self.ir.depth_of(extent) != Some(0));
+            self.nesting.regular.extend(computed);
+        }
         Ok(())
+    }
+
+    /// A loop's body is built as if its carried values depended on no more than their first ones. Once that `body` is
+    /// closed, this follows them round the loop, and looks again at the shapes in it that had to be regular.
+    pub(super) fn require_regular_trips(&mut self, body: Region, mark: LoopMark) -> Result<()> {
+        if !self.in_element_function() {
+            return Ok(());
+        }
+        let (&counter, carried) = self.ir.parameters(body).split_first().expect("a loop has a counter");
+        self.nesting.feedback.extend(carried.iter().copied().zip(self.ir.yields(body).iter().copied()));
+        let extents = self.nesting.regular.split_off(mark.regular);
+        let mut changed = extents.iter().any(|&extent| extent > counter);
+        self.spend(extents.len())?;
+        while std::mem::take(&mut changed) {
+            self.spend(self.ir.value_count() - counter.index())?;
+            for k in mark.feedback..self.nesting.feedback.len() {
+                let (carried, next) = self.nesting.feedback[k];
+                if self.depends_on_element(next) && !self.depends_on_element(carried) {
+                    // An element function inside the loop is no concern of the loop's.
+                    let source = self.nesting.sources[next.index()].filter(|&source| self.ir.is_open(source));
+                    changed |= source.is_some_and(|source| self.nesting.fed_back.insert(carried, source).is_none());
+                }
+            }
+            self.nesting.sources.truncate(counter.index());
+        }
+        self.require_regular(&extents, "an operation in this loop")
     }
 
     /// Moves out of the closed `body` of a `Generate` what it must do even for no elements: computing the extents of

@@ -113,7 +113,7 @@ impl Frame {
             }
             None => match NUMBERS.into_iter().find(|(known, _)| *known == &**name) {
                 Some((_, value)) => Ok(Term::Untyped(Untyped::Float(value))),
-                None => builtin(name).ok_or_else(|| self.unknown(name)),
+                None => builtin(name).ok_or_else(|| self.unknown(name, cx.ir.position)),
             },
         }
     }
@@ -131,10 +131,10 @@ impl Frame {
         Ok(value)
     }
 
-    fn unknown(&self, name: &str) -> Error {
+    fn unknown(&self, name: &str, position: Position) -> Error {
         let module = &self.session.module;
-        let locals = module.declarations.iter().rev().filter(|(local, _)| self.locals.contains_key(local));
-        let own = locals.map(|(_, name)| name).chain(module.items.keys()).map(|name| &**name);
+        let locals = module.scopes.iter().filter(|(_, scope)| scope.contains(&position));
+        let own = locals.map(|(name, _)| name).chain(module.items.keys()).map(|name| &**name);
         let built_in = NUMBERS.into_iter().map(|(name, _)| name).chain(builtin_names()).map(|name| -> &str { name });
         let advice = suggestion(name, own.chain(built_in).filter(|&candidate| candidate != name));
         Error::new(ErrorKind::Type, format!("unknown name `{name}`{advice}"))

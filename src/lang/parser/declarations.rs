@@ -52,7 +52,7 @@ impl Parser<'_> {
         self.scopes.function = position;
         let (parameters, result, body) = parts(self)?;
         (self.scopes.function, self.scopes.loops, self.scopes.effects) = outer;
-        self.scopes.close(scope);
+        self.scopes.close(scope, self.token.position);
         Ok(Rc::new(Function { name, position, parameters, result, body, reads: first_read..self.module.reads.len() }))
     }
 
@@ -117,7 +117,7 @@ impl Parser<'_> {
                 Err(fault!(Type, pattern.position, "`{name}` is bound twice"))
             }
             PatternKind::Name(name) => {
-                self.declare_local(name, pattern.position, mutable);
+                self.scopes.declare(name, pattern.position, mutable);
                 Ok(())
             }
             PatternKind::Tuple(fields) => fields.iter().try_for_each(|f| self.declare_pattern(f, mutable, start)),
@@ -125,11 +125,6 @@ impl Parser<'_> {
                 fields.iter().try_for_each(|f| self.declare_pattern(&f.1, mutable, start))
             }
         }
-    }
-
-    fn declare_local(&mut self, name: &Name, local: Local, mutable: bool) {
-        self.scopes.declare(name, local, mutable);
-        self.module.declarations.push((local, name.clone()));
     }
 
     fn resolve_extents(&mut self, declared: &mut Type, may_bind: bool) {
@@ -140,7 +135,7 @@ impl Parser<'_> {
                 for extent in extents {
                     let Extent::Binds(name, local) = extent else { continue };
                     match self.scopes.find(name) {
-                        None if may_bind => self.declare_local(name, *local, false),
+                        None if may_bind => self.scopes.declare(name, *local, false),
                         found => {
                             self.module.reads.extend(found);
                             *extent = Extent::Equals(name.clone(), found);

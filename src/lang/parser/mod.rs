@@ -27,7 +27,7 @@ pub fn parse(source: &str) -> Parsed<Module> {
     while parser.token.kind != Kind::End {
         parser.item()?;
     }
-    Ok(parser.module)
+    Ok(Module { scopes: parser.scopes.closed, ..parser.module })
 }
 
 struct Parser<'s> {
@@ -120,6 +120,12 @@ impl<'s> Parser<'s> {
             items.push(item(self)?);
             if self.eat(",")? {
                 has_comma = true;
+            } else if close == "|" && self.at("||") {
+                // In `|a||b| a + b` that is the end of one list and the start of the next.
+                self.token.kind = Kind::Symbol("|");
+                self.token.position.column += 1;
+                self.in_header = in_header;
+                return Ok((items, has_comma));
             } else if !self.at(close) {
                 return Err(
                     self.expected(&format!("`,` or the `{close}` for the `{}` at {}", open.text, open.position))

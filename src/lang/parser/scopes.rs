@@ -3,6 +3,7 @@
 use crate::ir::Position;
 use crate::lang::ast::{Local, Name};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
 
 pub struct OpenLoop {
     pub position: Position,
@@ -38,6 +39,8 @@ pub struct Scopes {
     visible: FxHashMap<Name, Local>,
     /// Each declaration in an open scope, with the one that it hides.
     hidden: Vec<(Name, Option<Local>)>,
+    /// The locals whose scopes have ended, and where those were.
+    pub closed: Vec<(Name, Range<Position>)>,
     mutable: FxHashSet<Local>,
     /// Where the innermost function or closure begins.
     pub function: Position,
@@ -52,12 +55,13 @@ impl Scopes {
         self.hidden.len()
     }
 
-    pub fn close(&mut self, scope: usize) {
+    pub fn close(&mut self, scope: usize, end: Position) {
         for (name, hidden) in self.hidden.drain(scope..).rev() {
-            match hidden {
-                Some(local) => self.visible.insert(name, local),
+            let closed = match hidden {
+                Some(local) => self.visible.insert(name.clone(), local),
                 None => self.visible.remove(&name),
             };
+            self.closed.extend(closed.map(|local| (name, local..end)));
         }
     }
 

@@ -31,7 +31,7 @@ impl Parser<'_> {
                 }
             }
         }
-        self.scopes.close(scope);
+        self.scopes.close(scope, self.token.position);
         self.in_header = in_header;
         block.statements.shrink_to_fit();
         Ok(Expr { position, kind: ExprKind::Block(Box::new(block)) })
@@ -98,7 +98,7 @@ impl Parser<'_> {
         let effectful_condition = condition.take_if(|_| self.scopes.effects > first_effect);
         let mut body = self.block()?;
         let exits = self.scopes.close_loop();
-        self.scopes.close(scope);
+        self.scopes.close(scope, self.token.position);
 
         let (mut prelude, mut leaves_early) = (Vec::new(), exits.count > 0);
         if let Some(condition) = effectful_condition {

@@ -1,0 +1,110 @@
+use super::{compile, error_of};
+use accel::error::ErrorKind::{self, Argument, Syntax, Type};
+use accel::runtime::decode_source;
+
+#[track_caller]
+fn assert_fails(source: &str, kind: ErrorKind, parts: &[&str]) {
+    let error = error_of(source);
+    assert!(error.kind == kind && parts.iter().all(|part| error.message.contains(part)), "{source}\n{error:?}");
+}
+
+#[test]
+fn an_error_shows_its_line_and_the_calls_that_led_to_it() {
+    let source = "fn add(a, b) {\r\n\t/* ü */ a + b\r\n}\r\npub fn main(x: f32[n], y: f64) { map(|v| add(v, y), x) }";
+    let call = "pub fn main(x: f32[n], y: f64) { map(|v| add(v, y), x) }";
+    let expected = [
+        "2:12: mismatched types f32 and f64; convert one of them with f32(..) or f64(..)",
+        "\t/* ü */ a + b",
+        "\t          ^",
+        "4:42: in `add`, called here",
+        call,
+        &format!("{:>42}", "^"),
+        "4:34: in a closure, called here",
+        call,
+        &format!("{:>34}", "^"),
+    ];
+    assert_eq!(error_of(source).message, expected.join("\n"));
+}
+
+#[test]
+fn long_lines_and_long_traces_are_cut() {
+    let padding = " ".repeat(10_000);
+    let helpers: String = (0..100).map(|k| format!("fn f{k}() {{ f{}() }}{padding}", k + 1)).collect();
+    let message = error_of(&format!("pub fn main() {{ f0() }} {helpers}")).message;
+    assert!(message.len() < 3000 && message.contains("(and 94 more calls)"), "{message}");
+    let lines: Vec<_> = message.lines().collect();
+    assert!(lines[1][lines[2].len() - 1..].starts_with("f100"), "{message}");
+}
+
+#[test]
+fn a_misspelt_name_suggests_the_nearest() {
+    for (body, nearest) in [
+        ("sqtr(1.0)", "sqrt"),
+        ("let total = 1; totl", "total"),
+        ("let total = 1; (|| totl)()", "total"),
+        ("helpr()", "helper"),
+        ("stencil(|x| x[0], clamp_, [1])", "clamp"),
+        ("let x: f33 = 1; x", "f32"),
+        ("Piont { size: 1 }", "Point"),
+        ("Point { siez: 1 }", "size"),
+    ] {
+        let source = format!("fn helper() {{}} struct Point {{ size: f32 }} pub fn main() {{ {body} }}");
+        assert_fails(&source, Type, &[&format!("did you mean `{nearest}`?")]);
+    }
+    for body in ["qqqqq", "{ let hidden = 1; } hiden"] {
+        assert!(!error_of(&format!("pub fn main() {{ {body} }}")).message.contains("did you mean"), "{body}");
+    }
+}
+
+#[test]
+fn syntax_errors_say_what_to_write() {
+    for (body, place, advice) in [
+        ("(1 + ", "3:1", "expected an expression, found `}`"),
+        ("f(1 2)", "2:5", "the `)` for the `(` at 2:2"),
+        ("let x = 1 x", "2:11", "expected `;`"),
+        ("let mut x = 1;", "2:5", "`var`"),
+        ("1 as f32", "2:3", "f32(x)"),
+        ("1. + 2", "2:2", "a digit after its point"),
+        ("12px", "2:1", "`12px` is not a number"),
+        ("1 < 2 < 3", "2:7", "can't be chained"),
+        ("1 + 2 = 3;", "2:3", "only a variable"),
+        ("for i in 0..3 { map(|x| { break; }, [1]); }", "2:27", "in no loop"),
+        ("/* never", "2:1", "never closed"),
+        ("assert(true, \"\\q\");", "2:14", "escapes"),
+        ("assert(true, “no”);", "2:14", "smart quote"),
+        ("assert(true, \"no”);", "2:14", "smart quote"),
+        ("1\u{a0}+ 2", "2:2", "non-breaking space"),
+        ("1 − 2", "2:3", "typographic dash"),
+        ("1\u{200b}", "2:2", "invisible"),
+        ("# comment", "2:1", "starts with //"),
+    ] {
+        assert_fails(&format!("pub fn main() {{\n{body}\n}}"), Syntax, &[&format!("{place}: "), advice]);
+    }
+}
+
+#[test]
+fn utf16_is_named() {
+    let text = "pub fn main() { 1 }";
+    let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(decode_source(&[&[0xff, 0xfe], &little[..]].concat()).unwrap_err().message.contains("UTF-16"));
+    // Without a byte-order mark a C string ends after its first byte or before it.
+    for length in [0, 1] {
+        assert!(error_of(decode_source(&little[..length]).unwrap()).message.contains("UTF-16"), "{length}");
+    }
+}
+
+#[test]
+fn the_way_that_a_file_is_saved_changes_nothing() {
+    let plain = "// a\npub fn main(a: f32[n], i: i64) {\n assert(i > 0, \"two\nlines\"); /* bc */ a[i]\n}\n";
+    let ir = |source: &str| compile(source).unwrap().function.to_string();
+    let saved =
+        plain.replace('\n', "\r\n").replace(" assert", "\tassert").replace("bc", "大小").replace("// a", "// ü");
+    assert_eq!(ir(&format!("\u{feff}{saved}")), ir(plain));
+}
+
+#[test]
+fn an_entry_point_must_be_chosen() {
+    assert_fails("fn helper() {}", Argument, &["pub fn"]);
+    assert_fails("pub fn a() {} pub fn b() {}", Argument, &["entry=NAME", "a, b"]);
+    assert_fails("pub fn a() {} fn a() {}", Type, &["1:18: `a` is defined twice"]);
+}
