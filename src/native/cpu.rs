@@ -11,7 +11,7 @@ use inkwell::llvm_sys::LLVMOpcode::{LLVMFDiv, LLVMFMul};
 use inkwell::targets::TargetMachine;
 
 /// The instruction sets that code can be limited to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Isa {
     Sse2,
     Avx2,
@@ -41,7 +41,7 @@ impl Isa {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Cpu {
     pub isa: Isa,
     /// As LLVM names them.

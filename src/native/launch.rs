@@ -40,9 +40,9 @@ impl Device for Launcher<'_> {
 
     #[inline]
     unsafe fn launch(&mut self, kernel: usize, words: &mut [u64]) -> Result<()> {
-        let Compiled { host, plan, image, names } = self.program;
+        let Compiled { host, plan, image, profile, names } = self.program;
         let run = Run::new(&host.gang, &host.pool, &self.control.cancelled, &plan.f, &names[kernel]);
-        unsafe { run.launch(mem::transmute::<usize, Entry>(image.entry(kernel)), words) }
+        profile.time(kernel, || unsafe { run.launch(mem::transmute::<usize, Entry>(image.entry(kernel)), words) })
     }
 
     #[inline]
@@ -75,7 +75,8 @@ impl Device for Launcher<'_> {
     }
 
     unsafe fn sort(&mut self, rows: usize, length: usize, keys: Column, payload: Option<Column>) -> Result<()> {
-        let host = &self.program.host;
-        unsafe { sort::sort_rows(&host.gang, &host.pool, self.control, rows, length, keys, payload) }
+        let Compiled { host, plan, profile, .. } = self.program;
+        let sort = || unsafe { sort::sort_rows(&host.gang, &host.pool, self.control, rows, length, keys, payload) };
+        profile.time(plan.kernels.len(), sort)
     }
 }

@@ -12,6 +12,7 @@ mod stream;
 pub use cpu::Isa;
 
 use crate::backend::{Backend, Control, Dense, Executable, Explanation};
+use crate::cache::{self, Cache};
 use crate::error::Result;
 use crate::fail;
 use crate::ir::Program;
@@ -21,7 +22,7 @@ use crate::options::Options;
 use crate::passes;
 use crate::plan::Plan;
 use crate::sched::{self, FloatMode, Gang, Job};
-use crate::trace;
+use crate::trace::{self, Activity, Profile};
 use cpu::Cpu;
 use launch::Launcher;
 use loader::Image;
@@ -35,6 +36,7 @@ struct Host {
     gang: Gang,
     pool: Arc<Pool>,
     cpu: Cpu,
+    images: Cache<Image>,
     /// Whether this machine has the instructions that `cpu` has.
     can_run: bool,
 }
@@ -43,27 +45,31 @@ impl Native {
     /// Without `isa`, code is tuned for this machine's processor.
     pub fn new(config: sched::Config, isa: Option<Isa>) -> Result<Native> {
         let cpu = Cpu::new(isa);
-        Ok(Native(Arc::new(Host {
-            gang: Gang::new(config)?,
-            pool: Pool::host(),
-            can_run: cpu.isa <= Isa::host(),
-            cpu,
-        })))
+        let mut gang = Gang::new(config)?;
+        if let Some(observer) = trace::observer() {
+            gang.set_observer(observer);
+        }
+        let (images, can_run) = (Cache::from_environment(), cpu.isa <= Isa::host());
+        Ok(Native(Arc::new(Host { gang, pool: Pool::host(), cpu, images, can_run })))
     }
 }
 
 impl Backend for Native {
     fn compile(&self, program: &Program, options: &Options) -> Result<Box<dyn Executable>> {
         let host = self.0.clone();
-        let plan = Plan::new(passes::optimise(&program.function, options, host.cpu.profile())?);
-        let objects = compile::kernels(&plan, &host.cpu, self.threads(), Output::Object)?;
-        let image = Image::load(&objects.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
-        let names: Vec<String> =
-            (0..plan.kernels.len()).map(|number| format!("{}: {}", program.name, plan.kernel_name(number))).collect();
+        let optimise = || passes::optimise(&program.function, options, host.cpu.profile()).map(Plan::new);
+        let plan = trace::span(Activity::Build, "optimise", optimise)?;
+        let image = host.images.get(
+            &(&plan.f, &host.cpu),
+            || Ok(cache::join(&compile::kernels(&plan, &host.cpu, self.threads(), Output::Object)?)),
+            |objects| Image::load(&cache::split(objects)),
+        )?;
+        let names: Vec<String> = (0..plan.kernels.len()).map(|number| plan.kernel_name(number)).collect();
         for (number, name) in names.iter().enumerate() {
-            trace::name_code(image.span(number).start, image.span(number).len(), name);
+            let span = image.span(number);
+            trace::name_code(span.start, span.len(), &format!("{}: {name}", program.name));
         }
-        Ok(Box::new(Compiled { host, plan, image, names }))
+        Ok(Box::new(Compiled { host, profile: plan.profile(), plan, image, names }))
     }
 
     fn pool(&self) -> &Arc<Pool> {
@@ -95,7 +101,8 @@ impl Backend for Native {
 struct Compiled {
     host: Arc<Host>,
     plan: Plan,
-    image: Image,
+    image: Arc<Image>,
+    profile: Profile,
     /// Of the kernels.
     names: Vec<String>,
 }
@@ -117,6 +124,10 @@ impl Executable for Compiled {
 
     fn may_overwrite(&self, output: usize, input: usize) -> bool {
         self.plan.may_overwrite(output, input)
+    }
+
+    fn profile(&self) -> Option<&Profile> {
+        Some(&self.profile)
     }
 
     fn explain(&self, form: Explanation) -> Result<String> {

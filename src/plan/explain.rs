@@ -3,6 +3,7 @@
 use super::{Allocation, Plan, Step};
 use crate::analysis::Contraction;
 use crate::ir::{Function, Inst, Op, Value};
+use crate::trace::Profile;
 use std::collections::BTreeSet;
 
 impl Plan {
@@ -63,6 +64,12 @@ impl Plan {
             _ => "sequential loop",
         };
         format!("{kind}{}", place(f, inst))
+    }
+
+    /// Counters for the kernels, by their numbers. If the plan sorts, one more after them is for that.
+    pub fn profile(&self) -> Profile {
+        let sort = self.steps.iter().any(|step| matches!(step, Step::Sort(_))).then(|| "sort".into());
+        Profile::new((0..self.kernels.len()).map(|number| self.kernel_name(number)).chain(sort))
     }
 
     fn reason_to_store(&self, array: Value) -> String {
