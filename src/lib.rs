@@ -20,6 +20,7 @@ pub mod options;
 pub mod passes;
 pub mod plan;
 pub mod process;
+pub mod ptx;
 pub mod runtime;
 pub mod sched;
 pub mod trace;

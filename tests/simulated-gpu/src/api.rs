@@ -39,6 +39,34 @@ fn driver() -> MutexGuard<'static, Driver> {
     DRIVER.lock().expect("a panic ends the process")
 }
 
+const HOST_MEMORY: u32 = 1;
+
+/// One half of `CUDA_MEMCPY2D`.
+#[repr(C)]
+struct Side {
+    x: usize,
+    y: usize,
+    memory_type: u32,
+    host: usize,
+    device: usize,
+    array: usize,
+    pitch: usize,
+}
+
+impl Side {
+    fn row(&self, row: usize) -> usize {
+        (if self.memory_type == HOST_MEMORY { self.host } else { self.device }) + (self.y + row) * self.pitch + self.x
+    }
+}
+
+#[repr(C)]
+struct Copy2d {
+    from: Side,
+    to: Side,
+    bytes: usize,
+    rows: usize,
+}
+
 /// What must have happened before a call.
 #[derive(PartialEq, PartialOrd)]
 enum Needs {
@@ -246,6 +274,22 @@ export! { Context:
 
     fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, length: usize, stream: Handle) {
         driver().enqueue(stream, Work::Copy { from, to, length })?;
+    }
+
+    fn cuMemcpy2DAsync_v2(copy: &Copy2d, stream: Handle) {
+        // The manual lets a copy within the device fail for its pitches.
+        require(copy.from.memory_type == HOST_MEMORY || copy.to.memory_type == HOST_MEMORY, INVALID_VALUE)?;
+        for row in 0..copy.rows {
+            let (from, to) = (copy.from.row(row), copy.to.row(row));
+            // SAFETY: see the top of this file.
+            let status = unsafe {
+                match copy.from.memory_type {
+                    HOST_MEMORY => cuMemcpyHtoDAsync_v2(to as u64, from as *const u8, copy.bytes, stream),
+                    _ => cuMemcpyDtoHAsync_v2(to, from as u64, copy.bytes, stream),
+                }
+            };
+            require(status == 0, status)?;
+        }
     }
 
     fn cuMemsetD8Async(to: u64, byte: u8, length: usize, stream: Handle) {

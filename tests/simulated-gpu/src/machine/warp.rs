@@ -6,6 +6,9 @@ use super::{Grid, Surroundings};
 use crate::ptx::{Access, Action, Collective, Kernel, Operand, Register, SPECIAL};
 use crate::{Lanes, Violation, WARP};
 
+/// Stands for any value that the manual leaves undefined.
+const GARBAGE: u64 = 0xdead_beef_dead_beef;
+
 /// Lanes that are at the same instruction.
 #[derive(Clone, Copy)]
 struct Group {
@@ -52,7 +55,7 @@ fn to_bytes(value: u64, bytes: &mut [u8]) {
 
 impl Warp {
     pub fn new(grid: &Grid, block: u32, index: usize, retired: Option<Warp>) -> Self {
-        let garbage = || vec![[0xdead_beef_dead_beef; WARP]; grid.kernel.register_count];
+        let garbage = || vec![[GARBAGE; WARP]; grid.kernel.register_count];
         let mut registers = retired.map_or_else(garbage, |warp| warp.registers);
         for lane in 0..WARP {
             let (thread, below) = ((index * WARP + lane) as u32, (1 << lane) - 1);
@@ -237,19 +240,20 @@ impl Warp {
             }
             Action::Barrier(_) => self.park(at, lanes, true),
             Action::Collective { kind, result, operands, members } => {
-                let masks = self.read(kernel, members);
-                if each(lanes).any(|lane| masks[lane] as u32 != self.all) {
-                    return Err("only operations of the whole warp are simulated".into());
+                let masks = self.read(kernel, members).map(|mask| mask as u32);
+                if each(lanes).any(|lane| masks[lane] >> lane & 1 == 0) {
+                    return Err("a lane is missing from its own member mask".into());
                 }
-                self.park(at, lanes, true);
-                if self.is_whole_at(at) {
-                    let values = exchange(kind, operands.map(|operand| self.read(kernel, operand)));
-                    self.write(result, self.all, &values);
-                    self.leave_barrier(None);
-                    // Shuffles and votes do not order memory.
-                    if kind == Collective::Sync {
-                        block.shared.synchronise_warp(self.index);
-                    }
+                let earlier = self.groups.iter().position(|group| group.at == at && group.waiting);
+                let arrived = lanes | earlier.map_or(0, |group| self.groups.swap_remove(group).lanes);
+                let complete = lanes_where(|lane| masks[lane] & !arrived == 0) & arrived;
+                let values = exchange(kind, &masks, operands.map(|operand| self.read(kernel, operand)));
+                self.write(result, complete, &values);
+                self.park(at, arrived & !complete, true);
+                self.park(at + 1, complete, false);
+                // Shuffles and votes do not order memory, and the race detector knows only whole warps.
+                if kind == Collective::Sync && complete == self.all && masks[0] == self.all {
+                    block.shared.synchronise_warp(self.index);
                 }
             }
             _ => {}
@@ -258,13 +262,18 @@ impl Warp {
     }
 }
 
-fn exchange(kind: Collective, [a, b, c]: [&Lanes; 3]) -> Lanes {
+fn exchange(kind: Collective, masks: &[u32; WARP], [a, b, c]: [&Lanes; 3]) -> Lanes {
     let ballot = lanes_where(|lane| a[lane] & 1 == 1);
     std::array::from_fn(|index| {
         let (lane, distance) = (index as i64, b[index] as i64 & 31);
         let segment = c[index] as i64 >> 8 & 31;
         let limit = lane & segment | c[index] as i64 & 31 & !segment;
-        let from = |source: i64, valid: bool| a[if valid { source as usize } else { index }];
+        let (members, ballot) = (masks[index], ballot & masks[index]);
+        let from = |source: i64, valid: bool| match valid {
+            true if members >> source & 1 == 0 => GARBAGE,
+            true => a[source as usize],
+            false => a[index],
+        };
         let from_below_limit = |source: i64| from(source, source <= limit);
         match kind {
             Collective::Sync => 0,
@@ -274,8 +283,8 @@ fn exchange(kind: Collective, [a, b, c]: [&Lanes; 3]) -> Lanes {
             Collective::ShuffleIndex => from_below_limit(lane & segment | distance & !segment),
             Collective::Ballot => ballot.into(),
             Collective::Any => (ballot != 0).into(),
-            Collective::All => (ballot == u32::MAX).into(),
-            Collective::Match => lanes_where(|other| a[other] as u32 == a[index] as u32).into(),
+            Collective::All => (ballot == members).into(),
+            Collective::Match => (lanes_where(|other| a[other] as u32 == a[index] as u32) & members).into(),
         }
     })
 }

@@ -1,0 +1,145 @@
+//! A device and its primary context.
+
+use super::queue::Equipment;
+use super::{During, trampolines};
+use crate::error::Result;
+use crate::fail;
+use crate::process::fork;
+use cust::context::Context;
+use cust::device::{Device, DeviceAttribute};
+use cust::error::CudaError;
+use cust::sys::CUstream_flags::{self, CU_STREAM_NON_BLOCKING};
+use cust::{CudaFlags, sys};
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// In device memory.
+pub type Address = u64;
+
+/// Older devices lack the memory model and the independent threads that scans and locks rely on.
+const OLDEST_ARCHITECTURE: u32 = 70;
+
+pub struct Gpu {
+    pub ordinal: i32,
+    pub name: String,
+    /// The compute capability, as in `sm_75`.
+    pub architecture: u32,
+    pub multiprocessors: u32,
+    pub total_bytes: usize,
+    /// Where all work goes, if the caller has chosen.
+    pub(super) callers_stream: Option<StreamHandle>,
+    /// Waits for no other stream, so that it can reach a kernel that is running.
+    pub(super) urgent: Option<StreamHandle>,
+    idle: Mutex<Vec<Equipment>>,
+    generation: usize,
+    /// Gone only while `self` is dropped.
+    context: Option<Context>,
+}
+
+/// A `CUstream`. cust's own type can neither borrow one nor make one that ignores the default stream.
+#[derive(Clone, Copy)]
+pub struct StreamHandle(pub sys::CUstream);
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for StreamHandle {}
+unsafe impl Sync for StreamHandle {}
+
+impl StreamHandle {
+    pub(super) fn create(flags: CUstream_flags) -> Result<StreamHandle> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: the driver stores a handle.
+        unsafe { sys::cuStreamCreateWithPriority(&mut raw, flags as u32, 0) }.during("creating a stream")?;
+        Ok(StreamHandle(raw))
+    }
+
+    pub(super) fn destroy(self) {
+        // SAFETY: the stream came from `create`, and has one owner.
+        unsafe { sys::cuStreamDestroy_v2(self.0) };
+    }
+}
+
+/// While this lives, the thread's context is ours. Afterwards it is the caller's again.
+pub struct Entered(PhantomData<*const ()>);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        // SAFETY: `Gpu::enter` pushed a context on this thread.
+        unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+    }
+}
+
+impl Gpu {
+    /// cust replaces the thread's context here, so this is for a helper thread.
+    pub fn open(ordinal: i32, callers_stream: Option<StreamHandle>) -> Result<Gpu> {
+        trampolines::load()?;
+        let count = match cust::init(CudaFlags::empty()) {
+            Err(CudaError::NoDevice) => 0,
+            started => started.and_then(|()| Device::num_devices()).during("starting its driver")?,
+        };
+        if count == 0 {
+            fail!(Device, "NVIDIA's driver is installed, but it finds no GPU");
+        }
+        if !(0..count as i32).contains(&ordinal) {
+            fail!(Device, "there is no GPU {ordinal}: the devices are numbered from 0 to {}", count - 1);
+        }
+        let doing = "describing itself";
+        let device = Device::get_device(ordinal as u32).during(doing)?;
+        let attribute = |attribute| device.get_attribute(attribute).during(doing).map(|value| value as u32);
+        let name = device.name().during(doing)?;
+        let architecture = 10 * attribute(DeviceAttribute::ComputeCapabilityMajor)?
+            + attribute(DeviceAttribute::ComputeCapabilityMinor)?;
+        if architecture < OLDEST_ARCHITECTURE {
+            fail!(
+                Device,
+                "GPU {ordinal} ({name}) is sm_{architecture}, and sm_{OLDEST_ARCHITECTURE} or later is needed"
+            );
+        }
+        let multiprocessors = attribute(DeviceAttribute::MultiprocessorCount)?;
+        let total_bytes = device.total_memory().during(doing)?;
+        let context = Context::new(device).during("opening its context")?;
+        let mut gpu = Gpu {
+            ordinal,
+            name,
+            architecture,
+            multiprocessors,
+            total_bytes,
+            callers_stream,
+            urgent: None,
+            idle: Mutex::default(),
+            generation: fork::generation(),
+            context: Some(context),
+        };
+        let _entered = gpu.enter()?;
+        gpu.urgent = Some(StreamHandle::create(CU_STREAM_NON_BLOCKING)?);
+        Ok(gpu)
+    }
+
+    pub(super) fn enter(&self) -> Result<Entered> {
+        let Some(context) = self.context.as_ref().filter(|_| self.generation == fork::generation()) else {
+            fail!(Device, "a forked child cannot use its parent's GPU target");
+        };
+        // SAFETY: `self` retains the context.
+        unsafe { sys::cuCtxPushCurrent_v2(context.as_raw()) }.during("entering its context")?;
+        Ok(Entered(PhantomData))
+    }
+
+    pub(super) fn idle(&self) -> MutexGuard<'_, Vec<Equipment>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        match self.enter() {
+            Ok(_entered) => {
+                self.idle().clear();
+                self.urgent.take().into_iter().for_each(StreamHandle::destroy);
+            }
+            Err(_) => std::mem::forget(std::mem::take(self.idle.get_mut().unwrap_or_else(PoisonError::into_inner))),
+        }
+        if self.generation != fork::generation() {
+            std::mem::forget(self.context.take());
+        }
+    }
+}

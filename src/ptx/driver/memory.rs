@@ -1,0 +1,160 @@
+//! Device memory, as a pool's allocator.
+
+use super::queue::Equipment;
+use super::{Address, During, Gpu, Queue};
+use crate::error::Result;
+use crate::memory::{Allocator, Location, Route, Transfer};
+use cust::error::CudaError;
+use cust::memory::{DevicePointer, LockedBuffer, cuda_free, cuda_malloc};
+use cust::sys::{self, CUmemorytype, CUresult};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+/// Only a copy with page-locked memory may overlap other streams' kernels. So a longer one than this goes through
+/// two such buffers of this size, of which the host works on one and the device on the other.
+const STAGE_BYTES: usize = 1 << 20;
+
+pub struct DeviceMemory(pub Arc<Gpu>);
+
+fn is_page_locked(host: *const u8) -> bool {
+    // SAFETY: the driver only looks the address up.
+    unsafe { sys::cuMemHostGetFlags(&mut 0, host.cast_mut().cast()) == CUresult::CUDA_SUCCESS }
+}
+
+/// For all of these, the transfer or the ranges are valid until the queue's work is over.
+impl Queue<'_> {
+    /// Queues the copy in one call, which the driver may refuse for its pitches.
+    unsafe fn copy_rows(&mut self, transfer: &Transfer) -> CUresult {
+        let side =
+            |on_host| if on_host { CUmemorytype::CU_MEMORYTYPE_HOST } else { CUmemorytype::CU_MEMORYTYPE_DEVICE };
+        let copy = sys::CUDA_MEMCPY2D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcMemoryType: side(transfer.route == Route::FromHost),
+            srcHost: transfer.from.cast(),
+            srcDevice: transfer.from as Address,
+            srcArray: ptr::null_mut(),
+            srcPitch: transfer.from_pitch,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstMemoryType: side(transfer.route == Route::ToHost),
+            dstHost: transfer.to.cast(),
+            dstDevice: transfer.to as Address,
+            dstArray: ptr::null_mut(),
+            dstPitch: transfer.to_pitch,
+            WidthInBytes: transfer.bytes,
+            Height: transfer.rows,
+        };
+        unsafe { sys::cuMemcpy2DAsync_v2(&copy, self.equipment().stream.0) }
+    }
+
+    unsafe fn copy_row(&mut self, transfer: &Transfer, row: usize) -> Result<()> {
+        let to = transfer.to.wrapping_add(row * transfer.to_pitch);
+        let from = transfer.from.wrapping_add(row * transfer.from_pitch);
+        let bytes = transfer.bytes;
+        let is_staged = |host| bytes > STAGE_BYTES && !is_page_locked(host);
+        unsafe {
+            match transfer.route {
+                Route::Within => self.copy(to as Address, from as Address, bytes),
+                Route::FromHost if is_staged(from) => self.upload_in_stages(to as Address, from, bytes),
+                Route::FromHost => self.upload(to as Address, from, bytes),
+                Route::ToHost if is_staged(to) => self.download_in_stages(to, from as Address, bytes),
+                Route::ToHost => self.download(to, from as Address, bytes),
+            }
+        }
+    }
+
+    /// The buffer for the `k`-th stage of a copy.
+    fn stage(&mut self, k: usize) -> Result<*mut u8> {
+        let staging = match &mut self.equipment().staging {
+            Some(staging) => staging,
+            none => none.insert(LockedBuffer::new(&0, 2 * STAGE_BYTES).during("locking host memory")?),
+        };
+        Ok(staging.as_mut_ptr().wrapping_add(k % 2 * STAGE_BYTES))
+    }
+
+    fn mark_stage(&mut self, k: usize) -> Result<()> {
+        let Equipment { stream, markers, .. } = self.equipment();
+        markers[k % 2].place(*stream)
+    }
+
+    fn await_stage(&mut self, k: usize) -> Result<()> {
+        self.equipment().markers[k % 2].wait(|| Ok(()))
+    }
+
+    unsafe fn upload_in_stages(&mut self, to: Address, from: *const u8, bytes: usize) -> Result<()> {
+        for (k, start) in (0..bytes).step_by(STAGE_BYTES).enumerate() {
+            let (stage, length) = (self.stage(k)?, STAGE_BYTES.min(bytes - start));
+            self.await_stage(k)?;
+            unsafe {
+                stage.copy_from_nonoverlapping(from.add(start), length);
+                self.upload(to + start as u64, stage, length)?;
+            }
+            self.mark_stage(k)?;
+        }
+        Ok(())
+    }
+
+    unsafe fn download_in_stages(&mut self, to: *mut u8, from: Address, bytes: usize) -> Result<()> {
+        let stages = bytes.div_ceil(STAGE_BYTES);
+        let length = |k: usize| STAGE_BYTES.min(bytes - k * STAGE_BYTES);
+        for k in 0..=stages {
+            if k < stages {
+                let stage = self.stage(k)?;
+                unsafe { self.download(stage, from + (k * STAGE_BYTES) as u64, length(k)) }?;
+                self.mark_stage(k)?;
+            }
+            if let Some(k) = k.checked_sub(1) {
+                self.await_stage(k)?;
+                unsafe { to.add(k * STAGE_BYTES).copy_from_nonoverlapping(self.stage(k)?, length(k)) };
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Allocator for DeviceMemory {
+    fn location(&self) -> Location {
+        Location::Cuda(self.0.ordinal)
+    }
+
+    fn total_bytes(&self) -> usize {
+        self.0.total_bytes
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<NonNull<u8>>> {
+        let _entered = self.0.enter()?;
+        // SAFETY: the host never dereferences the result.
+        match unsafe { cuda_malloc::<u8>(bytes) } {
+            Err(CudaError::OutOfMemory) => Ok(None),
+            block => Ok(NonNull::new(block.during("allocating memory")?.as_raw() as *mut u8)),
+        }
+    }
+
+    unsafe fn free(&self, block: NonNull<u8>, _bytes: usize) {
+        if let Ok(_entered) = self.0.enter() {
+            // An error has nobody to go to.
+            let _ = unsafe { cuda_free(DevicePointer::<u8>::from_raw(block.as_ptr() as Address)) };
+        }
+    }
+
+    unsafe fn copy(&self, transfer: &Transfer) -> Result<()> {
+        let mut queue = self.0.queue()?;
+        match (transfer.rows > 1).then(|| unsafe { queue.copy_rows(transfer) }) {
+            None | Some(CUresult::CUDA_ERROR_INVALID_VALUE) => {
+                (0..transfer.rows).try_for_each(|row| unsafe { queue.copy_row(transfer, row) })?
+            }
+            Some(status) => status.during("copying")?,
+        }
+        queue.finish()
+    }
+
+    unsafe fn zero(&self, data: *mut u8, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        let mut queue = self.0.queue()?;
+        unsafe { queue.zero(data as Address, bytes) }?;
+        queue.finish()
+    }
+}

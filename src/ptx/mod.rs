@@ -1,0 +1,3 @@
+//! The back end for NVIDIA GPUs.
+
+pub mod driver;
