@@ -21,5 +21,5 @@ pub use facts::Facts;
 pub use interior::{Assumption, Edge, Interior};
 pub use intervals::{Interval, Intervals};
 pub use operators::{field_op, fieldwise_identity, has_effect, has_essential_check, is_heavy, sums_floats};
-pub use storage::{constant_items, reads_only_at, storage_root};
+pub use storage::{constant_items, is_kernel, reads_only_at, storage_root};
 pub use variation::{Variation, Variety};

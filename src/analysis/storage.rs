@@ -31,6 +31,20 @@ fn predecessor(f: &Function, array: Value) -> Option<Value> {
     }
 }
 
+/// Whether the device runs `inst`, which is outside all kernels, as one kernel.
+pub fn is_kernel(f: &Function, inst: Inst) -> bool {
+    match f.op(inst) {
+        Op::Sort { .. } => false,
+        Op::Loop { init, .. } => {
+            let stays = |(&result, &first): (&Value, &Value)| {
+                !f.is_array(result) || storage_root(f, result) == storage_root(f, first)
+            };
+            !f.contains(inst, &Op::is_parallel) && f.results(inst).iter().zip(init).all(stays)
+        }
+        op => op.is_parallel(),
+    }
+}
+
 /// Whether `reader` uses `array` only to read the element at `index`.
 pub fn reads_only_at(f: &Function, reader: Inst, array: Value, index: &[Value]) -> bool {
     let mut only = true;

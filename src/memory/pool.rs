@@ -96,6 +96,11 @@ impl Pool {
         self.allocator().location()
     }
 
+    /// The most that may be in use and cached together.
+    pub fn limit(&self) -> usize {
+        self.source.limit.load(Relaxed)
+    }
+
     /// Caps the bytes that are in use and cached together.
     pub fn limit_to(&self, bytes: usize) {
         self.source.limit.fetch_min(bytes, Relaxed);

@@ -1,6 +1,7 @@
 //! IR to IR, from what the front end wrote to what a back end can emit.
 
 mod branches;
+mod cells;
 mod contract;
 mod epilogue;
 mod expand;
@@ -34,7 +35,7 @@ pub struct Profile {
 }
 
 /// In the result, math is expanded, each `Index` and `Update` has a single offset, updates may be made in place,
-/// there is no `Compute`, and no `Permute`, `Compact` or `Sort` is nested in a parallel operation.
+/// `Compute` only marks [`cells`], and no `Permute`, `Compact` or `Sort` is nested in a parallel operation.
 pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Result<Function> {
     let mut f = prune::run(function);
     let mut apply = |enabled: bool, pass: &dyn Fn(&Function) -> Option<Function>| -> Result<()> {
@@ -84,6 +85,7 @@ pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Res
     apply(true, &|f| expand::run(f, profile.features))?;
 
     let f = ownership::run(&f);
+    let f = if profile.has_cores { f } else { cells::run(&f) };
     verify(&f)?;
     Ok(f)
 }

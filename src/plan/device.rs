@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::ir::Scalar;
-use crate::memory::Pool;
+use crate::memory::{Buffer, Pool};
 use std::sync::Arc;
 
 /// An array to be sorted, and the place for the result.
@@ -20,6 +20,18 @@ pub struct Column {
 #[allow(clippy::missing_safety_doc)]
 pub trait Device {
     fn pool(&self) -> &Arc<Pool>;
+
+    fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
+        self.pool().allocate(bytes)
+    }
+
+    /// Takes a buffer that only the operations so far need.
+    fn retire(&mut self, _buffer: Buffer) {}
+
+    /// Ends the run, whose buffers are released next. A device that works behind the host waits here.
+    fn finish(&mut self, outcome: Result<()>) -> Result<()> {
+        outcome
+    }
 
     /// Runs the plan's kernel of that number. See [`super::Kernel`] for the words.
     unsafe fn launch(&mut self, kernel: usize, words: &mut [u64]) -> Result<()>;

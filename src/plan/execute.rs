@@ -52,11 +52,8 @@ impl Plan {
             let bits = || word_of(scalar, unsafe { std::slice::from_raw_parts(input.data, scalar.bytes()) });
             frame.set(parameter, if f.is_array(parameter) { input.data as u64 } else { bits() });
         }
-        let mut next = 0;
-        while let Some(step) = self.steps.get(next) {
-            next = frame.step(step, control)?.unwrap_or(next + 1);
-        }
-        f.yields(Function::ROOT).iter().enumerate().try_for_each(|(k, &value)| frame.deliver(k, value))
+        let outcome = frame.run(control);
+        frame.device.finish(outcome)
     }
 }
 
@@ -103,6 +100,15 @@ impl<D: Device> Frame<'_, D> {
         extents.fold(self.f.scalar(array).bytes(), usize::saturating_mul)
     }
 
+    #[inline]
+    fn run(&mut self, control: &Control) -> Result<()> {
+        let mut next = 0;
+        while let Some(step) = self.plan.steps.get(next) {
+            next = self.step(step, control)?.unwrap_or(next + 1);
+        }
+        self.f.yields(Function::ROOT).iter().enumerate().try_for_each(|(k, &value)| self.deliver(k, value))
+    }
+
     /// Returns the step to go to, unless it is the next.
     #[inline]
     fn step(&mut self, step: &Step, control: &Control) -> Result<Option<usize>> {
@@ -135,7 +141,7 @@ impl<D: Device> Frame<'_, D> {
                 return Ok(Some(to));
             }
             Step::Assign { to, from } => self.assign(to, from),
-            Step::Release(slot) => self.storage.release(slot),
+            Step::Release(slot) => self.release(slot),
             Step::Allocate(ref allocation) => self.allocate(allocation)?,
             Step::Read { to, scalar, array, offset } => {
                 let bytes = &mut [0; 8][..scalar.bytes()];
@@ -168,14 +174,23 @@ impl<D: Device> Frame<'_, D> {
         Ok(None)
     }
 
+    fn release(&mut self, slot: Slot) {
+        if let Some(buffer) = self.storage.release(slot) {
+            self.device.retire(buffer);
+        }
+    }
+
     fn assign(&mut self, to: Slot, from: Slot) {
-        self.words[to as usize] = self.word(from);
-        self.storage.share(to, from);
+        if to != from {
+            self.words[to as usize] = self.word(from);
+            self.release(to);
+            self.storage.share(to, from);
+        }
     }
 
     fn allocate(&mut self, &Allocation { array, output, recycles }: &Allocation) -> Result<()> {
         if let Some(given) = output.and_then(|k| self.outputs[k].as_ref()) {
-            let (data, room) = (given.data, given.shape[0] as u64);
+            let (data, room) = (given.data, given.shape.first().map_or(1, |&extent| extent as u64));
             let is_compacted = matches!(self.f.producing_op(array), Some(Op::Compact { .. }));
             if is_compacted {
                 let extent = self.f.shape(array)[0];
@@ -191,8 +206,9 @@ impl<D: Device> Frame<'_, D> {
         match recycles.map(|old| self.slot(old)).filter(|&old| self.storage.is_sole_holder(old)) {
             Some(old) => self.assign(self.slot(array), old),
             None => {
-                let buffer = self.device.pool().allocate(self.bytes(array))?;
+                let buffer = self.device.allocate(self.bytes(array))?;
                 self.set(array, buffer.as_ptr() as u64);
+                self.release(self.slot(array));
                 self.storage.insert(self.slot(array), buffer);
             }
         }
@@ -257,7 +273,7 @@ impl<D: Device> Frame<'_, D> {
         let bytes = self.bytes(value);
         let is_snug = |buffer: &Buffer| buffer.capacity() / MOST_WASTE <= bytes + 4096;
         let own = if self.f.is_array(value) { self.storage.take(self.address(value), is_snug) } else { None };
-        let buffer = own.map_or_else(|| self.device.pool().allocate(bytes), Ok)?;
+        let buffer = own.map_or_else(|| self.device.allocate(bytes), Ok)?;
         let data = buffer.as_ptr();
         self.outputs[output] = Some(Dense { data, shape: self.shape(value), owner: Some(Arc::new(buffer)) });
         Ok(data)

@@ -2,7 +2,7 @@
 
 use super::outputs::{destinations, works_in_place};
 use super::{Allocation, Kernel, Slot, Step};
-use crate::analysis::{constant_items, storage_root};
+use crate::analysis::{constant_items, is_kernel};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -20,25 +20,19 @@ pub struct Lowered {
 pub fn lower(f: &Function) -> Lowered {
     let out =
         Lowered { kernels: Vec::new(), steps: Vec::new(), slots: vec![NO_SLOT; f.value_count()], initial: vec![0] };
-    let mut lowering = Lowering { f, out, destinations: destinations(f), on_host: FxHashSet::default(), exit: None };
+    let mut lowering = Lowering {
+        f,
+        out,
+        destinations: destinations(f),
+        on_host: FxHashSet::default(),
+        cells: FxHashMap::default(),
+        exit: None,
+    };
     lowering.find_host_uses(Function::ROOT);
     lowering.declare(f.parameters(Function::ROOT));
     lowering.region(Function::ROOT);
     lowering.declare(f.yields(Function::ROOT));
     lowering.out
-}
-
-fn is_kernel(f: &Function, inst: Inst) -> bool {
-    match f.op(inst) {
-        Op::Sort { .. } => false,
-        Op::Loop { init, .. } => {
-            let stays = |(&result, &first): (&Value, &Value)| {
-                !f.is_array(result) || storage_root(f, result) == storage_root(f, first)
-            };
-            !f.contains(inst, &Op::is_parallel) && f.results(inst).iter().zip(init).all(stays)
-        }
-        op => op.is_parallel(),
-    }
 }
 
 struct Lowering<'a> {
@@ -47,6 +41,8 @@ struct Lowering<'a> {
     destinations: FxHashMap<Value, usize>,
     /// The values that something other than a kernel uses.
     on_host: FxHashSet<Value>,
+    /// For the scalars that a kernel leaves on the device, the arrays of one element that hold them.
+    cells: FxHashMap<Value, Value>,
     /// The jump that the `While` of the current loop made.
     exit: Option<usize>,
 }
@@ -57,6 +53,9 @@ impl Lowering<'_> {
         self.on_host.extend(f.yields(region));
         for &inst in f.insts(region) {
             self.on_host.extend(f.op(inst).operands());
+            if let Op::Compute(vector) = *f.op(inst) {
+                self.cells.extend(f.producing_op(vector).map(|vector| (vector.operands()[0], f.results(inst)[0])));
+            }
             if !is_kernel(f, inst) {
                 f.op(inst).regions().into_iter().for_each(|nested| self.find_host_uses(nested));
             }
@@ -199,6 +198,8 @@ impl Lowering<'_> {
                 self.push(Step::Write { from, scalar: f.scalar(value), array, offset });
                 self.assign(results, &[old]);
             }
+            Op::Compute(_) => {}
+            Op::Vector(ref items) if self.cells.contains_key(&items[0]) => {}
             Op::Vector(_) if !self.on_host.contains(&results[0]) && constant_items(f, results[0]).is_some() => {}
             Op::Vector(_) | Op::Copy(_) | Op::Sort { .. } => {
                 self.allocate(inst, dying);
@@ -258,9 +259,19 @@ impl Lowering<'_> {
             }
             _ => arguments.extend(self.allocate(inst, dying)),
         }
+        let cells: Vec<Value> = returns.iter().filter_map(|scalar| self.cells.get(scalar)).copied().collect();
+        for &array in &cells {
+            returns.clear();
+            arguments.push(array);
+            self.push(Step::Allocate(Allocation {
+                array,
+                output: self.destinations.get(&array).copied(),
+                recycles: None,
+            }));
+        }
         self.declare(&arguments);
         self.declare(&returns);
-        self.out.kernels.push(Kernel { inst, arguments, returns });
+        self.out.kernels.push(Kernel { inst, arguments, returns, cells });
         self.push(Step::Launch(self.out.kernels.len() - 1));
         for &array in results.iter().filter(|_| matches!(op, Op::Compact { .. })) {
             self.destinations.get(&array).copied().inspect(|&output| _ = self.push(Step::Fit { output, array }));

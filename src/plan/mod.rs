@@ -39,6 +39,8 @@ pub struct Kernel {
     pub arguments: Vec<Value>,
     /// The scalar results, or the extent of a `Compact`'s.
     pub returns: Vec<Value>,
+    /// On a GPU the scalar results may go to these arrays instead, which are the last arguments.
+    pub cells: Vec<Value>,
 }
 
 /// The place of a word in a run's frame.

@@ -13,8 +13,8 @@ pub struct Storage {
 }
 
 impl Storage {
+    /// `slot` holds nothing yet.
     pub fn insert(&mut self, slot: Slot, buffer: Buffer) {
-        self.release(slot);
         self.holders.push((slot, buffer.as_ptr()));
         self.buffers.push(buffer);
     }
@@ -27,24 +27,20 @@ impl Storage {
         self.holders.iter().filter(|holder| holder.1 == address).count()
     }
 
-    /// Makes `to` hold whatever `from` does.
+    /// Makes `to`, which holds nothing, hold whatever `from` does.
     pub fn share(&mut self, to: Slot, from: Slot) {
-        if to != from {
-            self.release(to);
-            self.holders.extend(self.held_by(from).map(|address| (to, address)));
-        }
+        self.holders.extend(self.held_by(from).map(|address| (to, address)));
     }
 
     pub fn is_sole_holder(&self, slot: Slot) -> bool {
         self.held_by(slot).is_some_and(|address| self.holders_of(address) == 1)
     }
 
-    pub fn release(&mut self, slot: Slot) {
-        let Some(place) = self.holders.iter().position(|holder| holder.0 == slot) else { return };
+    /// Hands over the buffer that `slot` was the last to hold.
+    pub fn release(&mut self, slot: Slot) -> Option<Buffer> {
+        let place = self.holders.iter().position(|holder| holder.0 == slot)?;
         let (_, address) = self.holders.swap_remove(place);
-        if self.holders_of(address) == 0 {
-            self.buffers.retain(|buffer| buffer.as_ptr() != address);
-        }
+        if self.holders_of(address) == 0 { self.take(address, |_| true) } else { None }
     }
 
     /// Hands over the buffer at `address`, if it is still here and `wanted`.
