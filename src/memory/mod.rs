@@ -3,6 +3,7 @@
 mod allocator;
 mod host;
 mod pool;
+mod seat;
 mod shelf;
 mod size;
 #[cfg(test)]

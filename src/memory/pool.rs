@@ -5,7 +5,7 @@
 
 use super::host::Host;
 use super::shelf::{Block, Shelf};
-use super::{Allocator, Location, Size};
+use super::{Allocator, Location, Size, seat};
 use crate::error::Result;
 use crate::fail;
 use crate::process::fork::PerProcess;
@@ -17,14 +17,12 @@ const GRANULE: usize = 64;
 const MAX_SMALL: usize = 512 << 10;
 /// The most that a thread's shelf keeps.
 const SMALL_ROOM: usize = 4 << 20;
-/// Threads beyond this many share shelves.
-const SMALL_SHELVES: usize = 64;
 
 /// Hands out buffers.
 pub struct Pool {
     source: Arc<Source>,
     large: Arc<Depot>,
-    small: [Arc<Depot>; SMALL_SHELVES],
+    small: [Arc<Depot>; seat::SEATS],
 }
 
 /// Storage that starts on a cache line.
@@ -114,7 +112,7 @@ impl Pool {
         }
         // Eight sizes to a doubling, so that a slowly growing array keeps finding its block.
         let roomy = exact.next_multiple_of(1 << (exact.ilog2() - 3));
-        let home = if roomy <= MAX_SMALL { &self.small[thread_number() % SMALL_SHELVES] } else { &self.large };
+        let home = if roomy <= MAX_SMALL { &self.small[seat::of_this_thread()] } else { &self.large };
         let mut block = home.take(roomy);
         if block.is_none() {
             block = self.source.obtain(roomy)?;
@@ -163,12 +161,6 @@ impl Pool {
     fn depots(&self) -> impl Iterator<Item = &Depot> {
         iter::once(&self.large).chain(&self.small).map(Arc::as_ref)
     }
-}
-
-fn thread_number() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Relaxed));
-    NUMBER.with(|&number| number)
 }
 
 impl Source {

@@ -31,8 +31,11 @@ static void check_flat(const char *what, int rounds, void (*round)(int)) {
     footprint after = measure();
     long heap = after.heap - before.heap, resident = after.resident - before.resident;
     long mappings = after.mappings - before.mappings;
-    if (is_long()) printf("%d %s: heap %+ld, resident %+ld bytes, %+ld mappings\n", rounds, what, heap, resident, mappings);
-    CHECK(heap < 64 << 10 && resident < 8 << 20 && mappings < 20);
+    bool is_flat = heap < 64 << 10 && resident < 8 << 20 && mappings < 20;
+    if (is_long() || !is_flat) {
+        fprintf(stderr, "%d %s: heap %+ld, resident %+ld bytes, %+ld mappings\n", rounds, what, heap, resident, mappings);
+    }
+    CHECK(is_flat);
 }
 
 static acc_program *current;
