@@ -34,6 +34,12 @@ struct DLManagedTensorVersioned;
 // Elements of one type with a shape and strides, on the host or on a GPU. A scalar is an array of rank 0.
 typedef struct acc_array acc_array;
 
+// Builds one entry point by calls, instead of from source text.
+//
+// Its first error sticks: from then on calls do nothing and give 0, until `acc_builder_status` or
+// `acc_builder_compile` reports the error. Calls with a NULL builder do the same.
+typedef struct acc_builder acc_builder;
+
 // Why a call failed.
 typedef struct acc_error acc_error;
 
@@ -80,6 +86,13 @@ typedef struct {
     // The time from its start to its end, summed over the launches.
     double seconds;
 } acc_kernel_stats;
+
+// A value of the program that is being built, or 0 for none. It needs no release. It can be used with its own builder,
+// until the closure, the arm of a branch or the loop that it was made in has ended.
+typedef uint64_t acc_value;
+
+// What a value is: one of the `ACC_KIND_` values.
+typedef int32_t acc_kind;
 
 // Success.
 #define ACC_OK 0
@@ -166,6 +179,30 @@ typedef struct {
 
 // The CPU's assembly language, or PTX.
 #define ACC_EXPLAIN_ASSEMBLY 3
+
+// A scalar or an array with an element type.
+#define ACC_KIND_TYPED 1
+
+// A constant that takes the type of what it meets.
+#define ACC_KIND_UNTYPED 2
+
+// A tuple or a struct. An array of tuples is a tuple of arrays.
+#define ACC_KIND_TUPLE 3
+
+// An array that can be read at any index, as `extend` and `stencil` give.
+#define ACC_KIND_EXTENDED 4
+
+// A closure or a built-in function.
+#define ACC_KIND_FUNCTION 5
+
+// `Clamp`, `Wrap` or `Mirror`.
+#define ACC_KIND_BOUNDARY 6
+
+// What `acc_builder_range` gives.
+#define ACC_KIND_RANGE 7
+
+// What `acc_builder_text` gives.
+#define ACC_KIND_TEXT 8
 
 #ifdef __cplusplus
 extern "C" {
@@ -422,6 +459,136 @@ acc_status acc_array_from_dlpack(const acc_target *target,
 
 // Makes a DLPack 1.x tensor that shares the array's elements, and keeps them alive until its deleter is called.
 acc_status acc_array_to_dlpack(const acc_array *array, struct DLManagedTensorVersioned **out, acc_error **err);
+
+// Starts an entry point, which has this name in traces and profiles.
+acc_status acc_builder_create(const char *name, acc_builder **out, acc_error **err);
+
+// The builder's first error, if it has had one.
+acc_status acc_builder_status(const acc_builder *builder, acc_error **err);
+
+// Compiles the entry point that returns `result`, as `acc_program_build` does. The builder does not change, and can
+// be compiled again.
+acc_status acc_builder_compile(const acc_builder *builder,
+                               acc_value result,
+                               const acc_target *target,
+                               const char *options,
+                               acc_program **out,
+                               acc_error **err);
+
+// Sets the place that errors name for the following calls, now or in a run. Line 0, as at first, means none.
+void acc_builder_set_position(acc_builder *builder, uint32_t line, uint32_t column);
+
+// What `value` is, or 0 after an error. This and the next three also take a value whose region has ended.
+acc_kind acc_builder_kind(acc_builder *builder, acc_value value);
+
+// The element type, or 0 if there is not just one. For an untyped constant, the type that it gets by default.
+acc_dtype acc_builder_dtype(acc_builder *builder, acc_value value);
+
+// The rank, or -1 after an error. That of a tuple is the highest of its fields'.
+int32_t acc_builder_rank(acc_builder *builder, acc_value value);
+
+// How many fields a tuple has. For anything else, 0.
+size_t acc_builder_field_count(acc_builder *builder, acc_value value);
+
+// Adds a reference, and returns `builder`.
+acc_builder *acc_builder_retain(const acc_builder *builder);
+
+// Drops a reference. Programs do not need their builder.
+void acc_builder_release(acc_builder *builder);
+
+// Adds the next input, which can be used in any region. `shape` and `extent_names` are NULL, or have an entry for each
+// axis. An extent in `shape` is fixed, unless it is -1. Axes that have the same name, not NULL, must have one extent.
+acc_value acc_builder_input(acc_builder *builder,
+                            const char *name,
+                            acc_dtype dtype,
+                            int32_t rank,
+                            const int64_t *shape,
+                            const char *const *extent_names);
+
+// An untyped integer constant.
+acc_value acc_builder_integer(acc_builder *builder, int64_t number);
+
+// The same for numbers up to `UINT64_MAX`.
+acc_value acc_builder_unsigned(acc_builder *builder, uint64_t number);
+
+// An untyped float constant.
+acc_value acc_builder_float(acc_builder *builder, double number);
+
+// A typed scalar, or a small array, copied from dense `data` into the program.
+acc_value acc_builder_constant(acc_builder *builder,
+                               acc_dtype dtype,
+                               int32_t rank,
+                               const int64_t *shape,
+                               const void *data);
+
+// The text for an `assert`.
+acc_value acc_builder_text(acc_builder *builder, const char *string);
+
+// An operation as a function, such as "+" for a fold, or one of the boundaries "Clamp", "Wrap" and "Mirror".
+acc_value acc_builder_builtin(acc_builder *builder, const char *name);
+
+// Applies an operation of the language, such as "sum", "sqrt", "f32" or "assert". Operators go by their spelling, but
+// negation is "neg". "&&" and "||" evaluate both sides.
+acc_value acc_builder_call(acc_builder *builder, const char *name, const acc_value *arguments, size_t count);
+
+// `[a, b, ...]`: the array with the outer extents `shape` whose `items`, in row-major order, are scalars or arrays.
+acc_value acc_builder_array(acc_builder *builder, int32_t rank, const int64_t *shape, const acc_value *items);
+
+// A tuple, which may be empty.
+acc_value acc_builder_tuple(acc_builder *builder, const acc_value *fields, size_t count);
+
+// A tuple whose type and fields have names. Outputs are named after the fields.
+acc_value acc_builder_struct(acc_builder *builder,
+                             const char *name,
+                             const char *const *field_names,
+                             const acc_value *fields,
+                             size_t count);
+
+// A field of a tuple or a struct, counted from 0.
+acc_value acc_builder_field(acc_builder *builder, acc_value tuple, size_t index);
+
+// `start..end by step`, where 0 leaves a part out. Outside a subscript or a loop it is a vector.
+acc_value acc_builder_range(acc_builder *builder, acc_value start, acc_value end, acc_value step);
+
+// `array[subscripts]`: an element or a view. Each subscript is an integer, a tuple of them, or a range.
+acc_value acc_builder_index(acc_builder *builder, acc_value array, const acc_value *subscripts, size_t count);
+
+// What `array` would be after `array[subscripts] = value`.
+acc_value acc_builder_update(acc_builder *builder,
+                             acc_value array,
+                             const acc_value *subscripts,
+                             size_t count,
+                             acc_value value);
+
+// Begins a closure for the operation `name`, and gives the tuple of its parameters. `arguments` are those that the
+// operation will get, with 0 for each closure that is still to be built. This one is for the first 0.
+acc_value acc_builder_begin_closure(acc_builder *builder, const char *name, const acc_value *arguments, size_t count);
+
+// Ends the closure, and gives it. It can be passed to any operation that gives it parameters of the same types.
+acc_value acc_builder_end_closure(acc_builder *builder, acc_value result);
+
+// Begins the arm of a branch that runs if the scalar `condition` is true.
+void acc_builder_begin_if(acc_builder *builder, acc_value condition);
+
+// Ends that arm with its `result`, and begins the other.
+void acc_builder_begin_else(acc_builder *builder, acc_value result);
+
+// Ends the second arm with its `result`, and gives the result of the arm that runs.
+acc_value acc_builder_end_if(acc_builder *builder, acc_value result);
+
+// Begins a loop that carries a value, often a tuple, from trip to trip. Gives that value as a trip begins: `first` on
+// the first trip. The loop needs an `acc_builder_while`.
+acc_value acc_builder_begin_loop(acc_builder *builder, acc_value first);
+
+// The same for a loop with a trip for each integer of `range`, which `counter` receives unless it is NULL.
+acc_value acc_builder_begin_for(acc_builder *builder, acc_value range, acc_value first, acc_value *counter);
+
+// Unless `condition` is true, leaves the loop with the value that this trip began with. A loop has at most one
+// condition, anywhere directly in its body.
+void acc_builder_while(acc_builder *builder, acc_value condition);
+
+// Ends the loop with the value that the `next` trip begins with, and gives the value after the last trip.
+acc_value acc_builder_end_loop(acc_builder *builder, acc_value next);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -4,6 +4,7 @@
 
 pub mod analysis;
 pub mod backend;
+pub mod builder;
 pub mod cache;
 pub mod capi;
 pub mod error;

@@ -20,3 +20,9 @@ pub mod run;
 pub mod profile;
 
 pub mod dlpack;
+
+pub mod builder;
+
+pub mod builder_values;
+
+pub mod builder_regions;

@@ -5,6 +5,7 @@ use super::{Context, Range, Term};
 use crate::error::Result;
 use crate::fail;
 use crate::ir::{BinaryOp, Op, Region, UnaryOp, Value};
+use rustc_hash::FxHashSet;
 
 /// Arms with no more cheap operations than this are both computed, and a select picks the result.
 const SPECULATED_OPERATIONS: usize = 6;
@@ -131,6 +132,29 @@ impl Branch {
 fn is_cheap(op: &Op) -> bool {
     use {BinaryOp::*, UnaryOp::*};
     op.is_arithmetic() && !matches!(op, Op::Math(..) | Op::Binary(Div | Rem, ..) | Op::Unary(Sqrt | Rsqrt, _))
+}
+
+/// The extents that a loop has been seen to change. The others are taken to stay, which spares the body their checks
+/// and the run its allocations; if that proves wrong, the body is built again.
+#[derive(Clone, Default)]
+pub struct Resizes {
+    axes: FxHashSet<(usize, usize)>,
+    wrong_guesses: usize,
+}
+
+impl Resizes {
+    /// After this many wrong guesses about a loop, all its extents are taken to change.
+    const GUESSES: usize = 3;
+
+    pub fn includes(&self, leaf: usize, axis: usize) -> bool {
+        self.wrong_guesses >= Self::GUESSES || self.axes.contains(&(leaf, axis))
+    }
+
+    /// Notes what [`Loop::unannounced_resizes`] found.
+    pub fn add(&mut self, resized: Vec<(usize, usize)>) {
+        self.axes.extend(resized);
+        self.wrong_guesses += 1;
+    }
 }
 
 /// A sequential loop under construction, whose body is the current region.

@@ -84,7 +84,7 @@ impl Context {
 
     /// `result` without its types, if none of `operands` has any.
     pub(super) fn constant_if_made_of_them(&self, operands: &[Term], result: Term) -> Term {
-        if operands.iter().any(|operand| operand.contains(&|part| matches!(part, Term::Typed(_)))) {
+        if !operands.iter().all(Term::is_constant) {
             return result;
         }
         let known = operands.iter().all(|operand| operand.leaves().is_empty());

@@ -34,7 +34,7 @@ mod untyped;
 mod views;
 
 pub use context::Context;
-pub use control::{Arm, Branch, Choice, Loop};
+pub use control::{Arm, Branch, Choice, Loop, Resizes};
 pub use ports::{Extent, NamedExtents, Type, element_named};
 pub use ranges::{Progression, Range};
 pub use subscript::Subscript;

@@ -35,8 +35,17 @@ impl Extended {
         Ok(Extended { array, boundary, centre: None })
     }
 
+    pub(super) fn array(&self) -> &Term {
+        &self.array.term
+    }
+
+    /// The same array, with nothing else that belongs to a region.
+    pub(super) fn clamped(&self) -> Term {
+        Term::Extended(Rc::new(Extended { array: self.array.clone(), boundary: Term::Edge(Edge::Clamp), centre: None }))
+    }
+
     pub(super) fn depth(&self) -> usize {
-        self.boundary.depth()
+        self.boundary.depth().max(self.array.term.depth())
     }
 
     pub(super) fn read(&self, cx: &mut Context, given: &[Value]) -> Result<Term> {

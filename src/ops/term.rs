@@ -135,6 +135,16 @@ impl Term {
         }
     }
 
+    /// The array that this extends.
+    pub fn extended_array(&self) -> Option<&Term> {
+        if let Term::Extended(extended) = self { Some(extended.array()) } else { None }
+    }
+
+    /// Whether nothing in this has a type yet.
+    pub fn is_constant(&self) -> bool {
+        !self.contains(&|part| matches!(part, Term::Typed(_)))
+    }
+
     pub fn is_unit(&self) -> bool {
         self.as_tuple().is_some_and(|tuple| tuple.fields.is_empty())
     }

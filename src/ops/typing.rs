@@ -4,7 +4,7 @@ use super::term::{Tuple, axes};
 use super::{Context, Kind, Term, Untyped};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
-use crate::ir::{BinaryOp, Scalar, Type, Value};
+use crate::ir::{BinaryOp, Dimension, Element, Scalar, Type, Value};
 
 impl Context {
     /// Gives each constant in `term` its default type.
@@ -22,10 +22,35 @@ impl Context {
 
     /// Settles a term that is to be stored.
     pub fn data(&mut self, term: &Term) -> Result<Term> {
+        self.require_data(term)?;
+        self.settle(term)
+    }
+
+    pub fn require_data(&self, term: &Term) -> Result<()> {
         if !term.is_data() {
             fail!(Type, "expected a scalar, a tuple or an array, found {}", self.describe(term));
         }
-        self.settle(term)
+        Ok(())
+    }
+
+    /// The type of a scalar or an array, or that which a constant gets by default.
+    pub fn element_type(&self, term: &Term) -> Option<Element> {
+        let scalar = |term: &Term| match *term {
+            Term::Typed(value) => Some(self.ir.scalar(value)),
+            Term::Untyped(constant) => Some(constant.default_type()),
+            _ => None,
+        };
+        term.as_complex().map_or(scalar(term).map(Element::Real), |parts| scalar(&parts[0]).map(Element::Complex))
+    }
+
+    /// A term with the type of `term`, made of new inputs. That is for a program that is only typed, and never run.
+    pub fn unknown_like(&mut self, term: &Term) -> Result<Term> {
+        self.spend(term.weight())?;
+        Ok(term.map_parts(&mut |part| match part {
+            Term::Extended(extended) => extended.clamped(),
+            _ => part
+                .map_leaves(&mut |leaf| self.ir.input(self.ir.scalar(leaf), &vec![Dimension::Any; self.ir.rank(leaf)])),
+        }))
     }
 
     /// `term` with the type of `like`, ranks included.

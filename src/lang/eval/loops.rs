@@ -6,19 +6,7 @@ use crate::error::Result;
 use crate::ir::{Position, UnaryOp, Value};
 use crate::lang::ast::{self, Expr, ExprKind, Local, Target};
 use crate::ops::{Context, Loop, Progression, Term};
-use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
-
-/// After this many wrong guesses about a loop, all its extents are taken to change.
-const GUESSES: usize = 3;
-
-/// The extents that a loop has been seen to change. The others are taken to stay, which spares the body their checks
-/// and the run its allocations; if that proves wrong, the body is built again.
-#[derive(Clone, Default)]
-pub struct Resizes {
-    axes: FxHashSet<(usize, usize)>,
-    wrong_guesses: usize,
-}
 
 /// What a `for` runs through.
 enum Sequence {
@@ -57,7 +45,7 @@ impl Frame {
         let (repetition, next, jumps) = loop {
             let (depth, known) =
                 (cx.ir.depth(), self.session.resizes.borrow().get(&position).cloned().unwrap_or_default());
-            let resizes = |k, axis| known.wrong_guesses >= GUESSES || known.axes.contains(&(k, axis));
+            let resizes = |k, axis| known.includes(k, axis);
             let mut repetition = Loop::begin(cx, sequence.as_ref().map(Sequence::count), &init, resizes)?;
             self.locals.extend(locals.iter().copied().zip(repetition.carried.clone()));
             let Outcome { jumps, mut changes, .. } =
@@ -78,10 +66,7 @@ impl Frame {
                 break (repetition, next, jumps);
             }
             cx.abandon_regions(depth);
-            let mut all = self.session.resizes.borrow_mut();
-            let known = all.entry(position).or_default();
-            known.axes.extend(resized);
-            known.wrong_guesses += 1;
+            self.session.resizes.borrow_mut().entry(position).or_default().add(resized);
         };
         let outcome = finish(cx, code, position, repetition, &locals, &next, jumps)?;
         self.resume(cx, outcome)

@@ -11,7 +11,7 @@ use super::ast::{Function, Local, Module, Name};
 use super::report::{Call, Fault};
 use crate::error::{Error, Result};
 use crate::ir::{self, Position};
-use crate::ops::{Context, Term};
+use crate::ops::{Context, Resizes, Term};
 use crate::options::Options;
 use flow::{Guard, Jump};
 use rustc_hash::FxHashMap;
@@ -40,7 +40,7 @@ struct Session {
     /// Outermost first. An error leaves them here.
     calls: RefCell<Vec<Call>>,
     /// By the position of the loop.
-    resizes: RefCell<FxHashMap<Position, loops::Resizes>>,
+    resizes: RefCell<FxHashMap<Position, Resizes>>,
 }
 
 /// One call of a function.

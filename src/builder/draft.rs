@@ -1,0 +1,110 @@
+//! Checks each step as it arrives, and finds its type.
+//!
+//! The steps are evaluated side by side in a program that is never run. What a region would get or give is stood in
+//! for by an unknown value of the same type, so no step is evaluated twice, however deeply it is nested.
+
+use super::step::{Input, Item, terms};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fail;
+use crate::ir::Scalar;
+use crate::ops::{Arm, Branch, Context, Extent, Function, Kind, NamedExtents, Term};
+use std::cell::RefCell;
+use std::rc::Rc;
+
+/// A closure that has been traced, by its types.
+struct Traced {
+    parameters: Term,
+    result: Term,
+}
+
+impl Function for Traced {
+    fn call(&self, cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+        let parameters = self.parameters.components();
+        let mut fits = |(argument, parameter): (&Term, &Term)| {
+            let (array, like) = (argument.extended_array(), parameter.extended_array());
+            array.is_some() == like.is_some()
+                && cx.conform(array.unwrap_or(argument), like.unwrap_or(parameter)).is_ok()
+        };
+        if arguments.len() != parameters.len() || !arguments.iter().zip(parameters).all(&mut fits) {
+            let given = cx.describe(&Term::tuple(Kind::Plain, arguments.to_vec())?);
+            fail!(Type, "a closure that was built for {} is given {given}", cx.describe(&self.parameters));
+        }
+        Ok(self.result.clone())
+    }
+
+    fn depth(&self) -> usize {
+        self.parameters.depth().max(self.result.depth())
+    }
+}
+
+/// Takes the place of a closure that is still to come. It stops the operation, and keeps what it was given.
+#[derive(Clone, Default)]
+struct Probe(Rc<RefCell<Option<Vec<Term>>>>);
+
+impl Function for Probe {
+    fn call(&self, _: &mut Context, arguments: &[Term]) -> Result<Term> {
+        self.0.replace(Some(arguments.to_vec()));
+        Err(Error::new(ErrorKind::Argument, "the closures of an operation must be built in their order"))
+    }
+}
+
+pub fn input(cx: &mut Context, input: &Input) -> Result<Term> {
+    cx.input(&input.name, &input.declared_type(|_| Extent::Any), &mut NamedExtents::default())
+}
+
+/// The tuple of what the operation `name` passes to the first of its `arguments` that is missing.
+pub fn parameters(cx: &mut Context, name: &str, arguments: &[Option<Item>]) -> Result<Term> {
+    let Some(missing) = arguments.iter().position(Option::is_none) else {
+        fail!(Argument, "the arguments of `{name}` have no 0 in the place of the closure");
+    };
+    let probe = Probe::default();
+    let filled = arguments.iter().enumerate().map(|(k, argument)| match argument {
+        Some(item) => Ok(item.clone()),
+        None => Term::function(if k == missing { probe.clone() } else { Probe::default() }).map(Item::Term),
+    });
+    let arguments = terms(cx, &filled.collect::<Result<Vec<_>>>()?)?;
+    // A boundary is called only when its array is read.
+    let outcome = match (name, missing, &arguments[..]) {
+        ("extend", 1, [array, boundary]) | ("stencil", 1, [_, boundary, array]) => read_outside(cx, array, boundary),
+        _ => cx.call(name, &arguments),
+    };
+    cx.abandon_regions(0);
+    let Some(given) = probe.0.take() else {
+        outcome?;
+        fail!(Type, "argument {missing} of `{name}`, counted from 0, is not a function");
+    };
+    cx.unknown_like(&Term::tuple(Kind::Plain, given)?)
+}
+
+fn read_outside(cx: &mut Context, array: &Term, boundary: &Term) -> Result<Term> {
+    let extended = cx.call("extend", &[array.clone(), boundary.clone()])?;
+    cx.index(&extended, &vec![Term::integer(-1).into(); cx.rank(array)])
+}
+
+pub fn closure(cx: &Context, parameters: Term, result: Term) -> Result<Term> {
+    cx.require_data(&result)?;
+    Term::function(Traced { parameters, result })
+}
+
+/// The result of a branch whose arms give these.
+pub fn either(cx: &mut Context, then: Term, otherwise: Term) -> Result<Term> {
+    let condition = cx.ir.input(Scalar::Bool, &[]);
+    let mut branch = Branch::new(cx, condition);
+    for arm in [Arm::Then, Arm::Otherwise] {
+        branch.enter(cx, arm);
+        branch.leave(cx, arm);
+    }
+    Ok(branch.join(cx, &[[Some(then), Some(otherwise)]])?.remove(0))
+}
+
+/// What a loop carries, if it starts with `first`.
+pub fn carried(cx: &mut Context, first: &Term) -> Result<Term> {
+    cx.require_data(first)?;
+    let first = cx.settle(first)?;
+    cx.unknown_like(&first)
+}
+
+pub fn counter(cx: &mut Context, range: &Item) -> Result<Term> {
+    let (integers, trip) = (cx.progression(range.range(cx)?)?, cx.ir.input(Scalar::I64, &[]));
+    Ok(integers.at(cx, trip).into())
+}

@@ -1,0 +1,167 @@
+//! What a builder records.
+
+use crate::error::Result;
+use crate::fail;
+use crate::ir::{Constant, Element, Position};
+use crate::ops::{Context, Extent, Kind, Range, Record, Subscript, Term, Type, Untyped, builtin};
+use std::rc::Rc;
+
+/// A step, and the value that it gives, by its place in the trace.
+pub type Id = usize;
+
+#[derive(Clone)]
+pub struct Node {
+    pub step: Step,
+    pub operands: Vec<Id>,
+    pub position: Position,
+}
+
+/// The steps of a region follow the step that opens it, up to an `Else` or an `End`.
+#[derive(Clone)]
+pub enum Step {
+    Input(Box<Input>),
+    Expression(Expression),
+    /// Opens a closure, and gives the tuple of its parameters.
+    Closure {
+        end: Id,
+    },
+    /// Opens the first arm. The operand is the condition.
+    If,
+    /// Yields its operand from the first arm, and opens the second.
+    Else,
+    /// Opens a loop, and gives the carried value. The operands are its first value and any range to run through.
+    Loop,
+    /// Directly after a `Loop` that has a range: gives the integer that the trip has reached.
+    Counter,
+    While,
+    /// Yields its operand from the innermost region, and gives the closure, or the result of the `If` or `Loop`.
+    End,
+}
+
+#[derive(Clone)]
+pub struct Input {
+    pub name: String,
+    pub element: Element,
+    pub axes: Vec<Axis>,
+}
+
+#[derive(Clone)]
+pub enum Axis {
+    Any,
+    Fixed(i64),
+    Named(String),
+}
+
+impl Input {
+    pub fn declared_type(&self, extent: impl FnMut(&Axis) -> Extent) -> Type {
+        Type::Array(Box::new(Type::Element(self.element)), self.axes.iter().map(extent).collect())
+    }
+}
+
+/// A step whose value depends on its operands alone.
+#[derive(Clone)]
+pub enum Expression {
+    Untyped(Untyped),
+    /// A scalar or an array of this shape. A complex element takes two constants.
+    Data(Element, Vec<usize>, Vec<Constant>),
+    Text(String),
+    Builtin(String),
+    /// The operands, in this shape.
+    Array(Vec<usize>),
+    Tuple,
+    /// Its name, and those of its fields.
+    Struct(String, Vec<String>),
+    Field(usize),
+    /// Which of the start, the end and the step are among the operands.
+    Range([bool; 3]),
+    Call(String),
+    /// The operands are the array and the subscripts.
+    Index,
+    /// The operands are the array, the value and the subscripts.
+    Update,
+}
+
+/// What a step gives.
+#[derive(Clone)]
+pub enum Item {
+    Term(Term),
+    Range(Box<Range>),
+}
+
+impl Item {
+    /// Outside a subscript or a loop, a range stands for a vector.
+    pub fn term(&self, cx: &mut Context) -> Result<Term> {
+        match self {
+            Item::Term(term) => Ok(term.clone()),
+            Item::Range(range) => cx.range_vector(range),
+        }
+    }
+
+    pub fn range(&self, cx: &Context) -> Result<&Range> {
+        match self {
+            Item::Range(range) => Ok(range),
+            Item::Term(term) => fail!(Type, "a loop runs through a range, not {}", cx.describe(term)),
+        }
+    }
+
+    fn subscript(&self) -> Subscript {
+        match self {
+            Item::Term(point) => Subscript::Point(point.clone()),
+            Item::Range(range) => Subscript::Range(range.clone()),
+        }
+    }
+}
+
+pub fn terms(cx: &mut Context, items: &[Item]) -> Result<Vec<Term>> {
+    items.iter().map(|item| item.term(cx)).collect()
+}
+
+impl Expression {
+    pub fn evaluate(&self, cx: &mut Context, operands: &[Item]) -> Result<Item> {
+        cx.spend(1 + operands.len())?;
+        let whole = match self {
+            Expression::Index => 1,
+            Expression::Update => 2,
+            _ => operands.len(),
+        };
+        let (terms, subscripts) = (terms(cx, &operands[..whole])?, operands[whole..].iter().map(Item::subscript));
+        let term = match self {
+            Expression::Untyped(constant) => Ok(Term::Untyped(*constant)),
+            Expression::Data(element, shape, constants) => data(cx, *element, shape, constants),
+            Expression::Text(text) => cx.spend(text.len() / 16).map(|()| Term::Text(text.as_str().into())),
+            Expression::Builtin(name) => {
+                builtin(name).map_or_else(|| fail!(Type, "there is no operation `{name}`"), Ok)
+            }
+            Expression::Array(shape) => cx.literal(shape, &terms),
+            Expression::Tuple => Term::tuple(Kind::Plain, terms),
+            Expression::Struct(name, fields) => {
+                cx.spend(fields.iter().map(|field| 1 + field.len() / 16).sum())?;
+                let fields = fields.iter().map(|field| field.as_str().into()).collect();
+                Term::tuple(Kind::Record(Rc::new(Record { name: name.as_str().into(), fields })), terms)
+            }
+            Expression::Field(k) => cx.field(&terms[0], &k.to_string()),
+            Expression::Range(given) => {
+                let mut terms = terms.into_iter();
+                let [start, end, step] = given.map(|given| if given { terms.next() } else { None });
+                return Ok(Item::Range(Box::new(Range { start, end, includes_end: false, step })));
+            }
+            Expression::Call(name) => cx.call(name, &terms),
+            Expression::Index => cx.index(&terms[0], &subscripts.collect::<Vec<_>>()),
+            Expression::Update => cx.update(&terms[0], &subscripts.collect::<Vec<_>>(), &terms[1]),
+        };
+        term.map(Item::Term)
+    }
+}
+
+fn data(cx: &mut Context, element: Element, shape: &[usize], constants: &[Constant]) -> Result<Term> {
+    cx.spend(constants.len())?;
+    let mut items: Vec<Term> = constants.iter().map(|&constant| cx.ir.literal(constant).into()).collect();
+    if let Element::Complex(_) = element {
+        items = items.chunks(2).map(|parts| Term::tuple(Kind::Complex, parts.to_vec())).collect::<Result<_>>()?;
+    }
+    match (shape, &items[..]) {
+        ([], [only]) => Ok(only.clone()),
+        (_, []) => cx.literal(shape, &[]).and_then(|empty| cx.call(&element.to_string(), &[empty])),
+        _ => cx.literal(shape, &items),
+    }
+}

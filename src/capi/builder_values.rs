@@ -1,0 +1,221 @@
+//! The calls that add a value to a builder.
+
+use super::array::{acc_dtype, element_of};
+use super::boundary::{list, text};
+use super::builder::{acc_builder, acc_value, make, values};
+use crate::builder::{Axis, Expression, Input};
+use crate::error::Result;
+use crate::fail;
+use crate::ir::{Constant, Element, MAX_RANK};
+use crate::ops::Untyped;
+use crate::ops::limits::MAX_OPERATIONS;
+use std::ffi::{c_char, c_void};
+
+fn checked_rank(rank: i32) -> Result<usize> {
+    match usize::try_from(rank) {
+        Ok(rank @ 0..=MAX_RANK) => Ok(rank),
+        _ => fail!(Argument, "`rank` is {rank}, but must be from 0 to {MAX_RANK}"),
+    }
+}
+
+/// The extents of an array that the caller lists, and their product.
+unsafe fn listed_shape(rank: i32, shape: *const i64) -> Result<(Vec<usize>, usize)> {
+    let shape = unsafe { list(shape, checked_rank(rank)?, "shape")? };
+    let Ok(shape) = shape.iter().map(|&extent| usize::try_from(extent)).collect::<Result<Vec<_>, _>>() else {
+        fail!(Shape, "the shape {shape:?} has a negative extent");
+    };
+    if shape.iter().fold(1, |size: usize, &extent| size.saturating_mul(extent.max(1))) > MAX_OPERATIONS {
+        fail!(Limit, "the shape {shape:?} has more than {MAX_OPERATIONS} elements; make that array an input");
+    }
+    let size = shape.iter().product();
+    Ok((shape, size))
+}
+
+/// Adds the next input, which can be used in any region. `shape` and `extent_names` are NULL, or have an entry for each
+/// axis. An extent in `shape` is fixed, unless it is -1. Axes that have the same name, not NULL, must have one extent.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_input(
+    builder: *mut acc_builder,
+    name: *const c_char,
+    dtype: acc_dtype,
+    rank: i32,
+    shape: *const i64,
+    extent_names: *const *const c_char,
+) -> acc_value {
+    unsafe {
+        make(builder, |builder| {
+            let rank = checked_rank(rank)?;
+            let shape = list(shape, if shape.is_null() { 0 } else { rank }, "shape")?;
+            let names = list(extent_names, if extent_names.is_null() { 0 } else { rank }, "extent_names")?;
+            let axis = |k: usize| match (shape.get(k).copied().unwrap_or(-1), names.get(k).filter(|n| !n.is_null())) {
+                (-1, None) => Ok(Axis::Any),
+                (-1, Some(&name)) => Ok(Axis::Named(text(name, "extent_names")?.into())),
+                (extent @ 0.., None) => Ok(Axis::Fixed(extent)),
+                (0.., Some(_)) => fail!(Argument, "axis {k} has both a fixed extent and a name"),
+                (extent, _) => fail!(Shape, "the extent {extent} is negative, and is not -1"),
+            };
+            let axes = (0..rank).map(axis).collect::<Result<_>>()?;
+            builder.input(Input { name: text(name, "name")?.into(), element: element_of(dtype)?, axes })
+        })
+    }
+}
+
+/// An untyped integer constant.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_integer(builder: *mut acc_builder, number: i64) -> acc_value {
+    unsafe { make(builder, |builder| builder.expression(Expression::Untyped(Untyped::Integer(number.into())), &[])) }
+}
+
+/// The same for numbers up to `UINT64_MAX`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_unsigned(builder: *mut acc_builder, number: u64) -> acc_value {
+    unsafe { make(builder, |builder| builder.expression(Expression::Untyped(Untyped::Integer(number.into())), &[])) }
+}
+
+/// An untyped float constant.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_float(builder: *mut acc_builder, number: f64) -> acc_value {
+    unsafe { make(builder, |builder| builder.expression(Expression::Untyped(Untyped::Float(number)), &[])) }
+}
+
+/// A typed scalar, or a small array, copied from dense `data` into the program.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_constant(
+    builder: *mut acc_builder,
+    dtype: acc_dtype,
+    rank: i32,
+    shape: *const i64,
+    data: *const c_void,
+) -> acc_value {
+    unsafe {
+        make(builder, |builder| {
+            let (element, (shape, size)) = (element_of(dtype)?, listed_shape(rank, shape)?);
+            let (Element::Real(part) | Element::Complex(part)) = element;
+            let bytes = list(data.cast::<u8>(), size * element.bytes(), "data")?;
+            let constants = bytes.chunks(part.bytes()).map(|bytes| Constant::from_bytes(part, bytes)).collect();
+            builder.expression(Expression::Data(element, shape, constants), &[])
+        })
+    }
+}
+
+/// The text for an `assert`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_text(builder: *mut acc_builder, string: *const c_char) -> acc_value {
+    unsafe { make(builder, |builder| builder.expression(Expression::Text(text(string, "string")?.into()), &[])) }
+}
+
+/// An operation as a function, such as "+" for a fold, or one of the boundaries "Clamp", "Wrap" and "Mirror".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_builtin(builder: *mut acc_builder, name: *const c_char) -> acc_value {
+    unsafe { make(builder, |builder| builder.expression(Expression::Builtin(text(name, "name")?.into()), &[])) }
+}
+
+/// Applies an operation of the language, such as "sum", "sqrt", "f32" or "assert". Operators go by their spelling, but
+/// negation is "neg". "&&" and "||" evaluate both sides.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_call(
+    builder: *mut acc_builder,
+    name: *const c_char,
+    arguments: *const acc_value,
+    count: usize,
+) -> acc_value {
+    unsafe {
+        make(builder, |builder| {
+            builder.expression(Expression::Call(text(name, "name")?.into()), values(arguments, count, "arguments")?)
+        })
+    }
+}
+
+/// `[a, b, ...]`: the array with the outer extents `shape` whose `items`, in row-major order, are scalars or arrays.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_array(
+    builder: *mut acc_builder,
+    rank: i32,
+    shape: *const i64,
+    items: *const acc_value,
+) -> acc_value {
+    unsafe {
+        make(builder, |builder| {
+            let (shape, size) = listed_shape(rank, shape)?;
+            builder.expression(Expression::Array(shape), values(items, size, "items")?)
+        })
+    }
+}
+
+/// A tuple, which may be empty.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_tuple(
+    builder: *mut acc_builder,
+    fields: *const acc_value,
+    count: usize,
+) -> acc_value {
+    unsafe { make(builder, |builder| builder.expression(Expression::Tuple, values(fields, count, "fields")?)) }
+}
+
+/// A tuple whose type and fields have names. Outputs are named after the fields.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_struct(
+    builder: *mut acc_builder,
+    name: *const c_char,
+    field_names: *const *const c_char,
+    fields: *const acc_value,
+    count: usize,
+) -> acc_value {
+    unsafe {
+        make(builder, |builder| {
+            let (fields, names) = (values(fields, count, "fields")?, list(field_names, count, "field_names")?);
+            let names = names.iter().map(|&name| text(name, "field_names").map(String::from)).collect::<Result<_>>()?;
+            builder.expression(Expression::Struct(text(name, "name")?.into(), names), fields)
+        })
+    }
+}
+
+/// A field of a tuple or a struct, counted from 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_field(builder: *mut acc_builder, tuple: acc_value, index: usize) -> acc_value {
+    unsafe { make(builder, |builder| builder.expression(Expression::Field(index), &[tuple])) }
+}
+
+/// `start..end by step`, where 0 leaves a part out. Outside a subscript or a loop it is a vector.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_range(
+    builder: *mut acc_builder,
+    start: acc_value,
+    end: acc_value,
+    step: acc_value,
+) -> acc_value {
+    let given: Vec<acc_value> = [start, end, step].into_iter().filter(|&part| part != 0).collect();
+    unsafe { make(builder, |builder| builder.expression(Expression::Range([start != 0, end != 0, step != 0]), &given)) }
+}
+
+/// `array[subscripts]`: an element or a view. Each subscript is an integer, a tuple of them, or a range.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_index(
+    builder: *mut acc_builder,
+    array: acc_value,
+    subscripts: *const acc_value,
+    count: usize,
+) -> acc_value {
+    unsafe {
+        make(builder, |builder| {
+            builder.expression(Expression::Index, &[&[array], values(subscripts, count, "subscripts")?].concat())
+        })
+    }
+}
+
+/// What `array` would be after `array[subscripts] = value`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_builder_update(
+    builder: *mut acc_builder,
+    array: acc_value,
+    subscripts: *const acc_value,
+    count: usize,
+    value: acc_value,
+) -> acc_value {
+    unsafe {
+        make(builder, |builder| {
+            let subscripts = values(subscripts, count, "subscripts")?;
+            builder.expression(Expression::Update, &[&[array, value], subscripts].concat())
+        })
+    }
+}
