@@ -138,11 +138,11 @@ fn logarithm([a, b]: [Expr<'_>; 2]) -> [Expr<'_>; 2] {
 }
 
 pub(super) fn exp(cx: &mut Context, z: &[Value]) -> Term {
-    of_one(cx, z, |z| exponential(z))
+    of_one(cx, z, exponential)
 }
 
 pub(super) fn log(cx: &mut Context, z: &[Value]) -> Term {
-    of_one(cx, z, |z| logarithm(z))
+    of_one(cx, z, logarithm)
 }
 
 pub(super) fn pow(cx: &mut Context, z: &[Value]) -> Term {
