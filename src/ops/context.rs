@@ -1,6 +1,6 @@
 //! The program under construction, its budget, and its run-time checks.
 
-use super::limits::{MAX_DEPTH, MAX_OPERATIONS, STEPS_PER_OPERATION};
+use super::limits::{MAX_DEPTH, MAX_OPERATIONS, REGIONS_PER_STEP, STEPS_PER_OPERATION, STEPS_PER_TUPLE};
 use super::nesting::Nesting;
 use super::{Term, builtin};
 use crate::error::{Error, ErrorKind, Result};
@@ -22,6 +22,7 @@ pub struct Context {
     /// Conditions on shapes that have been checked, for as long as the region is open.
     established: FxHashMap<Value, Region>,
     steps: usize,
+    counted_values: usize,
     depth: usize,
 }
 
@@ -36,6 +37,7 @@ impl Context {
             equal_extents: FxHashMap::default(),
             established: FxHashMap::default(),
             steps: 0,
+            counted_values: 0,
             depth: 0,
         }
     }
@@ -64,14 +66,20 @@ impl Context {
 
     /// Counts work against the limits.
     pub fn spend(&mut self, steps: usize) -> Result<()> {
-        self.steps += steps;
-        if self.ir.inst_count() + (self.steps + self.ir.value_count()) / STEPS_PER_OPERATION > MAX_OPERATIONS {
+        let made = self.ir.value_count() - std::mem::replace(&mut self.counted_values, self.ir.value_count());
+        self.steps += steps + made + made * self.ir.depth() / REGIONS_PER_STEP;
+        if self.ir.inst_count() + self.steps / STEPS_PER_OPERATION > MAX_OPERATIONS {
             fail!(Limit, "with its functions inlined, the program has more than {MAX_OPERATIONS} operations");
         }
         if self.depth.max(self.ir.depth()) > MAX_DEPTH {
             fail!(Limit, "with its functions inlined, the program nests more than {MAX_DEPTH} deep");
         }
         Ok(())
+    }
+
+    /// Counts the making of something like `term`, apart from its fields.
+    pub fn spend_on(&mut self, term: &Term) -> Result<()> {
+        self.spend(if let Term::Tuple(_) = term { STEPS_PER_TUPLE } else { 1 })
     }
 
     /// Runs one level of a front end's recursion, within the limits.

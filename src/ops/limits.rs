@@ -6,6 +6,12 @@ pub const MAX_OPERATIONS: usize = 500_000;
 /// Work that makes no operation, such as naming a value, counts too: this many steps weigh as much as one.
 pub const STEPS_PER_OPERATION: usize = 16;
 
+/// Passes look at an operation once for each region around it, so this many of those weigh as much as a step.
+pub const REGIONS_PER_STEP: usize = 2;
+
+/// A tuple takes several times the memory of a value, and making one counts as this many steps.
+pub const STEPS_PER_TUPLE: usize = 4;
+
 /// Expressions, calls, branches, loops and closures, one inside the other.
 pub const MAX_DEPTH: usize = 2048;
 

@@ -168,7 +168,7 @@ impl Context {
     }
 
     fn ascribe_leaves(&mut self, term: &Term, declared: &Type, leaves: &mut Leaves) -> Result<Term> {
-        self.spend(1)?;
+        self.spend_on(term)?;
         match declared {
             Type::Element(element) => self.ascribe_element(term, *element, leaves),
             Type::Tuple(kind, types) => {

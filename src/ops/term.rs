@@ -99,7 +99,8 @@ impl Term {
         }
     }
 
-    fn assemble(kind: Kind, fields: Vec<Term>) -> Term {
+    fn assemble(kind: Kind, mut fields: Vec<Term>) -> Term {
+        fields.shrink_to_fit();
         let weight = 1 + fields.iter().map(Term::weight).sum::<usize>();
         let depth = 1 + fields.iter().map(Term::depth).max().unwrap_or(0);
         Term::Tuple(Rc::new(Tuple { kind, fields, weight, depth }))

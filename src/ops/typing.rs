@@ -9,7 +9,7 @@ use crate::ir::{BinaryOp, Dimension, Element, Scalar, Type, Value};
 impl Context {
     /// Gives each constant in `term` its default type.
     pub fn settle(&mut self, term: &Term) -> Result<Term> {
-        self.spend(1)?;
+        self.spend_on(term)?;
         match term {
             Term::Untyped(constant) => Ok(self.typed(*constant, constant.default_type())?.into()),
             Term::Tuple(tuple) => {
@@ -78,7 +78,7 @@ impl Context {
 
     /// `term` with the element type of `like`, at its own rank.
     pub(super) fn conform_elements(&mut self, term: &Term, like: &Term) -> Result<Term> {
-        self.spend(1)?;
+        self.spend_on(like)?;
         match (term, like) {
             (Term::Untyped(constant), Term::Typed(value)) => Ok(self.typed(*constant, self.ir.scalar(*value))?.into()),
             (Term::Untyped(constant), Term::Untyped(other)) => Ok(match *constant {

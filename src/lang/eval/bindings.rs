@@ -1,5 +1,6 @@
 //! Patterns, declared types and structs.
 
+use super::expressions::field;
 use super::{Flow, Frame, reject};
 use crate::error::Result;
 use crate::fail;
@@ -84,10 +85,12 @@ impl Frame {
             }
             PatternKind::Struct(name, patterns) => {
                 let record = struct_named(&self.session.module, name)?.record.clone();
+                cx.spend(record.fields.len())?;
                 let value = Term::tuple(Kind::Record(record.clone()), cx.unpack_record(value, &record)?.to_vec())?;
-                for (field, pattern) in patterns {
+                for (name, pattern) in patterns {
                     cx.ir.position = pattern.position;
-                    self.destructure(cx, pattern, &cx.field(&value, field)?)?;
+                    let field = field(cx, &value, name)?;
+                    self.destructure(cx, pattern, &field)?;
                 }
             }
         }

@@ -2,9 +2,16 @@
 
 use super::flow::Jump;
 use super::{Flow, Frame, Stop, reject};
+use crate::error::Result;
 use crate::ir::Position;
 use crate::lang::ast::{Block, Expr, ExprKind, Link, Number, RangeExpr, Statement};
 use crate::ops::{Context, Kind, Range, Subscript, Term};
+
+/// `tuple.name`, with the search for the name counted.
+pub(super) fn field(cx: &mut Context, tuple: &Term, name: &str) -> Result<Term> {
+    cx.spend(tuple.components().len() / 32)?;
+    cx.field(tuple, name)
+}
 
 impl Frame {
     pub(super) fn eval(&mut self, cx: &mut Context, expr: &Expr) -> Flow<Term> {
@@ -49,7 +56,7 @@ impl Frame {
             }
             ExprKind::Field(tuple, name) => {
                 let tuple = self.operand(cx, tuple, position)?;
-                cx.field(&tuple, name)?
+                field(cx, &tuple, name)?
             }
             ExprKind::Assign(assignment) => self.assignment(cx, assignment, position).map(|()| Term::unit())?,
             ExprKind::Block(block) => self.block(cx, block)?,

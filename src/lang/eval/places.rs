@@ -4,6 +4,7 @@ use super::{Flow, Frame};
 use crate::error::Result;
 use crate::ir::Position;
 use crate::lang::ast::{Assignment, Expr, ExprKind, Local, Name};
+use crate::ops::limits::STEPS_PER_TUPLE;
 use crate::ops::{Context, Subscript, Term};
 
 /// A part of a variable. An array of tuples is a tuple of arrays, so the fields can be taken first.
@@ -94,7 +95,7 @@ fn written(
         ([name, deeper @ ..], _) => {
             let k = cx.field_index(whole, name)?;
             let tuple = whole.as_tuple().expect("it has a field");
-            cx.spend(tuple.fields.len())?;
+            cx.spend(STEPS_PER_TUPLE + tuple.fields.len())?;
             let mut fields = tuple.fields.clone();
             fields[k] = written(cx, &fields[k], deeper, subscripts, value)?;
             Term::tuple(tuple.kind.clone(), fields)

@@ -63,6 +63,12 @@ fn closures_that_double_and_compute_nothing() {
 }
 
 #[test]
+fn many_operations_deep_inside() {
+    let body = format!("var s = x; {} {} {} s", "if x > 0 {".repeat(900), "s *= s;".repeat(20_000), "}".repeat(900));
+    assert_beyond_limits(&in_main(&body), "operations");
+}
+
+#[test]
 fn large_programs_within_the_limits_build_to_their_size() {
     let operations = |body: String| compile(&in_main(&body)).unwrap().function.inst_count();
     assert_eq!(operations(format!("x{}", " * x".repeat(20_000))), 20_000);
