@@ -1,3 +1,60 @@
-//! The back end for NVIDIA GPUs.
+//! The back end for NVIDIA GPUs. `docs/gpu.md` describes it.
+//!
+//! Each kernel of a plan gets a [`skeleton`], which is written in [`code`] and becomes one of the [`modules`] of PTX.
+//! A run is a [`session`], which queues launches with the [`driver`].
 
-pub mod driver;
+mod code;
+mod driver;
+mod launch;
+mod modules;
+mod program;
+mod session;
+mod skeleton;
+
+pub use driver::StreamHandle;
+
+use crate::backend::{Backend, Executable};
+use crate::cache::{Cache, Shared};
+use crate::error::Result;
+use crate::ir::Program;
+use crate::memory::Pool;
+use crate::options::Options;
+use driver::{DeviceMemory, Gpu};
+use std::sync::Arc;
+
+pub struct Ptx {
+    gpu: Arc<Gpu>,
+    pool: Arc<Pool>,
+    /// All modules of a program, by its IR.
+    programs: Cache<modules::Modules>,
+    /// By their text, since programs have kernels in common.
+    modules: Shared<Vec<u8>, modules::LazyModule>,
+}
+
+impl Ptx {
+    /// All work goes to `stream` if there is one. Needs a helper thread.
+    pub fn open(ordinal: i32, stream: Option<StreamHandle>) -> Result<Ptx> {
+        let gpu = Arc::new(Gpu::open(ordinal, stream)?);
+        let pool = Pool::new(DeviceMemory(gpu.clone()));
+        Ok(Ptx { gpu, pool, programs: Cache::from_environment(), modules: Shared::default() })
+    }
+}
+
+impl Backend for Ptx {
+    fn compile(&self, program: &Program, options: &Options) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(program::Compiled::new(self, &program.function, options)?))
+    }
+
+    fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn description(&self) -> String {
+        let Gpu { ordinal, name, architecture, multiprocessors, .. } = &*self.gpu;
+        format!("ptx: GPU {ordinal}, {name}, sm_{architecture}, {multiprocessors} multiprocessors")
+    }
+}

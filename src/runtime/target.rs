@@ -6,11 +6,11 @@ use super::settings::{Kind, MAX_THREADS, Spec};
 use crate::backend::Backend;
 use crate::cache::Shared;
 use crate::error::Result;
-use crate::fail;
 use crate::interp::Interp;
 use crate::memory::{Location, Pool};
 use crate::native::Native;
 use crate::process::{environment, thread};
+use crate::ptx::Ptx;
 use crate::sched;
 use once_cell::race::OnceBox;
 use std::ffi::{CStr, CString};
@@ -94,7 +94,7 @@ impl Target {
 fn open(spec: &Spec) -> Result<Box<dyn Backend>> {
     match spec.kind {
         Kind::Native => Ok(Box::new(Native::new(gang(spec), spec.isa)?)),
-        Kind::Ptx => fail!(Unsupported, "this build has no PTX back end for device {}", spec.device),
+        Kind::Ptx => Ok(Box::new(Ptx::open(spec.device, None)?)),
         Kind::Interp => Ok(Box::new(Interp::new())),
     }
 }

@@ -170,6 +170,11 @@ impl Queue<'_> {
         Ok(())
     }
 
+    /// Waits for the work so far, for those who can do nothing about an error. A second try outlasts a passing one.
+    pub fn drain(&mut self) -> bool {
+        !self.is_busy || self.finish().or_else(|_| self.finish()).is_ok()
+    }
+
     /// # Safety
     /// The entry's module stays loaded, it has a parameter for each of `words`, and it is safe to run on them.
     pub unsafe fn launch(&mut self, entry: Entry, blocks: u32, words: &[u64]) -> Result<()> {
@@ -211,8 +216,7 @@ impl Queue<'_> {
 
 impl Drop for Queue<'_> {
     fn drop(&mut self) {
-        // An error has nobody to go to. A second try outlasts one that is passing.
-        let is_sound = !self.is_busy || self.finish().or_else(|_| self.finish()).is_ok();
+        let is_sound = self.drain();
         let mut idle = self.gpu.idle();
         let equipment = self.equipment.take();
         if is_sound && idle.len() < MAX_IDLE {

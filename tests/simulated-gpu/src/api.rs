@@ -249,16 +249,21 @@ export! { Context:
         let mut driver = driver();
         let data = known(driver.page_locked.remove(&address), "page-locked buffer")?;
         let freed = address..address + size_of_val(&*data);
-        if driver.streams.values().flatten().any(|work| matches!(work, Work::Read { host, .. } if freed.contains(host))) {
-            return Err(String::from("page-locked memory is freed while a copy into it is queued").into());
+        if driver.streams.values().flatten().any(|work| matches!(work, Work::Read { host, .. } | Work::Upload { host, .. } if freed.contains(host))) {
+            return Err(String::from("page-locked memory is freed while a copy is queued").into());
         }
+    }
+
+    fn cuMemHostGetFlags(flags: &mut u32, address: usize) {
+        require(driver().is_page_locked(address), INVALID_VALUE)?;
+        *flags = 0;
     }
 
     // Pageable memory is staged before the call returns.
     fn cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, length: usize, stream: Handle) {
         let mut driver = driver();
         if driver.is_page_locked(from as usize) {
-            return Err(String::from("copies from page-locked memory are not simulated").into());
+            return driver.enqueue(stream, Work::Upload { host: from as usize, device: to, length });
         }
         // SAFETY: see the top of this file.
         driver.enqueue(stream, Work::Write(to, unsafe { std::slice::from_raw_parts(from, length) }.to_vec()))?;

@@ -33,6 +33,12 @@ pub enum Work {
         host: usize,
         length: usize,
     },
+    /// From page-locked memory, which is read only when the copy's turn comes.
+    Upload {
+        host: usize,
+        device: u64,
+        length: usize,
+    },
     Copy {
         from: u64,
         to: u64,
@@ -113,6 +119,10 @@ impl Driver {
                     let data = self.memory.read(device, length)?;
                     // SAFETY: the caller of the copy keeps its destination valid until the copy is done.
                     unsafe { std::ptr::copy_nonoverlapping(data.as_ptr(), host as *mut u8, length) };
+                }
+                Work::Upload { host, device, length } => {
+                    // SAFETY: page-locked memory cannot be freed while a copy is queued.
+                    self.memory.write(device, unsafe { std::slice::from_raw_parts(host as *const u8, length) })?
                 }
                 Work::Copy { from, to, length } => {
                     let data = self.memory.read(from, length)?.to_vec();

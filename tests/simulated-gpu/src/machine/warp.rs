@@ -284,7 +284,7 @@ fn exchange(kind: Collective, masks: &[u32; WARP], [a, b, c]: [&Lanes; 3]) -> La
             Collective::Ballot => ballot.into(),
             Collective::Any => (ballot != 0).into(),
             Collective::All => (ballot == members).into(),
-            Collective::Match => (lanes_where(|other| a[other] as u32 == a[index] as u32) & members).into(),
+            Collective::Match => (lanes_where(|other| a[other] == a[index]) & members).into(),
         }
     })
 }

@@ -271,7 +271,7 @@ fn collective(words: &[&str], types: &[Type]) -> Option<Collective> {
         ["vote", "sync", "ballot"] => Collective::Ballot,
         ["vote", "sync", "any"] => Collective::Any,
         ["vote", "sync", "all"] => Collective::All,
-        ["match", "any", "sync"] if types.first()?.bits == 32 => Collective::Match,
+        ["match", "any", "sync"] if types.first()?.bits == 64 => Collective::Match,
         _ => return None,
     })
 }

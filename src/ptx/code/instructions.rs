@@ -1,0 +1,256 @@
+//! The instructions that only a GPU has.
+//!
+//! Those with a memory order are inline assembly, because LLVM drops the order and scope of `atomicrmw`.
+
+use super::{BLOCK, Thread, WARP};
+use crate::llvm::{Reg, Ty};
+use inkwell::llvm_sys::core::*;
+use inkwell::llvm_sys::{LLVMInlineAsmDialect, LLVMLinkage, LLVMOpcode};
+
+/// LLVM's numbers for PTX's state spaces.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Space {
+    Global = 1,
+    Shared = 3,
+}
+
+impl Space {
+    /// The scope of all threads that can reach it, and its name.
+    fn qualifiers(self) -> &'static str {
+        if self == Space::Global { "gpu.global" } else { "cta.shared" }
+    }
+}
+
+/// Which lane a shuffle reads from.
+#[derive(Clone, Copy)]
+pub enum Shuffle {
+    Lane(Reg),
+    Below(Reg),
+    Above(Reg),
+}
+
+/// Places and addresses.
+impl Thread<'_, '_> {
+    fn special(&self, name: &str) -> Reg {
+        self.intrinsic(&format!("nvvm.read.ptx.sreg.{name}"), &[], &[])
+    }
+
+    pub fn wide(&self, narrow: Reg) -> Reg {
+        self.resize(narrow, 64, false)
+    }
+
+    pub fn narrow(&self, wide: Reg) -> Reg {
+        self.resize(wide, 32, false)
+    }
+
+    /// Within the block, as an `i32`.
+    pub fn thread(&self) -> Reg {
+        self.special("tid.x")
+    }
+
+    pub fn lane_in_warp(&self) -> Reg {
+        self.and(self.thread(), self.i32(WARP - 1))
+    }
+
+    pub fn warp(&self) -> Reg {
+        self.div(self.thread(), self.i32(WARP))
+    }
+
+    pub fn block(&self) -> Reg {
+        self.wide(self.special("ctaid.x"))
+    }
+
+    pub fn blocks(&self) -> Reg {
+        self.wide(self.special("nctaid.x"))
+    }
+
+    pub fn thread_in_grid(&self) -> Reg {
+        self.add(self.times(self.block(), BLOCK), self.wide(self.thread()))
+    }
+
+    fn space_type(&self, space: Space) -> Ty {
+        // SAFETY: the type belongs to the module's context.
+        Ty(unsafe { LLVMPointerTypeInContext(LLVMGetTypeContext(self.pointer_type().0), space as u32) })
+    }
+
+    fn change_space(&self, address: Reg, to: Ty) -> Reg {
+        self.cast(LLVMOpcode::LLVMAddrSpaceCast, address, to)
+    }
+
+    /// The pointer that the host has passed as this word. LLVM follows it, and names the space in each access.
+    pub fn global(&self, word: Reg) -> Reg {
+        self.change_space(
+            self.cast(LLVMOpcode::LLVMIntToPtr, word, self.space_type(Space::Global)),
+            self.pointer_type(),
+        )
+    }
+
+    /// A new array in the block's shared memory.
+    pub fn shared(&self, element: Ty, count: i64) -> Reg {
+        let ty = element.array(count as u64).0;
+        // SAFETY: the type and the module have one context.
+        let array = unsafe {
+            let array =
+                LLVMAddGlobalInAddressSpace(self.module.as_mut_ptr(), ty, c"shared".as_ptr(), Space::Shared as u32);
+            LLVMSetInitializer(array, LLVMGetUndef(ty));
+            LLVMSetLinkage(array, LLVMLinkage::LLVMInternalLinkage);
+            LLVMSetAlignment(array, 16);
+            array
+        };
+        self.change_space(Reg(array), self.pointer_type())
+    }
+
+    /// The address of an element. `index` is an integer of any width.
+    pub fn at(&self, ty: Ty, array: Reg, index: Reg) -> Reg {
+        self.address(ty, array, self.wide(index))
+    }
+
+    pub fn fetch(&self, ty: Ty, array: Reg, index: Reg) -> Reg {
+        self.load(ty, self.at(ty, array, index))
+    }
+
+    pub fn put(&self, array: Reg, index: Reg, value: Reg) {
+        self.store(self.at(value.ty(), array, index), value);
+    }
+
+    pub fn xor(&self, a: Reg, b: Reg) -> Reg {
+        self.binary(LLVMOpcode::LLVMXor, a, b)
+    }
+
+    pub fn shift_left(&self, a: Reg, count: Reg) -> Reg {
+        self.binary(LLVMOpcode::LLVMShl, a, self.resize(count, a.ty().bits(), false))
+    }
+
+    /// Fills with zeros.
+    pub fn shift_right(&self, a: Reg, count: Reg) -> Reg {
+        self.binary(LLVMOpcode::LLVMLShr, a, self.resize(count, a.ty().bits(), false))
+    }
+
+    /// The bits of any scalar, as an integer.
+    pub fn bits_of(&self, value: Reg) -> Reg {
+        self.bitcast(value, self.int_type(value.ty().bits()))
+    }
+
+    /// The bits of `values`, in `i32`s.
+    pub fn split(&self, values: &[Reg]) -> Vec<Reg> {
+        let parts = |&value: &Reg| {
+            let high = (value.ty().bits() == 64).then(|| self.shift_right(self.bits_of(value), self.i32(32)));
+            [self.bits_of(value)].into_iter().chain(high).map(|part| self.narrow(part))
+        };
+        values.iter().flat_map(parts).collect()
+    }
+
+    /// Undoes [`Self::split`].
+    pub fn unsplit(&self, parts: &[Reg], types: &[Ty]) -> Vec<Reg> {
+        let mut parts = parts.iter().copied();
+        let mut next = || parts.next().expect("each type has its parts");
+        let whole = |&ty: &Ty| match (next(), ty.bits()) {
+            (low, 64) => self.bitcast(self.or(self.wide(low), self.shift_left(self.wide(next()), self.i32(32))), ty),
+            (low, bits) => self.bitcast(self.resize(low, bits, false), ty),
+        };
+        types.iter().map(whole).collect()
+    }
+}
+
+/// Among the lanes of a warp that `members` names, or the threads of a block.
+impl Thread<'_, '_> {
+    pub fn barrier(&self) {
+        self.intrinsic("nvvm.barrier.cta.sync.aligned.all", &[], &[self.i32(0)]);
+    }
+
+    /// A barrier that tells whether `holds` in any thread.
+    pub fn any_in_block(&self, holds: Reg) -> Reg {
+        self.intrinsic("nvvm.barrier.cta.red.or.aligned.all", &[], &[self.i32(0), holds])
+    }
+
+    pub fn warp_barrier(&self, members: Reg) {
+        self.intrinsic("nvvm.bar.warp.sync", &[], &[members]);
+    }
+
+    pub fn ballot(&self, members: Reg, holds: Reg) -> Reg {
+        self.intrinsic("nvvm.vote.ballot.sync", &[], &[members, holds])
+    }
+
+    /// The lanes of the whole warp that have the same `i64`.
+    pub fn lanes_with_same(&self, value: Reg) -> Reg {
+        self.intrinsic("nvvm.match.any.sync.i64", &[], &[self.i32(-1), value])
+    }
+
+    /// How many lanes of the set come before this one.
+    pub fn count_before(&self, lanes: Reg) -> Reg {
+        self.apply("ctpop", &[self.and(lanes, self.special("lanemask.lt"))])
+    }
+
+    /// The first of a set of lanes, or 32.
+    pub fn first_of(&self, lanes: Reg) -> Reg {
+        self.apply("cttz", &[lanes, self.bool(false)])
+    }
+
+    /// Within each group of `lanes`. A lane whose source would lie outside its group gets its own values.
+    pub fn exchange(&self, members: Reg, lanes: Reg, source: Shuffle, values: &[Reg]) -> Vec<Reg> {
+        let (mode, operand, limit) = match source {
+            Shuffle::Lane(lane) => ("idx", lane, WARP - 1),
+            Shuffle::Below(distance) => ("up", distance, 0),
+            Shuffle::Above(distance) => ("down", distance, WARP - 1),
+        };
+        let groups = self.plus(self.times(self.sub(self.i32(WARP), lanes), 256), limit);
+        let shuffle =
+            |part| self.intrinsic(&format!("nvvm.shfl.sync.{mode}.i32"), &[], &[members, part, operand, groups]);
+        let parts: Vec<Reg> = self.split(values).into_iter().map(shuffle).collect();
+        self.unsplit(&parts, &values.iter().map(|value| value.ty()).collect::<Vec<_>>())
+    }
+
+    pub fn sleep(&self, nanoseconds: Reg) {
+        self.intrinsic("nvvm.nanosleep", &[], &[nanoseconds]);
+    }
+}
+
+/// Accesses that may meet those of other threads.
+impl Thread<'_, '_> {
+    /// In `text`, `$0` is the result if there is one, and the operands follow.
+    fn assembly(&self, text: &str, result: Option<Ty>, operands: &[Reg]) -> Reg {
+        let class = |ty: Ty| if ty.bits() == 64 { "l" } else { "r" };
+        let classes = operands.iter().map(|operand| class(operand.ty()).to_string());
+        let constraints =
+            result.map(|ty| format!("={}", class(ty))).into_iter().chain(classes).chain(["~{memory}".into()]);
+        let constraints = constraints.collect::<Vec<_>>().join(",");
+        let (result, mut types) =
+            (result.unwrap_or(self.void_type()), Vec::from_iter(operands.iter().map(|x| x.ty().0)));
+        // SAFETY: the strings come with their lengths, and the types have one context.
+        let callee = unsafe {
+            let signature = LLVMFunctionType(result.0, types.as_mut_ptr(), types.len() as u32, 0);
+            let dialect = LLVMInlineAsmDialect::LLVMInlineAsmDialectATT;
+            let (text, classes) =
+                ((text.as_ptr().cast(), text.len()), (constraints.as_ptr().cast(), constraints.len()));
+            LLVMGetInlineAsm(signature, text.0, text.1, classes.0, classes.1, 1, 0, dialect, 0)
+        };
+        self.call(Reg(callee), result, operands)
+    }
+
+    /// Of 32 or 64 bits.
+    pub fn load_relaxed(&self, space: Space, bits: u32, address: Reg) -> Reg {
+        let text = format!("ld.relaxed.{}.b{bits} $0, [$1];", space.qualifiers());
+        self.assembly(&text, Some(self.int_type(bits)), &[self.change_space(address, self.space_type(space))])
+    }
+
+    /// `order` is `relaxed` or `release`.
+    pub fn store_ordered(&self, order: &str, address: Reg, value: Reg) {
+        let (bits, address) = (value.ty().bits(), self.change_space(address, self.space_type(Space::Global)));
+        let operand = self.resize(self.bits_of(value), bits.max(32), false);
+        self.assembly(&format!("st.{order}.gpu.global.b{bits} [$0], $1;"), None, &[address, operand]);
+    }
+
+    /// An `operation` such as `add.u32` or `cas.b64`, in the `order` `relaxed` or `acquire`. Returns the old bits.
+    pub fn atomically(&self, order: &str, space: Space, operation: &str, address: Reg, operands: &[Reg]) -> Reg {
+        let rest = if operands.len() == 2 { "$2, $3" } else { "$2" };
+        let text = format!("atom.{order}.{}.{operation} $0, [$1], {rest};", space.qualifiers());
+        let address = self.change_space(address, self.space_type(space));
+        let operands: Vec<Reg> = [address].into_iter().chain(operands.iter().map(|&x| self.bits_of(x))).collect();
+        self.assembly(&text, Some(operands[1].ty()), &operands)
+    }
+
+    /// Adds to a counter of the amount's width, and returns what it held.
+    pub fn take(&self, space: Space, counter: Reg, amount: Reg) -> Reg {
+        self.atomically("relaxed", space, &format!("add.u{}", amount.ty().bits()), counter, &[amount])
+    }
+}

@@ -1,0 +1,37 @@
+//! What the skeletons are written in: a [`Thread`] with the GPU's own instructions, and [`Team`]s of threads that
+//! fold and scan together.
+
+mod instructions;
+mod look_back;
+mod module;
+mod team;
+mod thread;
+
+pub use instructions::{Shuffle, Space};
+pub use look_back::LookBack;
+pub use module::{ModuleBuilder, Parameters, uses_scratch};
+pub use team::{Monoid, Team};
+pub use thread::{Cooperation, Item, Thread, items_per_thread};
+
+/// The threads in a warp, and in every block.
+pub const WARP: i64 = 32;
+pub const BLOCK: i64 = 256;
+pub const WARPS: i64 = BLOCK / WARP;
+
+/// The words of a run's record, in which its kernels report to the host.
+pub mod record {
+    use crate::ir::Failure;
+
+    /// Zero until the run must end. The first failure claims it, and every kernel polls it.
+    pub const STATE: usize = 0;
+    /// The bytes of scratch that threads have asked for.
+    pub const DEMAND: usize = 1;
+    pub const DETAILS: usize = 2;
+    /// What the last kernel returns to the host, if it fits.
+    pub const RETURNS: usize = DETAILS + Failure::MAX_DETAILS;
+
+    pub const CANCELLED: u64 = 1;
+    pub const OUT_OF_SCRATCH: u64 = 2;
+    /// The state after a failed check is this plus the check's place among those of the program.
+    pub const FIRST_CHECK: u64 = 3;
+}

@@ -1,0 +1,155 @@
+//! A module of PTX: its entry points, and the parameters that all of them begin with.
+
+use super::thread::{Context, Frame};
+use super::{BLOCK, Thread};
+use crate::error::Result;
+use crate::ir::{Function, Inst, Op, Value};
+use crate::llvm::{Code, Compiler, Emitter, Output, Reg, Val};
+use crate::plan::{Kernel, Plan};
+use inkwell::llvm_sys::{LLVMCallConv, core::LLVMSetFunctionCallConv};
+use std::cell::Cell;
+
+/// Architectures that LLVM knows, and the oldest PTX version that has each. A newer device takes the nearest below it.
+const ARCHITECTURES: [(u32, u32); 8] =
+    [(70, 63), (75, 63), (80, 70), (86, 71), (89, 78), (90, 78), (100, 86), (120, 87)];
+
+/// The last line of a module whose threads ask for scratch.
+const SCRATCH_NOTE: &str = "// This module uses scratch.\n";
+
+pub fn uses_scratch(ptx: &[u8]) -> bool {
+    ptx.ends_with(SCRATCH_NOTE.as_bytes())
+}
+
+/// The 64-bit words that every entry takes before its own: the [`Self::FIXED`] ones, two for each extent of the
+/// kernel's space but the first, and the kernel's arguments.
+pub struct Parameters;
+
+impl Parameters {
+    /// The record, the state of the kernel's first check, the heap, its size, and where to return scalars.
+    pub const FIXED: usize = 5;
+    /// PTX allows 4 KiB of parameters. Longer lists of arguments are passed in memory.
+    pub const MAX_ARGUMENTS: usize = 400;
+
+    pub fn divided<'f>(f: &'f Function, kernel: &Kernel) -> &'f [Value] {
+        f.op(kernel.inst).space().and_then(|space| space.get(1..)).unwrap_or_default()
+    }
+
+    /// A multiplier and a shift with which `n / divisor` is `high_word(2 * n * multiplier) >> shift`, for `n < 2^63`.
+    pub fn reciprocal(divisor: u64) -> [u64; 2] {
+        let divisor = divisor.clamp(1, 1 << 63);
+        let shift = divisor.next_power_of_two().ilog2();
+        [((1u128 << (63 + shift)) / u128::from(divisor)) as u64 + 1, shift.into()]
+    }
+
+    /// The checks of `inst`, in the order of their states.
+    pub fn checks(f: &Function, inst: Inst) -> Vec<Inst> {
+        let mut checks = Vec::new();
+        f.walk(inst, &mut |inst| checks.extend(matches!(f.op(inst), Op::Check { .. }).then_some(inst)));
+        checks
+    }
+}
+
+pub struct ModuleBuilder<'a> {
+    code: &'a Code,
+    plan: &'a Plan,
+    /// A sort has none.
+    kernel: Option<&'a Kernel>,
+    uses_scratch: Cell<bool>,
+}
+
+impl ModuleBuilder<'_> {
+    pub fn compiler(architecture: u32) -> Result<Compiler> {
+        let &(known, version) =
+            ARCHITECTURES.iter().rfind(|known| known.0 <= architecture).unwrap_or(&ARCHITECTURES[0]);
+        Compiler::new("nvptx64-nvidia-cuda", &format!("sm_{known}"), &format!("+ptx{version}"))
+    }
+
+    /// The text of a module with the entries that `emit` adds.
+    pub fn build(
+        compiler: &Compiler,
+        plan: &Plan,
+        kernel: Option<&Kernel>,
+        output: Output,
+        emit: impl FnOnce(&ModuleBuilder),
+    ) -> Result<Vec<u8>> {
+        let code = Code::default();
+        compiler.prepare(&code);
+        let builder = ModuleBuilder { code: &code, plan, kernel, uses_scratch: Cell::new(false) };
+        emit(&builder);
+        let mut text = compiler.compile(&code, output)?;
+        text.retain(|&byte| byte != 0);
+        if builder.uses_scratch.get() && output == Output::Assembly {
+            text.extend(SCRATCH_NOTE.as_bytes());
+        }
+        Ok(text)
+    }
+
+    pub fn f(&self) -> &Function {
+        &self.plan.f
+    }
+
+    /// Adds an entry point with `N` words of its own. `body` runs unless the run is already over.
+    pub fn entry<const N: usize>(&self, name: &str, body: impl FnOnce(&Thread, [Reg; N])) {
+        let (code, f) = (self.code, &self.plan.f);
+        let arguments = self.kernel.map_or(&[][..], |kernel| &kernel.arguments);
+        let in_memory = arguments.len() > Parameters::MAX_ARGUMENTS;
+        let first_argument =
+            Parameters::FIXED + 2 * self.kernel.map_or(0, |kernel| Parameters::divided(f, kernel).len());
+        let first_own = first_argument + if in_memory { 1 } else { arguments.len() };
+
+        let function = code.define(name, code.void_type(), &vec![code.int_type(64); first_own + N], true);
+        // SAFETY: it is a function.
+        unsafe { LLVMSetFunctionCallConv(function.0, LLVMCallConv::LLVMPTXKernelCallConv as u32) };
+        code.set_attribute(function, "nvvm.maxntid", Some(&BLOCK.to_string()));
+        code.set_attribute(function, "convergent", None);
+
+        let checks = self.kernel.map(|kernel| Parameters::checks(f, kernel.inst)).unwrap_or_default();
+        let context = Context { checks: checks.into_iter().zip(0..).collect(), ..Context::default() };
+        let emitter = Emitter::new(code, f, &self.plan.intervals, &context);
+        let t = Thread { e: &emitter, context: &context };
+        let word = |k: usize| function.parameter(k);
+        context.frame.get_or_init(|| Frame {
+            record: t.global(word(0)),
+            first_check: word(1),
+            heap: t.global(word(2)),
+            heap_bytes: word(3),
+            returns: t.global(word(4)),
+            cells: self.kernel.map(|kernel| kernel.cells.clone()).unwrap_or_default(),
+            divisors: (Parameters::FIXED..first_argument).map(word).collect(),
+            failed: t.var(t.bool(false)),
+            fuel: t.var(t.i32(0)),
+        });
+        t.guarded(|| {
+            t.leave_if(t.any_in_block(t.is_run_over()));
+            for (k, &argument) in arguments.iter().enumerate() {
+                let word = match in_memory {
+                    true => t.load(t.int_type(64), t.word(t.global(word(first_argument)), k)),
+                    false => word(first_argument + k),
+                };
+                let value =
+                    if f.is_array(argument) { t.global(word) } else { t.unpack_word(word, t.type_of(argument)) };
+                t.bind(argument, Val::Uniform(value));
+            }
+            self.kernel.inspect(|kernel| t.bind_tables(kernel.inst));
+            body(&t, std::array::from_fn(|k| word(first_own + k)));
+        });
+        t.ret(None);
+        self.uses_scratch.set(self.uses_scratch.get() || context.uses_scratch.get());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Parameters;
+
+    #[test]
+    fn reciprocals_divide_exactly() {
+        for divisor in (1..300).chain((2..=56).flat_map(|k| [(1 << k) - 1, 1 << k, (1 << k) + 1])) {
+            let [multiplier, shift] = Parameters::reciprocal(divisor);
+            let top = i64::MAX as u64 / divisor * divisor;
+            for n in [0, divisor - 1, divisor, 77 * divisor - 1, top - 1, top, i64::MAX as u64] {
+                assert_eq!((u128::from(2 * n) * u128::from(multiplier)) >> 64 >> shift, u128::from(n / divisor));
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! A program for the GPU: its plan, and a skeleton and a module for each kernel.
+
+use super::Ptx;
+use super::code::{ModuleBuilder, Parameters, record};
+use super::driver::Gpu;
+use super::modules::{LazyModule, Modules};
+use super::session::Session;
+use super::skeleton::{self, Skeleton, Sort};
+use crate::backend::{Control, Dense, Executable, Explanation};
+use crate::cache;
+use crate::error::Result;
+use crate::ir::{Function, Inst, Op};
+use crate::llvm::Output;
+use crate::math::Features;
+use crate::memory::Pool;
+use crate::options::Options;
+use crate::passes;
+use crate::plan::Plan;
+use crate::trace::{self, Activity, Profile};
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+
+const PASSES: passes::Profile =
+    passes::Profile { features: Features { fma: true, f16_conversions: true }, has_cores: false };
+
+pub struct Compiled {
+    pub gpu: Arc<Gpu>,
+    pub pool: Arc<Pool>,
+    pub source: Source,
+    /// Those of the kernels, then those of the sorts.
+    pub modules: Arc<Modules>,
+    pub profile: Profile,
+}
+
+/// All that the modules are made from.
+pub struct Source {
+    pub plan: Plan,
+    pub kernels: Vec<KernelSource>,
+    pub sorts: Vec<Sort>,
+    /// Of all kernels, in the order of the states that report them.
+    pub checks: Vec<Inst>,
+}
+
+pub struct KernelSource {
+    pub skeleton: Box<dyn Skeleton>,
+    pub first_check: u64,
+    /// The bytes of scratch that its last launch needed.
+    pub demand: AtomicI64,
+}
+
+impl Source {
+    fn new(function: &Function, options: &Options) -> Result<Source> {
+        let plan =
+            trace::span(Activity::Build, "optimise", || passes::optimise(function, options, PASSES).map(Plan::new))?;
+        let (f, mut kernels, mut sorts, mut checks) = (&plan.f, Vec::new(), Vec::new(), Vec::new());
+        for kernel in &plan.kernels {
+            let first_check = record::FIRST_CHECK + checks.len() as u64;
+            kernels.push(KernelSource { skeleton: skeleton::choose(f, kernel.inst), first_check, demand: 0.into() });
+            checks.extend(Parameters::checks(f, kernel.inst));
+        }
+        f.walk_region(Function::ROOT, &mut |inst| {
+            if let Op::Sort { keys, payload } = *f.op(inst) {
+                let sort = Sort { keys: f.scalar(keys), payload: payload.map(|payload| f.scalar(payload)) };
+                sorts.extend((!sorts.contains(&sort)).then_some(sort));
+            }
+        });
+        Ok(Source { plan, kernels, sorts, checks })
+    }
+
+    fn generate(&self, architecture: u32, output: Output) -> Result<Vec<Vec<u8>>> {
+        let (compiler, plan) = (ModuleBuilder::compiler(architecture)?, &self.plan);
+        let kernels = plan.kernels.iter().zip(&self.kernels);
+        let kernels = kernels.map(|(kernel, source)| {
+            ModuleBuilder::build(&compiler, plan, Some(kernel), output, |module| source.skeleton.emit(module))
+        });
+        let sorts = self
+            .sorts
+            .iter()
+            .map(|sort| ModuleBuilder::build(&compiler, plan, None, output, |module| sort.emit(module)));
+        kernels.chain(sorts).collect()
+    }
+}
+
+impl Compiled {
+    pub fn new(target: &Ptx, function: &Function, options: &Options) -> Result<Compiled> {
+        let (source, gpu) = (Source::new(function, options)?, &target.gpu);
+        let compile = || Ok(cache::join(&source.generate(gpu.architecture, Output::Assembly)?));
+        let load = |joined: &[u8]| {
+            let texts = cache::split(joined).into_iter();
+            let modules =
+                texts.map(|text| target.modules.get_or_make(text.to_vec(), || Ok(LazyModule::new(gpu, text))));
+            Ok(Modules::new(modules.collect::<Result<_>>()?))
+        };
+        let modules = target.programs.get(&(&source.plan.f, "ptx", gpu.architecture), compile, load)?;
+        let profile = Profile::new((0..source.kernels.len()).map(|number| source.plan.kernel_name(number)));
+        Ok(Compiled { gpu: gpu.clone(), pool: target.pool.clone(), source, modules, profile })
+    }
+}
+
+impl Executable for Compiled {
+    unsafe fn run(&self, inputs: &[Dense], outputs: &mut [Option<Dense>], control: &Control) -> Result<()> {
+        // SAFETY: the caller's promises, and the session runs this plan's kernels.
+        unsafe { self.source.plan.run(&mut Session::new(self, control)?, inputs, outputs, control) }
+    }
+
+    fn may_overwrite(&self, output: usize, input: usize) -> bool {
+        self.source.plan.may_overwrite(output, input)
+    }
+
+    fn profile(&self) -> Option<&Profile> {
+        Some(&self.profile)
+    }
+
+    fn explain(&self, form: Explanation) -> Result<String> {
+        let Source { plan, kernels, .. } = &self.source;
+        let texts = match form {
+            Explanation::Plan => return Ok(plan.explain(&|number| kernels[number].skeleton.describe())),
+            Explanation::Ir => return Ok(plan.f.to_string()),
+            Explanation::LlvmIr => self.source.generate(self.gpu.architecture, Output::LlvmIr)?,
+            Explanation::Assembly => self.modules.all.iter().map(|module| module.text().to_vec()).collect(),
+        };
+        let comment = if form == Explanation::LlvmIr { ";" } else { "//" };
+        let title = |number: usize| {
+            if number < kernels.len() {
+                format!("kernel {number}: {}", plan.kernel_name(number))
+            } else {
+                "sort".into()
+            }
+        };
+        Ok(texts
+            .iter()
+            .enumerate()
+            .map(|(k, text)| format!("{comment} {}\n{}\n", title(k), String::from_utf8_lossy(text)))
+            .collect())
+    }
+}

@@ -1,0 +1,50 @@
+//! How each primitive runs on a GPU. A skeleton has two halves, side by side: the kernels, and their launches.
+
+mod compact;
+mod map;
+mod permute;
+mod product;
+mod row;
+mod rows;
+mod scan;
+mod segments;
+mod serial;
+mod sort;
+mod tiles;
+mod update;
+
+pub use sort::Sort;
+
+use super::code::ModuleBuilder;
+use super::launch::Launch;
+use crate::error::Result;
+use crate::ir::{Function, Inst, Op};
+
+pub trait Skeleton: Send + Sync {
+    fn emit(&self, module: &ModuleBuilder);
+
+    /// Queues the work. How it is divided depends only on the sizes and the device, so that results repeat.
+    fn launch(&self, launch: &mut Launch) -> Result<()>;
+
+    /// For `explain`.
+    fn describe(&self) -> String;
+}
+
+/// `inst` is one of a plan's kernels.
+pub fn choose(f: &Function, inst: Inst) -> Box<dyn Skeleton> {
+    let nest = row::Nest::of(f, inst);
+    match (f.op(inst), nest) {
+        (_, Some(nest)) if nest.is_ragged => Box::new(segments::Segments(nest)),
+        (_, Some(nest)) => product::Product::or(f, inst, rows::Rows::new(f, nest)),
+        (Op::Generate { .. }, _) => tiles::Tiles::or(f, inst, map::Map::new(f, inst)),
+        (Op::Scan { .. }, _) => Box::new(scan::Scan::new(f, inst)),
+        (Op::Permute { .. }, _) => Box::new(permute::Permute::new(f, inst)),
+        (Op::Compact { .. }, _) => Box::new(compact::Compact::new(f, inst)),
+        _ => Box::new(serial::Serial(inst)),
+    }
+}
+
+/// Of numbers that are not negative, by one that is positive.
+fn div_ceil(a: i64, b: i64) -> i64 {
+    (a + b - 1) / b
+}

@@ -1,0 +1,238 @@
+//! Scatters and histograms.
+
+use super::map::{WAVES, indexer};
+use super::{Skeleton, div_ceil, update};
+use crate::analysis::field_op;
+use crate::error::Result;
+use crate::ir::{BinaryOp, Direction, Function, Inst, Op, Operator, Value};
+use crate::llvm::{Lanes, Reg};
+use crate::ptx::code::{BLOCK, ModuleBuilder, Monoid, Shuffle, Space, Team, Thread, WARP, items_per_thread};
+use crate::ptx::launch::Launch;
+
+/// The shared memory for a block's own bins.
+const BIN_BYTES: i64 = 32 << 10;
+/// Bins pay if each block has this many elements for each.
+const ELEMENTS_PER_BIN: i64 = 4;
+const MAX_LOCKS: u64 = 1 << 18;
+/// Where updates can lose a race, no more threads than this compete for each element, on average.
+const THREADS_PER_ELEMENT: i64 = 32;
+
+/// How an element is updated as a whole.
+enum Method {
+    /// No two updates meet.
+    Plain,
+    /// One store.
+    Store,
+    /// An atomic operation on each field.
+    Fields(Vec<BinaryOp>),
+    /// Compare-and-swap on the only field.
+    Swap,
+    Lock,
+}
+
+pub struct Permute {
+    inst: Inst,
+    method: Method,
+    /// Whether an update may have to be tried again.
+    can_lose: bool,
+    items: usize,
+    /// How many bins fit in shared memory, if the operator allows them.
+    bins: Option<i64>,
+}
+
+impl Permute {
+    pub fn new(f: &Function, inst: Inst) -> Permute {
+        let Op::Permute { ref targets, element, ref operator, distinct, .. } = *f.op(inst) else {
+            unreachable!("it is a permute")
+        };
+        let scalars = || targets.iter().map(|&target| f.scalar(target));
+        let has_identity = operator.as_ref().is_some_and(|operator| operator.identity.is_some());
+        let field_ops = |operator: &Operator| (0..targets.len()).map(|k| field_op(f, operator.region, k)).collect();
+        let method = match operator.as_ref().filter(|_| has_identity).and_then(field_ops) {
+            _ if distinct => Method::Plain,
+            Some(ops) => Method::Fields(ops),
+            None if targets.len() > 1 => Method::Lock,
+            None if operator.is_some() => Method::Swap,
+            None => Method::Store,
+        };
+        let can_lose = match &method {
+            Method::Fields(ops) => {
+                ops.iter().zip(scalars()).any(|(&op, scalar)| update::instruction(op, scalar).is_none())
+            }
+            method => matches!(method, Method::Swap | Method::Lock),
+        };
+        let bytes = scalars().map(|scalar| scalar.bytes() as i64).sum::<i64>().max(1);
+        let bins =
+            Some(BIN_BYTES / bytes / BLOCK * BLOCK).filter(|&bins| bins > 0 && matches!(method, Method::Fields(_)));
+        let regions: Vec<_> = f.op(inst).regions().to_vec();
+        let items = items_per_thread(f, &regions, &f.yields(element)[1..], if can_lose { 1 } else { 8 });
+        Permute { inst, method, can_lose, items, bins }
+    }
+
+    fn parts<'f>(&self, f: &'f Function) -> (&'f [Value], Option<&'f Operator>) {
+        let Op::Permute { targets, operator, .. } = f.op(self.inst) else { unreachable!("it is a permute") };
+        (targets, operator.as_ref())
+    }
+
+    /// Shows `update` whether to keep each element, its offset, and its scalars. The whole warp calls it together.
+    fn each_element(&self, t: &Thread, size: Reg, update: &dyn Fn(Reg, Reg, &[Reg])) {
+        let (op, warp) = (t.f.op(self.inst), Team::new(t, t.i32(WARP), 0));
+        let (element, tile) = (op.regions()[0], WARP * self.items as i64);
+        let index_in_space = |offset: Reg, shape: &[Reg]| t.index_in_space(offset, shape);
+        let index_of = indexer(t, op.space().unwrap_or_default(), element, &index_in_space);
+        let (number, warps) = warp.in_grid(t);
+        t.guarded(|| {
+            t.step(t.times(number, tile), size, t.times(warps, tile), |start| {
+                let items = warp.tile_items(t, start, size, self.items);
+                let types = t.types_of(t.f.yields(element));
+                let all = warp.tile_values(t, &types, &items, &|items| {
+                    t.in_lockstep(element, items.iter().map(|item| index_of(item.position)))
+                });
+                for (item, values) in items.iter().zip(all) {
+                    update(t.and(item.is_real, values[0]), values[1], &values[2..]);
+                }
+                warp.poll(t);
+            });
+        });
+    }
+
+    /// Where lanes update one element, the first does so for all. Returns whether this lane is to, and with what.
+    fn merge_in_warp(&self, t: &Thread, keep: Reg, offset: Reg, values: &[Reg]) -> (Reg, Vec<Reg>) {
+        let (all, lane) = (t.i32(-1), t.lane_in_warp());
+        let peers = t.lanes_with_same(t.select(keep, offset, t.not(t.wide(lane))));
+        let leads = t.and(keep, t.equal(t.first_of(peers), lane));
+        let Some(operator) = self.parts(t.f).1 else { return (leads, values.to_vec()) };
+        let without_first = |lanes: Reg| t.and(lanes, t.plus(lanes, -1));
+        let (others, merged) = (t.var(t.select(leads, without_first(peers), t.i32(0))), t.vars(values));
+        let absorb_next = || {
+            let (waiting, own) = (t.get(others), t.get_all(&merged));
+            let next = t.exchange(all, t.i32(WARP), Shuffle::Lane(t.first_of(waiting)), values);
+            t.set_all(
+                &merged,
+                &Monoid::new(t, operator, Direction::Left).combine_if(t, t.non_zero(waiting), &next, &own, &own),
+            );
+            t.set(others, without_first(waiting));
+        };
+        t.repeat_while(|| t.non_zero(t.ballot(all, t.non_zero(t.get(others)))), absorb_next);
+        (leads, t.get_all(&merged))
+    }
+
+    /// `arrays` are the targets, or a block's bins. `locks` is their address and number.
+    fn update(&self, t: &Thread, space: Space, arrays: &[Reg], offset: Reg, values: &[Reg], locks: Option<[Reg; 2]>) {
+        let (targets, operator) = self.parts(t.f);
+        let scalar = |k: usize| t.f.scalar(targets[k]);
+        let address = |k: usize| t.element_address(scalar(k), arrays[k], offset);
+        let combine = |operator, old: &[Reg]| t.combine(operator, values, old, Lanes::SCALAR);
+        let plainly = || {
+            let old = || (0..arrays.len()).map(|k| t.read_scalar(scalar(k), arrays[k], offset)).collect::<Vec<_>>();
+            t.write_all(targets, offset, &operator.map_or(values.to_vec(), |operator| combine(operator, &old())));
+        };
+        match (&self.method, operator, locks) {
+            (Method::Store, ..) => t.store_ordered("relaxed", address(0), t.to_stored(scalar(0), values[0])),
+            (Method::Fields(ops), ..) => {
+                (0..ops.len()).for_each(|k| update::apply(t, space, ops[k], scalar(k), address(k), values[k]))
+            }
+            (Method::Swap, Some(operator), _) => {
+                t.guarded(|| update::swap(t, space, scalar(0), address(0), |old| combine(operator, &[old])[0]))
+            }
+            (Method::Lock, _, Some([locks, count])) => {
+                update::with_lock(t, t.at(t.int_type(32), locks, t.and(offset, t.plus(count, -1))), plainly)
+            }
+            _ => t.guarded(plainly),
+        }
+    }
+
+    fn update_together(&self, t: &Thread, keep: Reg, offset: Reg, values: &[Reg], update: impl FnOnce(&[Reg])) {
+        let (keep, values) =
+            if self.can_lose { self.merge_in_warp(t, keep, offset, values) } else { (keep, values.to_vec()) };
+        t.when(keep, || update(&values));
+    }
+
+    /// Each block fills bins of its own, and then adds those to the targets. Where there is room, each bin has
+    /// `copies`, so that the lanes of a warp neither meet nor share a bank.
+    fn histogram(&self, t: &Thread, room: i64, [size, copies]: [Reg; 2]) {
+        let (targets, Some(operator)) = self.parts(t.f) else { unreachable!("bins need an operator") };
+        let monoid = Monoid::new(t, operator, Direction::Left);
+        let identity = monoid.identity.clone().expect("bins need an identity");
+        let scalars = || targets.iter().map(|&target| t.f.scalar(target));
+        let bins: Vec<Reg> = scalars().map(|scalar| t.shared(t.stored_type(scalar), room)).collect();
+        let (count, thread) = (t.size(targets[0]), t.wide(t.thread()));
+        let copies = t.narrow(copies);
+        let slot = |bin: Reg, copy: Reg| t.wide(t.add(t.mul(t.narrow(bin), copies), t.and(copy, t.plus(copies, -1))));
+        // Whole words, since narrow bins are swapped a word at a time.
+        t.step(thread, t.times(t.div_ceil(t.mul(count, t.wide(copies)), t.i64(4)), 4), t.i64(BLOCK), |slot| {
+            scalars()
+                .zip(&bins)
+                .zip(&identity)
+                .for_each(|((scalar, &bins), &neutral)| t.write_scalar(scalar, bins, slot, neutral));
+        });
+        t.barrier();
+        self.each_element(t, size, &|keep, offset, values| {
+            self.update_together(t, keep, offset, values, |values| {
+                self.update(t, Space::Shared, &bins, slot(offset, t.thread()), values, None)
+            });
+        });
+        t.barrier();
+        t.step(thread, count, t.i64(BLOCK), |bin| {
+            let total = t.vars(&identity);
+            t.step(t.i32(0), copies, t.i32(1), |copy| {
+                let read = |(scalar, &bins)| t.read_scalar(scalar, bins, slot(bin, t.add(copy, t.thread())));
+                monoid.extend(t, &total, t.bool(true), &scalars().zip(&bins).map(read).collect::<Vec<_>>());
+            });
+            let total = t.get_all(&total);
+            let differs = total.iter().zip(&identity).map(|(&a, &b)| t.not(t.equal(t.bits_of(a), t.bits_of(b))));
+            t.when(differs.fold(t.bool(false), |a, b| t.or(a, b)), || {
+                self.update(t, Space::Global, &t.uniforms(targets), bin, &total, None)
+            });
+        });
+    }
+}
+
+impl Skeleton for Permute {
+    fn emit(&self, module: &ModuleBuilder) {
+        module.entry("permute", |t, [size, locks, lock_count]| {
+            let (targets, locks) = (t.uniforms(self.parts(t.f).0), Some([t.global(locks), lock_count]));
+            self.each_element(t, size, &|keep, offset, values| {
+                self.update_together(t, keep, offset, values, |values| {
+                    self.update(t, Space::Global, &targets, offset, values, locks)
+                });
+            });
+        });
+        if let Some(room) = self.bins {
+            module.entry("histogram", |t, own| self.histogram(t, room, own));
+        }
+    }
+
+    fn launch(&self, launch: &mut Launch) -> Result<()> {
+        let (size, count) = (launch.space_size(self.inst), launch.size(launch.f.shape(self.parts(launch.f).0[0])));
+        let mut blocks = div_ceil(size, BLOCK * self.items as i64);
+        if let Some(room) = self.bins.filter(|&room| (1..=room).contains(&count) && size >= ELEMENTS_PER_BIN * count) {
+            let blocks = blocks.min(launch.resident("histogram")).min(size / (ELEMENTS_PER_BIN * count));
+            let copies = (room.min(size / blocks) / count).clamp(1, if self.can_lose { 1 } else { WARP });
+            return launch.run("histogram", blocks, &[size, 1 << copies.ilog2()]);
+        }
+        if self.can_lose {
+            blocks = blocks.min(div_ceil(count.clamp(1, 1 << 40) * THREADS_PER_ELEMENT, BLOCK));
+        }
+        let lock_count = if matches!(self.method, Method::Lock) {
+            (count as u64).next_power_of_two().min(MAX_LOCKS) as i64
+        } else {
+            0
+        };
+        let locks = launch.zeroed(4 * lock_count)?;
+        launch.run("permute", blocks.min(WAVES * launch.resident("permute")), &[size, locks, lock_count])
+    }
+
+    fn describe(&self) -> String {
+        let method = match self.method {
+            Method::Plain | Method::Store => "plain stores",
+            Method::Lock => "a lock for each element",
+            _ if self.can_lose => "compare-and-swap",
+            _ => "atomic instructions",
+        };
+        format!(
+            "{method}{}",
+            self.bins.map(|bins| format!(", in shared memory for up to {bins} elements")).unwrap_or_default()
+        )
+    }
+}

@@ -1,0 +1,293 @@
+//! One element of a `Generate` that has folds, maps or scans in it, computed by a team. A lone `Fold` is one such row.
+//!
+//! All threads of the team run the element's code on the same values, and share out each parallel operation that they
+//! meet. If rows are too few to fill the device, each operation is *split* into pieces, which takes a launch, a
+//! *phase*, of its own. In a phase a team passes over the earlier operations, whose results are stored, does its
+//! piece, and stops. A fold takes a second phase to combine the pieces.
+
+use super::map::Map;
+use super::scan::Scan;
+use crate::ir::{Direction, Function, Inst, Op, Value};
+use crate::llvm::{Lanes, Reg, Val, Var};
+use crate::ptx::code::{Cooperation, Item, Monoid, Team, Thread, items_per_thread};
+use crate::ptx::launch::Launch;
+use std::rc::Rc;
+
+/// Every thread of a team does an operation this short for itself, on its stack.
+const SHORT_SPACE: i64 = 16;
+const SMALL_ARRAY: i64 = 128;
+/// Pieces start at multiples of this many elements, and stored arrays at multiples of this many bytes.
+const GRANULE: i64 = 32;
+/// How many results of pieces a thread has in flight.
+pub const PARTIALS_IN_FLIGHT: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// A team for each piece of each row.
+    Pieces,
+    /// A team for each row.
+    Rows,
+}
+
+/// A kernel that teams can run.
+#[derive(Clone)]
+pub struct Nest {
+    pub inst: Inst,
+    /// The operations that a team shares out.
+    pub shared: Vec<Inst>,
+    /// Whether the length of any depends on the row.
+    pub is_ragged: bool,
+    /// Empty if rows cannot be split.
+    pub phases: Vec<Phase>,
+    /// The arrays that a team keeps for itself.
+    pub stored: Vec<Value>,
+    /// The most fields that an operator has, and how many all folds have together.
+    pub fields: usize,
+    pub all_fields: usize,
+    /// The most that a thread has in flight.
+    pub items: usize,
+}
+
+fn fields_of(f: &Function, inst: Inst) -> &[Value] {
+    match f.op(inst) {
+        Op::Fold { operator, .. } | Op::Scan { operator, .. } => f.yields(operator.region),
+        _ => &[],
+    }
+}
+
+fn items_of(f: &Function, inst: Inst) -> usize {
+    match f.op(inst) {
+        Op::Fold { element, operator, .. } => items_per_thread(f, &[*element, operator.region], f.yields(*element), 8),
+        Op::Scan { .. } => Scan::new(f, inst).items,
+        _ => Map::new(f, inst).items,
+    }
+}
+
+impl Nest {
+    pub fn of(f: &Function, inst: Inst) -> Option<Nest> {
+        let outside = f.free_values(inst);
+        let is_known = |value: &Value| f.constant(*value).is_some() || outside.contains(value);
+        let mut shared = Vec::new();
+        let direct = match *f.op(inst) {
+            Op::Fold { .. } if fields_of(f, inst).len() <= Team::MAX_FIELDS => {
+                shared.push(inst);
+                f.results(inst)
+            }
+            Op::Generate { body, .. } if collect(f, f.insts(body), &is_known, &mut shared) => f.yields(body),
+            _ => return None,
+        };
+        let arrays = shared.iter().flat_map(|&inst| f.results(inst)).copied().filter(|&result| f.is_array(result));
+        let stored: Vec<Value> = arrays.filter(|array| !direct.contains(array)).collect();
+        let is_ragged = !shared.iter().flat_map(|&inst| f.op(inst).space().unwrap_or_default()).all(is_known);
+        let is_outermost = |nested: Inst| nested == inst || f.owner(f.region_of(nested)) == Some(inst);
+        let splits = |&nested: &Inst| is_outermost(nested) && !matches!(f.op(nested), Op::Scan { .. });
+        let mut phases = Vec::new();
+        if shared.iter().all(splits) && (!is_ragged || stored.is_empty()) {
+            phases.extend(shared.iter().flat_map(|&inst| &[Phase::Pieces, Phase::Rows][..phase_count(f, inst)]));
+            phases.extend((phases.last() != Some(&Phase::Rows)).then_some(Phase::Rows));
+        }
+        let fields = || shared.iter().map(|&inst| fields_of(f, inst).len());
+        let (items, fields, all_fields) =
+            (shared.iter().map(|&inst| items_of(f, inst)).max()?, fields().max()?, fields().sum());
+        Some(Nest { inst, shared, is_ragged, phases, stored, fields, all_fields, items })
+    }
+
+    pub fn rows(&self, launch: &Launch) -> i64 {
+        if self.shared[0] == self.inst { 1 } else { launch.space_size(self.inst) }
+    }
+
+    /// The bytes that each team stores.
+    pub fn storage(&self, launch: &Launch) -> i64 {
+        let bytes = |&array: &Value| launch.size(launch.f.shape(array)) * launch.f.scalar(array).bytes() as i64;
+        self.stored.iter().map(|array| super::div_ceil(bytes(array), GRANULE) * GRANULE).fold(0, i64::saturating_add)
+    }
+
+    /// The bytes in which `rows` that are split into `pieces` keep the results of their folds.
+    pub fn partial_bytes(&self, rows: i64, pieces: i64) -> i64 {
+        8 * rows * (pieces * self.fields as i64 + self.all_fields as i64)
+    }
+
+    /// Computes the row of that number, or as much of it as `part` says.
+    pub fn row(&self, t: &Thread, team: Team, number: Reg, part: Part) {
+        let f = t.f;
+        let bytes = |array: Value| {
+            t.times(t.div_ceil(t.times(t.size(array), f.scalar(array).bytes() as i64), t.i64(GRANULE)), GRANULE)
+        };
+        let mut offset = t.mul(part.slot, self.stored.iter().fold(t.i64(0), |sum, &array| t.add(sum, bytes(array))));
+        for &array in &self.stored {
+            t.bind(array, Val::Uniform(t.address(t.int_type(8), part.storage, offset)));
+            offset = t.add(offset, bytes(array));
+        }
+        let row: Rc<dyn Cooperation> = Rc::new(Row { nest: self.clone(), team, part });
+        let Op::Generate { ref shape, body } = *f.op(self.inst) else {
+            t.cooperating(Some(row), || t.inst(self.inst, Lanes::SCALAR));
+            let totals = &f.results(self.inst)[..self.all_fields];
+            return t.when(t.is_zero(team.rank), || t.give_back(&t.uniforms(totals)));
+        };
+        let outputs: Vec<(Value, Reg)> = f.yields(body).iter().copied().zip(t.uniforms(f.results(self.inst))).collect();
+        let start = |value: Value, array: Reg| t.element_address(f.scalar(value), array, t.mul(number, t.size(value)));
+        let is_direct = |k: usize| {
+            let value = outputs[k].0;
+            f.is_array(value)
+                && f.producer(value).is_some_and(|inst| self.shared.contains(&inst))
+                && !f.yields(body)[..k].contains(&value)
+        };
+        for (value, array) in (0..outputs.len()).filter(|&k| is_direct(k)).map(|k| outputs[k]) {
+            t.bind(value, Val::Uniform(start(value, array)));
+        }
+        let index: Vec<Val> = t.index_in_space(number, &t.uniforms(shape)).into_iter().map(Val::Uniform).collect();
+        t.cooperating(Some(row), || t.region(body, &index, Lanes::SCALAR));
+        for (value, array) in (0..outputs.len()).filter(|&k| !is_direct(k)).map(|k| outputs[k]) {
+            let (scalar, from, to) = (f.scalar(value), t.uniform(value), start(value, array));
+            t.step(t.wide(team.rank), t.size(value), t.wide(team.width), |k| {
+                t.write_scalar(scalar, to, k, if f.is_array(value) { t.read_scalar(scalar, from, k) } else { from });
+            });
+        }
+    }
+}
+
+fn phase_count(f: &Function, inst: Inst) -> usize {
+    if matches!(f.op(inst), Op::Fold { .. }) { 2 } else { 1 }
+}
+
+/// Adds the operations among `insts` that a team would share out, and tells whether all threads can repeat the rest.
+fn collect(f: &Function, insts: &[Inst], is_known: &dyn Fn(&Value) -> bool, shared: &mut Vec<Inst>) -> bool {
+    insts.iter().all(|&inst| {
+        let op = f.op(inst);
+        let arrays = || f.results(inst).iter().filter(|&&result| f.is_array(result));
+        let is_small = |array: &Value| f.constant_size(f.shape(*array)).is_some_and(|size| size <= SMALL_ARRAY);
+        let is_short = op.space().and_then(|space| f.constant_size(space)).is_some_and(|size| size <= SHORT_SPACE);
+        let is_repeatable = match op {
+            _ if op.is_parallel() && !(is_short && arrays().all(is_small)) => {
+                shared.push(inst);
+                return arrays().all(|&array| f.shape(array).iter().all(is_known))
+                    && fields_of(f, inst).len() <= Team::MAX_FIELDS
+                    && !matches!(op, Op::Scan { shape, .. } if shape.len() > 1);
+            }
+            Op::Update { .. } => false,
+            Op::If { .. } => true,
+            _ => arrays().all(is_small),
+        };
+        is_repeatable && op.regions().iter().all(|&region| collect(f, f.insts(region), is_known, shared))
+    })
+}
+
+/// What a team is to do of a row.
+#[derive(Clone, Copy)]
+pub struct Part {
+    /// How many pieces each operation has. With one, the row is done whole, and `phase` means nothing.
+    pub pieces: Reg,
+    pub piece: Reg,
+    pub phase: Reg,
+    /// The number of the row's place in `partials` and `storage`.
+    pub slot: Reg,
+    pub partials: Reg,
+    pub storage: Reg,
+    /// At an operation that is longer than this, the team sets the variable and leaves.
+    pub limit: Option<(Reg, Var)>,
+}
+
+struct Row {
+    nest: Nest,
+    team: Team,
+    part: Part,
+}
+
+impl Cooperation for Row {
+    fn parallel(&self, t: &Thread, inst: Inst) -> bool {
+        let Some(place) = self.nest.shared.iter().position(|&shared| shared == inst) else { return false };
+        t.cooperating(None, || self.share_out(t, inst, &self.nest.shared[..place]));
+        true
+    }
+
+    fn poll(&self, t: &Thread) {
+        self.team.poll(t);
+    }
+}
+
+impl Row {
+    fn share_out(&self, t: &Thread, inst: Inst, earlier: &[Inst]) {
+        let (f, team, Part { pieces, piece, phase, .. }) = (t.f, &self.team, self.part);
+        let length = t.product(&t.uniforms(f.op(inst).space().unwrap_or_default()));
+        if let Some((limit, is_too_long)) = self.part.limit {
+            t.set(is_too_long, t.less(limit, length));
+            t.leave_if(t.get(is_too_long));
+        }
+        let is_split = if self.nest.phases.is_empty() { t.bool(false) } else { t.less(t.i64(1), pieces) };
+        let first_phase = earlier.iter().map(|&inst| phase_count(f, inst) as i64).sum();
+        // How many phases ago this operation's pieces were done.
+        let age = t.select(is_split, t.sub(phase, t.i64(first_phase)), t.i64(0));
+        t.leave_if(t.less(age, t.i64(0)));
+        let share = || vec![t.max(t.times(t.div_ceil(length, t.times(pieces, GRANULE)), GRANULE), t.i64(1))];
+        let share = t.attempt(is_split, &[length], share)[0];
+        let start = t.select(is_split, t.mul(piece, share), t.i64(0));
+        let range = [start, t.min(length, t.add(start, share))];
+        let own_piece = |work: &dyn Fn()| {
+            t.leave_if(t.and(is_split, t.at_most(length, start)));
+            // Some may still be reading what was stored here before.
+            if f.results(inst).iter().any(|result| self.nest.stored.contains(result)) {
+                team.settle(t);
+            }
+            work();
+            t.leave_if(is_split);
+        };
+        match f.op(inst) {
+            Op::Fold { seed, operator, .. } => {
+                let monoid = Monoid::new(t, operator, Direction::Left);
+                let (total, fields) = (t.vars(&t.zeros(&monoid.types)), self.nest.fields as i64);
+                let words = t.mul(self.part.slot, t.plus(t.times(pieces, fields), self.nest.all_fields as i64));
+                let totals = t.at(t.int_type(64), self.part.partials, words);
+                let own_total = t.word(totals, earlier.iter().map(|&inst| fields_of(f, inst).len()).sum());
+                let partial = |piece: Reg| {
+                    t.at(t.int_type(64), totals, t.plus(t.times(piece, fields), self.nest.all_fields as i64))
+                };
+                let publish =
+                    |to: Reg| t.when(t.and(is_split, t.is_zero(team.rank)), || t.store_words(to, &t.get_all(&total)));
+                let fold = || {
+                    t.set_all(&total, &self.fold(t, inst, &monoid, range));
+                    publish(partial(piece));
+                };
+                let combine = || {
+                    let read = |items: &[Item]| {
+                        items.iter().map(|item| t.load_words(partial(item.position), &monoid.types)).collect()
+                    };
+                    let in_flight = PARTIALS_IN_FLIGHT.min(items_of(f, inst));
+                    t.set_all(&total, &team.fold(t, &monoid, [t.i64(0), t.div_ceil(length, share)], in_flight, &read));
+                    publish(own_total);
+                };
+                let recall = || t.set_all(&total, &t.load_words(own_total, &monoid.types));
+                t.either(t.is_zero(age), || own_piece(&fold), || t.either(t.equal(age, t.i64(1)), combine, recall));
+                let (total, seed) = (t.get_all(&total), seed.as_ref().map(|seed| t.uniforms(seed)));
+                let seeded = seed.map(|seed| monoid.combine_if(t, t.non_zero(length), &seed, &total, &seed));
+                t.bind_uniform(f.results(inst), &seeded.unwrap_or(total));
+            }
+            Op::Scan { .. } => own_piece(&|| Scan::new(f, inst).line(t, team, &[t.i64(0)])),
+            _ => t.when(t.is_zero(age), || {
+                let map = Map::new(f, inst);
+                let (first, step) = (t.add(start, t.wide(team.rank)), t.times(t.wide(team.width), map.items as i64));
+                own_piece(&|| {
+                    t.guarded(|| {
+                        map.generate(t, [first, team.width, step, range[1]], &|offset, shape| {
+                            t.unflatten(offset, shape)
+                        })
+                    })
+                });
+            }),
+        }
+        team.settle(t);
+    }
+
+    fn fold(&self, t: &Thread, inst: Inst, monoid: &Monoid, range: [Reg; 2]) -> Vec<Reg> {
+        let (element, fields) = (t.f.op(inst).regions()[0], monoid.types.len());
+        self.team.fold(t, monoid, range, items_of(t.f, inst), &|items| {
+            let mut all = t.in_lockstep(element, items.iter().map(|item| vec![item.position]));
+            for (item, values) in items.iter().zip(&mut all) {
+                let kept = values.split_off(fields);
+                if !kept.is_empty() {
+                    t.when(item.is_real, || t.write_all(&t.f.results(inst)[fields..], item.position, &kept));
+                }
+            }
+            all
+        })
+    }
+}
