@@ -1,5 +1,6 @@
 //! Folds and scans of the segments that a vector of offsets cuts from the innermost axis.
 
+use super::fold::named;
 use super::formula::{formula, formulas};
 use super::scan::{Scanner, Seeding};
 use super::shapes::{Array, replaced};
@@ -55,15 +56,19 @@ impl Segments {
         [start, end]
     }
 
-    /// The start and the length of segment `j`, checked for a fold.
-    fn to_fold(&self, cx: &mut Context, j: Value, seeded: bool) -> [Value; 2] {
-        let span = [cx.ir.i64(0), self.array.shape[self.axis]];
-        let [start, end] = self.bounds(cx, j, span);
-        if !seeded {
-            let holds = cx.ir.less(start, end);
-            cx.check(holds, ErrorKind::Shape, "`fold1_seg` needs an element, but segment {} is empty", &[j]);
+    /// Checks that no offset is less than the one before it, nor equal if each segment `needs_element`.
+    fn check_order(&self, cx: &mut Context, needs_element: bool) -> Result<()> {
+        let least = cx.fold(&named("min"), Some(&Term::integer(1)), self.count, |cx, j| {
+            let next = cx.shifted(j, 1);
+            let ends = [self.offset(cx, j), self.offset(cx, next)];
+            Ok(formula(cx, ends, |[start, end]| end.gt(start).to(Scalar::I64) - end.lt(start).to(Scalar::I64)).into())
+        })?;
+        let [ordered, filled] = formulas(cx, [least.leaves()[0]], |[least]| [least.ge(0), least.gt(0)]);
+        cx.check(ordered, ErrorKind::Bounds, "the offsets must not decrease", &[]);
+        if needs_element {
+            cx.check(filled, ErrorKind::Shape, "`fold1_seg` needs an element, but a segment is empty", &[]);
         }
-        [start, cx.ir.sub(end, start)]
+        Ok(())
     }
 }
 
@@ -81,13 +86,19 @@ pub(super) fn fold(cx: &mut Context, function: &Term, seed: Option<&Term>, subje
     let check_offsets = |cx: &mut Context| {
         segments.span(cx);
         if axis > 0 {
-            cx.tabulate(&[count], |cx, j| Ok(segments.to_fold(cx, j[0], seed.is_some())[0].into()))?;
+            segments.check_order(cx, seed.is_none())?;
         }
         Ok(Term::unit())
     };
     cx.branch(is_empty, check_offsets, |_| Ok(Term::unit()))?;
     cx.tabulate(&shape, |cx, index| {
-        let [start, length] = segments.to_fold(cx, index[axis], seed.is_some());
+        let span = [cx.ir.i64(0), array.shape[axis]];
+        let [start, end] = segments.bounds(cx, index[axis], span);
+        if seed.is_none() {
+            let holds = cx.ir.less(start, end);
+            cx.check(holds, ErrorKind::Shape, "`fold1_seg` needs an element, but segment {} is empty", &[index[axis]]);
+        }
+        let length = cx.ir.sub(end, start);
         cx.fold(function, seed, length, |cx, k| {
             let place = cx.ir.add(start, k);
             Ok(cx.read(&array.term, &replaced(index, axis, place)))
