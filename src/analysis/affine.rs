@@ -1,7 +1,7 @@
 //! Integers as sums of multiples of other values.
 
 use super::Intervals;
-use crate::ir::{BinaryOp, Function, Op, Value};
+use crate::ir::{BinaryOp, Function, Op, Region, Value};
 use smallvec::{SmallVec, smallvec};
 
 /// How deep an expression is taken apart.
@@ -25,17 +25,22 @@ impl Affine {
     }
 
     pub fn of(f: &Function, intervals: &Intervals, value: Value) -> Self {
-        Self::expand(f, intervals, value, DEPTH)
+        Self::within(f, intervals, value, Function::ROOT)
     }
 
-    fn expand(f: &Function, intervals: &Intervals, value: Value, depth: u32) -> Self {
+    /// Values from outside `region` are not taken apart.
+    pub fn within(f: &Function, intervals: &Intervals, value: Value, region: Region) -> Self {
+        Self::expand(f, intervals, value, region, DEPTH)
+    }
+
+    fn expand(f: &Function, intervals: &Intervals, value: Value, region: Region, depth: u32) -> Self {
         if let Some(known) = f.constant(value) {
             return Affine::number(known.as_integer());
         }
-        let part = |operand: Value| Self::expand(f, intervals, operand, depth - 1);
+        let part = |operand: Value| Self::expand(f, intervals, operand, region, depth - 1);
         let scalar = f.scalar(value);
         match f.producing_op(value) {
-            _ if depth == 0 => Affine::atom(value),
+            _ if depth == 0 || region != Function::ROOT && !f.defined_in(value, region) => Affine::atom(value),
             Some(&Op::Convert(_, a)) if f.scalar(a).is_integer() && intervals.fits(a, scalar) => part(a),
             Some(&Op::Binary(op, a, b)) if intervals.of_binary(op, a, b).is_some_and(|exact| exact.fits(scalar)) => {
                 match (op, f.integer(b)) {

@@ -130,11 +130,11 @@ impl Finder<'_> {
     }
 
     /// `value` as a sum, looking through the clamps that do nothing in the interior.
-    fn affine(&self, value: Value) -> Affine {
-        let plain = Affine::of(self.f, self.intervals, value);
+    fn affine(&self, value: Value, scope: Region) -> Affine {
+        let plain = Affine::within(self.f, self.intervals, value, scope);
         plain.terms.iter().fold(plain.clone(), |sum, &(atom, factor)| match self.interior.assumptions.get(&atom) {
             Some(&Assumption::Equals(other)) if sum.is_small() => {
-                sum.plus(&Affine::atom(atom), -factor).plus(&self.affine(other), factor)
+                sum.plus(&Affine::atom(atom), -factor).plus(&self.affine(other, scope), factor)
             }
             _ => sum,
         })
@@ -145,18 +145,19 @@ impl Finder<'_> {
         if self.f.scalar(low) != Scalar::I64 || !self.intervals.is_tame(low) || !self.intervals.is_tame(high) {
             return None;
         }
-        let room = self.affine(high).plus(&self.affine(low), -1).offset((-gap).into());
+        let room_in = |scope: Region| self.affine(high, scope).plus(&self.affine(low, scope), -1).offset((-gap).into());
+        let room = room_in(Function::ROOT);
         let slope = room.factor(self.index);
         let at_start = room.plus(&Affine::atom(self.index), -slope);
         if slope.abs() != 1 || at_start.terms.iter().any(|term| self.depends(term.0) != Some(false)) {
             return None;
         }
-        let at_worst_end = if slope > 0 { at_start.clone() } else { at_start.plus(&self.extent, -1).offset(1) };
+        let at_worst_end = if slope > 0 { at_start } else { at_start.plus(&self.extent, -1).offset(1) };
         let outside = -at_worst_end.constant;
         // In a loop that is known to be short, an edge could be most of it.
         let longest = if self.extent.terms.is_empty() { SHORT_EDGE.min(self.extent.constant / 4) } else { SHORT_EDGE };
         (required || at_worst_end.terms.is_empty() && outside <= longest)
-            .then_some(Edge { room: at_start, rises: slope > 0 })
+            .then(|| Edge { room: room_in(self.region).plus(&Affine::atom(self.index), -slope), rises: slope > 0 })
     }
 }
 

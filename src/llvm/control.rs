@@ -196,7 +196,7 @@ impl Emitter<'_> {
         for &inst in f.insts(body) {
             match *f.op(inst) {
                 Op::While(condition) => {
-                    self.conjuncts(condition).into_iter().for_each(|part| stay_while(&mut lanes, part))
+                    self.conjuncts(condition, body).into_iter().for_each(|part| stay_while(&mut lanes, part))
                 }
                 _ => self.inst(inst, lanes),
             }
@@ -217,10 +217,10 @@ impl Emitter<'_> {
     }
 
     /// A condition as its uniform and its varying half, where it has them: a branch is cheaper than a mask.
-    fn conjuncts(&self, condition: Value) -> Vec<Val> {
+    fn conjuncts(&self, condition: Value, body: Region) -> Vec<Val> {
         match self.f.producing_op(condition) {
             Some(&Op::Binary(crate::ir::BinaryOp::And, a, b))
-                if self.f.home(a) == self.f.home(condition) && self.f.home(b) == self.f.home(condition) =>
+                if self.f.home(condition) == body =>
             {
                 match (self.value(a), self.value(b)) {
                     (Val::Varying(_), Val::Varying(_)) => vec![self.value(condition)],

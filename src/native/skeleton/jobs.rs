@@ -21,6 +21,8 @@ pub struct Space<'a> {
     pub work: Reg,
 }
 
+type Combine<'a> = dyn Fn(&[Reg], &[Reg]) -> Vec<Reg> + 'a;
+
 /// The steps of an ordered job. See [`crate::sched::Ordered`].
 pub struct Steps<'a> {
     /// Those of a total.
@@ -28,7 +30,7 @@ pub struct Steps<'a> {
     pub buffer_bytes: i64,
     /// From a block's number and a buffer, to the block's total.
     pub prepare: &'a dyn Fn(Reg, Reg) -> Vec<Reg>,
-    pub combine: &'a dyn Fn(&[Reg], &[Reg]) -> Vec<Reg>,
+    pub combine: &'a Combine<'a>,
     /// Gets the number, the same buffer, and the total of the blocks before, which for the first is zeros.
     pub finish: &'a dyn Fn(Reg, Reg, &[Reg]),
 }
