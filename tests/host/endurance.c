@@ -56,8 +56,11 @@ static void run_once(int round) {
 }
 
 static void build_once(int round) {
-    char source[100];
-    snprintf(source, sizeof source, "pub fn f%d(n: i64) { let a = scanl1(+, iota(n) * %d); a - a[1] }", round, round + 2);
+    // Most are of a kind that compiles quickly.
+    const char *body = round % 20 ? "var s = n; while s % k > 1 { s = s / 2 + s % 2; } s"
+                                  : "let a = scanl1(+, iota(n) * k); a - a[1]";
+    char source[200];
+    snprintf(source, sizeof source, "pub fn f%d(n: i64) { let k = %d; %s }", round, round + 3, body);
     current = build(source);
     run_once(2);
     acc_program_release(current);
