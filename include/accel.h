@@ -232,6 +232,13 @@ void acc_error_release(acc_error *error);
 // For example, "native:threads=4,memory=2G".
 acc_status acc_target_create(const char *spec, acc_target **out, acc_error **err);
 
+// Makes a `ptx` target whose runs and copies all go to the caller's `CUstream` or `cudaStream_t`. Each comes after the
+// work that was queued there before the call, and is complete when the call returns or its task ends.
+//
+// The stream belongs to the device's primary context, and outlives the target and its programs and arrays. NULL is the
+// default stream.
+acc_status acc_target_create_on_stream(const char *spec, void *stream, acc_target **out, acc_error **err);
+
 // Returns a reference to the default target. It is native, with as many threads as the environment variable
 // `ACCELERATE_LLVM_NATIVE_THREADS` says, or else as the affinity mask and the cgroup quota allow.
 acc_status acc_target_default(acc_target **out, acc_error **err);
@@ -270,7 +277,7 @@ acc_status acc_array_wrap(acc_dtype dtype,
                           acc_error **err);
 
 // Like `acc_array_wrap`, for memory where `target` keeps its arrays: for `ptx`, a pointer into the primary context
-// of its GPU. Work that writes the memory must be complete before the array is used.
+// of its GPU. Work that writes the memory must be complete, or queued on the default stream or the target's.
 acc_status acc_array_wrap_device(const acc_target *target,
                                  acc_dtype dtype,
                                  int32_t rank,

@@ -100,7 +100,7 @@ pub unsafe extern "C" fn acc_array_wrap(
 }
 
 /// Like `acc_array_wrap`, for memory where `target` keeps its arrays: for `ptx`, a pointer into the primary context
-/// of its GPU. Work that writes the memory must be complete before the array is used.
+/// of its GPU. Work that writes the memory must be complete, or queued on the default stream or the target's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_array_wrap_device(
     target: *const acc_target,

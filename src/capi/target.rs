@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::memory::Statistics;
 use crate::process::panic;
 use crate::runtime::Target;
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
 /// Where programs run: a gang of threads, or a GPU. Wherever one is expected, NULL means the default target.
@@ -56,6 +56,21 @@ pub unsafe extern "C" fn acc_target_create(
     err: *mut *mut acc_error,
 ) -> acc_status {
     unsafe { produce(out, err, || Target::new(text(spec, "spec")?).map(into_handle)) }
+}
+
+/// Makes a `ptx` target whose runs and copies all go to the caller's `CUstream` or `cudaStream_t`. Each comes after the
+/// work that was queued there before the call, and is complete when the call returns or its task ends.
+///
+/// The stream belongs to the device's primary context, and outlives the target and its programs and arrays. NULL is the
+/// default stream.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn acc_target_create_on_stream(
+    spec: *const c_char,
+    stream: *mut c_void,
+    out: *mut *mut acc_target,
+    err: *mut *mut acc_error,
+) -> acc_status {
+    unsafe { produce(out, err, || Target::on_stream(text(spec, "spec")?, stream).map(into_handle)) }
 }
 
 /// Returns a reference to the default target. It is native, with as many threads as the environment variable

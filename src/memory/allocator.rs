@@ -31,6 +31,15 @@ pub struct Transfer {
     pub from_pitch: usize,
 }
 
+/// A copy between any two layouts within an allocator's memory.
+pub struct Walk<'a> {
+    pub to: *mut u8,
+    pub from: *const u8,
+    pub element: usize,
+    /// The extent of each axis and its strides in bytes, in `to` and then in `from`. The outermost comes first.
+    pub axes: &'a [[isize; 3]],
+}
+
 pub trait Allocator: Send + Sync {
     fn location(&self) -> Location;
 
@@ -49,6 +58,14 @@ pub trait Allocator: Send + Sync {
     /// # Safety
     /// Both ends are valid, lie where the route says, and don't overlap.
     unsafe fn copy(&self, transfer: &Transfer) -> Result<()>;
+
+    /// Like [`Self::copy`], if there is a faster way than a transfer for each row.
+    ///
+    /// # Safety
+    /// Both ends are valid, and don't overlap.
+    unsafe fn rearrange(&self, _walk: &Walk) -> Option<Result<()>> {
+        None
+    }
 
     /// # Safety
     /// The bytes are valid and in this memory.

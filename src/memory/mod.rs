@@ -9,6 +9,6 @@ mod size;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub use allocator::{Allocator, Location, Route, Transfer};
+pub use allocator::{Allocator, Location, Route, Transfer, Walk};
 pub use pool::{Buffer, Pool, Statistics};
 pub use size::Size;

@@ -35,7 +35,7 @@ impl Ptx {
     /// All work goes to `stream` if there is one. Needs a helper thread.
     pub fn open(ordinal: i32, stream: Option<StreamHandle>) -> Result<Ptx> {
         let gpu = Arc::new(Gpu::open(ordinal, stream)?);
-        let pool = Pool::new(DeviceMemory(gpu.clone()));
+        let pool = Pool::new(DeviceMemory::new(&gpu));
         Ok(Ptx { gpu, pool, programs: Cache::from_environment(), modules: Shared::default() })
     }
 }

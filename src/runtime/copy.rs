@@ -28,8 +28,13 @@ pub fn assign(to: &Array, from: &Array, target: Option<&Target>) -> Result<()> {
         (Some(device), Some(_)) if to.location() == from.location() => (device, Route::Within),
         _ => return via_host(to, from, target),
     };
+    let nest = Nest::new(to, from);
+    if route != Route::Within && !(to.layout().is_dense() && from.layout().is_dense()) && !nest.is_plain() {
+        // Elements cross densely, and the device rearranges them.
+        return assign(to, &pack(from, device, target)?, target);
+    }
     // SAFETY: the arrays are alive and disjoint, and the route was chosen by where they are.
-    let transfer = || unsafe { Nest::new(to, from).transfer(device.allocator(), route) };
+    let transfer = || unsafe { nest.transfer(device.allocator(), route) };
     let way = match route {
         Route::FromHost => "to",
         Route::ToHost => "from",

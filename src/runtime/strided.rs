@@ -3,7 +3,7 @@
 use super::Array;
 use crate::error::Result;
 use crate::ir::MAX_RANK;
-use crate::memory::{Allocator, Route, Transfer};
+use crate::memory::{Allocator, Route, Transfer, Walk};
 use arrayvec::ArrayVec;
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -13,6 +13,10 @@ use std::{array, ptr};
 const TILE: isize = 64;
 /// The side of a square that is transposed in registers.
 const SQUARE: usize = 8;
+
+/// A device's copy engine is slow on shorter rows than this many bytes, unless there are very few.
+const LONG_ROW: isize = 256;
+const FEW_ELEMENTS: isize = 4;
 
 /// One loop. Strides count bytes.
 #[derive(Clone, Copy)]
@@ -123,12 +127,33 @@ impl Nest {
         }
     }
 
+    /// Whether one transfer of long rows, or a few short ones, would do the copy.
+    pub fn is_plain(&self) -> bool {
+        let (inner, outer) = self.axes.split_last().expect("there is an axis");
+        let bytes = inner.extent * self.element;
+        let has_rows = (inner.to, inner.from) == (self.element, self.element);
+        match outer {
+            _ if self.axes.iter().map(|axis| axis.extent).product::<isize>() <= FEW_ELEMENTS => true,
+            [] => has_rows,
+            [rows] => has_rows && bytes >= LONG_ROW && rows.to >= bytes && rows.from >= bytes,
+            _ => false,
+        }
+    }
+
     /// Does the copy with as few of an allocator's transfers as the layouts allow.
     ///
     /// # Safety
     /// Both arrays are alive, lie where `route` says, and don't overlap.
     pub unsafe fn transfer(mut self, allocator: &dyn Allocator, route: Route) -> Result<()> {
         let element = self.element;
+        if route == Route::Within && (self.axes.len() > 1 || !self.is_plain()) {
+            let axes: ArrayVec<_, MAX_RANK> = self.axes.iter().map(|axis| [axis.extent, axis.to, axis.from]).collect();
+            let walk = Walk { to: self.start.to, from: self.start.from, element: element as usize, axes: &axes };
+            // SAFETY: the caller's promise.
+            if let Some(outcome) = unsafe { allocator.rearrange(&walk) } {
+                return outcome;
+            }
+        }
         let row = self.pop_if(|axis| axis.to == element && axis.from == element);
         let bytes = row.map_or(1, |row| row.extent) * element;
         let single = Axis { extent: 1, to: bytes, from: bytes };

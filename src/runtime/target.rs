@@ -6,14 +6,15 @@ use super::settings::{Kind, MAX_THREADS, Spec};
 use crate::backend::Backend;
 use crate::cache::Shared;
 use crate::error::Result;
+use crate::fail;
 use crate::interp::Interp;
 use crate::memory::{Location, Pool};
 use crate::native::Native;
 use crate::process::{environment, thread};
-use crate::ptx::Ptx;
+use crate::ptx::{Ptx, StreamHandle};
 use crate::sched;
 use once_cell::race::OnceBox;
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_void};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -32,8 +33,22 @@ pub struct Target {
 impl Target {
     /// `spec` is a back end and its settings, such as `native:threads=4`.
     pub fn new(spec: &str) -> Result<Arc<Target>> {
-        let spec = Spec::parse(spec)?;
-        let target = thread::on_large_stack(|| open(&spec).map(Target::with_backend))?;
+        Target::open(Spec::parse(spec)?, None)
+    }
+
+    /// A `ptx` target that queues all its work on the caller's `CUstream`.
+    ///
+    /// # Safety
+    /// The stream is of the device's primary context, and outlives the target and its programs and arrays.
+    pub unsafe fn on_stream(spec: &str, stream: *mut c_void) -> Result<Arc<Target>> {
+        match Spec::parse(spec)? {
+            parsed @ Spec { kind: Kind::Ptx, .. } => Target::open(parsed, Some(StreamHandle(stream.cast()))),
+            _ => fail!(Argument, "only a ptx target can use a CUDA stream, but the spec is `{spec}`"),
+        }
+    }
+
+    fn open(spec: Spec, stream: Option<StreamHandle>) -> Result<Arc<Target>> {
+        let target = thread::on_large_stack(|| backend(&spec, stream).map(Target::with_backend))?;
         target.pool().limit_to(spec.memory.unwrap_or(usize::MAX));
         Ok(target)
     }
@@ -91,10 +106,10 @@ impl Target {
     }
 }
 
-fn open(spec: &Spec) -> Result<Box<dyn Backend>> {
+fn backend(spec: &Spec, stream: Option<StreamHandle>) -> Result<Box<dyn Backend>> {
     match spec.kind {
         Kind::Native => Ok(Box::new(Native::new(gang(spec), spec.isa)?)),
-        Kind::Ptx => Ok(Box::new(Ptx::open(spec.device, None)?)),
+        Kind::Ptx => Ok(Box::new(Ptx::open(spec.device, stream)?)),
         Kind::Interp => Ok(Box::new(Interp::new())),
     }
 }

@@ -5,7 +5,7 @@
 
 use super::{BLOCK, Item, Shuffle, Thread, WARP, WARPS};
 use crate::analysis::region_cost;
-use crate::ir::{Direction, Op, Operator, Region};
+use crate::ir::{Direction, Op, Operator};
 use crate::llvm::{Lanes, Reg, Ty, Var};
 
 /// How many batches one accumulator takes before it is added to the total, which keeps rounding errors small.
@@ -19,13 +19,14 @@ pub struct Monoid<'m> {
     /// Present only if the operator is commutative and cannot fail.
     pub identity: Option<Vec<Reg>>,
     is_harmless: bool,
-    #[allow(clippy::type_complexity)]
-    apply: Box<dyn Fn(&[Reg], &[Reg]) -> Vec<Reg> + 'm>,
+    apply: Box<Apply<'m>>,
 }
+
+type Apply<'m> = dyn Fn(&[Reg], &[Reg]) -> Vec<Reg> + 'm;
 
 impl<'m> Monoid<'m> {
     pub fn new(t: &'m Thread, operator: &'m Operator, direction: Direction) -> Self {
-        let (f, region): (_, Region) = (t.f, operator.region);
+        let (f, region) = (t.f, operator.region);
         Monoid {
             types: t.types_of(f.yields(region)),
             identity: t.identity(operator, Lanes::SCALAR),
@@ -210,8 +211,8 @@ impl Team {
                 let subtotal = monoid.start(t);
                 t.step(run, t.min(t.add(run, t.times(batch, RUN)), end), batch, |first| {
                     let items = t.items(first, self.width, end, items);
-                    for (k, (item, values)) in items.iter().zip(elements(&items)).enumerate() {
-                        add(&subtotal, &if k == 0 { values } else { t.select_all(item.is_real, &values, identity) });
+                    for (item, values) in items.iter().zip(elements(&items)) {
+                        add(&subtotal, &t.select_all(item.is_real, &values, identity));
                     }
                     t.poll();
                 });
@@ -261,7 +262,9 @@ impl Team {
     /// The items of this thread in the tile at `start`. A warp's are neighbours, item after item.
     pub fn tile_items(&self, t: &Thread, start: Reg, end: Reg, items: usize) -> Vec<Item> {
         let before = t.add(t.times(t.sub(self.rank, self.lane), items as i64), self.lane);
-        t.items(t.add(start, t.wide(before)), self.lanes, end, items)
+        let mut items = t.items(t.add(start, t.wide(before)), self.lanes, end, items);
+        items[0].is_real = t.less(items[0].position, end);
+        items
     }
 
     /// The scalars of a tile's items. A thread that has none, or fails, gets zeros.

@@ -210,17 +210,15 @@ pub fn items_per_thread(f: &Function, regions: &[Region], fields: &[Value], most
 
 /// Elements.
 impl Thread<'_, '_> {
-    /// `count` items from `first` on, which are real while they are before `end`. `stride` is an `i32`.
+    /// `count` items from `first` on, of which all but that are real only before `end`. `stride` is an `i32`.
     pub fn items(&self, first: Reg, stride: Reg, end: Reg, count: usize) -> Vec<Item> {
         let left = self.narrow(self.clamp(self.sub(end, first), self.i64(0), self.i64(1 << 30)));
-        let item = |k: usize| {
-            let step = self.times(stride, k as i64);
-            let is_real = self.less(if k == 0 { self.i32(0) } else { step }, left);
-            let position =
-                if k == 0 { first } else { self.add(first, self.wide(self.select(is_real, step, self.i32(0)))) };
-            Item { position, is_real }
-        };
-        (0..count).map(item).collect()
+        let later = (1..count as i64).map(|k| {
+            let step = self.times(stride, k);
+            let is_real = self.less(step, left);
+            Item { position: self.add(first, self.wide(self.select(is_real, step, self.i32(0)))), is_real }
+        });
+        [Item { position: first, is_real: self.bool(true) }].into_iter().chain(later).collect()
     }
 
     /// Emits `region` for each list of arguments, and returns what each yields. They take turns instruction by

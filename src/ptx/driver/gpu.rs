@@ -20,6 +20,9 @@ pub type Address = u64;
 /// Older devices lack the memory model and the independent threads that scans and locks rely on.
 const OLDEST_ARCHITECTURE: u32 = 70;
 
+/// The driver clamps it to what the device has.
+const HIGHEST_PRIORITY: i32 = -100;
+
 pub struct Gpu {
     pub ordinal: i32,
     pub name: String,
@@ -46,10 +49,10 @@ unsafe impl Send for StreamHandle {}
 unsafe impl Sync for StreamHandle {}
 
 impl StreamHandle {
-    pub(super) fn create(flags: CUstream_flags) -> Result<StreamHandle> {
+    pub(super) fn create(flags: CUstream_flags, priority: i32) -> Result<StreamHandle> {
         let mut raw = ptr::null_mut();
         // SAFETY: the driver stores a handle.
-        unsafe { sys::cuStreamCreateWithPriority(&mut raw, flags as u32, 0) }.during("creating a stream")?;
+        unsafe { sys::cuStreamCreateWithPriority(&mut raw, flags as u32, priority) }.during("creating a stream")?;
         Ok(StreamHandle(raw))
     }
 
@@ -111,7 +114,7 @@ impl Gpu {
             context: Some(context),
         };
         let _entered = gpu.enter()?;
-        gpu.urgent = Some(StreamHandle::create(CU_STREAM_NON_BLOCKING)?);
+        gpu.urgent = Some(StreamHandle::create(CU_STREAM_NON_BLOCKING, HIGHEST_PRIORITY)?);
         Ok(gpu)
     }
 
@@ -124,6 +127,11 @@ impl Gpu {
         Ok(Entered(PhantomData))
     }
 
+    /// For those who can do nothing about an error. A second try outlasts a passing one.
+    pub(super) fn enter_to_release(&self) -> Result<Entered> {
+        self.enter().or_else(|_| self.enter())
+    }
+
     pub(super) fn idle(&self) -> MutexGuard<'_, Vec<Equipment>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -131,7 +139,7 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        match self.enter() {
+        match self.enter_to_release() {
             Ok(_entered) => {
                 self.idle().clear();
                 self.urgent.take().into_iter().for_each(StreamHandle::destroy);

@@ -1,12 +1,15 @@
 //! Device memory, as a pool's allocator.
 
 use super::queue::Equipment;
-use super::{Address, During, Gpu, Queue};
+use super::{Address, During, Entry, Gpu, Module, Queue};
 use crate::error::Result;
-use crate::memory::{Allocator, Location, Route, Transfer};
+use crate::ir::MAX_RANK;
+use crate::memory::{Allocator, Location, Route, Transfer, Walk};
 use cust::error::CudaError;
 use cust::memory::{DevicePointer, LockedBuffer, cuda_free, cuda_malloc};
 use cust::sys::{self, CUmemorytype, CUresult};
+use once_cell::sync::OnceCell;
+use std::ffi::CString;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -14,7 +17,40 @@ use std::sync::Arc;
 /// two such buffers of this size, of which the host works on one and the device on the other.
 const STAGE_BYTES: usize = 1 << 20;
 
-pub struct DeviceMemory(pub Arc<Gpu>);
+/// The parameter of `strided.ptx` has room for an axis more than an array has.
+const WALK_WORDS: usize = 4 + 3 * (MAX_RANK + 1);
+
+pub struct DeviceMemory {
+    gpu: Arc<Gpu>,
+    /// Loaded when it is first needed.
+    strided_copy: OnceCell<(Entry, Module)>,
+}
+
+impl DeviceMemory {
+    pub fn new(gpu: &Arc<Gpu>) -> DeviceMemory {
+        DeviceMemory { gpu: gpu.clone(), strided_copy: OnceCell::new() }
+    }
+
+    /// # Safety
+    /// As for [`Allocator::rearrange`].
+    unsafe fn walk(&self, walk: &Walk) -> Result<()> {
+        let mut queue = self.gpu.queue()?;
+        let &(entry, _) = self.strided_copy.get_or_try_init(|| -> Result<_> {
+            let module = Module::load(&self.gpu, &CString::new(include_str!("strided.ptx")).expect("PTX has no NUL"))?;
+            Ok((module.entry("strided_copy", 256)?, module))
+        })?;
+        // A complex number is aligned only as its parts are.
+        let unit = 1 << (walk.element | walk.to.addr() | walk.from.addr() | 8).trailing_zeros();
+        let parts = [walk.element as isize / unit, unit, unit];
+        let axes = || [parts].into_iter().filter(|parts| parts[0] > 1).chain(walk.axes.iter().copied().rev());
+        let count = axes().map(|axis| axis[0] as u64).product::<u64>();
+        let mut words = vec![walk.to as u64, walk.from as u64, unit as u64, count];
+        words.extend(axes().flatten().map(|word| word as u64));
+        words.resize(WALK_WORDS, 0);
+        unsafe { queue.launch(entry, count.div_ceil(256).min(entry.resident_blocks.into()) as u32, &words) }?;
+        queue.finish()
+    }
+}
 
 fn is_page_locked(host: *const u8) -> bool {
     // SAFETY: the driver only looks the address up.
@@ -115,15 +151,15 @@ impl Queue<'_> {
 
 impl Allocator for DeviceMemory {
     fn location(&self) -> Location {
-        Location::Cuda(self.0.ordinal)
+        Location::Cuda(self.gpu.ordinal)
     }
 
     fn total_bytes(&self) -> usize {
-        self.0.total_bytes
+        self.gpu.total_bytes
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<NonNull<u8>>> {
-        let _entered = self.0.enter()?;
+        let _entered = self.gpu.enter()?;
         // SAFETY: the host never dereferences the result.
         match unsafe { cuda_malloc::<u8>(bytes) } {
             Err(CudaError::OutOfMemory) => Ok(None),
@@ -132,14 +168,14 @@ impl Allocator for DeviceMemory {
     }
 
     unsafe fn free(&self, block: NonNull<u8>, _bytes: usize) {
-        if let Ok(_entered) = self.0.enter() {
+        if let Ok(_entered) = self.gpu.enter_to_release() {
             // An error has nobody to go to.
             let _ = unsafe { cuda_free(DevicePointer::<u8>::from_raw(block.as_ptr() as Address)) };
         }
     }
 
     unsafe fn copy(&self, transfer: &Transfer) -> Result<()> {
-        let mut queue = self.0.queue()?;
+        let mut queue = self.gpu.queue()?;
         match (transfer.rows > 1).then(|| unsafe { queue.copy_rows(transfer) }) {
             None | Some(CUresult::CUDA_ERROR_INVALID_VALUE) => {
                 (0..transfer.rows).try_for_each(|row| unsafe { queue.copy_row(transfer, row) })?
@@ -149,11 +185,15 @@ impl Allocator for DeviceMemory {
         queue.finish()
     }
 
+    unsafe fn rearrange(&self, walk: &Walk) -> Option<Result<()>> {
+        Some(unsafe { self.walk(walk) })
+    }
+
     unsafe fn zero(&self, data: *mut u8, bytes: usize) -> Result<()> {
         if bytes == 0 {
             return Ok(());
         }
-        let mut queue = self.0.queue()?;
+        let mut queue = self.gpu.queue()?;
         unsafe { queue.zero(data as Address, bytes) }?;
         queue.finish()
     }

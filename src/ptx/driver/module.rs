@@ -63,7 +63,7 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        if let Ok(_entered) = self.gpu.enter() {
+        if let Ok(_entered) = self.gpu.enter_to_release() {
             // SAFETY: a run holds its modules until its work is over.
             unsafe { sys::cuModuleUnload(self.raw) };
         }

@@ -63,6 +63,7 @@ pub(super) struct Equipment {
     pub markers: [Marker; 2],
     record: DeviceBuffer<u64>,
     /// Page-locked, since a copy to any other memory blocks until the kernels before it end, deaf to cancellation.
+    /// The word after the record's copy is for interruptions.
     mailbox: LockedBuffer<u64>,
     /// For long copies. It is made by the first.
     pub staging: Option<LockedBuffer<u8>>,
@@ -79,12 +80,12 @@ impl Equipment {
             markers: [Marker::new()?, Marker::new()?],
             // SAFETY: it is cleared before its first use.
             record: unsafe { DeviceBuffer::uninitialized(RECORD_WORDS) }.during("allocating memory")?,
-            mailbox: LockedBuffer::new(&0, RECORD_WORDS).during("locking host memory")?,
+            mailbox: LockedBuffer::new(&0, RECORD_WORDS + 1).during("locking host memory")?,
             staging: None,
             is_clean: false,
             owns_stream: callers_stream.is_none(),
             // This kind waits for the default stream, where other libraries may still be writing an input.
-            stream: callers_stream.map_or_else(|| StreamHandle::create(CUstream_flags::CU_STREAM_DEFAULT), Ok)?,
+            stream: callers_stream.map_or_else(|| StreamHandle::create(CUstream_flags::CU_STREAM_DEFAULT, 0), Ok)?,
         })
     }
 }
@@ -150,10 +151,11 @@ impl Queue<'_> {
         // The word is sent again and again, since it may overtake the clearing of the record.
         end.wait(|| {
             let Some(word) = interruption() else { return Ok(()) };
-            interrupted = true;
-            // SAFETY: the word outlives the copy. That has its own engine, whereas a fill may need a multiprocessor.
+            (interrupted, mailbox[RECORD_WORDS]) = (true, word);
+            // SAFETY: the mailbox outlives the copy. That has its own engine, whereas a fill may need a multiprocessor.
             unsafe {
-                sys::cuMemcpyHtoDAsync_v2(record, ptr::from_ref(&word).cast(), 8, urgent).during("cancelling a run")?;
+                sys::cuMemcpyHtoDAsync_v2(record, mailbox[RECORD_WORDS..].as_ptr().cast(), 8, urgent)
+                    .during("cancelling a run")?;
                 sys::cuStreamSynchronize(urgent).during("cancelling a run")
             }
         })?;
@@ -176,7 +178,7 @@ impl Queue<'_> {
     }
 
     /// # Safety
-    /// The entry's module stays loaded, it has a parameter for each of `words`, and it is safe to run on them.
+    /// The entry's module stays loaded, its parameters are `words`, one by one or as one array, and it is safe to run on them.
     pub unsafe fn launch(&mut self, entry: Entry, blocks: u32, words: &[u64]) -> Result<()> {
         let mut arguments: smallvec::SmallVec<[_; 32]> = words.iter().map(ptr::from_ref).collect();
         let (arguments, stream) = (arguments.as_mut_ptr().cast(), self.stream());

@@ -55,9 +55,13 @@ fn fields_of(f: &Function, inst: Inst) -> &[Value] {
     }
 }
 
-fn items_of(f: &Function, inst: Inst) -> usize {
+/// Ragged rows are mostly short, and their kernels need registers for other things.
+fn items_of(f: &Function, inst: Inst, is_ragged: bool) -> usize {
+    let most = if is_ragged { 4 } else { 8 };
     match f.op(inst) {
-        Op::Fold { element, operator, .. } => items_per_thread(f, &[*element, operator.region], f.yields(*element), 8),
+        Op::Fold { element, operator, .. } => {
+            items_per_thread(f, &[*element, operator.region], f.yields(*element), most)
+        }
         Op::Scan { .. } => Scan::new(f, inst).items,
         _ => Map::new(f, inst).items,
     }
@@ -88,7 +92,7 @@ impl Nest {
         }
         let fields = || shared.iter().map(|&inst| fields_of(f, inst).len());
         let (items, fields, all_fields) =
-            (shared.iter().map(|&inst| items_of(f, inst)).max()?, fields().max()?, fields().sum());
+            (shared.iter().map(|&inst| items_of(f, inst, is_ragged)).max()?, fields().max()?, fields().sum());
         Some(Nest { inst, shared, is_ragged, phases, stored, fields, all_fields, items })
     }
 
@@ -187,6 +191,12 @@ pub struct Part {
     pub limit: Option<(Reg, Var)>,
 }
 
+impl Part {
+    pub fn whole(t: &Thread, slot: Reg, storage: Reg) -> Part {
+        Part { pieces: t.i64(1), piece: t.i64(0), phase: t.i64(0), slot, partials: storage, storage, limit: None }
+    }
+}
+
 struct Row {
     nest: Nest,
     team: Team,
@@ -251,7 +261,7 @@ impl Row {
                     let read = |items: &[Item]| {
                         items.iter().map(|item| t.load_words(partial(item.position), &monoid.types)).collect()
                     };
-                    let in_flight = PARTIALS_IN_FLIGHT.min(items_of(f, inst));
+                    let in_flight = PARTIALS_IN_FLIGHT.min(self.nest.items);
                     t.set_all(&total, &team.fold(t, &monoid, [t.i64(0), t.div_ceil(length, share)], in_flight, &read));
                     publish(own_total);
                 };
@@ -279,7 +289,7 @@ impl Row {
 
     fn fold(&self, t: &Thread, inst: Inst, monoid: &Monoid, range: [Reg; 2]) -> Vec<Reg> {
         let (element, fields) = (t.f.op(inst).regions()[0], monoid.types.len());
-        self.team.fold(t, monoid, range, items_of(t.f, inst), &|items| {
+        self.team.fold(t, monoid, range, items_of(t.f, inst, self.nest.is_ragged), &|items| {
             let mut all = t.in_lockstep(element, items.iter().map(|item| vec![item.position]));
             for (item, values) in items.iter().zip(&mut all) {
                 let kept = values.split_off(fields);

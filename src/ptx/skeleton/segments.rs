@@ -12,26 +12,19 @@ use crate::ptx::code::{BLOCK, ModuleBuilder, Space, Team, Thread};
 use crate::ptx::launch::Launch;
 
 /// The width of the teams in each round within a block, and the longest row that they keep.
-const ROUNDS: [(i64, i64); 3] = [(1, 8), (4, 128), (32, 4096)];
+const ROUNDS: [[i64; 2]; 3] = [[1, 8], [8, 128], [32, 2048]];
+const LAST_ROUND: i64 = ROUNDS.len() as i64 - 1;
 const MAX_BATCH: i64 = 1024;
 /// A visit to the queue is slow, but each block should make a few, to even out the load.
 const VISITS: i64 = 4;
-/// Rows are split into about this many pieces for each block that the device can run, and each into no more.
+/// The longest rows are split into about this many pieces for each block that the device can run.
 const PIECES_PER_BLOCK: i64 = 4;
 
 pub struct Segments(pub Nest);
 
-/// Rows in global memory, in no particular order.
-#[derive(Clone, Copy)]
-struct List {
-    count: Reg,
-    rows: Reg,
-}
-
-impl List {
-    fn append(&self, t: &Thread, row: Reg) {
-        t.put(self.rows, t.take(Space::Global, self.count, t.i64(1)), row);
-    }
+/// Adds to a list of rows in global memory, which is in no particular order.
+fn append(t: &Thread, [count, rows]: [Reg; 2], row: Reg) {
+    t.put(t.global(rows), t.take(Space::Global, t.global(count), t.i64(1)), row);
 }
 
 impl Segments {
@@ -42,86 +35,65 @@ impl Segments {
         t.and(t.get(is_too_long), t.is_zero(team.rank))
     }
 
-    /// `width` and `limit` are the same throughout a block, so one entry serves all launches.
-    fn work(&self, t: &Thread, own: [Reg; 13]) {
-        let [
-            queue,
-            rows,
-            batch,
-            from_count,
-            from_rows,
-            to_count,
-            to_rows,
-            limit,
-            all_pieces,
-            phase,
-            spreads,
-            partials,
-            storage,
-        ] = own;
-        let (word, half) = (t.int_type(64), t.int_type(32));
-        let is_listed = t.non_zero(from_rows);
-        let [from, to] = [(from_count, from_rows), (to_count, to_rows)]
-            .map(|(count, rows)| List { count: t.global(count), rows: t.global(rows) });
-        let rows = t.attempt(is_listed, &[rows], || vec![t.load(word, from.count)])[0];
-        t.leave_if(t.is_zero(rows));
-        let pieces = t.max(t.div(all_pieces, rows), t.i64(1));
-        // With too many rows to split, the first phase does them whole.
-        t.leave_if(t.and(t.equal(pieces, t.i64(1)), t.non_zero(phase)));
-        let tasks = t.select(t.non_zero(spreads), t.mul(rows, pieces), rows);
-
-        let rounds = t.select(is_listed, t.i32(1), t.i32(ROUNDS.len() as i64));
-        let (counts, lists) =
-            (t.shared(half, ROUNDS.len() as i64), t.shared(half, (ROUNDS.len() as i64 - 1) * MAX_BATCH));
-        let clear = || (1..ROUNDS.len()).for_each(|round| t.put(counts, t.i32(round as i64), t.i32(0)));
-        let in_list = |round: Reg, place: Reg| t.at(half, lists, t.add(t.times(t.plus(round, -1), MAX_BATCH), place));
-        t.work_queue(t.global(queue), t.div_ceil(tasks, batch), clear, |ticket| {
-            let first = t.mul(ticket, batch);
-            t.step(t.i32(0), rounds, t.i32(1), |round| {
-                let of_round = |field: fn((i64, i64)) -> i64| {
-                    (0..)
-                        .zip(ROUNDS)
-                        .fold(t.i64(0), |other, (k, row)| t.select(t.equal(round, t.i32(k)), t.i64(field(row)), other))
-                };
-                let team = Team::new(t, t.select(is_listed, t.i64(BLOCK), of_round(|round| round.0)), self.0.fields);
-                let limit = t.select(is_listed, limit, of_round(|round| round.1));
-                let whole_batch = t.min(batch, t.sub(tasks, first));
-                let count =
-                    t.attempt(t.non_zero(round), &[whole_batch], || vec![t.wide(t.fetch(half, counts, round))])[0];
-                let (number, teams) = team.in_block(t);
-                t.step(number, count, teams, |place| {
-                    let place = t.narrow(place);
-                    let place = t.attempt(t.non_zero(round), &[place], || vec![t.load(half, in_list(round, place))])[0];
-                    let task = t.add(first, t.wide(place));
-                    let found =
-                        t.attempt(is_listed, &[task, t.i64(0), t.sub(t.thread_in_grid(), t.wide(team.rank))], || {
-                            let entry = t.rem(task, rows);
-                            vec![
-                                t.fetch(word, from.rows, entry),
-                                t.div(task, rows),
-                                t.select(t.equal(pieces, t.i64(1)), t.block(), entry),
-                            ]
-                        });
-                    let [row, piece, slot] = [0, 1, 2].map(|k| found[k]);
-                    let (partials, storage) = (t.global(partials), t.global(storage));
-                    let part = Part { pieces, piece, phase, slot, partials, storage, limit: None };
-                    t.when(self.try_row(t, team, row, limit, part), || {
-                        let next = t.plus(round, 1);
-                        let pass_on = || {
-                            _ = t.store(in_list(next, t.take(Space::Shared, t.at(half, counts, next), t.i32(1))), place)
-                        };
-                        t.either(t.less(next, rounds), pass_on, || to.append(t, row));
-                    });
-                });
-                t.barrier();
+    fn batches(&self, t: &Thread, [queue, rows, batch, storage, long @ ..]: [Reg; 6]) {
+        // For each round but the first, how many rows it has and their places in the batch.
+        let half = t.int_type(32);
+        let (counts, lists) = (t.shared(half, LAST_ROUND), t.shared(half, LAST_ROUND * MAX_BATCH));
+        let count_for = |round: Reg| t.at(half, counts, t.plus(round, -1));
+        let listed = |round: Reg, k: Reg| t.at(half, lists, t.add(t.times(t.plus(round, -1), MAX_BATCH), k));
+        let clear = || (1..=LAST_ROUND).for_each(|round| _ = t.store(count_for(t.i32(round)), t.i32(0)));
+        let run_round = |first: Reg, round: Reg| {
+            let [width, limit] = [0, 1].map(|column| {
+                let pick =
+                    |other, (k, row): (i64, [i64; 2])| t.select(t.equal(round, t.i32(k)), t.i32(row[column]), other);
+                (0..).zip(ROUNDS).fold(t.i32(1), pick)
             });
+            let team = Team::new(t, width, 0).within_warp(t);
+            let or_listed =
+                |first: Reg, address: Reg| t.attempt(t.non_zero(round), &[first], || vec![t.load(half, address)])[0];
+            let count = or_listed(t.narrow(t.min(batch, t.sub(rows, first))), count_for(round));
+            let (number, teams) = team.in_block(t);
+            t.step(t.narrow(number), count, t.narrow(teams), |k| {
+                let place = or_listed(k, listed(round, k));
+                let (row, next) = (t.add(first, t.wide(place)), t.plus(round, 1));
+                let part = Part::whole(t, t.sub(t.thread_in_grid(), t.wide(team.rank)), t.global(storage));
+                t.when(self.try_row(t, team, row, t.wide(limit), part), || {
+                    let pass_on = || _ = t.store(listed(next, t.take(Space::Shared, count_for(next), t.i32(1))), place);
+                    t.either(t.less(round, t.i32(LAST_ROUND)), pass_on, || append(t, long, row));
+                });
+            });
+            t.barrier();
+        };
+        t.work_queue(t.global(queue), t.div_ceil(rows, batch), clear, |ticket| {
+            t.step(t.i32(0), t.i32(LAST_ROUND + 1), t.i32(1), |round| run_round(t.mul(ticket, batch), round));
         });
+    }
+
+    /// `all_pieces` are shared out among the listed rows. A phase that `spreads` has a task for each.
+    fn listed(&self, t: &Thread, own: [Reg; 11]) {
+        let [queue, count, rows, limit, all_pieces, phase, spreads, partials, storage, longest @ ..] = own;
+        let (word, team) = (t.int_type(64), Team::new(t, t.i32(BLOCK), self.0.fields));
+        let count = t.load(word, t.global(count));
+        t.leave_if(t.is_zero(count));
+        let pieces = t.max(t.div(all_pieces, count), t.i64(1));
+        // With too many rows to split, the first phase does them whole.
+        let is_whole = t.equal(pieces, t.i64(1));
+        t.leave_if(t.and(is_whole, t.non_zero(phase)));
+        let run_task = |task: Reg| {
+            let (entry, piece) = (t.rem(task, count), t.div(task, count));
+            let (row, slot) = (t.fetch(word, t.global(rows), entry), t.select(is_whole, t.block(), entry));
+            let part =
+                Part { pieces, piece, phase, partials: t.global(partials), ..Part::whole(t, slot, t.global(storage)) };
+            t.when(self.try_row(t, team, row, limit, part), || append(t, longest, row));
+        };
+        t.work_queue(t.global(queue), t.select(t.non_zero(spreads), t.mul(count, pieces), count), || (), run_task);
     }
 }
 
 impl Skeleton for Segments {
     fn emit(&self, module: &ModuleBuilder) {
-        module.entry("segments", |t, own| self.work(t, own));
+        module.entry("segments", |t, own| self.batches(t, own));
+        module.entry("long_segments", |t, own| self.listed(t, own));
     }
 
     fn launch(&self, launch: &mut Launch) -> Result<()> {
@@ -130,44 +102,27 @@ impl Skeleton for Segments {
         if rows == 0 {
             return Ok(());
         }
-        let resident = launch.resident("segments");
-        let blocks = launch.affordable(resident.min(rows), storage_bytes.saturating_mul(BLOCK));
+        let blocks = launch.affordable(launch.resident("segments").min(rows), storage_bytes.saturating_mul(BLOCK));
         let storage = launch.temporary(storage_bytes.saturating_mul(blocks * BLOCK))?;
         let counters = launch.zeroed(8 * (4 + nest.phases.len() as i64))?;
         let counter = |k: i64| counters + 8 * k;
         let long = [counter(0), launch.temporary(8 * rows)?];
         let longest = [counter(1), launch.temporary(8 * rows)?];
+        let batch = div_ceil(rows, VISITS * blocks).min(MAX_BATCH);
+        launch.run("segments", blocks, &[counter(2), rows, batch, storage, long[0], long[1]])?;
 
-        let batch = div_ceil(rows, VISITS * resident).min(MAX_BATCH);
-        launch.run("segments", blocks, &[counter(2), rows, batch, 0, 0, long[0], long[1], 0, 0, 0, 0, 0, storage])?;
-        // A block would be the last at work on any row longer than this.
-        let limit = if nest.phases.is_empty() { i64::MAX } else { (resident * BLOCK).max(2 * ROUNDS[2].1) };
-        launch.run(
-            "segments",
-            blocks,
-            &[counter(3), 0, 1, long[0], long[1], longest[0], longest[1], limit, 0, 0, 0, 0, storage],
-        )?;
+        // One block would hold up the others on a row longer than this.
+        let resident = launch.resident("long_segments");
+        let limit = if nest.phases.is_empty() { i64::MAX } else { (resident * BLOCK / 8).max(2 * ROUNDS[2][1]) };
+        let own = [counter(3), long[0], long[1], limit, 0, 0, 0, 0, storage, longest[0], longest[1]];
+        launch.run("long_segments", blocks, &own)?;
 
         let all_pieces = PIECES_PER_BLOCK * resident;
         let partials = launch.temporary(nest.partial_bytes(all_pieces, 1))?;
         for (number, &phase) in (0..).zip(&nest.phases) {
-            let spreads = i64::from(phase == Phase::Pieces);
-            let own = [
-                counter(4 + number),
-                0,
-                1,
-                longest[0],
-                longest[1],
-                0,
-                0,
-                i64::MAX,
-                all_pieces,
-                number,
-                spreads,
-                partials,
-                0,
-            ];
-            launch.run("segments", resident, &own)?;
+            let (queue, spreads) = (counter(4 + number), i64::from(phase == Phase::Pieces));
+            let own = [queue, longest[0], longest[1], i64::MAX, all_pieces, number, spreads, partials, 0, 0, 0];
+            launch.run("long_segments", resident, &own)?;
         }
         Ok(())
     }

@@ -2,11 +2,11 @@
 #![allow(non_snake_case)]
 
 use crate::driver::{Driver, Failure, Handle, Outcome, Work, known};
+use crate::faults::{injected_fault, releases};
 use crate::machine::Grid;
 use crate::settings::{SETTINGS, append};
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 const INVALID_VALUE: u32 = 1;
@@ -75,12 +75,6 @@ enum Needs {
     Context,
 }
 
-fn injected_fault(name: &str) -> Option<u32> {
-    static SEEN: AtomicUsize = AtomicUsize::new(0);
-    let fault = SETTINGS.fault.as_ref().filter(|fault| fault.call == name)?;
-    (SEEN.fetch_add(1, Ordering::Relaxed) + 1 == fault.occurrence).then_some(fault.status)
-}
-
 fn call(name: &str, needs: Needs, body: impl FnOnce() -> Outcome) -> u32 {
     append(&SETTINGS.trace, name);
     let has_context = || driver().context_users > 0 && current_context() == PRIMARY_CONTEXT;
@@ -143,9 +137,11 @@ macro_rules! export {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($parameter: $type),*) -> u32 {
             call(stringify!($name), Needs::$needs, || {
-                injected_fault(stringify!($name)).map_or(Ok(()), |status| Err(Failure::Status(status)))?;
-                $body;
-                Ok(())
+                let fault = injected_fault(stringify!($name));
+                if fault.is_none() || releases(stringify!($name)) {
+                    $body;
+                }
+                fault.map_or(Ok(()), |status| Err(Failure::Status(status)))
             })
         }
     )*};

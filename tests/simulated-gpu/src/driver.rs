@@ -210,8 +210,7 @@ impl Driver {
             (self.modules.len(), "modules"),
         ];
         match held.iter().find(|(count, _)| *count > 0) {
-            // After a failed call the caller may well be unable to clean up.
-            Some((count, what)) if self.context_users == 0 && SETTINGS.fault.is_none() => {
+            Some((count, what)) if self.context_users == 0 => {
                 Err(format!("leak: the context ends with {count} {what}").into())
             }
             _ => Ok(()),

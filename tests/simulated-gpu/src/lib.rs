@@ -5,6 +5,7 @@
 
 mod api;
 mod driver;
+mod faults;
 mod machine;
 mod ptx;
 mod settings;

@@ -12,7 +12,6 @@ pub struct Settings {
     pub architecture: u32,
     pub multiprocessors: i32,
     pub memory: usize,
-    pub fault: Option<Fault>,
     /// A directory that gets each module loaded.
     pub dump: Option<PathBuf>,
     /// A file that gets a line for each call.
@@ -21,27 +20,7 @@ pub struct Settings {
     pub report: Option<PathBuf>,
 }
 
-/// `CALL:N:STATUS`: the N-th use of a driver function, counted from 1, does nothing and returns that status.
-pub struct Fault {
-    pub call: String,
-    pub occurrence: usize,
-    pub status: u32,
-}
-
-impl FromStr for Fault {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let [call, occurrence, status] = text.split(':').collect::<Vec<_>>()[..] else { return Err(()) };
-        Ok(Fault {
-            call: call.into(),
-            occurrence: occurrence.parse().or(Err(()))?,
-            status: status.parse().or(Err(()))?,
-        })
-    }
-}
-
-fn switch<T: FromStr>(name: &str) -> Option<T> {
+pub fn switch<T: FromStr>(name: &str) -> Option<T> {
     let text = std::env::var(format!("SIMULATED_GPU_{name}")).ok()?;
     Some(text.parse().unwrap_or_else(|_| panic!("SIMULATED_GPU_{name} cannot be {text:?}")))
 }
@@ -52,7 +31,6 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     architecture: switch("ARCHITECTURE").unwrap_or(75),
     multiprocessors: switch("MULTIPROCESSORS").unwrap_or(3),
     memory: switch("MEMORY").unwrap_or(1 << 30),
-    fault: switch("FAULT"),
     dump: switch("DUMP"),
     trace: switch("TRACE"),
     report: switch("REPORT"),
