@@ -2,60 +2,71 @@
 
 import argparse
 import sys
-from statistics import geometric_mean
+from collections.abc import Callable
 
-from . import accel, throughput
+from . import accel, latency, report, throughput
 from .contestants import PEERS
 from .race import Failure
-from .workloads import WORKLOADS, Workload
+from .workloads import GROUPS, WORKLOADS
 
-GROUPS = list(dict.fromkeys(workload.group for workload in WORKLOADS.values()))
 EXPLANATIONS = ["plan", "ir", "llvm", "assembly"]
+LATENCIES: dict[str, Callable[[argparse.Namespace], str]] = {
+    "calls": lambda options: report.calls(latency.calls(options.peers, options.rounds)),
+    "builds": lambda options: report.builds(latency.builds(min(options.rounds, 3))),
+    "cancel": lambda _: report.cancellations(latency.cancellations()),
+}
 
 
-def parse_arguments() -> argparse.Namespace:
-    known = [*GROUPS, *WORKLOADS]
+def parse_options() -> argparse.Namespace:
+    known = [*GROUPS, *WORKLOADS, *LATENCIES]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all of: {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=5, help="how many turns each contestant gets (default: 5)")
     parser.add_argument("--peers", type=lambda text: text.split(","), default=PEERS, help=f"of {','.join(PEERS)}")
     parser.add_argument("--variants", action="store_true", help="also time checks=off and fewer threads")
-    parser.add_argument("--explain", choices=EXPLANATIONS, help="show what the workloads compile to, and time nothing")
-    arguments = parser.parse_args()
-    if unknown := [name for name in arguments.names if name not in known]:
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--explain", choices=EXPLANATIONS, help="show what the workloads compile to, and time nothing")
+    mode.add_argument("--report", action="store_true", help="measure everything, and update docs/performance.md")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in known]:
         parser.error(f"unknown name '{unknown[0]}'; the names are: {', '.join(known)}")
-    if unknown := [peer for peer in arguments.peers if peer not in PEERS]:
+    if unknown := [peer for peer in options.peers if peer not in PEERS]:
         parser.error(f"unknown peer '{unknown[0]}'; the peers are: {', '.join(PEERS)}")
-    if arguments.rounds < 1:
+    if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    return arguments
-
-
-def time_workloads(workloads: list[Workload], arguments: argparse.Namespace) -> list[throughput.Outcome]:
-    outcomes = []
-    for workload in workloads:
-        try:
-            outcomes.append(throughput.measure(workload, arguments.peers, arguments.rounds, arguments.variants))
-            print(outcomes[-1], flush=True)
-        except Failure as failure:
-            print(f"{workload.name:12} FAILED: {failure}", flush=True)
-    for group in GROUPS:
-        speedups = [outcome.speedup for outcome in outcomes if WORKLOADS[outcome.name].group == group]
-        if len(speedups) > 1:
-            print(f"{group}: geometric mean {geometric_mean(speedups):.2f}x, least {min(speedups):.2f}x", flush=True)
-    return outcomes
+    if options.report and options.names:
+        parser.error("--report measures everything, and takes no names")
+    options.names = options.names or known
+    options.variants |= options.report
+    return options
 
 
 def main() -> int:
-    arguments = parse_arguments()
-    names = arguments.names or GROUPS
-    workloads = [workload for workload in WORKLOADS.values() if workload.name in names or workload.group in names]
-    if arguments.explain:
-        for workload in workloads:
+    options = parse_options()
+    workloads = {name: w for name, w in WORKLOADS.items() if name in options.names or w.group in options.names}
+    if options.explain:
+        for workload in workloads.values():
             program = accel.Program(accel.Target(), workload.source(), f"entry={workload.entry}")
-            print(program.explain(EXPLANATIONS.index(arguments.explain)))
+            print(program.explain(EXPLANATIONS.index(options.explain)))
         return 0
-    return len(time_workloads(workloads, arguments)) < len(workloads)
+
+    outcomes, sections, status = [], {}, 0
+    for name in [*workloads, *(name for name in LATENCIES if name in options.names)]:
+        try:
+            if name in workloads:
+                outcomes.append(throughput.measure(workloads[name], options.peers, options.rounds, options.variants))
+                print(outcomes[-1], flush=True)
+            else:
+                sections[name] = LATENCIES[name](options)
+                print(f"\n{sections[name]}", flush=True)
+        except (Failure, accel.Error) as failure:
+            print(f"{name:12} FAILED: {failure}", flush=True)
+            status = 1
+    if len(outcomes) > 1:
+        print(f"\n{report.summary(outcomes)}")
+    if options.report and outcomes:
+        report.write_page(outcomes, sections)
+    return status
 
 
 if __name__ == "__main__":

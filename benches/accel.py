@@ -9,6 +9,7 @@ import numpy as np
 
 # In the order of acc_dtype, which counts from 1.
 DTYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")]
+CANCELLED = 11
 
 
 class Error(Exception):
@@ -22,15 +23,15 @@ class MemoryStats(ctypes.Structure):
 @functools.cache
 def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(os.environ["ACCEL_LIB"])
-    loaded.acc_error_message.restype = loaded.acc_target_description.restype = c_char_p
+    loaded.acc_error_message.restype = c_char_p
     loaded.acc_program_output_count.restype = c_size_t
     loaded.acc_array_shape.restype = POINTER(c_int64)
     return loaded
 
 
-def call(name: str, *arguments: object) -> None:
+def call(name: str, *arguments: object, within: ctypes.CDLL | None = None) -> None:
     error = c_void_p()
-    if getattr(library(), name)(*arguments, byref(error)):
+    if getattr(within or library(), name)(*arguments, byref(error)):
         message = library().acc_error_message(error).decode()
         library().acc_error_release(error)
         raise Error(message)
@@ -45,9 +46,6 @@ def create(name: str, *arguments: object) -> c_void_p:
 class Target:
     def __init__(self, spec: str = "native") -> None:
         self.handle = create("acc_target_create", spec.encode())
-
-    def threads(self) -> int:
-        return library().acc_target_threads(self.handle)
 
     def peak_bytes(self) -> int:
         stats = MemoryStats()
@@ -80,6 +78,19 @@ def handles(arrays: list[Array]) -> tuple[object, c_size_t]:
     return (c_void_p * len(arrays))(*(array.handle for array in arrays)), c_size_t(len(arrays))
 
 
+class Task:
+    def __init__(self, handle: c_void_p) -> None:
+        self.handle = handle
+
+    def __del__(self) -> None:
+        library().acc_task_release(self.handle)
+
+    def cancel(self) -> bool:
+        """Waits for the run to end, and says whether it was cut short."""
+        library().acc_task_cancel(self.handle)
+        return library().acc_task_result(self.handle, None, c_size_t(0), None) == CANCELLED
+
+
 class Program:
     def __init__(self, target: Target, source: str, options: str) -> None:
         self.handle = create("acc_program_build", target.handle, source.encode(), options.encode())
@@ -91,6 +102,9 @@ class Program:
 
     def run_into(self, inputs: list[Array], outputs: list[Array]) -> None:
         call("acc_run_into", self.handle, *handles(inputs), *handles(outputs))
+
+    def start(self, inputs: list[Array]) -> "Task":
+        return Task(create("acc_run_async", self.handle, *handles(inputs)))
 
     def explain(self, form: int) -> str:
         text = create("acc_program_explain", self.handle, form)

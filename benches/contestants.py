@@ -70,14 +70,21 @@ def with_numpy(workload: Workload, case: Case, outputs: list[np.ndarray]) -> Ent
     return Entrant({"sort": sort, "matmul": matmul}[workload.name])
 
 
-def with_library(peer: str, workload: Workload, case: Case, outputs: list[np.ndarray]) -> Entrant:
-    # Unpinned, two OpenMP threads can end up spinning on one core.
-    os.environ["OMP_PROC_BIND"] = "true"
-    function = getattr(ctypes.CDLL(str(BUILD / f"{peer}.so")), workload.name)
-    function.restype = ctypes.c_long
+def load(peer: str, pinned: bool = True) -> ctypes.CDLL:
+    # Unpinned, two OpenMP threads can end up spinning on one core. But pinning also confines the calling thread.
+    os.environ["OMP_PROC_BIND"] = str(pinned)
+    return ctypes.CDLL(str(BUILD / f"{peer}.so"))
+
+
+def c_arguments(case: Case, outputs: list[np.ndarray]) -> list[object]:
     arguments: list[object] = [ctypes.c_long(size) for size in case.sizes]
     arguments += [ctypes.c_void_p(a.ctypes.data) if a.ndim else np.ctypeslib.as_ctypes(a) for a in case.inputs]
-    arguments += [ctypes.c_void_p(a.ctypes.data) for a in outputs]
+    return arguments + [ctypes.c_void_p(a.ctypes.data) for a in outputs]
+
+
+def with_library(peer: str, workload: Workload, case: Case, outputs: list[np.ndarray]) -> Entrant:
+    function, arguments = getattr(load(peer), workload.name), c_arguments(case, outputs)
+    function.restype = ctypes.c_long
 
     def run() -> Sequence[ArrayLike]:
         length = function(*arguments)

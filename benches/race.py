@@ -4,6 +4,7 @@ Each contestant lives in a forked process, which shares the inputs. It is stoppe
 threads of OpenMP and OpenBLAS spin.
 """
 
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -26,6 +27,7 @@ from .workloads import Case, Workload, empty
 TURN_SECONDS = 0.06
 # A peer that takes this many times as long as another in two rounds is out of the race.
 HOPELESS = 1.5
+PR_SET_PDEATHSIG = 1
 
 
 class Failure(Exception):
@@ -49,6 +51,8 @@ def status_bytes(key: str) -> int:
 
 def serve(contestant: Contestant, workload: Workload, case: Case, result: Path, parent: Connection) -> None:
     """Runs once and saves the result, then takes a turn for each message."""
+    # A stopped process would otherwise outlive a benchmark that is killed.
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     outputs = [empty(*output) for output in case.outputs]
     if not workload.is_length_unknown:
         for output in outputs:

@@ -285,3 +285,6 @@ def cg(rng: Generator) -> Case:
     values = np.broadcast_to(np.where(steps == 0, 6.0, -1.0), present.shape)[present]
     inputs = [starts, columns, values, rng.random(n), np.array(1e-10), np.array(50)]
     return Case([n], inputs, [(n, f64), ((), i64), ((), f64)])
+
+
+GROUPS = list(dict.fromkeys(workload.group for workload in WORKLOADS.values()))

@@ -1,0 +1,146 @@
+"""Results as Markdown tables, and their place in docs/performance.md."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Sequence
+from importlib import metadata
+from pathlib import Path
+from statistics import geometric_mean
+
+from . import chart
+from .latency import Build, Call, Cancellation
+from .throughput import MIB, Outcome, fewer_threads
+from .workloads import GROUPS, ROOT, WORKLOADS
+
+PAGE = ROOT / "docs/performance.md"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], words: Sequence[int] = (0,)) -> str:
+    """The columns in `words` are aligned left, and the others right."""
+    lines = [header, *rows]
+    widths = [max(3, *(len(line[column]) for line in lines)) for column in range(len(header))]
+    rule = ["-" * (width - 1) + ("-" if column in words else ":") for column, width in enumerate(widths)]
+
+    def row(cells: Sequence[str]) -> str:
+        padded = ((cell.ljust if at in words else cell.rjust)(widths[at]) for at, cell in enumerate(cells))
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(row, [header, rule, *lines[1:]]))
+
+
+def figure(value: float) -> str:
+    """To three digits, or to the unit if it has more."""
+    return f"{value:#.3g}" if value < 99.95 else f"{value:,.0f}"
+
+
+def ms(seconds: float) -> str:
+    return figure(seconds * 1e3)
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}×"
+
+
+def by_group(outcomes: list[Outcome]) -> dict[str, list[Outcome]]:
+    groups = {group: [o for o in outcomes if WORKLOADS[o.name].group == group] for group in GROUPS}
+    return {group: members for group, members in groups.items() if members}
+
+
+def summary(outcomes: list[Outcome]) -> str:
+    def row(group: str, members: list[Outcome]) -> list[str]:
+        ranked = sorted(members, key=lambda outcome: outcome.speedup)
+        ends = [f"{times(outcome.speedup)} ({outcome.name})" for outcome in (ranked[0], ranked[-1])]
+        return [group.capitalize(), str(len(members)), times(geometric_mean(o.speedup for o in members)), *ends]
+
+    rows = [row(group, members) for group, members in by_group(outcomes).items()]
+    return table(["Group", "Workloads", "Geometric mean", "Least", "Greatest"], rows, words=(0, 3, 4))
+
+
+def speeds(outcomes: list[Outcome]) -> str:
+    header = ["Workload", "", "Accel, ms", "Fastest peer", "Peer, ms", "Speed-up"]
+    rows = [
+        [o.name, WORKLOADS[o.name].description, ms(o.seconds), o.peer, ms(o.peer_seconds), times(o.speedup)]
+        for o in outcomes
+    ]
+    return table(header, rows, words=(0, 1, 3))
+
+
+def peak_memory(outcomes: list[Outcome]) -> str:
+    rows = [[o.name, figure(o.peak / MIB), figure(o.peer_peak / MIB), times(o.peak / o.peer_peak)] for o in outcomes]
+    return table(["Application", "Accel, MiB", "Peer, MiB", "Ratio"], rows)
+
+
+def costs(outcomes: list[Outcome]) -> str:
+    def ratios(outcome: Outcome) -> list[float]:
+        alone = outcome.variants.get("threads=1", 1)
+        gains = [outcome.variants[f"threads={count}"] / alone for count in fewer_threads()[1:]]
+        return [outcome.variants["checks=off"], *gains, 1 / alone]
+
+    def cells(checks: float, *gains: float) -> list[str]:
+        return [f"{checks - 1:+.0%}", *map(times, gains)]
+
+    threads = [f"{count} threads over 1" for count in [*fewer_threads()[1:], len(os.sched_getaffinity(0))]]
+    rows = [[o.name, f"{o.data / MIB:.1f}", f"{o.temporary / MIB:.1f}", *cells(*ratios(o))] for o in outcomes]
+    rows.append(["Geometric mean", "", "", *cells(*map(geometric_mean, zip(*map(ratios, outcomes))))])
+    return table(["Workload", "Data, MiB", "Temporaries, MiB", "Cost of checks", *threads], rows)
+
+
+def calls(results: Iterable[Call]) -> str:
+    rows = [
+        [f"{call.length:,}", *(figure(s * 1e6) for s in (call.accel, call.serial, call.openmp)), times(call.speedup)]
+        for call in results
+    ]
+    return table(["Elements", "Accel, µs", "Serial C, µs", "OpenMP, µs", "Speed-up over the better"], rows, words=())
+
+
+def builds(results: Iterable[Build]) -> str:
+    rows = [[b.name, ms(b.first), ms(b.cached), ms(b.later), ms(b.jax) if b.jax else ""] for b in results]
+    return table(["Program", "First, ms", "First, cached, ms", "Later, ms", "JAX, later, ms"], rows)
+
+
+def cancellations(results: Iterable[Cancellation]) -> str:
+    return table(["Run", "Median, ms", "Longest, ms"], [[c.run, ms(c.median), ms(c.longest)] for c in results])
+
+
+def tool_versions() -> Iterable[str]:
+    clang = os.environ.get("CLANG") or shutil.which("clang-22") or "clang"
+    for name, command in ("gcc", "gcc"), ("clang", clang), ("ISPC", os.environ.get("ISPC", "ispc")):
+        if shutil.which(command):
+            printed = subprocess.run([command, "--version"], capture_output=True, text=True, check=True).stdout
+            yield " ".join([name, *re.findall(r"\d+\.\d+\.\d+", printed)[:1]])
+    installed = {package.name: package.version for package in metadata.distributions()}
+    yield from (f"{name} {installed[name.lower()]}" for name in ("NumPy", "JAX") if name.lower() in installed)
+
+
+def machine() -> str:
+    cpu = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    flags = cpu["flags"].split()
+    vectors = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else "SSE"
+    place = ", in a virtual machine" if "hypervisor" in flags else ""
+    rows = [
+        ["CPU", f"{cpu['model name']} (family {cpu['cpu family']}, model {cpu['model']}), with {vectors}"],
+        ["Cores", f"{len(os.sched_getaffinity(0))}{place}"],
+        ["System", platform.freedesktop_os_release()["PRETTY_NAME"]],
+        ["Peers", ", ".join(tool_versions())],
+    ]
+    return table(["", ""], rows, words=(0, 1))
+
+
+def write_page(outcomes: list[Outcome], sections: dict[str, str]) -> None:
+    """Replaces what lies between each `<!-- NAME -->` and the next `<!-- end -->`, and draws the chart."""
+    groups = by_group(outcomes)
+    sections = sections | {group: speeds(members) for group, members in groups.items()}
+    sections |= {"summary": summary(outcomes), "costs": costs(outcomes), "machine": machine()}
+    sections["memory"] = peak_memory(groups.get("applications", []))
+    if missing := [name for name in WORKLOADS if name not in {outcome.name for outcome in outcomes}]:
+        sections["summary"] += f"\n\nThese failed, and are left out: {', '.join(missing)}."
+
+    def filled(match: re.Match[str]) -> str:
+        return f"<!-- {match[1]} -->\n{sections.get(match[1], 'This measurement failed.')}\n<!-- end -->"
+
+    PAGE.write_text(re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", filled, PAGE.read_text(), flags=re.DOTALL))
+    bars = {group: [(o.name, o.speedup, o.peer) for o in members] for group, members in groups.items()}
+    PAGE.with_suffix(".svg").write_text(chart.bars(bars))
