@@ -219,9 +219,7 @@ impl Emitter<'_> {
     /// A condition as its uniform and its varying half, where it has them: a branch is cheaper than a mask.
     fn conjuncts(&self, condition: Value, body: Region) -> Vec<Val> {
         match self.f.producing_op(condition) {
-            Some(&Op::Binary(crate::ir::BinaryOp::And, a, b))
-                if self.f.home(condition) == body =>
-            {
+            Some(&Op::Binary(crate::ir::BinaryOp::And, a, b)) if self.f.home(condition) == body => {
                 match (self.value(a), self.value(b)) {
                     (Val::Varying(_), Val::Varying(_)) => vec![self.value(condition)],
                     (a, b) => vec![a, b],

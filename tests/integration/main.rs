@@ -2,5 +2,7 @@
 
 mod differential;
 mod front_end;
+mod large;
 mod programs;
+mod structure;
 mod support;

@@ -1,0 +1,59 @@
+//! Reads the assembly for each instruction set. Whether it computes the right thing is for the other suites.
+
+use super::explain;
+use accel::backend::Explanation;
+
+const DOT: &str = "pub fn f(x: f32[n], y: f32[n]) { sum(x * y) }";
+const ESCAPE: &str = "pub fn f(c: f32[n]) {
+    map(|c| { var (z, k) = (0f32, 0i32); while k < 100 && z < 4 { z = z * z + c; k += 1; } k }, c)
+}";
+
+/// A program, and for SSE2, AVX2 and AVX-512 the start of an instruction that it must have on whole registers.
+const EXPECTED: &[(&str, [&str; 3])] = &[
+    (DOT, ["mulps", "vfmadd", "vfmadd"]),
+    (ESCAPE, ["cmpltps", "vcmp", "vcmp"]),
+    ("pub fn f(x: f32[n]) { 2 * x }", ["movnt", "vmovnt", "vmovnt"]),
+    ("pub fn f(x: f64[n]) { exp(log(x)) }", ["mulpd", "vfmadd", "vfmadd"]),
+    ("pub fn f(x: u8[n], y: u8[n]) { max(x, y) + 1 }", ["pmaxub", "vpmaxub", "vpmaxub"]),
+    ("pub fn f(x: i32[n]) { scanl1(+, x) }", ["paddd", "vpaddd", "vpaddd"]),
+    ("pub fn f(x: f32[n]) { argmax(x) }", ["cmp", "vcmp", "vcmp"]),
+    ("pub fn f(x: f32[n]) { filter(|v| v > 0, x) }", ["cmpltps", "vperm", "vpcompressd"]),
+    ("pub fn f(x: f32[m, n]) { sum(x, 0) }", ["addps", "vaddps", "vaddps"]),
+    ("pub fn f(x: f32[m, n]) { stencil(|x| x[-1, 0] + x[0, 1], Wrap, x) }", ["addps", "vaddps", "vaddps"]),
+    ("pub fn f(x: f32[n, 3]) { sqrt(sum(x * x)) }", ["sqrtps", "vsqrtps", "vsqrtps"]),
+    ("pub fn f(a: f64[m, k], b: f64[k, n]) { matmul(a, b) }", ["mulpd", "vfmadd231pd", "vfmadd231pd"]),
+    (
+        "pub fn f(a: i32[n], b: i32[n]) { fold(|p, q| (p.0 * q.0, p.1 * q.0 + q.1), (1, 0), zip(a, b)) }",
+        ["pmuludq", "vpmulld", "vpmulld"],
+    ),
+];
+
+#[test]
+fn kernels_use_whole_vector_registers() {
+    for (k, (isa, register)) in [("sse2", "%xmm"), ("avx2", "%ymm"), ("avx512", "%zmm")].into_iter().enumerate() {
+        for (source, instructions) in EXPECTED {
+            let assembly = explain(&format!("native:isa={isa}"), source, Explanation::Assembly);
+            let is_it = |line: &str| line.trim_start().starts_with(instructions[k]) && line.contains(register);
+            assert!(assembly.lines().any(is_it), "no {} on {register} for {isa} in {source}", instructions[k]);
+        }
+    }
+}
+
+#[test]
+fn older_instruction_sets_get_no_wider_registers() {
+    assert!(!explain("native:isa=sse2", DOT, Explanation::Assembly).contains("%ymm"));
+    assert!(!explain("native:isa=avx2", DOT, Explanation::Assembly).contains("%zmm"));
+}
+
+#[test]
+fn math_calls_no_library() {
+    let source = "pub fn f(x: f32[n]) { sin(x) + pow(x, x) + erfc(x) + atan2(x, 2) + f32(tanh(f64(x))) }";
+    let module = explain("native:isa=avx2", source, Explanation::LlvmIr);
+    assert!(module.lines().filter(|line| line.starts_with("declare")).all(|line| line.contains("@llvm.")));
+    assert!(!explain("native:isa=avx2", source, Explanation::Assembly).contains("@PLT"));
+}
+
+#[test]
+fn strict_math_fuses_no_multiply() {
+    assert!(!explain("native:isa=avx2/math=strict", DOT, Explanation::Assembly).contains("vfmadd"));
+}

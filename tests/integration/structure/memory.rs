@@ -1,0 +1,59 @@
+//! Kernel counts and temporary bytes.
+
+use super::explain;
+use crate::support::Configuration;
+use accel::backend::Explanation;
+use accel::runtime::Array;
+
+const SIDE: i64 = 1024;
+
+/// A program whose inputs have extents of `SIDE`, its kernels, and the most memory that it may take besides its
+/// inputs and outputs, in KiB.
+const EXPECTED: &[(&str, usize, usize)] = &[
+    ("pub fn f(x: f32[m, n], y: f32[m, n]) { sum(flatten(x * y)) }", 1, 16),
+    ("pub fn f(x: f32[m, n]) { let v = flatten(x); (sum(v), maximum(v), sum(v * v)) }", 1, 16),
+    ("pub fn f(x: f32[m, n]) { (x + 1, x * x) }", 1, 0),
+    ("pub fn f(x: f32[m, n]) { sqrt(sum(x * x)) }", 1, 16),
+    ("pub fn f(x: f32[m, n]) { 2 * scanl1(+, x) + x }", 1, 0),
+    ("pub fn f(x: f32[m, n]) { generate(m, |i| { let e = exp(x[i] - maximum(x[i])); e / sum(e) }) }", 1, 32),
+    (
+        "pub fn f(x: f32[m, n]) { stencil(|w| w[0, -2] * w[0, 2] + w[0, 1] * w[0, -1], Clamp, stencil(|w| w[-2, 0] * w[2, 0] + w[1, 0] * w[-1, 0], Clamp, x)) }",
+        1,
+        32,
+    ),
+    ("pub fn f(x: f32[m, n]) { sum(x, 0) }", 3, 64),
+    ("pub fn f(a: f32[m, k], b: f32[k, n]) { max(matmul(2 * a, transpose(b)), 0) }", 1, 4096),
+    ("pub fn f(x: i32[m, n]) { permute(+, fill(256, 0i32), x, 1) }", 2, 32),
+    ("pub fn f(x: f32[m, n]) { var a = x; for t in 0..10 { a = sqrt(a) + a; } sum(a) }", 2, 4096 + 64),
+];
+
+#[test]
+fn kernels_and_temporaries_are_few() {
+    for &(source, kernels, most) in EXPECTED {
+        let plan = explain("native:threads=2", source, Explanation::Plan);
+        assert_eq!(plan.lines().filter(|line| line.starts_with("kernel ")).count(), kernels, "{source}\n{plan}");
+
+        let program = Configuration::new("native:threads=2").build(source, "").unwrap();
+        let elsewhere = Configuration::new("interp").build("pub fn f() { 0 }", "").unwrap();
+        let create = |element, shape: &[i64]| Array::create(elsewhere.target(), element, shape, None).unwrap();
+        let ports = program.signature();
+        let inputs: Vec<Array> = ports.inputs.iter().map(|port| create(port.element, &[SIDE, SIDE])).collect();
+        let inputs: Vec<&Array> = inputs.iter().collect();
+        let like = Configuration::new("native:threads=1").build(source, "").unwrap().run(&inputs).unwrap();
+        let outputs: Vec<&Array> = like.iter().collect();
+
+        program.run_into(&inputs, &outputs).unwrap();
+        let peak = program.target().pool().statistics().peak;
+        assert!(peak <= most << 10, "{peak} bytes for {source}");
+    }
+}
+
+#[test]
+fn a_small_fold_asks_for_no_memory() {
+    let program = Configuration::new("native").build("pub fn f(x: f32[n]) { sum(x * x) }", "").unwrap();
+    let x = Array::create(program.target(), program.signature().inputs[0].element, &[1000], None).unwrap();
+    let total = program.run(&[&x]).unwrap();
+    let before = program.target().pool().statistics().requests;
+    program.run_into(&[&x], &[&total[0]]).unwrap();
+    assert_eq!(program.target().pool().statistics().requests, before);
+}
