@@ -5,6 +5,8 @@ use crate::support::{Configuration, Layout, Likeness, Tensor, run};
 use accel::ir::{Constant, Element, Scalar};
 
 const PROGRAMS: u64 = 300;
+/// Those that also run on the targets that compile, where the inputs diverge within a vector.
+const COMPILED_PROGRAMS: u64 = 20;
 const INPUTS: i64 = 40;
 
 type State = [i64; 3];
@@ -108,7 +110,7 @@ fn execute(block: &[Statement], loops: u64, state: &mut State) -> Result<(), Jum
 
 #[test]
 fn jumps_go_where_they_say() {
-    let interp = Configuration::new("interp");
+    let configurations = Configuration::selected();
     for seed in 0..PROGRAMS {
         let mut random = Random(seed);
         let block: Vec<_> = (0..4).map(|_| random.statement(4, 0)).collect();
@@ -126,8 +128,10 @@ fn jumps_go_where_they_say() {
         });
         let expected =
             Tensor { element: Element::Real(Scalar::I64), shape: vec![INPUTS as usize], scalars: expected.collect() };
-        let outputs = interp.build(&source, "").and_then(|program| run(&program, &[], Layout::Dense));
-        let outputs = outputs.unwrap_or_else(|error| panic!("{error}\n{source}"));
-        assert_eq!(expected.mismatch(&outputs[0], Likeness::Bits), None, "{source}");
+        for target in configurations.iter().filter(|target| seed < COMPILED_PROGRAMS || target.backend() == "interp") {
+            let outputs = target.build(&source, "").and_then(|program| run(&program, &[], Layout::Dense));
+            let outputs = outputs.unwrap_or_else(|error| panic!("on {target}: {error}\n{source}"));
+            assert_eq!(expected.mismatch(&outputs[0], Likeness::Bits), None, "on {target}:\n{source}");
+        }
     }
 }

@@ -1,0 +1,26 @@
+//! Any bytes as source text.
+
+#![no_main]
+
+use accel::error::ErrorKind;
+use accel::runtime::{Program, Target, decode_source, parse_options};
+use std::sync::{Arc, LazyLock};
+
+const OPTIONS: [&str; 4] = ["", "fusion=off", "math=strict", "math=fast,checks=off"];
+
+static INTERP: LazyLock<Arc<Target>> = LazyLock::new(|| Target::new("interp").unwrap());
+static NATIVE: LazyLock<Arc<Target>> = LazyLock::new(|| Target::new("native:threads=1").unwrap());
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Ok(source) = decode_source(bytes) else { return };
+    // The length chooses, so that an input is a plain source file.
+    let options = OPTIONS[bytes.len() % OPTIONS.len()];
+    let build = |target| Program::build(target, source, &parse_options(options).unwrap());
+    match build(&INTERP) {
+        Err(error) => assert_ne!(error.kind, ErrorKind::Internal, "with options \"{options}\": {error}"),
+        Ok(_) => {
+            let error = build(&NATIVE).err().filter(|error| error.kind != ErrorKind::Limit);
+            assert_eq!(error, None, "with options \"{options}\"");
+        }
+    }
+});
