@@ -21,7 +21,15 @@ from .race import Failure, race, speedup
 from .workloads import WORKLOADS, Case, Workload, uniform
 
 T = TypeVar("T")
-ENDLESS = "pub fn f(xs: u64[n]) { map(|x| { var v = x; while v % 2 == 1 { v = 3 * v + 2; } v }, xs) }"
+# Bodies of `f(n: i64)` that take far longer than they are given, when n is 2^26.
+LONG_RUNS = {
+    "An endless `while` in a map": "map(|x| { var v = x | 1; while v != 0 { v = 3 * v + 2; } v }, iota(n / 64))",
+    "An endless loop over arrays": "var a = iota(n / 64); while a[0] >= 0 { a = reverse(a); } a",
+    "A fold of 2^52 elements": "sum(sin(f32(iota(n * n))))",
+    "A scan of costly elements": "scanl1(+, map(|i| sum(sin(f32(iota(100) + i))), iota(n)))",
+    "Sorts of 2^26 `u32`": "var a = u32(iota(n)); while n > 0 { a = sort(a * 2654435761); } a",
+    "Products of 4096^2 `f32`": "var a = fill((n >> 14, n >> 14), 0f32); while n > 0 { a = matmul(a, a); } a",
+}
 
 
 @dataclass
@@ -122,7 +130,8 @@ def builds(rounds: int) -> Iterator[Build]:
     has_jax = importlib.util.find_spec("jax") is not None
     if not has_jax:
         print("skipping JAX, which is not installed")
-    for name in ["dot", "blackscholes", *(w.name for w in WORKLOADS.values() if w.group == "applications")]:
+    applications = [name for name, workload in WORKLOADS.items() if workload.group == "applications"]
+    for name in ["dot", "blackscholes", "saxpy", "stencil", "softmax", "matmul", *applications]:
         first, later, cached, jax = [], [], [], []
         for _ in range(rounds):
             with tempfile.TemporaryDirectory() as cache:
@@ -135,26 +144,20 @@ def builds(rounds: int) -> Iterator[Build]:
         yield Build(name, median(first), median(later), median(cached), median(jax) if jax else None)
 
 
-def cancel_seconds(source: str, shape: tuple[int, ...], dtype: type) -> list[float]:
-    program = accel.Program(accel.Target(), source, "entry=f")
-    odd = accel.Array.wrap((np.random.default_rng(1).integers(0, 1 << 30, shape) | 1).astype(dtype))
-    times = []
+def cancel_seconds(body: str) -> list[float]:
+    program = accel.Program(accel.Target(), f"pub fn f(n: i64) {{ {body} }}", "entry=f")
+    inputs, times = [accel.Array.wrap(np.array(1 << 26))], []
     for trial in range(10):
-        task = program.start([odd])
-        time.sleep(0.005 + 0.003 * trial)
+        task = program.start(inputs)
+        time.sleep(0.02 + 0.03 * trial)
         start = time.perf_counter()
-        if task.cancel():
-            times.append(time.perf_counter() - start)
-    if not times:
-        raise Failure(f"every run of `{source}` ended before it was cancelled")
+        if not task.cancel():
+            raise Failure(f"`{body}` ended before it was cancelled")
+        times.append(time.perf_counter() - start)
     return times
 
 
 def cancellations() -> Iterator[Cancellation]:
-    for run, *program in [
-        ("An endless `while` in a `map`", ENDLESS, (1 << 16,), np.uint64),
-        ("A matrix product of 4096^2 `f32`", "pub fn f(a: f32[n, n]) { matmul(a, a) }", (4096, 4096), np.float32),
-        ("A sort of 2^25 `u64`", "pub fn f(x: u64[n]) { sort(x) }", (1 << 25,), np.uint64),
-    ]:
-        times = in_new_process(cancel_seconds, *program)
+    for run, body in LONG_RUNS.items():
+        times = in_new_process(cancel_seconds, body)
         yield Cancellation(run, median(times), max(times))
