@@ -1,0 +1,49 @@
+"""The benchmark's programs build, and it notices wrong results. Nothing here is timed."""
+
+import re
+import sys
+import unittest
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+
+from benches import accel, report
+from benches.__main__ import LATENCIES
+from benches.contestants import Entrant, with_accel
+from benches.race import Failure, disagreement, race
+from benches.workloads import GROUPS, WORKLOADS, Case
+
+
+def small_scan(_: np.random.Generator) -> Case:
+    return Case([4], [np.array([3, 1, 4, 1], np.int32)], [(4, np.int32)])
+
+
+class Benches(unittest.TestCase):
+    def test_every_workload_builds(self) -> None:
+        for workload in WORKLOADS.values():
+            with self.subTest(workload.name):
+                program = accel.Program(accel.Target(), workload.source(), f"entry={workload.entry}")
+                self.assertTrue(program.explain(0))
+
+    def test_a_race_needs_agreement(self) -> None:
+        scan = replace(WORKLOADS["scan"], make=small_scan)
+        records = race(scan, {"accel": with_accel()}, {"right": lambda *_: Entrant(lambda: [[3, 4, 8, 9]])}, 1)
+        self.assertEqual({name: len(record.seconds) for name, record in records.items()}, {"right": 1, "accel": 1})
+        with self.assertRaisesRegex(Failure, "accel disagrees with wrong: result 0 is off by 0.25"):
+            race(scan, {"accel": with_accel()}, {"wrong": lambda *_: Entrant(lambda: [[3, 4, 8, 0]])}, 1)
+
+    def test_floats_agree_within_the_tolerance(self) -> None:
+        def agrees(*values: float) -> bool:
+            return disagreement(WORKLOADS["saxpy"], [np.array(values)], [np.array([1.0, 2.0])]) is None
+
+        self.assertTrue(agrees(1.0001, 2))
+        self.assertFalse(agrees(1.001, 2))
+        self.assertFalse(agrees(np.nan, 2))
+        self.assertFalse(agrees(1))
+
+    def test_the_page_has_a_place_for_every_table(self) -> None:
+        places = re.findall(r"<!-- (\w+) -->\n.*?<!-- end -->", report.PAGE.read_text(), re.DOTALL)
+        self.assertCountEqual(places, ["summary", "memory", "costs", "machine", *GROUPS, *LATENCIES])
