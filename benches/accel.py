@@ -8,7 +8,7 @@ from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_uint6
 import numpy as np
 
 # In the order of acc_dtype, which counts from 1.
-DTYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")]
+DTYPES = [np.dtype(code) for code in "?bhilBHILefdFD"]
 CANCELLED = 11
 
 

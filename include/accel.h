@@ -87,6 +87,35 @@ typedef struct {
     double seconds;
 } acc_kernel_stats;
 
+// An argument or a result of a foreign function: dense, row-major, and valid only during the call.
+typedef struct {
+    // A scalar input is on the host. All else is in the target's memory. It may be NULL if there are no elements.
+    void *data;
+    const int64_t *shape;
+    int32_t rank;
+    acc_dtype dtype;
+} acc_foreign_array;
+
+// One call of a foreign function. Tuples are flattened, as they are for an entry point.
+typedef struct {
+    // They must not be changed.
+    const acc_foreign_array *inputs;
+    size_t input_count;
+    // The function writes every element. None of them overlaps another array of the call.
+    const acc_foreign_array *outputs;
+    size_t output_count;
+    // On a GPU, the `CUstream` on which the inputs become ready and the function queues its work. It need not wait for
+    // that, and the device's primary context is current. Elsewhere it is NULL.
+    void *stream;
+} acc_foreign_call;
+
+// Returns `ACC_OK`, or the status that the run fails with, and may then store an `acc_error_create` in `err`.
+// Runs may call it from any thread, and from several at once. It must not throw or jump out.
+typedef acc_status (*acc_foreign_function)(void *user_data, const acc_foreign_call *call, acc_error **err);
+
+// Frees a foreign function's user data.
+typedef void (*acc_destructor)(void *user_data);
+
 // A value of the program that is being built, or 0 for none. It needs no release. It can be used with its own builder,
 // until the closure, the arm of a branch or the loop that it was made in has ended.
 typedef uint64_t acc_value;
@@ -453,6 +482,17 @@ size_t acc_program_kernel_count(const acc_program *program);
 
 // Fills `stats` for one of the kernels.
 acc_status acc_program_kernel_stats(const acc_program *program, size_t index, acc_kernel_stats *stats, acc_error **err);
+
+// Provides the `extern fn` of that name to the programs that are built for `target` from now on. It replaces an earlier
+// one, and a NULL `function` only removes that. Programs keep the functions that they were built with.
+//
+// `destroy`, unless it is NULL, gets `user_data` once neither the target nor a program needs it, even if this fails.
+acc_status acc_target_register_foreign(const acc_target *target,
+                                       const char *name,
+                                       acc_foreign_function function,
+                                       void *user_data,
+                                       acc_destructor destroy,
+                                       acc_error **err);
 
 // Makes an array of a DLPack 1.x tensor on the host or a CUDA device, with no copy.
 //

@@ -27,7 +27,7 @@ pub fn inst_cost(f: &Function, inst: Inst) -> u64 {
         }
         Op::Binary(BinaryOp::And, a, _) if f.scalar(a) == Scalar::Bool => 0,
         Op::Loop { trips, .. } => repeated(trips.and_then(|trips| f.integer(trips))),
-        Op::Sort { .. } | Op::Copy(_) => repeated(None),
+        Op::Sort { .. } | Op::Fft { .. } | Op::Foreign { .. } | Op::Copy(_) => repeated(None),
         _ => op.space().map_or(nested.saturating_add(1), |space| repeated(f.constant_size(space))),
     }
 }

@@ -34,7 +34,7 @@ pub fn has_essential_check(f: &Function, inst: Inst) -> bool {
 
 /// Whether `inst` may fail, or never end.
 pub fn has_effect(f: &Function, inst: Inst) -> bool {
-    f.contains(inst, &|op| matches!(op, Op::Check { .. } | Op::Loop { trips: None, .. }))
+    f.contains(inst, &|op| matches!(op, Op::Check { .. } | Op::Foreign { .. } | Op::Loop { trips: None, .. }))
 }
 
 /// Whether `op` is a loop of some kind.

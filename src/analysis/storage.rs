@@ -34,7 +34,7 @@ fn predecessor(f: &Function, array: Value) -> Option<Value> {
 /// Whether the device runs `inst`, which is outside all kernels, as one kernel.
 pub fn is_kernel(f: &Function, inst: Inst) -> bool {
     match f.op(inst) {
-        Op::Sort { .. } => false,
+        op if op.is_routine() => false,
         Op::Loop { init, .. } => {
             let stays = |(&result, &first): (&Value, &Value)| {
                 !f.is_array(result) || storage_root(f, result) == storage_root(f, first)

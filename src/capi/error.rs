@@ -54,6 +54,26 @@ pub(super) fn status_of(kind: ErrorKind) -> acc_status {
     }
 }
 
+pub(super) fn kind_of(status: acc_status) -> Option<ErrorKind> {
+    use ErrorKind::*;
+    let kinds = [
+        Argument,
+        Syntax,
+        Type,
+        Shape,
+        Bounds,
+        Arithmetic,
+        Assert,
+        Memory,
+        Unsupported,
+        Device,
+        Cancelled,
+        Limit,
+        Internal,
+    ];
+    kinds.into_iter().find(|&kind| status_of(kind) == status)
+}
+
 /// Why a call failed.
 pub struct acc_error;
 

@@ -19,6 +19,8 @@ pub mod run;
 
 pub mod profile;
 
+pub mod foreign;
+
 pub mod dlpack;
 
 pub mod builder;

@@ -4,6 +4,7 @@
 //! the ones that its type names, is an internal error.
 
 mod array;
+mod library;
 mod liveness;
 mod machine;
 mod parallel;

@@ -27,6 +27,8 @@ impl Machine<'_> {
             }
             Op::Compact { element, .. } => self.compact(&space, *element, results),
             Op::Sort { keys, payload } => self.sort(*keys, *payload, results),
+            Op::Fft { array, axis, sense } => self.fft(*array, *axis, *sense),
+            Op::Foreign { function, arguments, .. } => self.foreign(inst, function, arguments),
             _ => unreachable!("{op:?} is not parallel"),
         }
     }
@@ -168,7 +170,7 @@ impl Machine<'_> {
     }
 
     /// An array for each value, of its type and shape.
-    fn allocate(&self, values: &[Value]) -> Result<Vec<Array>> {
+    pub fn allocate(&self, values: &[Value]) -> Result<Vec<Array>> {
         values.iter().map(|&v| Array::zeroed(self.pool, self.f.scalar(v), &self.integers(self.f.shape(v)))).collect()
     }
 

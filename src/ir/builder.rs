@@ -263,10 +263,10 @@ impl Builder {
         };
         let like = |value: &Value| array(*value, &[]);
         match op {
-            Op::Compare(..) => vec![(Scalar::Bool, vec![])],
+            Op::Compare(..) | Op::Registered(_) => vec![(Scalar::Bool, vec![])],
             Op::Convert(to, _) | Op::Bitcast(to, _) => vec![(*to, vec![])],
             Op::Unary(_, a) | Op::Binary(_, a, _) | Op::Select(_, a, _) | Op::Fma(a, ..) => vec![like(a)],
-            Op::Update { array: a, .. } | Op::Compute(a) | Op::Copy(a) => vec![like(a)],
+            Op::Update { array: a, .. } | Op::Fft { array: a, .. } | Op::Compute(a) | Op::Copy(a) => vec![like(a)],
             Op::Math(_, operands) => vec![like(&operands[0])],
             Op::Check { .. } | Op::While(_) => vec![],
             Op::Index { array, .. } => vec![(self.scalar(*array), vec![])],
@@ -301,6 +301,10 @@ impl Builder {
                 self.yields(*element)[1..].iter().map(|&kept| (self.scalar(kept), vec![None])).collect()
             }
             Op::Sort { keys, payload } => [keys].into_iter().chain(payload).map(like).collect(),
+            Op::Foreign { function, shapes, .. } => {
+                let scalars = function.outputs.iter().map(|form| form.element.part());
+                scalars.zip(shapes.iter().map(|shape| shape.iter().copied().map(Some).collect())).collect()
+            }
         }
     }
 }

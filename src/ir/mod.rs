@@ -7,6 +7,7 @@
 mod builder;
 mod constant;
 pub mod eval;
+mod foreign;
 mod function;
 mod op;
 mod print;
@@ -17,8 +18,9 @@ mod verify;
 
 pub use builder::Builder;
 pub use constant::Constant;
+pub use foreign::{Call, Callback, Foreign, Form, Located, View};
 pub use function::{Definition, Function, Inst, Position, Region, Value};
-pub use op::{BinaryOp, CompareOp, Direction, Failure, MathFn, Op, Operator, UnaryOp};
+pub use op::{BinaryOp, CompareOp, Direction, Failure, MathFn, Op, Operator, Sense, UnaryOp};
 pub use print::mnemonic;
 pub use signature::{Dimension, Element, Port, Program, Signature};
 pub use types::{MAX_ELEMENTS, MAX_RANK, Scalar, Type};

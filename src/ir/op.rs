@@ -1,6 +1,6 @@
 //! The primitives, and what each means.
 
-use super::{Constant, Region, Scalar, Value};
+use super::{Constant, Foreign, Region, Scalar, Value};
 use crate::error::{Error, ErrorKind};
 use smallvec::{SmallVec, smallvec};
 use std::sync::Arc;
@@ -162,6 +162,17 @@ pub enum Direction {
     Right,
 }
 
+/// Of a Fourier transform of length n.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sense {
+    /// `y[k] = Σ x[j] exp(-2πi j k / n)`
+    Forward,
+    /// The same with the opposite sign.
+    Backward,
+    /// `Backward`, divided by n.
+    Inverse,
+}
+
 /// Indices, extents and lengths are `i64`. Extents, and their products, lie in `0..=MAX_ELEMENTS`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -261,6 +272,21 @@ pub enum Op {
         keys: Value,
         payload: Option<Value>,
     },
+    /// The Fourier transform along `axis` of an `f32` or `f64` array, whose last axis holds the parts of complex numbers.
+    Fft {
+        array: Value,
+        axis: usize,
+        sense: Sense,
+    },
+    /// Calls the host, which may fail, for a result of each shape. A complex scalar argument is its two parts, and a real
+    /// scalar result is a vector of one. It is never nested in a parallel operation.
+    Foreign {
+        function: Arc<Foreign>,
+        arguments: Vec<Value>,
+        shapes: Vec<Vec<Value>>,
+    },
+    /// Whether the target has the foreign function of that name. Linking replaces this with a constant.
+    Registered(Arc<str>),
 }
 
 /// Visits the operands of `$op`, by shared or by mutable reference as it is given.
@@ -284,6 +310,11 @@ macro_rules! each_operand {
             Op::Fold { length, seed, .. } => [length].into_iter().chain(seed.into_iter().flatten()).for_each($visit),
             Op::Permute { targets, shape, .. } => targets.into_iter().chain(shape).for_each($visit),
             Op::Sort { keys, payload } => [keys].into_iter().chain(payload).for_each($visit),
+            Op::Fft { array, .. } => $visit(array),
+            Op::Foreign { arguments, shapes, .. } => {
+                arguments.into_iter().chain(shapes.into_iter().flatten()).for_each($visit)
+            }
+            Op::Registered(_) => {}
         }
     };
 }
@@ -337,7 +368,13 @@ impl Op {
     /// Whether this works on many elements, in no fixed order.
     pub fn is_parallel(&self) -> bool {
         use Op::*;
-        matches!(self, Generate { .. } | Fold { .. } | Scan { .. } | Permute { .. } | Compact { .. } | Sort { .. })
+        matches!(self, Generate { .. } | Fold { .. } | Scan { .. } | Permute { .. } | Compact { .. })
+            || self.is_routine()
+    }
+
+    /// Whether this is work for a library or the host, and not for generated code.
+    pub fn is_routine(&self) -> bool {
+        matches!(self, Op::Sort { .. } | Op::Fft { .. } | Op::Foreign { .. })
     }
 
     /// The extents that the first region of a parallel operation runs over, one per parameter.

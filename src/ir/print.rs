@@ -46,6 +46,9 @@ impl Function {
         match op {
             Op::Check { failure, .. } => write!(f, " else {:?} {:?}", failure.kind, failure.text.join("{}"))?,
             Op::Scan { axis, direction, .. } => write!(f, " {direction:?} along {axis}")?,
+            Op::Fft { axis, sense, .. } => write!(f, " {sense:?} along {axis}")?,
+            Op::Foreign { function, .. } => write!(f, " {:?}", function.name)?,
+            Op::Registered(name) => write!(f, " {name:?}")?,
             Op::Permute { distinct: true, .. } => write!(f, " distinct")?,
             Op::Loop { trips: Some(_), .. } => write!(f, " counted")?,
             _ => {}

@@ -12,6 +12,12 @@ pub enum Element {
 }
 
 impl Element {
+    /// The type that the IR stores it as.
+    pub fn part(self) -> Scalar {
+        let (Element::Real(scalar) | Element::Complex(scalar)) = self;
+        scalar
+    }
+
     pub fn bytes(self) -> usize {
         match self {
             Element::Real(scalar) => scalar.bytes(),

@@ -136,6 +136,15 @@ impl Verifier<'_> {
                 yields.len() > 1 && self.all(&yields[..1], Scalar::Bool) && self.scalars(yields)
             }
             Op::Sort { keys, payload } => f.is_array(*keys) && payload.is_none_or(|p| f.rank(p) == f.rank(*keys)),
+            Op::Fft { array, axis, .. } => {
+                let last = f.shape(*array).get(axis + 1..).and_then(<[_]>::last);
+                matches!(f.scalar(*array), Scalar::F32 | Scalar::F64) && last.is_some_and(|&n| f.integer(n) == Some(2))
+            }
+            Op::Foreign { function, shapes, .. } => {
+                !f.in_parallel(f.region_of(inst))
+                    && shapes.len() == function.outputs.len()
+                    && shapes.iter().all(|shape| !shape.is_empty() && self.all(shape, Scalar::I64))
+            }
             _ => true,
         }
     }

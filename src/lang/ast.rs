@@ -45,6 +45,17 @@ pub struct Function {
     pub result: Option<Type>,
     pub body: Expr,
     pub reads: Range<usize>,
+    pub linkage: Linkage,
+}
+
+/// Who provides a function.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Linkage {
+    Source,
+    /// The host. The body is empty.
+    Foreign,
+    /// The host, and otherwise the body.
+    ForeignOrSource,
 }
 
 /// What a `let`, a `var` or a parameter declares.

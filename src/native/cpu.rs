@@ -5,7 +5,7 @@ use crate::ir::Scalar;
 use crate::kernel::Registers;
 use crate::llvm::{Code, Compiler, Emitter, Reg};
 use crate::math::Features;
-use crate::passes::Profile;
+use crate::passes::{FftLibrary, Profile};
 use inkwell::FloatPredicate;
 use inkwell::llvm_sys::LLVMOpcode::{LLVMFDiv, LLVMFMul};
 use inkwell::targets::TargetMachine;
@@ -76,7 +76,11 @@ impl Cpu {
 
     pub fn profile(&self) -> Profile {
         let is_modern = self.isa >= Isa::Avx2;
-        Profile { features: Features { fma: is_modern, f16_conversions: is_modern }, has_cores: true }
+        Profile {
+            features: Features { fma: is_modern, f16_conversions: is_modern },
+            has_cores: true,
+            fft: FftLibrary::Complete,
+        }
     }
 
     pub fn registers(&self) -> Registers {

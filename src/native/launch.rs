@@ -3,12 +3,14 @@
 //! Safety, for every `unsafe` block here: [`Device`] promises valid addresses, and this memory is the host's.
 
 use super::services::{Entry, Run};
-use super::{Compiled, sort, stream};
+use super::team::Team;
+use super::{Compiled, fft, sort, stream};
 use crate::backend::Control;
 use crate::error::Result;
 use crate::memory::Pool;
-use crate::plan::{Column, Device};
+use crate::plan::{Column, Device, Transform};
 use crate::sched::Job;
+use std::ffi::c_void;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::{mem, ptr};
@@ -77,6 +79,18 @@ impl Device for Launcher<'_> {
     unsafe fn sort(&mut self, rows: usize, length: usize, keys: Column, payload: Option<Column>) -> Result<()> {
         let Compiled { host, plan, profile, .. } = self.program;
         let sort = || unsafe { sort::sort_rows(&host.gang, &host.pool, self.control, rows, length, keys, payload) };
-        profile.time(plan.kernels.len(), sort)
+        profile.time(plan.counter_of("sort"), sort)
+    }
+
+    unsafe fn fft(&mut self, transform: Transform) -> Result<()> {
+        let Compiled { host, plan, profile, .. } = self.program;
+        let team = Team::new("fft", &host.gang, &host.pool, self.control);
+        profile.time(plan.counter_of("fft"), || unsafe { fft::transform(team, &host.fft_plans, transform) })
+    }
+
+    fn call_foreign(&mut self, name: &str, call: &dyn Fn(*mut c_void) -> Result<()>) -> Result<()> {
+        let Compiled { host, plan, profile, .. } = self.program;
+        Team::new(name, &host.gang, &host.pool, self.control).check_cancelled()?;
+        profile.time(plan.counter_of(name), || call(ptr::null_mut()))
     }
 }

@@ -2,12 +2,14 @@
 
 mod compile;
 mod cpu;
+mod fft;
 mod launch;
 mod loader;
 mod services;
 mod skeleton;
 mod sort;
 mod stream;
+mod team;
 
 pub use cpu::Isa;
 
@@ -37,6 +39,7 @@ struct Host {
     pool: Arc<Pool>,
     cpu: Cpu,
     images: Cache<Image>,
+    fft_plans: fft::Plans,
     /// Whether this machine has the instructions that `cpu` has.
     can_run: bool,
 }
@@ -50,7 +53,7 @@ impl Native {
             gang.set_observer(observer);
         }
         let (images, can_run) = (Cache::from_environment(), cpu.isa <= Isa::host());
-        Ok(Native(Arc::new(Host { gang, pool: Pool::host(), cpu, images, can_run })))
+        Ok(Native(Arc::new(Host { gang, pool: Pool::host(), cpu, images, fft_plans: fft::Plans::default(), can_run })))
     }
 }
 

@@ -1,6 +1,6 @@
-//! Writes that go past the cache, so that the lines need not be read first.
+//! Writes that go past the cache, so that the lines need not be read first, and reads ahead of time.
 
-use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+use std::arch::x86_64::{__m128i, _MM_HINT_T0, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si128};
 use std::ptr;
 
 pub const CACHE_LINE: usize = 64;
@@ -28,4 +28,11 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize) {
 pub fn finish() {
     // SAFETY: every x86-64 processor has SSE.
     unsafe { _mm_sfence() }
+}
+
+/// Any address will do.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    // SAFETY: this is only a hint.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
 }

@@ -14,6 +14,8 @@ mod filter;
 mod fold;
 mod formula;
 mod generate;
+mod interleave;
+mod library;
 pub mod limits;
 mod nesting;
 mod order;

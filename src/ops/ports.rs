@@ -5,7 +5,7 @@ use super::term::axes;
 use super::{Context, Kind, Term};
 use crate::error::Result;
 use crate::fail;
-use crate::ir::{self, Definition, Dimension, Element, MAX_ELEMENTS, Op, Port, Scalar, Signature, Value};
+use crate::ir::{self, Definition, Dimension, Element, MAX_ELEMENTS, Port, Scalar, Signature, Value};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
@@ -158,8 +158,7 @@ impl Context {
         if let Element::Real(_) = element {
             return Ok(input.into());
         }
-        let mut part = |k| self.view(&input.into(), &shape, |cx, index| [index, &[cx.ir.i64(k)]].concat());
-        Ok(Term::complex(part(0)?, part(1)?))
+        self.separated(input)
     }
 
     /// `term` as a value of the `declared` type, whose extents are checked at run time.
@@ -239,18 +238,5 @@ impl Context {
         };
         outputs.push((Port { name: name.into(), element, dimensions: vec![Dimension::Any; self.rank(term)] }, value));
         Ok(())
-    }
-
-    /// A complex scalar or array as the caller stores it, with its parts along a further axis.
-    fn interleaved(&mut self, complex: &Term) -> Value {
-        let shape = self.shape_of(complex);
-        if shape.is_empty() {
-            return self.ir.pure(Op::Vector(complex.leaves()));
-        }
-        let index = self.open_indexed(shape.len());
-        let parts = self.read(complex, &index).leaves();
-        let pair = self.ir.pure(Op::Vector(parts));
-        let body = self.ir.close(vec![pair]);
-        self.ir.push(Op::Generate { shape, body })[0]
     }
 }

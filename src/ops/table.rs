@@ -4,11 +4,11 @@ use super::arithmetic::{self as arith, Domain, Domain::*, Rule};
 use super::scan::Seeding::{After, Before, Both, Unseeded};
 use super::stencil::Edge;
 use super::{Context, Function, Term, complex, context, elementwise, exact, filter, fold, generate, order};
-use super::{permute, random, scan, segments, sort, stencil, views};
+use super::{library, permute, random, scan, segments, sort, stencil, views};
 use crate::error::Result;
 use crate::fail;
 use crate::ir::Direction::{Left, Right};
-use crate::ir::{BinaryOp, CompareOp, MathFn, Op, Scalar, UnaryOp, Value};
+use crate::ir::{BinaryOp, CompareOp, MathFn, Op, Scalar, Sense, UnaryOp, Value};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -274,6 +274,11 @@ static OPERATIONS: &[Operation] = &[
     arrays("argsort", "a", sort::argsort),
     arrays("sort_by_key", "keys, values", sort::sort_by_key),
     arrays("assert", "c, text?", context::assert),
+    // Libraries
+    arrays("fft", "a, axis?", |cx, x| library::fft(cx, Sense::Forward, x)),
+    arrays("ifft", "a, axis?", |cx, x| library::fft(cx, Sense::Inverse, x)),
+    arrays("foreign", "name, like, arguments", library::foreign),
+    arrays("has_foreign", "name", library::has_foreign),
 ];
 
 const EDGES: [(&str, Edge); 3] = [("Clamp", Edge::Clamp), ("Wrap", Edge::Wrap), ("Mirror", Edge::Mirror)];

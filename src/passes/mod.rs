@@ -5,9 +5,11 @@ mod cells;
 mod contract;
 mod epilogue;
 mod expand;
+mod fourier;
 mod fuse;
 mod hoist;
 mod linearise;
+mod link;
 mod nests;
 mod outer_folds;
 mod ownership;
@@ -21,6 +23,9 @@ mod sites;
 mod unroll;
 mod uses;
 
+pub use fourier::FftLibrary;
+pub use link::link;
+
 use crate::error::Result;
 use crate::ir::{Function, verify};
 use crate::math::Features;
@@ -32,10 +37,11 @@ pub struct Profile {
     pub features: Features,
     /// Whether a thread is a CPU core, with SIMD lanes and a cache to work in.
     pub has_cores: bool,
+    pub fft: FftLibrary,
 }
 
 /// In the result, math is expanded, each `Index` and `Update` has a single offset, updates may be made in place,
-/// `Compute` only marks [`cells`], and no `Permute`, `Compact` or `Sort` is nested in a parallel operation.
+/// `Compute` only marks [`cells`], and no `Permute`, `Compact` or routine is nested in a parallel operation.
 pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Result<Function> {
     let mut f = prune::run(function);
     let mut apply = |enabled: bool, pass: &dyn Fn(&Function) -> Option<Function>| -> Result<()> {
@@ -48,6 +54,8 @@ pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Res
         Ok(())
     };
     let fusion = options.fusion;
+
+    apply(true, &|f| fourier::run(f, profile.fft))?;
 
     // Cheap branches become selects first, which shows operators such as a hand-written maximum for what they are.
     apply(true, &branches::run)?;

@@ -1,14 +1,29 @@
 //! What running a plan asks of a target.
 
 use crate::error::Result;
-use crate::ir::Scalar;
+use crate::ir::{Scalar, Sense};
 use crate::memory::{Buffer, Pool};
+use std::ffi::c_void;
 use std::sync::Arc;
 
 /// An array to be sorted, and the place for the result.
 #[derive(Clone, Copy)]
 pub struct Column {
     pub scalar: Scalar,
+    pub from: *const u8,
+    pub to: *mut u8,
+}
+
+/// A Fourier transform along the middle axis of `[outer, length, inner]` complex numbers, at least one. `from` and `to`
+/// are the same, or don't overlap.
+#[derive(Clone, Copy)]
+pub struct Transform {
+    /// The type of the parts.
+    pub scalar: Scalar,
+    pub sense: Sense,
+    pub outer: usize,
+    pub length: usize,
+    pub inner: usize,
     pub from: *const u8,
     pub to: *mut u8,
 }
@@ -47,4 +62,10 @@ pub trait Device {
 
     /// As [`crate::ir::Op::Sort`].
     unsafe fn sort(&mut self, rows: usize, length: usize, keys: Column, payload: Option<Column>) -> Result<()>;
+
+    /// As far as the device's [`crate::passes::FftLibrary`] promises.
+    unsafe fn fft(&mut self, transform: Transform) -> Result<()>;
+
+    /// Makes the `call` of the foreign function of that name with the run's stream, unless the run has failed.
+    fn call_foreign(&mut self, name: &str, call: &dyn Fn(*mut c_void) -> Result<()>) -> Result<()>;
 }

@@ -4,11 +4,11 @@
 //! say, the IR has checked each offset, and the passes have made each update safe to do in place.
 
 use super::storage::Storage;
-use super::{Allocation, Column, Device, Plan, Slot, Step};
+use super::{Allocation, Column, Device, Plan, Slot, Step, Transform};
 use crate::backend::{Control, Dense, Shape};
 use crate::error::Result;
 use crate::fail;
-use crate::ir::{Constant, Function, Inst, Op, Scalar, Value, eval};
+use crate::ir::{Constant, Foreign, Function, Inst, Located, Op, Scalar, Sense, Value, eval};
 use crate::memory::Buffer;
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -160,7 +160,11 @@ impl<D: Device> Frame<'_, D> {
                 unsafe { self.device.write(self.address(array), &bytes)? };
             }
             Step::Copy { to, from } => self.copy(self.address(to), from)?,
-            Step::Sort(inst) => self.sort(inst)?,
+            Step::Routine(inst) => match *f.op(inst) {
+                Op::Fft { array, axis, sense } => self.fft(array, f.results(inst)[0], axis, sense)?,
+                Op::Foreign { ref function, ref arguments, .. } => self.call_foreign(inst, function, arguments)?,
+                _ => self.sort(inst)?,
+            },
             Step::Launch(number) => {
                 let kernel = &self.plan.kernels[number];
                 let mut words: SmallVec<[u64; 32]> =
@@ -239,6 +243,29 @@ impl<D: Device> Frame<'_, D> {
             return Ok(());
         }
         unsafe { self.device.sort(outer.iter().product::<i64>() as usize, length as usize, keys, payload) }
+    }
+
+    fn fft(&mut self, from: Value, to: Value, axis: usize, sense: Sense) -> Result<()> {
+        let (scalar, shape) = (self.f.scalar(from), self.shape(from));
+        if shape.contains(&0) {
+            return Ok(());
+        }
+        let [outer, length, inner] = [0..axis, axis..axis + 1, axis + 1..shape.len() - 1]
+            .map(|axes| shape[axes].iter().product::<i64>() as usize);
+        let (from, to) = (self.address(from), self.address(to));
+        unsafe { self.device.fft(Transform { scalar, sense, outer, length, inner, from, to }) }
+    }
+
+    fn call_foreign(&mut self, inst: Inst, function: &Foreign, arguments: &[Value]) -> Result<()> {
+        let f = self.f;
+        let scalars = arguments.iter().filter(|&&argument| !f.is_array(argument));
+        let scalars: SmallVec<[_; 8]> = scalars.map(|&x| Constant::from_bits(f.scalar(x), self.get(x))).collect();
+        let [arrays, results]: [SmallVec<[Located; 4]>; 2] = [arguments, f.results(inst)].map(|values| {
+            let arrays = values.iter().filter(|&&value| f.is_array(value));
+            arrays.map(|&array| (self.address(array), self.shape(array)[..].into())).collect()
+        });
+        let call = |stream| function.call(f.position(inst), &scalars, &arrays, &results, stream);
+        self.device.call_foreign(&function.name, &call)
     }
 
     fn fit(&self, output: usize, value: Value) -> Result<()> {

@@ -27,7 +27,10 @@ impl Plan {
                     ));
                     lines.extend(inner_notes(f, inst));
                 }
-                Step::Sort(inst) => lines.push(format!("kernel of the library: sort{}", place(f, inst))),
+                Step::Routine(inst) => {
+                    let provider = if let Op::Foreign { .. } = f.op(inst) { "host" } else { "library" };
+                    lines.push(format!("kernel of the {provider}: {}{}", routine_name(f.op(inst)), place(f, inst)))
+                }
                 Step::Copy { to, .. } => {
                     lines.push(format!("copy of {}, whose old value is still needed", array_type(f, to)))
                 }
@@ -66,10 +69,14 @@ impl Plan {
         format!("{kind}{}", place(f, inst))
     }
 
-    /// Counters for the kernels, by their numbers. If the plan sorts, one more after them is for that.
+    /// Counters for the kernels, by their numbers. After them comes one for each kind of routine.
     pub fn profile(&self) -> Profile {
-        let sort = self.steps.iter().any(|step| matches!(step, Step::Sort(_))).then(|| "sort".into());
-        Profile::new((0..self.kernels.len()).map(|number| self.kernel_name(number)).chain(sort))
+        Profile::new((0..self.kernels.len()).map(|number| self.kernel_name(number)).chain(self.routines.clone()))
+    }
+
+    /// The number of the counter for `sort`, `fft` or a foreign function.
+    pub fn counter_of(&self, routine: &str) -> usize {
+        self.kernels.len() + self.routines.iter().position(|name| name == routine).expect("the plan has that routine")
     }
 
     fn reason_to_store(&self, array: Value) -> String {
@@ -83,6 +90,7 @@ impl Plan {
                 "it passes out of a branch, or to a loop's next trip".into()
             }
             (_, Some(Op::Sort { .. })) => "it is sorted".into(),
+            (_, Some(op)) if op.is_routine() => format!("`{}` takes it whole", routine_name(op)),
             (_, Some(Op::Loop { .. })) => "a loop starts from it".into(),
             (_, Some(Op::Update { .. } | Op::Permute { .. })) => "it is updated in place".into(),
             (Some(Op::Generate { .. }), _) if readers.len() > 1 => {
@@ -93,6 +101,14 @@ impl Plan {
             }
             _ => "its elements cannot be computed one at a time where they are read".into(),
         }
+    }
+}
+
+pub(super) fn routine_name(op: &Op) -> &str {
+    match op {
+        Op::Foreign { function, .. } => &function.name,
+        Op::Fft { .. } => "fft",
+        _ => "sort",
     }
 }
 

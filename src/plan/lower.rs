@@ -201,12 +201,12 @@ impl Lowering<'_> {
             Op::Compute(_) => {}
             Op::Vector(ref items) if self.cells.contains_key(&items[0]) => {}
             Op::Vector(_) if !self.on_host.contains(&results[0]) && constant_items(f, results[0]).is_some() => {}
-            Op::Vector(_) | Op::Copy(_) | Op::Sort { .. } => {
+            Op::Vector(_) | Op::Copy(_) | Op::Sort { .. } | Op::Fft { .. } | Op::Foreign { .. } => {
                 self.allocate(inst, dying);
                 self.push(match *op {
                     Op::Vector(_) => Step::Fill(inst),
                     Op::Copy(from) => Step::Copy { to: results[0], from },
-                    _ => Step::Sort(inst),
+                    _ => Step::Routine(inst),
                 });
             }
             _ => {

@@ -10,10 +10,11 @@ mod lower;
 mod outputs;
 mod storage;
 
-pub use device::{Column, Device};
+pub use device::{Column, Device, Transform};
 
 use crate::analysis::Intervals;
 use crate::ir::{Function, Inst, Scalar, Value};
+use std::collections::BTreeSet;
 
 pub struct Plan {
     /// The optimised program.
@@ -21,6 +22,8 @@ pub struct Plan {
     pub intervals: Intervals,
     pub kernels: Vec<Kernel>,
     steps: Vec<Step>,
+    /// The names of those that it calls, each once.
+    routines: Vec<String>,
     /// The slot of each value that the host knows, by [`Value::index`].
     slots: Vec<Slot>,
     /// What the slots hold at the start, which is the constants.
@@ -29,7 +32,7 @@ pub struct Plan {
     overwritable: Vec<Vec<bool>>,
 }
 
-/// One instruction that the device runs: a parallel operation other than `Sort`, or a `Loop` that has none in it.
+/// One instruction that the device runs: a parallel operation other than a routine, or a `Loop` that has none in it.
 ///
 /// It is passed a 64-bit word per argument, which holds a scalar's bits or an array's address. The arguments are its
 /// free values (but no table of constants), then the arrays that it must fill. For a `Compact` the last is the
@@ -87,7 +90,7 @@ enum Step {
         to: Value,
         from: Value,
     },
-    Sort(Inst),
+    Routine(Inst),
     Launch(usize),
     /// Fails unless the caller's array for that output, if there is one, has the shape of `array`.
     Fit {
@@ -109,7 +112,10 @@ impl Plan {
     pub fn new(f: Function) -> Plan {
         let intervals = Intervals::of_function(&f);
         let lower::Lowered { kernels, steps, slots, initial } = lower::lower(&f);
-        Plan { overwritable: outputs::overwritable(&f), f, intervals, kernels, steps, slots, initial }
+        let routine = |step: &Step| if let Step::Routine(inst) = step { Some(f.op(*inst)) } else { None };
+        let routines: BTreeSet<&str> = steps.iter().filter_map(routine).map(explain::routine_name).collect();
+        let routines = routines.into_iter().map(String::from).collect();
+        Plan { overwritable: outputs::overwritable(&f), f, intervals, kernels, steps, routines, slots, initial }
     }
 
     pub fn may_overwrite(&self, output: usize, input: usize) -> bool {

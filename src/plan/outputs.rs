@@ -30,7 +30,7 @@ pub fn works_in_place(f: &Function, inst: Inst, old: Value, new: Value) -> bool 
     f.shape(old) == f.shape(new)
         && f.scalar(old).bytes() == f.scalar(new).bytes()
         && match *op {
-            Op::Copy(_) => true,
+            Op::Copy(_) | Op::Fft { .. } => true,
             Op::Generate { body, .. } | Op::Fold { element: body, .. } => {
                 let space = op.space().unwrap_or_default();
                 space.len() == f.rank(new)

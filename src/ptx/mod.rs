@@ -4,6 +4,7 @@
 //! A run is a [`session`], which queues launches with the [`driver`].
 
 mod code;
+mod cufft;
 mod driver;
 mod launch;
 mod modules;
@@ -29,6 +30,7 @@ pub struct Ptx {
     programs: Cache<modules::Modules>,
     /// By their text, since programs have kernels in common.
     modules: Shared<Vec<u8>, modules::LazyModule>,
+    fft_plans: Arc<cufft::Plans>,
 }
 
 impl Ptx {
@@ -36,7 +38,8 @@ impl Ptx {
     pub fn open(ordinal: i32, stream: Option<StreamHandle>) -> Result<Ptx> {
         let gpu = Arc::new(Gpu::open(ordinal, stream)?);
         let pool = Pool::new(DeviceMemory::new(&gpu));
-        Ok(Ptx { gpu, pool, programs: Cache::from_environment(), modules: Shared::default() })
+        let fft_plans = Arc::new(cufft::Plans::new(&gpu));
+        Ok(Ptx { gpu, pool, fft_plans, programs: Cache::from_environment(), modules: Shared::default() })
     }
 }
 

@@ -1,11 +1,11 @@
 //! A program for the GPU: its plan, and a skeleton and a module for each kernel.
 
-use super::Ptx;
 use super::code::{ModuleBuilder, Parameters, record};
 use super::driver::Gpu;
 use super::modules::{LazyModule, Modules};
 use super::session::Session;
 use super::skeleton::{self, Skeleton, Sort};
+use super::{Ptx, cufft};
 use crate::backend::{Control, Dense, Executable, Explanation};
 use crate::cache;
 use crate::error::Result;
@@ -14,18 +14,23 @@ use crate::llvm::Output;
 use crate::math::Features;
 use crate::memory::Pool;
 use crate::options::Options;
-use crate::passes;
+use crate::passes::{self, FftLibrary};
 use crate::plan::Plan;
 use crate::trace::{self, Activity, Profile};
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
-const PASSES: passes::Profile =
-    passes::Profile { features: Features { fma: true, f16_conversions: true }, has_cores: false };
+fn optimise(function: &Function, options: &Options) -> Result<Plan> {
+    let transforms = function.region_contains(Function::ROOT, &|op| matches!(op, Op::Fft { .. }));
+    let fft = if transforms && cufft::is_installed() { FftLibrary::Unscaled } else { FftLibrary::None };
+    let profile = passes::Profile { features: Features { fma: true, f16_conversions: true }, has_cores: false, fft };
+    passes::optimise(function, options, profile).map(Plan::new)
+}
 
 pub struct Compiled {
     pub gpu: Arc<Gpu>,
     pub pool: Arc<Pool>,
+    pub fft_plans: Arc<cufft::Plans>,
     pub source: Source,
     /// Those of the kernels, then those of the sorts.
     pub modules: Arc<Modules>,
@@ -50,8 +55,7 @@ pub struct KernelSource {
 
 impl Source {
     fn new(function: &Function, options: &Options) -> Result<Source> {
-        let plan =
-            trace::span(Activity::Build, "optimise", || passes::optimise(function, options, PASSES).map(Plan::new))?;
+        let plan = trace::span(Activity::Build, "optimise", || optimise(function, options))?;
         let (f, mut kernels, mut sorts, mut checks) = (&plan.f, Vec::new(), Vec::new(), Vec::new());
         for kernel in &plan.kernels {
             let first_check = record::FIRST_CHECK + checks.len() as u64;
@@ -93,7 +97,14 @@ impl Compiled {
         };
         let modules = target.programs.get(&(&source.plan.f, "ptx", gpu.architecture), compile, load)?;
         let profile = Profile::new((0..source.kernels.len()).map(|number| source.plan.kernel_name(number)));
-        Ok(Compiled { gpu: gpu.clone(), pool: target.pool.clone(), source, modules, profile })
+        Ok(Compiled {
+            gpu: gpu.clone(),
+            pool: target.pool.clone(),
+            fft_plans: target.fft_plans.clone(),
+            source,
+            modules,
+            profile,
+        })
     }
 }
 

@@ -4,6 +4,7 @@
 //! and gives it back to the pool only after a wait.
 
 use super::code::{Parameters, record};
+use super::cufft;
 use super::driver::{Address, Queue, RECORD_WORDS};
 use super::launch::Launch;
 use super::program::Compiled;
@@ -13,8 +14,9 @@ use crate::error::{ErrorKind, Result};
 use crate::fail;
 use crate::ir::{Op, Value};
 use crate::memory::{Buffer, Pool};
-use crate::plan::{Column, Device};
+use crate::plan::{Column, Device, Transform};
 use smallvec::{SmallVec, smallvec};
+use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -39,6 +41,8 @@ pub struct Session<'s> {
     spare: Vec<Buffer>,
     /// Those of the kernel that is being launched.
     temporaries: Vec<Buffer>,
+    /// Those that queued work uses.
+    fft_plans: Vec<cufft::Plan>,
 }
 
 /// The scratch of one launch.
@@ -55,7 +59,16 @@ impl<'s> Session<'s> {
     pub fn new(program: &'s Compiled, control: &'s Control) -> Result<Self> {
         let mut queue = program.gpu.queue()?;
         let record = queue.open_record()?;
-        Ok(Session { queue, program, control, record, ahead: 0, spare: Vec::new(), temporaries: Vec::new() })
+        Ok(Session {
+            queue,
+            program,
+            control,
+            record,
+            ahead: 0,
+            spare: Vec::new(),
+            temporaries: Vec::new(),
+            fft_plans: Vec::new(),
+        })
     }
 
     /// For those who are about to queue work.
@@ -86,6 +99,7 @@ impl<'s> Session<'s> {
             self.queue.read_record(record::RETURNS + returns, || is_cancelled().then_some(record::CANCELLED))?;
         self.ahead = 0;
         self.spare.clear();
+        self.program.fft_plans.put_back(&mut self.fft_plans);
         match record[record::STATE] {
             _ if is_cancelled() => fail!(Cancelled, "the run was cancelled"),
             0 | record::OUT_OF_SCRATCH => Ok(record),
@@ -245,6 +259,7 @@ impl Device for Session<'_> {
         if self.ahead > 0 {
             self.queue.drain();
         }
+        self.program.fft_plans.put_back(&mut self.fft_plans);
         waited.and(outcome)
     }
 
@@ -286,5 +301,25 @@ impl Device for Session<'_> {
         sort.launch(&mut launch, rows as i64, length as i64, [Some(keys), payload])?;
         self.spare.append(&mut self.temporaries);
         self.wait_if_further_than(MAX_AHEAD)
+    }
+
+    unsafe fn fft(&mut self, transform: Transform) -> Result<()> {
+        let held = self.fft_plans.iter().position(|plan| plan.suits(&transform));
+        let plan = match held {
+            Some(place) => self.fft_plans.swap_remove(place),
+            None => self.program.fft_plans.take(&transform)?,
+        };
+        let work = self.temporary(plan.work_bytes);
+        let queued = work.and_then(|work| unsafe { plan.queue(&transform, work, self.queue().lend_stream()) });
+        self.fft_plans.push(plan);
+        self.spare.append(&mut self.temporaries);
+        queued.and_then(|()| self.wait_if_further_than(MAX_AHEAD))
+    }
+
+    fn call_foreign(&mut self, _: &str, call: &dyn Fn(*mut c_void) -> Result<()>) -> Result<()> {
+        // After a failed check the inputs hold anything, which the host's code need not expect.
+        let may_have_failed = !self.program.source.checks.is_empty() || self.control.cancelled.load(Relaxed) != 0;
+        self.wait_if_further_than(if may_have_failed { 0 } else { MAX_AHEAD })?;
+        call(self.queue().lend_stream().0.cast())
     }
 }

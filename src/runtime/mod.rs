@@ -5,6 +5,7 @@ mod check;
 mod copy;
 pub mod dlpack;
 mod encoding;
+mod foreign;
 mod layout;
 mod overlap;
 mod program;

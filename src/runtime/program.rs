@@ -1,12 +1,14 @@
 //! Programs: one entry point, compiled for one target.
 
 use super::Target;
+use super::foreign::Functions;
 use crate::backend::{Executable, Explanation};
 use crate::cache;
 use crate::error::Result;
-use crate::ir::{self, Signature};
+use crate::ir::{self, Callback, Signature};
 use crate::lang;
 use crate::options::Options;
+use crate::passes;
 use crate::process::{fork, thread};
 use crate::trace::{self, Activity, Profile};
 use std::ffi::{CStr, CString};
@@ -19,6 +21,8 @@ pub struct Program {
     signature: Signature,
     /// Those of the entry point, the inputs and the outputs, kept with a terminator so that C can borrow them.
     names: Vec<CString>,
+    /// So that the host's destructors run after the executable is gone, where a fork is not postponed.
+    _callbacks: Vec<Callback>,
 }
 
 /// What makes two builds the same.
@@ -32,25 +36,31 @@ pub(super) enum Origin {
 impl Program {
     /// Compiles `source`, unless the target has a live program that was built from the same.
     pub fn build(target: &Arc<Target>, source: &str, options: &Options) -> Result<Arc<Program>> {
-        target.programs().get_or_make(Origin::Source(source.into(), options.clone()), || {
+        let foreign = target.foreign().current();
+        target.programs().get_or_make((Origin::Source(source.into(), options.clone()), foreign.version), || {
             thread::on_large_stack(|| {
                 let program = trace::span(Activity::Build, "read the source", || lang::compile(source, options))?;
-                Program::compile(target, &program, options)
+                Program::compile(target, &program, options, &foreign)
             })
         })
     }
 
     /// The same for a program that another front end has made.
     pub fn from_ir(target: &Arc<Target>, program: &ir::Program, options: &Options) -> Result<Arc<Program>> {
-        target.programs().get_or_make(Origin::Ir(cache::bytes_of(program), options.clone()), || {
-            thread::on_large_stack(|| Program::compile(target, program, options))
+        let foreign = target.foreign().current();
+        target.programs().get_or_make((Origin::Ir(cache::bytes_of(program), options.clone()), foreign.version), || {
+            thread::on_large_stack(|| Program::compile(target, program, options, &foreign))
         })
     }
 
-    fn compile(target: &Arc<Target>, program: &ir::Program, options: &Options) -> Result<Program> {
+    fn compile(target: &Arc<Target>, program: &ir::Program, options: &Options, foreign: &Functions) -> Result<Program> {
         let ir::Program { name, signature, .. } = program;
         let ports = signature.inputs.iter().chain(&signature.outputs).map(|port| &port.name);
-        let compile = || target.backend().compile(program, options);
+        let mut callbacks = Vec::new();
+        let find = |name: &str| foreign.by_name.get(name).cloned().inspect(|found| callbacks.push(found.clone()));
+        let linked = passes::link(&program.function, find)?;
+        let linked = linked.map(|function| ir::Program { name: name.clone(), signature: signature.clone(), function });
+        let compile = || target.backend().compile(linked.as_ref().unwrap_or(program), options);
         Ok(Program {
             executable: Some(trace::span(Activity::Build, format_args!("build {name}"), compile)?),
             target: target.clone(),
@@ -60,6 +70,7 @@ impl Program {
                 .chain(ports)
                 .map(|name| CString::new(name.as_str()).unwrap_or_default())
                 .collect(),
+            _callbacks: callbacks,
         })
     }
 

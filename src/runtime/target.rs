@@ -1,6 +1,7 @@
 //! Targets: a back end, its memory, and the programs built for it.
 
 use super::Program;
+use super::foreign::Registry;
 use super::program::Origin;
 use super::settings::{Kind, MAX_THREADS, Spec};
 use crate::backend::Backend;
@@ -27,7 +28,9 @@ pub struct Target {
     /// For copies on their way to or from a device. Otherwise it is the back end's own pool.
     host_pool: Arc<Pool>,
     description: CString,
-    programs: Shared<Origin, Program>,
+    /// By their origin and the version of the foreign functions.
+    programs: Shared<(Origin, u64), Program>,
+    foreign: Registry,
 }
 
 impl Target {
@@ -60,6 +63,7 @@ impl Target {
             host_pool: if location == Location::Host { backend.pool().clone() } else { Pool::host() },
             description: CString::new(backend.description()).unwrap_or_default(),
             programs: Shared::default(),
+            foreign: Registry::default(),
             backend,
         })
     }
@@ -93,6 +97,10 @@ impl Target {
         self.pool().trim() + self.host_pool.trim()
     }
 
+    pub fn foreign(&self) -> &Registry {
+        &self.foreign
+    }
+
     pub(super) fn host_pool(&self) -> &Arc<Pool> {
         &self.host_pool
     }
@@ -101,7 +109,7 @@ impl Target {
         &*self.backend
     }
 
-    pub(super) fn programs(&self) -> &Shared<Origin, Program> {
+    pub(super) fn programs(&self) -> &Shared<(Origin, u64), Program> {
         &self.programs
     }
 }

@@ -126,7 +126,7 @@ impl Frame {
         Ok(Term::tuple(Kind::Record(record.clone()), fields.into_iter().flatten().collect())?)
     }
 
-    fn resolve(&self, cx: &mut Context, declared: &ast::Type) -> Result<Type> {
+    pub(super) fn resolve(&self, cx: &mut Context, declared: &ast::Type) -> Result<Type> {
         Resolver::new(&self.session.module).resolve(cx, declared).inspect(|_| cx.ir.position = declared.position)
     }
 }

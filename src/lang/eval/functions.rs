@@ -4,7 +4,7 @@ use super::{Flow, Frame, Session, Stop};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
 use crate::ir::{self, Position};
-use crate::lang::ast::{self, Expr, ExprKind, Item, Local, Name, PatternKind, Target};
+use crate::lang::ast::{self, Expr, ExprKind, Item, Linkage, Local, Name, PatternKind, Target};
 use crate::lang::report::{Call, suggestion};
 use crate::ops::{Context, Function, Term, Untyped, builtin, builtin_names};
 use rustc_hash::FxHashMap;
@@ -37,8 +37,12 @@ impl Closure {
         cx.spend(self.captured.len())?;
         self.session.calls.borrow_mut().push(Call { callee: code.name.clone(), site });
         let mut frame = Frame::new(&self.session, self.captured.clone());
-        frame.bind(cx, &code.parameters, arguments, false)?;
-        let result = frame.body(cx, code)?;
+        let result = if code.linkage == Linkage::Source {
+            frame.bind(cx, &code.parameters, arguments, false)?;
+            frame.body(cx, code)?
+        } else {
+            Some(frame.call_foreign(cx, code, arguments)?)
+        };
         self.session.calls.borrow_mut().pop();
         cx.ir.position = site;
         Ok(result)
@@ -69,7 +73,7 @@ impl Frame {
         cx.finish(code.name.as_deref().unwrap_or_default(), &result)
     }
 
-    fn body(&mut self, cx: &mut Context, code: &ast::Function) -> Result<Option<Term>> {
+    pub(super) fn body(&mut self, cx: &mut Context, code: &ast::Function) -> Result<Option<Term>> {
         let outcome = self.enclosed(cx, code.position, Some(Target::Return), |frame, cx| frame.eval(cx, &code.body))?;
         match (outcome.onward, &code.result) {
             (Some(result), Some(declared)) => self.ascribe(cx, &result, declared).map(Some),

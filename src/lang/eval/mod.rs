@@ -3,6 +3,7 @@
 mod bindings;
 mod expressions;
 mod flow;
+mod foreign;
 mod functions;
 mod loops;
 mod places;

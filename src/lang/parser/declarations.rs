@@ -9,15 +9,30 @@ use crate::ops::{Record, Untyped};
 use rustc_hash::FxHashSet;
 use std::rc::Rc;
 
+/// A function's parameters, result type, body and linkage.
+type Parts = (Vec<Binding>, Option<Type>, Expr, Linkage);
+
 impl Parser<'_> {
     pub(super) fn item(&mut self) -> Parsed<()> {
         let is_entry = self.eat("pub")?;
-        if is_entry && !self.at("fn") || !matches!(self.symbol(), "fn" | "const" | "struct") {
-            return Err(self.expected(if is_entry { "`fn`" } else { "`fn`, `pub fn`, `const` or `struct`" }));
+        let is_foreign = !is_entry && self.at_word("extern");
+        if is_foreign {
+            self.advance()?;
+        }
+        let needs_fn = is_entry || is_foreign;
+        if needs_fn && !self.at("fn") || !matches!(self.symbol(), "fn" | "const" | "struct") {
+            return Err(self.expected(if needs_fn {
+                "`fn`"
+            } else {
+                "`fn`, `pub fn`, `extern fn`, `const` or `struct`"
+            }));
         }
         let keyword = self.advance()?.text;
         let (position, name) = (self.token.position, self.name()?);
         let item = match keyword {
+            "fn" if is_foreign => {
+                Item::Function(self.function(Some(name.clone()), position, Self::foreign_function)?)
+            }
             "fn" => Item::Function(self.function(Some(name.clone()), position, Self::named_function)?),
             "const" => Item::Const(self.function(Some(name.clone()), position, Self::constant)?),
             _ => Item::Struct(self.structure(name.clone())?),
@@ -36,7 +51,7 @@ impl Parser<'_> {
             let parameters = if parser.eat("||")? { Vec::new() } else { parser.parameters("|")? };
             let result = parser.type_after("->")?;
             let body = if result.is_some() { parser.block()? } else { parser.expression()? };
-            Ok((parameters, result, body))
+            Ok((parameters, result, body, Linkage::Source))
         })?;
         Ok(ExprKind::Closure(function))
     }
@@ -45,30 +60,45 @@ impl Parser<'_> {
         &mut self,
         name: Option<Name>,
         position: Position,
-        parts: impl FnOnce(&mut Self) -> Parsed<(Vec<Binding>, Option<Type>, Expr)>,
+        parts: impl FnOnce(&mut Self) -> Parsed<Parts>,
     ) -> Parsed<Rc<Function>> {
         let (scope, first_read) = (self.scopes.open(), self.module.reads.len());
         let outer = (self.scopes.function, std::mem::take(&mut self.scopes.loops), self.scopes.effects);
         self.scopes.function = position;
-        let (parameters, result, body) = parts(self)?;
+        let (parameters, result, body, linkage) = parts(self)?;
         (self.scopes.function, self.scopes.loops, self.scopes.effects) = outer;
         self.scopes.close(scope, self.token.position);
-        Ok(Rc::new(Function { name, position, parameters, result, body, reads: first_read..self.module.reads.len() }))
+        let reads = first_read..self.module.reads.len();
+        Ok(Rc::new(Function { name, position, parameters, result, body, reads, linkage }))
     }
 
-    fn named_function(&mut self) -> Parsed<(Vec<Binding>, Option<Type>, Expr)> {
+    fn signature(&mut self) -> Parsed<(Vec<Binding>, Option<Type>)> {
         if !self.at("(") {
             return Err(self.expected("`(`"));
         }
-        Ok((self.parameters(")")?, self.type_after("->")?, self.block()?))
+        Ok((self.parameters(")")?, self.type_after("->")?))
     }
 
-    fn constant(&mut self) -> Parsed<(Vec<Binding>, Option<Type>, Expr)> {
+    fn named_function(&mut self) -> Parsed<Parts> {
+        let (parameters, result) = self.signature()?;
+        Ok((parameters, result, self.block()?, Linkage::Source))
+    }
+
+    fn foreign_function(&mut self) -> Parsed<Parts> {
+        let (parameters, result) = self.signature()?;
+        if self.at("{") {
+            return Ok((parameters, result, self.block()?, Linkage::ForeignOrSource));
+        }
+        let nothing = Expr { position: self.expect(";")?.position, kind: ExprKind::Tuple(Box::default()) };
+        Ok((parameters, result, nothing, Linkage::Foreign))
+    }
+
+    fn constant(&mut self) -> Parsed<Parts> {
         let declared = self.type_after(":")?;
         self.expect("=")?;
         let value = self.expression()?;
         self.expect(";")?;
-        Ok((Vec::new(), declared, value))
+        Ok((Vec::new(), declared, value, Linkage::Source))
     }
 
     fn structure(&mut self, name: Name) -> Parsed<Struct> {

@@ -2,8 +2,9 @@
 
 use super::cpu;
 use super::key::{Key, Rank, Survey};
-use super::records::{Plain, Records, RecordsMut, Scratch};
+use super::records::{Records, RecordsMut};
 use super::tiny;
+use crate::native::team::{Plain, Scratch};
 
 /// The most records to sort this way. Cancellation is not checked meanwhile.
 pub const MOST: usize = 1 << 17;

@@ -1,7 +1,7 @@
 //! The order of each type of key.
 
 use super::cpu;
-use super::records::Plain;
+use crate::native::team::Plain;
 
 /// An integer that stands for a key in comparisons. Signed, because those are the ones that SIMD units compare.
 pub trait Rank: Copy + Ord + Send + Sync {

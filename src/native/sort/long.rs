@@ -3,11 +3,11 @@
 use super::buckets::Buckets;
 use super::cached::{self, Sorter};
 use super::key::{Key, Survey};
-use super::records::{Plain, Records, RecordsMut, Scratch};
+use super::records::{Records, RecordsMut};
 use super::scatter::Scatter;
-use super::team::Team;
 use super::tiny;
 use crate::error::Result;
+use crate::native::team::{Plain, Scratch, Team};
 use std::ops::Range;
 use std::sync::OnceLock;
 

@@ -13,7 +13,6 @@ mod key;
 mod long;
 mod records;
 mod scatter;
-mod team;
 #[cfg(test)]
 mod tests;
 mod tiny;
@@ -22,13 +21,13 @@ use crate::backend::Control;
 use crate::error::Result;
 use crate::ir::Scalar;
 use crate::memory::Pool;
+use crate::native::team::{Plain, Team};
 use crate::plan::Column;
 use crate::sched::Gang;
 use key::{Bool, F16, F32, F64, Key};
-use records::{Plain, Shared};
+use records::Shared;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use team::Team;
 
 /// Sorts each row by `keys`: ascending, stable, the zeros equal, NaN last. `payload` moves along. No bits change.
 ///
@@ -63,7 +62,7 @@ pub unsafe fn sort_rows(
     let nothing = NonNull::dangling().as_ptr();
     let payload = payload.unwrap_or(Column { from: nothing, to: nothing, ..keys });
     // SAFETY: the types are those of the columns, and the caller answers for the rest.
-    unsafe { sort(Team::new(gang, pool, control), rows, length, keys, payload) }
+    unsafe { sort(Team::new("sort", gang, pool, control), rows, length, keys, payload) }
 }
 
 fn with_payload<K: Key>(bytes: Option<usize>) -> unsafe fn(Team, usize, usize, Column, Column) -> Result<()> {

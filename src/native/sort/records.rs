@@ -1,19 +1,9 @@
 //! Keys and their payloads, in two arrays of the same length. Where there is no payload, its type is `()`.
 
 use crate::native::stream::CACHE_LINE;
+use crate::native::team::{Plain, Scratch};
 use std::ops::Range;
-use std::{mem, slice};
-
-/// # Safety
-/// Every bit pattern is a value, and the alignment divides a cache line.
-pub unsafe trait Plain: Copy + Send + Sync + 'static {}
-
-macro_rules! plain {
-    // SAFETY: integers, or nothing.
-    ($($type:ty),*) => { $(unsafe impl Plain for $type {})* };
-}
-
-plain!((), i8, i16, i32, i64, u8, u16, u32, u64, usize);
+use std::slice;
 
 #[derive(Clone, Copy)]
 pub struct Records<'a, K, P> {
@@ -111,25 +101,9 @@ impl<K: Plain, P: Plain> Shared<K, P> {
     }
 }
 
-/// Memory to cut arrays from, each on cache lines of its own. Their contents are unspecified.
-pub struct Scratch<'a>(pub &'a mut [u8]);
-
 impl<'a> Scratch<'a> {
-    pub fn bytes<T>(count: usize) -> usize {
-        (count * size_of::<T>()).next_multiple_of(CACHE_LINE)
-    }
-
     pub fn record_bytes<K, P>(count: usize) -> usize {
         Self::bytes::<K>(count) + Self::bytes::<P>(count)
-    }
-
-    pub fn take<T: Plain>(&mut self, count: usize) -> &'a mut [T] {
-        let taken;
-        (taken, self.0) = mem::take(&mut self.0).split_at_mut(Self::bytes::<T>(count));
-        let start = taken.as_mut_ptr().cast::<T>();
-        assert!(start.is_aligned());
-        // SAFETY: the bytes are enough, aligned and ours alone, and any will do for a `T`.
-        unsafe { slice::from_raw_parts_mut(start, count) }
     }
 
     pub fn take_records<K: Plain, P: Plain>(&mut self, count: usize) -> RecordsMut<'a, K, P> {

@@ -3,8 +3,9 @@
 //! A store for each record would miss the cache and the TLB nearly every time. So each bucket's records gather in a
 //! short tray, which goes to memory as whole cache lines.
 
-use super::records::{Plain, Records, RecordsMut, Scratch, Shared};
+use super::records::{Records, RecordsMut, Shared};
 use crate::native::stream;
+use crate::native::team::{Plain, Scratch};
 
 /// A destination that is larger will have left the cache before it is read again.
 const MOST_CACHED_BYTES: usize = 8 << 20;

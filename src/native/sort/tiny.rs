@@ -2,7 +2,8 @@
 
 use super::cpu;
 use super::key::{Key, Rank};
-use super::records::{Plain, Records, RecordsMut};
+use super::records::{Records, RecordsMut};
+use crate::native::team::Plain;
 
 const MOST: usize = 128;
 

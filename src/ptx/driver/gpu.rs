@@ -118,7 +118,7 @@ impl Gpu {
         Ok(gpu)
     }
 
-    pub(super) fn enter(&self) -> Result<Entered> {
+    pub fn enter(&self) -> Result<Entered> {
         let Some(context) = self.context.as_ref().filter(|_| self.generation == fork::generation()) else {
             fail!(Device, "a forked child cannot use its parent's GPU target");
         };

@@ -123,6 +123,11 @@ impl Queue<'_> {
         self.equipment.as_mut().expect("a queue has its equipment")
     }
 
+    /// For others who are about to queue work.
+    pub fn lend_stream(&mut self) -> StreamHandle {
+        self.equipment().stream
+    }
+
     fn stream(&mut self) -> sys::CUstream {
         self.equipment().stream.0
     }

@@ -1,0 +1,82 @@
+"""Fourier transforms agree with NumPy's, on $ACCEL_TEST_TARGET."""
+
+import itertools
+import os
+import unittest
+
+import numpy as np
+
+from benches.accel import Array, Program, Target
+
+SPEC = os.environ.get("ACCEL_TEST_TARGET", "native")
+ON_NATIVE = SPEC.startswith("native")
+PRECISIONS = {"cf32": (np.complex64, 2e-6), "cf64": (np.complex128, 1e-14)}
+random = np.random.default_rng(9)
+
+
+def noise(shape, element="cf64"):
+    return (random.normal(size=shape) + 1j * random.normal(size=shape)).astype(PRECISIONS[element][0])
+
+
+def run(program, *inputs):
+    return [np.asarray(output) for output in program.run([Array.wrap(each) for each in inputs])]
+
+
+class Fourier(unittest.TestCase):
+    target = Target(SPEC)
+
+    def agree(self, element, rank, body, reference, shapes, options=""):
+        program = Program(self.target, f"pub fn f(z: {element}[{', '.join('_' * rank)}]) {{ {body} }}", options)
+        for shape in shapes:
+            z = noise(shape, element)
+            before = z.copy()
+            for found, wanted in zip(run(program, z), reference(z.astype(np.complex128)), strict=True):
+                error = np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+                self.assertLess(error, PRECISIONS[element][1], f"{body} of {element}{shape}")
+            np.testing.assert_array_equal(z, before)
+
+    def test_every_length_to_128(self):
+        for element in PRECISIONS:
+            shapes = [(2, n) for n in range(1, 129)]
+            self.agree(element, 2, "(fft(z), ifft(z))", lambda z: (np.fft.fft(z), np.fft.ifft(z)), shapes)
+
+    def test_large_primes_and_their_multiples(self):
+        lengths = [1009, 6 * 289, *([10007, 65537, 100003, 2 * 65537] if ON_NATIVE else [])]
+        for element in PRECISIONS:
+            self.agree(element, 1, "fft(z)", lambda z: [np.fft.fft(z)], [(n,) for n in lengths])
+
+    def test_two_dimensions(self):
+        shapes = [(1, 1), (3, 5), (64, 33), (37, 48), *([(2, 700), (300, 130), (4100, 9)] if ON_NATIVE else [])]
+        for element in PRECISIONS:
+            body = "(fft(fft(z), 0), ifft(ifft(z + 0, 0)))"
+            self.agree(element, 2, body, lambda z: (np.fft.fft2(z), np.fft.ifft2(z)), shapes)
+
+    def test_every_axis(self):
+        for axis in range(3):
+            shapes = [(4, 17, 6), (19, 3, 2)]
+            self.agree("cf64", 3, f"ifft(z, {axis})", lambda z, axis=axis: [np.fft.ifft(z, axis=axis)], shapes)
+
+    def test_inside_an_element_function(self):
+        shapes = [(5, n) for n in (1, 2, 12, 17, 34, 64, 91)]
+        body = "(generate(extent(z, 0), |i| fft(z[i])), generate(extent(z, 0), |i| ifft(z[i] * z[i])[0]))"
+        for options in ("", "fusion=off"):
+            self.agree("cf64", 2, body, lambda z: (np.fft.fft(z), (z * z).mean(1)), shapes, options)
+
+    def test_lines_longer_than_the_cache(self):
+        target = Target("native")
+        source = "pub fn f(z: {}[_, _, _]) {{ (fft(z, 1), sum(ifft(z + 0, 1), 0)) }}"
+        for element, shape in [("cf32", (1, 1 << 18, 1)), ("cf64", (2, 5 * 13331, 1)), ("cf64", (1, 300 * 221, 3))]:
+            z = noise(shape, element)
+            wanted = np.fft.fft(z.astype(complex), axis=1), np.fft.ifft(z.astype(complex), axis=1).sum(0)
+            for a, b in zip(run(Program(target, source.format(element), ""), z), wanted, strict=True):
+                self.assertLess(np.linalg.norm(a - b) / np.linalg.norm(b), PRECISIONS[element][1])
+
+    def test_the_bits_do_not_depend_on_threads_or_storage(self):
+        source = "pub fn f(z: cf32[_, _]) { fft(ifft(z, 0)) }"
+        programs = [Program(Target(f"native:threads={count}"), source, "") for count in (1, 5)]
+        for shape in [(301, 250), (1, 1 << 18)]:
+            z = noise(shape, "cf32")
+            results = [run(program, z)[0] for program in programs]
+            programs[1].run_into([Array.wrap(z)], [Array.wrap(z)])
+            for a, b in itertools.pairwise([*results, z]):
+                self.assertEqual(a.tobytes(), b.tobytes())
