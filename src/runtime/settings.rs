@@ -174,7 +174,7 @@ mod tests {
         for (spec, hint) in [
             ("cuda", "`native`, `ptx`, `interp`"),
             ("", "`native`"),
-            ("native:thread=2", "`threads`, `cpus`, `schedule`, `memory`"),
+            ("native:thread=2", "`threads`, `cpus`, `schedule`, `isa`, `memory`"),
             ("interp:threads=2", "are `memory`"),
             ("native:threads", "has no value"),
             ("native:threads=0", "from 1 to"),

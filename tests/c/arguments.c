@@ -47,6 +47,32 @@ static void null_handles(void) {
     REFUSED(array, acc_task_result(NULL, &array, 1, &err), ACC_ERR_ARGUMENT, "`task` is NULL");
 }
 
+static void a_null_builder(void) {
+    const acc_value v = 1;
+    const char *name = "x";
+    const acc_value made[] = {
+        acc_builder_input(NULL, name, ACC_F32, 0, NULL, NULL), acc_builder_constant(NULL, ACC_U64, 0, NULL, &v),
+        acc_builder_integer(NULL, 1), acc_builder_unsigned(NULL, 1), acc_builder_float(NULL, 1),
+        acc_builder_text(NULL, name), acc_builder_builtin(NULL, name), acc_builder_call(NULL, name, &v, 1),
+        acc_builder_array(NULL, 1, DIMS(1), &v), acc_builder_tuple(NULL, &v, 1), acc_builder_field(NULL, v, 0),
+        acc_builder_struct(NULL, name, &name, &v, 1), acc_builder_range(NULL, v, v, v),
+        acc_builder_index(NULL, v, &v, 1), acc_builder_update(NULL, v, &v, 1, v),
+        acc_builder_begin_closure(NULL, name, &v, 1), acc_builder_end_closure(NULL, v), acc_builder_end_if(NULL, v),
+        acc_builder_begin_loop(NULL, v), acc_builder_begin_for(NULL, v, v, &(acc_value){0}),
+        acc_builder_end_loop(NULL, v),
+    };
+    for (size_t i = 0; i < COUNT(made); i++) CHECK(made[i] == 0);
+    acc_builder_begin_if(NULL, v);
+    acc_builder_begin_else(NULL, v);
+    acc_builder_while(NULL, v);
+    acc_builder_set_position(NULL, 1, 1);
+    acc_builder_release(NULL);
+    CHECK(!acc_builder_retain(NULL) && !acc_builder_dtype(NULL, v) && !acc_builder_field_count(NULL, v));
+    CHECK(acc_builder_rank(NULL, v) == -1);
+    FAILS(acc_builder_status(NULL, &err), ACC_ERR_ARGUMENT, "`builder` is NULL");
+    FAILS(acc_builder_create(name, NULL, &err), ACC_ERR_ARGUMENT, "`out` is NULL");
+}
+
 static void nowhere_to_put_the_result(void) {
     int32_t data[] = {1};
     acc_program *program = build(twice);
@@ -78,6 +104,8 @@ static void texts(void) {
     CHECK(strcmp(acc_error_message(own), "caf\xef\xbf\xbd") == 0);
     acc_error_release(own);
     REFUSED(made, acc_target_create(NULL, &made, &err), ACC_ERR_ARGUMENT, "`spec` is NULL");
+    REFUSED(made, acc_target_create_on_stream(NULL, NULL, &made, &err), ACC_ERR_ARGUMENT, "`spec` is NULL");
+    REFUSED(made, acc_target_create_on_stream("native", NULL, &made, &err), ACC_ERR_ARGUMENT, "ptx");
     REFUSED(made, acc_target_create("native\xff", &made, &err), ACC_ERR_ARGUMENT, "UTF-8");
     REFUSED(made, acc_target_create("gpu", &made, &err), ACC_ERR_ARGUMENT, "`ptx`");
     REFUSED(made, acc_target_create("native:threads=-1", &made, &err), ACC_ERR_ARGUMENT, "`threads` is `-1`");
@@ -196,5 +224,5 @@ static void counts_and_lists(void) {
     acc_program_release(program);
 }
 
-TESTS(null_handles, nowhere_to_put_the_result, texts, unknown_enumerators, types_and_shapes, data_and_strides,
-      counts_and_lists)
+TESTS(null_handles, a_null_builder, nowhere_to_put_the_result, texts, unknown_enumerators, types_and_shapes,
+      data_and_strides, counts_and_lists)
