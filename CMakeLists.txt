@@ -8,6 +8,7 @@ project(Accel VERSION ${version} LANGUAGES C
 
 option(ACCEL_INSTALL "Install Accel's library, headers and package files" ON)
 option(ACCEL_MPI "Build Accel::mpi if MPI is found" ON)
+option(ACCEL_EXAMPLES "Build the C and C++ examples" OFF)
 
 include(cmake/Library.cmake)
 if(ACCEL_MPI)
@@ -15,6 +16,9 @@ if(ACCEL_MPI)
   if(MPI_C_FOUND)
     add_subdirectory(bindings/mpi)
   endif()
+endif()
+if(ACCEL_EXAMPLES)
+  add_subdirectory(examples)
 endif()
 if(ACCEL_INSTALL)
   include(cmake/Install.cmake)

@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.21)
 project(mandelbrot LANGUAGES C)
 
-find_package(Accel 0.1 REQUIRED)
+if(NOT TARGET Accel::accel)
+  find_package(Accel 0.1 REQUIRED)
+endif()
 find_package(PNG REQUIRED)
 
 add_executable(mandelbrot mandelbrot.c)
