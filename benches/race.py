@@ -59,6 +59,7 @@ def serve(contestant: Contestant, workload: Workload, case: Case, result: Path, 
             output.fill(0)
     try:
         entrant = contestant(workload, case, outputs)
+        ctypes.CDLL(None).malloc_trim(0)  # or memory that the parent freed would be reused unseen
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = status_bytes("VmRSS")
         first = entrant.run()
