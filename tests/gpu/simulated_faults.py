@@ -12,7 +12,9 @@ from pathlib import Path
 import numpy as np
 from binding import AccelError, Program, Target, driver
 
-SOURCE = "pub fn main(x: i32[m, n]) { let kept = filter(|v| v > 2, x); (scanl1(+, kept), kept[size(kept) / 2] + [1i32, 2]) }"
+SOURCE = (
+    "pub fn main(x: i32[m, n]) { let kept = filter(|v| v > 2, x); (scanl1(+, kept), kept[size(kept) / 2] + [1i32, 2]) }"
+)
 X = np.arange(12, dtype=np.int32).reshape(3, 4)
 LONG = np.arange(150_000)
 OUT_OF_MEMORY, INVALID_PTX, NEWER_THAN_CUST = 2, 218, 912
@@ -31,7 +33,9 @@ def use(target: Target) -> None:
 
 def failure_in_new_process(**environment: str) -> str:
     command = [sys.executable, "-c", "import binding; binding.Target()"]
-    return subprocess.run(command, cwd=Path(__file__).parent, env=os.environ | environment, capture_output=True, text=True).stderr
+    return subprocess.run(
+        command, cwd=Path(__file__).parent, env=os.environ | environment, capture_output=True, text=True
+    ).stderr
 
 
 class Faults(unittest.TestCase):
@@ -64,7 +68,9 @@ class Faults(unittest.TestCase):
         target = Target()
         inject(f"cuModuleLoadDataEx:0:{INVALID_PTX}")
         program = Program(target, SOURCE)
-        with self.assertRaisesRegex(AccelError, "(?s)ACC_ERR_DEVICE.*JIT compilation failed.*this failure was injected"):
+        with self.assertRaisesRegex(
+            AccelError, "(?s)ACC_ERR_DEVICE.*JIT compilation failed.*this failure was injected"
+        ):
             program(X)
         inject()
         self.assertEqual(program(X)[1].tolist(), [8, 9])
@@ -78,7 +84,10 @@ class Faults(unittest.TestCase):
         np.testing.assert_array_equal(kept.read(), X)
 
     def test_no_usable_device(self) -> None:
-        self.assertIn("ACC_ERR_DEVICE: NVIDIA's driver is installed, but it finds no GPU", failure_in_new_process(SIMULATED_GPU_DEVICES="0"))
+        self.assertIn(
+            "ACC_ERR_DEVICE: NVIDIA's driver is installed, but it finds no GPU",
+            failure_in_new_process(SIMULATED_GPU_DEVICES="0"),
+        )
         self.assertIn("is sm_61, and sm_70 or later is needed", failure_in_new_process(SIMULATED_GPU_ARCHITECTURE="61"))
 
     def test_no_driver(self) -> None:

@@ -31,7 +31,8 @@ class GpuTest(unittest.TestCase):
         self.target = Target()
         self.random = np.random.default_rng(4)
         # Sizes grow with the device, so that they reach the same strategies on any.
-        self.scale = -(-self.target.multiprocessors // 3) * (1 if is_simulated() else 4)
+        natural = -(-self.target.multiprocessors // 3) * (1 if is_simulated() else 2)
+        self.scale = int(os.environ.get("ACCEL_TEST_SCALE", natural))
 
     def tearDown(self) -> None:
         gc.collect()

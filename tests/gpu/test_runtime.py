@@ -6,7 +6,19 @@ from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 from binding import (
-    ASSEMBLY, LLVM_IR, PLAN, AccelError, Array, Program, Target, Task, accel, call, cuda, make, primary_context,
+    ASSEMBLY,
+    LLVM_IR,
+    PLAN,
+    AccelError,
+    Array,
+    Program,
+    Target,
+    Task,
+    accel,
+    call,
+    cuda,
+    make,
+    primary_context,
 )
 from support import GpuTest, driver_calls
 
@@ -140,7 +152,9 @@ class Runtime(GpuTest):
             self.check(program, [n], 9)
         with self.assertRaisesRegex(AccelError, "ACC_ERR_MEMORY"):
             program(5_000_000)
-        source = "pub fn main(m: i64, n: i64) { generate(m, |i| { var v = fill(n, i); v[i % n] = 1; v[0] + v[n - 1] }) }"
+        source = (
+            "pub fn main(m: i64, n: i64) { generate(m, |i| { var v = fill(n, i); v[i % n] = 1; v[0] + v[n - 1] }) }"
+        )
         i = np.arange(1500)
         expected = np.where((i % 150 == 0) | (i % 150 == 149), i + 1, 2 * i)
         self.check(Program(target, source), [1500, 150], expected)

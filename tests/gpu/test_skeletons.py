@@ -69,8 +69,10 @@ class Skeletons(GpuTest):
         lengths = self.random.permutation([*lengths, *self.integers(1500, 12)])
         offsets = np.concatenate([[0], np.cumsum(lengths)])
         maps = self.maps(offsets[-1])
-        pairs = [composed(*(np.append(seed, m[lo:hi]).astype(np.uint32) for seed, m in zip([3, 5], maps)))
-                 for lo, hi in zip(offsets, offsets[1:])]
+        pairs = [
+            composed(*(np.append(seed, m[lo:hi]).astype(np.uint32) for seed, m in zip([3, 5], maps)))
+            for lo, hi in zip(offsets, offsets[1:])
+        ]
         source = COMPOSE + "pub fn main(f: (u32, u32)[n], o: i64[_]) { fold_seg(compose, (3, 5), f, o) }"
         self.check(self.build(source), [*maps, offsets], *([pair[k][-1] for pair in pairs] for k in range(2)))
 
@@ -108,10 +110,16 @@ class Skeletons(GpuTest):
     def test_histograms(self) -> None:
         cases = [("+", "i32", np.add), ("+", "f64", np.add), ("max", "u8", np.maximum), ("min", "f32", np.minimum)]
         for operator, name, function in cases:
-            program = self.build(f"pub fn main(d: {name}[k], i: i32[n], x: {name}[n]) {{ permute({operator}, d, i, x) }}")
+            program = self.build(
+                f"pub fn main(d: {name}[k], i: i32[n], x: {name}[n]) {{ permute({operator}, d, i, x) }}"
+            )
             dtype = np.dtype(f"{name[0]}{int(name[1:]) // 8}")
             for bins, entry in [(37, "histogram"), (9001, "permute")]:
-                start, index, x = self.integers(bins, 9, dtype), self.integers(9001, bins), self.integers(9001, 99, dtype)
+                start, index, x = (
+                    self.integers(bins, 9, dtype),
+                    self.integers(9001, bins),
+                    self.integers(9001, 99, dtype),
+                )
                 expected = start.copy()
                 function.at(expected, index, x)
                 self.check(program, [start, index, x], expected, entries=entry)
@@ -122,18 +130,30 @@ class Skeletons(GpuTest):
         self.check(program, [np.array([1, 1, 1], np.int32), np.full(3, tiny)], [0, 3 * tiny])
 
     def test_a_tuple_is_updated_whole(self) -> None:
-        index, x = self.integers(3001, 7), self.random.permutation(3001).astype(np.int32)
-        program = self.build("""pub fn main(i: i32[n], x: i32[n]) {
-            let pairs = zip(x, -i64(x));
-            (permute(max, fill(7, (0i32, 0)), i, pairs), scatter(fill(7, (0i32, 0)), i, pairs))
+        program = self.build("""pub fn main(k: i64, i: i32[n], x: i32[n]) {
+            let pairs = zip(x, i64(x) * 3);
+            let seed = fill(k, (0i32, 0));
+            (permute(max, seed, i, pairs), permute(|a, b| a + b + (1, 2), seed, i, pairs), scatter(seed, i, pairs))
         }""")
-        greatest, negated, any_one, its_negation = program(index, x)
-        np.testing.assert_array_equal([greatest, -negated], [[x[index == k].max() for k in range(7)]] * 2)
-        np.testing.assert_array_equal(any_one, -its_negation)
+        for bins, n in [(1, 900), (7, 3001), (150, 20_000), (200, 3001)]:
+            index, x = self.integers(n, bins), self.random.permutation(n).astype(np.int32)
+            greatest, sums, counts = np.zeros(bins, np.int32), np.bincount(index, x), np.bincount(index)
+            np.maximum.at(greatest, index, x)
+            *exact, any_one, its_triple = program(bins, index, x)
+            np.testing.assert_array_equal(exact, [greatest, 3 * greatest, sums + counts, 3 * sums + 2 * counts])
+            np.testing.assert_array_equal(3 * any_one, its_triple)
+        program = self.build("pub fn main(k: i64, i: i32[n]) { permute(|a, b| a + b + 1, fill(k, 0u8), i, 1) }")
+        for bins, entries in [(5, "map update_copies merge_copies"), (301, "map permute")]:
+            index = self.integers(4000, bins)
+            self.check(program, [bins, index], 2 * np.bincount(index) % 256, entries=entries)
 
     def test_matrix_products(self) -> None:
         program = self.build("pub fn main(a: f32[m, k], b: f32[k, n]) { matmul(a, b) + 1 }")
-        for (m, k, n), entry in [((130 * self.scale, 19, 70), "product"), ((40 * self.scale, 0, 40), None), ((5, 30, 7), "rows")]:
+        for (m, k, n), entry in [
+            ((130 * self.scale, 19, 70), "product"),
+            ((40 * self.scale, 0, 40), None),
+            ((5, 30, 7), "rows"),
+        ]:
             a, b = self.integers((m, k), 9, np.float32), self.integers((k, n), 9, np.float32)
             self.check(program, [a, b], a @ b + 1, entries=entry)
         program = self.build("""pub fn main(a: i16[m, k], b: i16[n, k]) {

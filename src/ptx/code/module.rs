@@ -2,6 +2,7 @@
 
 use super::thread::{Context, Frame};
 use super::{BLOCK, Thread};
+use crate::analysis::inst_count;
 use crate::error::Result;
 use crate::ir::{Function, Inst, Op, Value};
 use crate::llvm::{Code, Compiler, Emitter, Output, Reg, Val};
@@ -46,6 +47,16 @@ impl Parameters {
         let mut checks = Vec::new();
         f.walk(inst, &mut |inst| checks.extend(matches!(f.op(inst), Op::Check { .. }).then_some(inst)));
         checks
+    }
+}
+
+/// How many blocks must fit on a multiprocessor, which tells the assembler how many registers it may use. Left to itself
+/// it uses few, which suits a small kernel, and spills a larger one rather than fit a block less.
+fn blocks_to_fit(f: &Function, inst: Inst) -> Option<&'static str> {
+    match f.op(inst).regions().iter().map(|&region| inst_count(f, region)).sum::<u64>() {
+        ..=16 if !matches!(f.op(inst), Op::Scan { .. }) => None,
+        ..=64 => Some("3"),
+        _ => Some("1"),
     }
 }
 
@@ -102,6 +113,9 @@ impl ModuleBuilder<'_> {
         unsafe { LLVMSetFunctionCallConv(function.0, LLVMCallConv::LLVMPTXKernelCallConv as u32) };
         code.set_attribute(function, "nvvm.maxntid", Some(&BLOCK.to_string()));
         code.set_attribute(function, "convergent", None);
+        if let Some(blocks) = self.kernel.and_then(|kernel| blocks_to_fit(f, kernel.inst)) {
+            code.set_attribute(function, "nvvm.minctasm", Some(blocks));
+        }
 
         let checks = self.kernel.map(|kernel| Parameters::checks(f, kernel.inst)).unwrap_or_default();
         let context = Context { checks: checks.into_iter().zip(0..).collect(), ..Context::default() };

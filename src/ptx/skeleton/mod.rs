@@ -11,7 +11,6 @@ mod segments;
 mod serial;
 mod sort;
 mod tiles;
-mod update;
 
 pub use sort::Sort;
 

@@ -200,6 +200,8 @@ impl Skeleton for Product {
     fn emit(&self, module: &ModuleBuilder) {
         self.rows.emit(module);
         module.entry("product", |t, [tiles]| {
+            // The tile in registers needs room, and one block should multiply while another loads.
+            t.set_attribute(t.current_function(), "nvvm.minctasm", Some("2"));
             let (team, shape) =
                 (Team::new(t, t.i32(BLOCK), 0), t.uniforms(t.f.op(self.inst).space().unwrap_or_default()));
             let slices = [(0, &self.contraction.rows), (1, &self.contraction.columns)].map(|(side, factor)| {

@@ -1,16 +1,17 @@
 //! A `Generate` in square tiles, a block for each, where that reads memory better than row after row.
 //!
-//! A stencil finds its neighbours in the first-level cache. A transposition computes a tile with neighbouring threads
-//! along the axis that it reads, and turns it in shared memory.
+//! A stencil finds its neighbours in the first-level cache, and away from the edges needs no boundary code. A
+//! transposition computes a tile with neighbouring threads along the axis that it reads, and turns it in shared memory.
 
 use super::map::{Map, WAVES};
 use super::{Skeleton, div_ceil};
-use crate::analysis::{Variation, Variety};
+use crate::analysis::{Collapse, Edge, Interior, Variation, Variety, inst_count, is_heavy};
 use crate::error::Result;
 use crate::ir::{Function, Inst, Op, Value};
 use crate::llvm::Reg;
 use crate::ptx::code::{BLOCK, Item, ModuleBuilder, Team, Thread, WARP, WARPS};
 use crate::ptx::launch::Launch;
+use rustc_hash::FxHashMap;
 
 const SIDE: i64 = WARP;
 /// How many lines of a tile each warp takes.
@@ -18,6 +19,8 @@ const LINES: i64 = SIDE / WARPS;
 /// One more than the side, so that a column's elements lie in different banks.
 const PITCH: i64 = SIDE + 1;
 const MAX_TURNED_BYTES: usize = 32;
+const READS_IN_FLIGHT: usize = 36;
+const MAX_UNROLLED: u64 = 160;
 
 pub struct Tiles {
     /// For spaces too thin to tile.
@@ -25,17 +28,16 @@ pub struct Tiles {
     /// The tile's other axis is the innermost.
     axis: usize,
     turns: bool,
+    /// How many a thread has in flight.
+    lines: usize,
 }
 
 impl Tiles {
     pub fn or(f: &Function, inst: Inst, map: Map) -> Box<dyn Skeleton> {
-        match Self::axis(f, inst) {
-            Some((axis, turns)) => Box::new(Tiles { map, axis, turns }),
-            None => Box::new(map),
-        }
+        Self::new(f, inst, map).map_or(Box::new(map), |tiles| Box::new(tiles))
     }
 
-    fn axis(f: &Function, inst: Inst) -> Option<(usize, bool)> {
+    fn new(f: &Function, inst: Inst, map: Map) -> Option<Tiles> {
         let body = f.op(inst).regions()[0];
         let (index, fields) = (f.parameters(body), f.yields(body));
         let last = index.len().checked_sub(1).filter(|&last| last > 0)?;
@@ -48,6 +50,11 @@ impl Tiles {
                 reads.push((*array, index[0]));
             }
         });
+        // Most of a stencil's instructions are for its edges, so its reads are the better measure.
+        let is_simple = !f.region_contains(body, &|op| is_heavy(op) || matches!(op, Op::Vector(_)));
+        let by_reads =
+            if is_simple && inst_count(f, body) <= MAX_UNROLLED { READS_IN_FLIGHT / reads.len().max(1) } else { 1 };
+        let lines = 1 << by_reads.max(map.items).min(LINES as usize).ilog2();
         let variations: Vec<Variation> = index.iter().map(|&index| Variation::of(f, body, index, false)).collect();
         let scattered = |axis: usize| reads.iter().filter(|read| !is_near(variations[axis].variety(read.1))).count();
         let best = (0..last).filter(|&axis| reads.iter().any(|read| is_unit(variations[axis].variety(read.1))));
@@ -55,53 +62,87 @@ impl Tiles {
         if let Some(axis) =
             best.min_by_key(|&axis| scattered(axis)).filter(|&axis| fits && scattered(axis) < scattered(last))
         {
-            return Some((axis, true));
+            return Some(Tiles { map, axis, turns: true, lines });
         }
         let of_rows =
             |array: Value| reads.iter().filter(|read| read.0 == array && variations[last - 1].varies(read.1)).count();
-        reads.iter().any(|read| of_rows(read.0) >= 3).then_some((last - 1, false))
+        let is_flat = Collapse::of(f, f.op(inst).space()?, body).axes > 1;
+        (!is_flat && reads.iter().any(|read| of_rows(read.0) >= 3)).then_some(Tiles {
+            map,
+            axis: last - 1,
+            turns: false,
+            lines,
+        })
     }
 
-    /// Runs `body` on this thread's part of a tile, a batch at a time. Lanes go along one axis and items along the other.
-    /// `body` gets each item with its index.
+    /// Runs `body` on this thread's part of a tile, `count` lines at a time. Lanes go along one axis and lines down the
+    /// other. `body` gets the index of the first line, and the end of the thread's lines.
     fn each_batch(
-        &self,
         t: &Thread,
         corner: &[Reg],
         shape: &[Reg],
         [along, down]: [usize; 2],
-        body: impl FnOnce(&[(Item, Vec<Reg>)]),
+        count: usize,
+        body: impl FnOnce(&[Reg], Reg),
     ) {
-        let count = self.map.items.min(LINES as usize);
         let mut index = corner.to_vec();
         index[along] = t.add(corner[along], t.wide(t.lane_in_warp()));
         let start = t.add(corner[down], t.wide(t.times(t.warp(), LINES)));
         let end = t.min(t.plus(start, LINES), shape[down]);
         t.when(t.less(index[along], shape[along]), || {
-            t.step(start, end, t.i64(count as i64), |first| {
-                let with_index = |item: Item| {
-                    index[down] = item.position;
-                    (item, index.clone())
-                };
-                body(&t.items(first, t.i32(1), end, count).into_iter().map(with_index).collect::<Vec<_>>());
-            });
+            t.step(start, end, t.i64(count as i64), |first| body(&replaced(&index, down, first), end));
+        });
+    }
+
+    /// Whether `index` lies where no clamp, wrap or bounds check of the body does anything.
+    fn is_inside(&self, t: &Thread, edges: &[(usize, Edge)], index: &[Reg]) -> Reg {
+        let body = t.f.op(self.map.inst).regions()[0];
+        let mut done: FxHashMap<Value, Reg> = t.f.parameters(body).iter().copied().zip(index.iter().copied()).collect();
+        let outside = |value: Value| (!t.f.defined_in(value, body)).then(|| t.uniform(value));
+        let holds = |(axis, edge): &(usize, Edge)| {
+            let term = |sum, &(atom, factor): &(Value, i128)| {
+                t.add(sum, t.times(t.recompute(atom, &outside, &mut done), factor as i64))
+            };
+            let room = edge.room.terms.iter().fold(t.i64(edge.room.constant as i64), term);
+            if edge.rises { t.at_most(t.sub(t.i64(0), room), index[*axis]) } else { t.at_most(index[*axis], room) }
+        };
+        edges.iter().map(holds).fold(t.bool(true), |all, one| t.and(all, one))
+    }
+
+    /// Shows `keep` the index and the scalars of each of this thread's elements.
+    fn compute(&self, t: &Thread, corner: &[Reg], shape: &[Reg], axes: [usize; 2], keep: &dyn Fn(&[Reg], &[Reg])) {
+        let Op::Generate { shape: ref extents, body } = *t.f.op(self.map.inst) else { unreachable!("it is a map") };
+        let (mut interior, mut edges, down) = (Interior::default(), Vec::new(), axes[1]);
+        for (axis, (&index, &extent)) in t.f.parameters(body).iter().zip(extents).enumerate() {
+            let own = Interior::of(t.f, t.intervals, body, index, extent, &[]);
+            edges.extend(own.edges.into_iter().map(|edge| (axis, edge)));
+            interior.assumptions.extend(own.assumptions);
+        }
+        let run = |index: &[Reg], items: &[Item]| {
+            let indices = || items.iter().map(|item| replaced(index, down, item.position));
+            for ((item, index), values) in items.iter().zip(indices()).zip(t.in_lockstep(body, indices())) {
+                t.when(item.is_real, || keep(&index, &values));
+            }
+        };
+        Self::each_batch(t, corner, shape, axes, self.lines, |index, end| {
+            if edges.is_empty() {
+                return run(index, &t.items(index[down], t.i32(1), end, self.lines));
+            }
+            let line = |position: Reg| Item { position, is_real: t.bool(true) };
+            let lines: Vec<Item> = (0..self.lines as i64).map(|k| line(t.plus(index[down], k))).collect();
+            let batch_end = t.plus(index[down], self.lines as i64);
+            let are_inside = lines.iter().map(|line| self.is_inside(t, &edges, &replaced(index, down, line.position)));
+            t.usually(
+                are_inside.fold(t.at_most(batch_end, end), |all, one| t.and(all, one)),
+                || t.assuming(&interior, || run(index, &lines)),
+                || t.count(index[down], t.min(batch_end, end), |position| run(index, &[line(position)])),
+            );
         });
     }
 
     fn tile(&self, t: &Thread, team: &Team, corner: &[Reg], shape: &[Reg]) {
-        let (inst, last) = (self.map.inst, shape.len() - 1);
-        let (body, arrays) = (t.f.op(inst).regions()[0], t.f.results(inst));
-        let compute = |axes: [usize; 2], keep: &dyn Fn(&[Reg], &[Reg])| {
-            t.guarded(|| {
-                self.each_batch(t, corner, shape, axes, |batch| {
-                    for ((item, index), values) in
-                        batch.iter().zip(t.in_lockstep(body, batch.iter().map(|item| item.1.clone())))
-                    {
-                        t.when(item.is_real, || keep(index, &values));
-                    }
-                });
-            });
-        };
+        let (arrays, last) = (t.f.results(self.map.inst), shape.len() - 1);
+        let compute = |axes, keep: &dyn Fn(&[Reg], &[Reg])| t.guarded(|| self.compute(t, corner, shape, axes, keep));
         let write = |index: &[Reg], values: &[Reg]| t.write_all(arrays, t.offset(index, shape), values);
         if !self.turns {
             return compute([last, self.axis], &write);
@@ -118,15 +159,20 @@ impl Tiles {
             }
         });
         team.settle(t);
-        self.each_batch(t, corner, shape, [last, self.axis], |batch| {
-            for (item, index) in batch {
-                let read = |(scalar, &buffer)| t.read_scalar(scalar, buffer, place(index));
+        Self::each_batch(t, corner, shape, [last, self.axis], LINES as usize, |index, end| {
+            for item in t.items(index[self.axis], t.i32(1), end, LINES as usize) {
+                let index = replaced(index, self.axis, item.position);
+                let read = |(scalar, &buffer)| t.read_scalar(scalar, buffer, place(&index));
                 let values: Vec<Reg> = scalars().zip(&buffers).map(read).collect();
-                t.when(item.is_real, || write(index, &values));
+                t.when(item.is_real, || write(&index, &values));
             }
         });
         t.barrier();
     }
+}
+
+fn replaced(index: &[Reg], axis: usize, position: Reg) -> Vec<Reg> {
+    [&index[..axis], &[position], &index[axis + 1..]].concat()
 }
 
 /// Whether neighbouring threads would read the same few cache lines.

@@ -32,8 +32,9 @@ fn examples_in_the_manual() {
     check_all(pages.iter().flat_map(|page| code_blocks(page)).collect());
 }
 
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
+/// Read at run time, so that the test binary can move to another machine.
+fn root() -> PathBuf {
+    env::var_os("CARGO_MANIFEST_DIR").map_or(env!("CARGO_MANIFEST_DIR").into(), PathBuf::from)
 }
 
 fn name(path: &Path) -> String {

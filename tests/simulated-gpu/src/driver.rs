@@ -10,6 +10,9 @@ use std::sync::Arc;
 
 pub type Handle = usize;
 
+/// It is simulated as a stream like any other.
+const DEFAULT_STREAM: Handle = 0;
+
 pub enum Failure {
     /// An error that a correct caller can meet.
     Status(u32),
@@ -79,7 +82,7 @@ impl Driver {
             broken: false,
             memory: GlobalMemory::default(),
             page_locked: BTreeMap::new(),
-            streams: BTreeMap::new(),
+            streams: [(DEFAULT_STREAM, VecDeque::new())].into(),
             events: BTreeMap::new(),
             modules: BTreeMap::new(),
             random: Random(SETTINGS.seed),
@@ -205,7 +208,7 @@ impl Driver {
         let held = [
             (self.memory.used, "bytes of device memory"),
             (self.page_locked.len(), "page-locked buffers"),
-            (self.streams.len(), "streams"),
+            (self.streams.len() - 1, "streams"),
             (self.events.len(), "events"),
             (self.modules.len(), "modules"),
         ];

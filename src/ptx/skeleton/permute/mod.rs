@@ -1,17 +1,20 @@
 //! Scatters and histograms.
 
+mod copies;
+mod update;
+
 use super::map::{WAVES, indexer};
-use super::{Skeleton, div_ceil, update};
+use super::{Skeleton, div_ceil};
 use crate::analysis::field_op;
 use crate::error::Result;
 use crate::ir::{BinaryOp, Direction, Function, Inst, Op, Operator, Value};
 use crate::llvm::{Lanes, Reg};
-use crate::ptx::code::{BLOCK, ModuleBuilder, Monoid, Shuffle, Space, Team, Thread, WARP, items_per_thread};
+use crate::ptx::code::{BLOCK, ModuleBuilder, Monoid, Shuffle, Space, Team, Thread, WARP, WARPS, items_per_thread};
 use crate::ptx::launch::Launch;
 
 /// The shared memory for a block's own bins.
 const BIN_BYTES: i64 = 32 << 10;
-/// Bins pay if each block has this many elements for each.
+/// A copy of the targets pays if it gets this many updates for each element.
 const ELEMENTS_PER_BIN: i64 = 4;
 const MAX_LOCKS: u64 = 1 << 18;
 /// Where updates can lose a race, no more threads than this compete for each element, on average.
@@ -38,6 +41,8 @@ pub struct Permute {
     items: usize,
     /// How many bins fit in shared memory, if the operator allows them.
     bins: Option<i64>,
+    /// Whether each warp may have its own copy of the targets.
+    has_copies: bool,
 }
 
 impl Permute {
@@ -66,7 +71,7 @@ impl Permute {
             Some(BIN_BYTES / bytes / BLOCK * BLOCK).filter(|&bins| bins > 0 && matches!(method, Method::Fields(_)));
         let regions: Vec<_> = f.op(inst).regions().to_vec();
         let items = items_per_thread(f, &regions, &f.yields(element)[1..], if can_lose { 1 } else { 8 });
-        Permute { inst, method, can_lose, items, bins }
+        Permute { inst, method, can_lose, items, bins, has_copies: can_lose && operator.is_some() }
     }
 
     fn parts<'f>(&self, f: &'f Function) -> (&'f [Value], Option<&'f Operator>) {
@@ -100,21 +105,37 @@ impl Permute {
     fn merge_in_warp(&self, t: &Thread, keep: Reg, offset: Reg, values: &[Reg]) -> (Reg, Vec<Reg>) {
         let (all, lane) = (t.i32(-1), t.lane_in_warp());
         let peers = t.lanes_with_same(t.select(keep, offset, t.not(t.wide(lane))));
-        let leads = t.and(keep, t.equal(t.first_of(peers), lane));
+        let leads = t.and(keep, t.is_zero(t.count_before(peers)));
         let Some(operator) = self.parts(t.f).1 else { return (leads, values.to_vec()) };
-        let without_first = |lanes: Reg| t.and(lanes, t.plus(lanes, -1));
-        let (others, merged) = (t.var(t.select(leads, without_first(peers), t.i32(0))), t.vars(values));
-        let absorb_next = || {
-            let (waiting, own) = (t.get(others), t.get_all(&merged));
-            let next = t.exchange(all, t.i32(WARP), Shuffle::Lane(t.first_of(waiting)), values);
-            t.set_all(
-                &merged,
-                &Monoid::new(t, operator, Direction::Left).combine_if(t, t.non_zero(waiting), &next, &own, &own),
-            );
-            t.set(others, without_first(waiting));
+        // In each step, every other of the peers that are left takes in the next.
+        let (rank, later) = (t.var(t.count_before(peers)), t.var(t.and(peers, t.shift_left(t.i32(-2), lane))));
+        let merged = t.vars(values);
+        let halve = || {
+            let (own, stays) = (t.get_all(&merged), t.is_zero(t.and(t.get(rank), t.i32(1))));
+            let next = t.exchange(all, t.i32(WARP), Shuffle::Lane(t.first_of(t.get(later))), &own);
+            let takes = t.and(stays, t.non_zero(t.get(later)));
+            t.set_all(&merged, &Monoid::new(t, operator, Direction::Left).combine_if(t, takes, &next, &own, &own));
+            t.set(later, t.select(stays, t.and(t.get(later), t.ballot(all, stays)), t.i32(0)));
+            t.set(rank, t.shift_right(t.get(rank), t.i32(1)));
         };
-        t.repeat_while(|| t.non_zero(t.ballot(all, t.non_zero(t.get(others)))), absorb_next);
+        t.repeat_while(|| t.non_zero(t.ballot(all, t.non_zero(t.get(later)))), halve);
         (leads, t.get_all(&merged))
+    }
+
+    /// For when no other thread is at this element of the targets.
+    fn update_alone(&self, t: &Thread, offset: Reg, values: &[Reg]) {
+        let (targets, operator) = self.parts(t.f);
+        let old = || {
+            targets
+                .iter()
+                .map(|&target| t.read_scalar(t.f.scalar(target), t.uniform(target), offset))
+                .collect::<Vec<_>>()
+        };
+        t.write_all(
+            targets,
+            offset,
+            &operator.map_or(values.to_vec(), |operator| t.combine(operator, values, &old(), Lanes::SCALAR)),
+        );
     }
 
     /// `arrays` are the targets, or a block's bins. `locks` is their address and number.
@@ -123,10 +144,7 @@ impl Permute {
         let scalar = |k: usize| t.f.scalar(targets[k]);
         let address = |k: usize| t.element_address(scalar(k), arrays[k], offset);
         let combine = |operator, old: &[Reg]| t.combine(operator, values, old, Lanes::SCALAR);
-        let plainly = || {
-            let old = || (0..arrays.len()).map(|k| t.read_scalar(scalar(k), arrays[k], offset)).collect::<Vec<_>>();
-            t.write_all(targets, offset, &operator.map_or(values.to_vec(), |operator| combine(operator, &old())));
-        };
+        let plainly = || self.update_alone(t, offset, values);
         match (&self.method, operator, locks) {
             (Method::Store, ..) => t.store_ordered("relaxed", address(0), t.to_stored(scalar(0), values[0])),
             (Method::Fields(ops), ..) => {
@@ -147,45 +165,6 @@ impl Permute {
             if self.can_lose { self.merge_in_warp(t, keep, offset, values) } else { (keep, values.to_vec()) };
         t.when(keep, || update(&values));
     }
-
-    /// Each block fills bins of its own, and then adds those to the targets. Where there is room, each bin has
-    /// `copies`, so that the lanes of a warp neither meet nor share a bank.
-    fn histogram(&self, t: &Thread, room: i64, [size, copies]: [Reg; 2]) {
-        let (targets, Some(operator)) = self.parts(t.f) else { unreachable!("bins need an operator") };
-        let monoid = Monoid::new(t, operator, Direction::Left);
-        let identity = monoid.identity.clone().expect("bins need an identity");
-        let scalars = || targets.iter().map(|&target| t.f.scalar(target));
-        let bins: Vec<Reg> = scalars().map(|scalar| t.shared(t.stored_type(scalar), room)).collect();
-        let (count, thread) = (t.size(targets[0]), t.wide(t.thread()));
-        let copies = t.narrow(copies);
-        let slot = |bin: Reg, copy: Reg| t.wide(t.add(t.mul(t.narrow(bin), copies), t.and(copy, t.plus(copies, -1))));
-        // Whole words, since narrow bins are swapped a word at a time.
-        t.step(thread, t.times(t.div_ceil(t.mul(count, t.wide(copies)), t.i64(4)), 4), t.i64(BLOCK), |slot| {
-            scalars()
-                .zip(&bins)
-                .zip(&identity)
-                .for_each(|((scalar, &bins), &neutral)| t.write_scalar(scalar, bins, slot, neutral));
-        });
-        t.barrier();
-        self.each_element(t, size, &|keep, offset, values| {
-            self.update_together(t, keep, offset, values, |values| {
-                self.update(t, Space::Shared, &bins, slot(offset, t.thread()), values, None)
-            });
-        });
-        t.barrier();
-        t.step(thread, count, t.i64(BLOCK), |bin| {
-            let total = t.vars(&identity);
-            t.step(t.i32(0), copies, t.i32(1), |copy| {
-                let read = |(scalar, &bins)| t.read_scalar(scalar, bins, slot(bin, t.add(copy, t.thread())));
-                monoid.extend(t, &total, t.bool(true), &scalars().zip(&bins).map(read).collect::<Vec<_>>());
-            });
-            let total = t.get_all(&total);
-            let differs = total.iter().zip(&identity).map(|(&a, &b)| t.not(t.equal(t.bits_of(a), t.bits_of(b))));
-            t.when(differs.fold(t.bool(false), |a, b| t.or(a, b)), || {
-                self.update(t, Space::Global, &t.uniforms(targets), bin, &total, None)
-            });
-        });
-    }
 }
 
 impl Skeleton for Permute {
@@ -201,6 +180,10 @@ impl Skeleton for Permute {
         if let Some(room) = self.bins {
             module.entry("histogram", |t, own| self.histogram(t, room, own));
         }
+        if self.has_copies {
+            module.entry("update_copies", |t, own| self.update_copies(t, own));
+            module.entry("merge_copies", |t, own| self.merge_copies(t, own));
+        }
     }
 
     fn launch(&self, launch: &mut Launch) -> Result<()> {
@@ -210,6 +193,21 @@ impl Skeleton for Permute {
             let blocks = blocks.min(launch.resident("histogram")).min(size / (ELEMENTS_PER_BIN * count));
             let copies = (room.min(size / blocks) / count).clamp(1, if self.can_lose { 1 } else { WARP });
             return launch.run("histogram", blocks, &[size, 1 << copies.ilog2()]);
+        }
+        if self.has_copies && count > 0 {
+            let block_bytes = count.saturating_mul(WARPS * 8 * (self.parts(launch.f).0.len() as i64 + 1));
+            let blocks = (size / count / (WARPS * ELEMENTS_PER_BIN)).min(blocks).min(launch.resident("update_copies"));
+            // Otherwise fewer threads would be at work than the elements have room for.
+            if blocks > 0 && launch.affordable(blocks, block_bytes) * BLOCK >= count {
+                let blocks = launch.affordable(blocks, block_bytes);
+                let copies = launch.zeroed(blocks * block_bytes)?;
+                launch.run("update_copies", blocks, &[size, copies])?;
+                return launch.run(
+                    "merge_copies",
+                    div_ceil(count, WARPS).min(launch.resident("merge_copies")),
+                    &[blocks * WARPS, copies],
+                );
+            }
         }
         if self.can_lose {
             blocks = blocks.min(div_ceil(count.clamp(1, 1 << 40) * THREADS_PER_ELEMENT, BLOCK));
