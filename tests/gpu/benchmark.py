@@ -179,7 +179,7 @@ def workloads(gpu: Target) -> bool:
     counts = sorted({min(1 << power, most) for power in range(most.bit_length() + 1)})
     natives = [Target(f"native:threads={count}") for count in counts]
     print(f"{'ms':12}{'GPU':>10}" + "".join(f"{f'{count} thr.':>10}" for count in counts))
-    return all([compare(workload, gpu, natives) for workload in WORKLOADS.values()])
+    return all(compare(workload, gpu, natives) for workload in WORKLOADS.values())
 
 
 def main() -> int:

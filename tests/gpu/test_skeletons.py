@@ -1,5 +1,7 @@
 """Each strategy of each skeleton, on inputs that span many blocks."""
 
+import itertools
+
 import numpy as np
 from binding import AccelError
 from support import GpuTest
@@ -71,7 +73,7 @@ class Skeletons(GpuTest):
         maps = self.maps(offsets[-1])
         pairs = [
             composed(*(np.append(seed, m[lo:hi]).astype(np.uint32) for seed, m in zip([3, 5], maps)))
-            for lo, hi in zip(offsets, offsets[1:])
+            for lo, hi in itertools.pairwise(offsets)
         ]
         source = COMPOSE + "pub fn main(f: (u32, u32)[n], o: i64[_]) { fold_seg(compose, (3, 5), f, o) }"
         self.check(self.build(source), [*maps, offsets], *([pair[k][-1] for pair in pairs] for k in range(2)))

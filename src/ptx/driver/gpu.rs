@@ -20,9 +20,6 @@ pub type Address = u64;
 /// Older devices lack the memory model and the independent threads that scans and locks rely on.
 const OLDEST_ARCHITECTURE: u32 = 70;
 
-/// The driver clamps it to what the device has.
-const HIGHEST_PRIORITY: i32 = -100;
-
 pub struct Gpu {
     pub ordinal: i32,
     pub name: String,
@@ -49,10 +46,10 @@ unsafe impl Send for StreamHandle {}
 unsafe impl Sync for StreamHandle {}
 
 impl StreamHandle {
-    pub(super) fn create(flags: CUstream_flags, priority: i32) -> Result<StreamHandle> {
+    pub(super) fn create(flags: CUstream_flags) -> Result<StreamHandle> {
         let mut raw = ptr::null_mut();
         // SAFETY: the driver stores a handle.
-        unsafe { sys::cuStreamCreateWithPriority(&mut raw, flags as u32, priority) }.during("creating a stream")?;
+        unsafe { sys::cuStreamCreateWithPriority(&mut raw, flags as u32, 0) }.during("creating a stream")?;
         Ok(StreamHandle(raw))
     }
 
@@ -114,7 +111,7 @@ impl Gpu {
             context: Some(context),
         };
         let _entered = gpu.enter()?;
-        gpu.urgent = Some(StreamHandle::create(CU_STREAM_NON_BLOCKING, HIGHEST_PRIORITY)?);
+        gpu.urgent = Some(StreamHandle::create(CU_STREAM_NON_BLOCKING)?);
         Ok(gpu)
     }
 

@@ -85,7 +85,7 @@ impl Equipment {
             is_clean: false,
             owns_stream: callers_stream.is_none(),
             // This kind waits for the default stream, where other libraries may still be writing an input.
-            stream: callers_stream.map_or_else(|| StreamHandle::create(CUstream_flags::CU_STREAM_DEFAULT, 0), Ok)?,
+            stream: callers_stream.map_or_else(|| StreamHandle::create(CUstream_flags::CU_STREAM_DEFAULT), Ok)?,
         })
     }
 }
