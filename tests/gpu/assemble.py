@@ -20,7 +20,7 @@ PTXAS = shutil.which("ptxas") or Path(sysconfig.get_path("purelib"), "nvidia/cu1
 
 def complaint(module: Path, architecture: str, *options: str) -> str:
     command = [PTXAS, f"--gpu-name={architecture}", "--warning-as-error", *options, "-o", os.devnull, module]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     return f"{module.name} for {architecture}:\n{result.stderr}" if result.returncode else ""
 
 

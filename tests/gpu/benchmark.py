@@ -22,6 +22,8 @@ from binding import Array, Program, Target, accel, cuda, handles, is_simulated, 
 sys.path.append(str(Path(__file__).resolve().parents[2]))
 from benches.workloads import WORKLOADS, Workload, skewed_offsets
 
+SECONDS_PER_TIMING = 0.2
+
 # The program, the bytes moved per element, and the share of a copy's bandwidth that is aimed at.
 PRIMITIVES = {
     "map": ("2.5 * x + 1", 8, 0.9),
@@ -34,12 +36,14 @@ PRIMITIVES = {
 }
 
 
-def least_time(action: Callable[[], object], budget: float = 0.2) -> float:
+def least_time(action: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
     action()
-    times, end = [], time.perf_counter() + budget
+    wait()
+    times, end = [], time.perf_counter() + SECONDS_PER_TIMING
     while len(times) < 2 or time.perf_counter() < end:
         start = time.perf_counter()
         action()
+        wait()
         times.append(time.perf_counter() - start)
     return min(times)
 
@@ -98,8 +102,8 @@ def time_peer(name: str, *arrays: np.ndarray) -> dict[str, float]:
     try:
         for actions, wait in peer_actions(name, *arrays):
             for primitive, action in actions.items():
-                times[primitive] = least_time(lambda action=action, wait=wait: (action(), wait()))  # type: ignore[misc]
-    except Exception as error:
+                times[primitive] = least_time(action, wait)
+    except Exception as error:  # noqa: BLE001 (a broken peer is no failure of ours)
         print(f"{name} failed: {error!r}")
     return times
 
@@ -120,7 +124,7 @@ def time_cub(x: np.ndarray, k: np.ndarray, starts: np.ndarray) -> dict[str, floa
             str(Path(__file__).resolve().with_name("cub.cu")),
         ]
         for command in [build, ["./cub"]]:
-            result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
             if result.returncode:
                 print(f"CUB failed: {result.stderr[-500:]}")
                 return {}

@@ -18,7 +18,9 @@ accel.acc_program_output_count.restype = c_size_t
 accel.acc_task_wait.restype = c_bool
 
 # In the order of `acc_dtype`, which starts at 1.
-DTYPES = [np.dtype(name) for name in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]]
+DTYPES = [
+    np.dtype(name) for name in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
+]
 PLAN, LLVM_IR, ASSEMBLY = 0, 2, 3
 
 

@@ -34,7 +34,7 @@ def use(target: Target) -> None:
 def failure_in_new_process(**environment: str) -> str:
     command = [sys.executable, "-c", "import binding; binding.Target()"]
     return subprocess.run(
-        command, cwd=Path(__file__).parent, env=os.environ | environment, capture_output=True, text=True
+        command, cwd=Path(__file__).parent, env=os.environ | environment, capture_output=True, text=True, check=False
     ).stderr
 
 

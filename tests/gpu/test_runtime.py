@@ -56,11 +56,11 @@ class Runtime(GpuTest):
     def test_a_loop_waits_only_at_its_end_and_reuses_its_buffers(self) -> None:
         program, b = self.build(CONJUGATE_GRADIENTS), self.random.normal(size=300)
         expected = Program(Target("interp"), CONJUGATE_GRADIENTS)(b, 12)
-        b = self.target.create(b)
-        program.run(b, 12)
+        stored = self.target.create(b)
+        program.run(stored, 12)
         allocations = self.target.memory()["allocations"]
         with driver_calls() as calls:
-            outputs = program.run(b, 12)
+            outputs = program.run(stored, 12)
         self.assertLessEqual(calls.count("cuEventRecord") + calls.count("cuStreamSynchronize"), 1)
         self.assertEqual(self.target.memory()["allocations"], allocations)
         for output, wanted in zip(outputs, expected):
@@ -76,8 +76,8 @@ class Runtime(GpuTest):
     def test_strided_device_memory(self) -> None:
         for dtype in [np.uint8, np.float16, np.int32, np.complex64, np.complex128]:
             whole = self.integers((6, 5, 80), 100, dtype)
-            for pick in [np.transpose, lambda a: a[::-1, 1:4, ::3], lambda a: a[2, 1:, :70], lambda a: a[:, 0, 0]]:
-                stored, part = self.target.create(whole), pick(whole)
+            for part in [whole.T, whole[::-1, 1:4, ::3], whole[2, 1:, :70], whole[:, 0, 0]]:
+                stored = self.target.create(whole)
                 view = self.target.wrap(part, stored.address + part.ctypes.data - whole.ctypes.data)
                 np.testing.assert_array_equal(view.read(), part)
                 part[...] = new = np.ascontiguousarray(part + 1)

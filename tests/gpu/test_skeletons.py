@@ -67,8 +67,8 @@ class Skeletons(GpuTest):
             self.check(program, [x], gap[:, ::-1] * gap.sum(1, np.int32, keepdims=True), x.max(1))
 
     def test_segments_of_every_length(self) -> None:
-        lengths = [0, 1, 8, 9, 128, 129, 2048, 2049, 0, 9001 * self.scale, 30_000 * self.scale]
-        lengths = self.random.permutation([*lengths, *self.integers(1500, 12)])
+        edges = [0, 1, 8, 9, 128, 129, 2048, 2049, 0, 9001 * self.scale, 30_000 * self.scale]
+        lengths = self.random.permutation([*edges, *self.integers(1500, 12)])
         offsets = np.concatenate([[0], np.cumsum(lengths)])
         maps = self.maps(offsets[-1])
         pairs = [
