@@ -140,12 +140,33 @@ impl Finder<'_> {
         })
     }
 
+    /// A sum that is negative exactly when `room` is, with `x` in place of an `x >> k` that depends on the index.
+    fn unshifted(&self, room: Affine, scope: Region) -> Affine {
+        let shifted =
+            room.terms.iter().filter(|term| term.1.abs() == 1 && self.depends(term.0) == Some(true)).find_map(
+                |&(atom, sign)| Some((atom, sign, self.intervals.small_shift(self.f, self.f.producing_op(atom)?)?)),
+            );
+        let is_far_from_overflow = |term: &(Value, i128)| {
+            let interval = self.intervals.of(term.0);
+            interval.greatest.max(-interval.least) * term.1.abs() < 1 << 58
+        };
+        let Some((atom, sign, (operand, shift))) =
+            shifted.filter(|_| room.is_small() && room.terms.iter().all(is_far_from_overflow))
+        else {
+            return room;
+        };
+        let scaled = Affine::default().plus(&room.plus(&Affine::atom(atom), -sign), 1 << shift);
+        scaled.plus(&self.affine(operand, scope), sign).offset(if sign < 0 { (1 << shift) - 1 } else { 0 })
+    }
+
     /// The edge at which `low + gap <= high` stops holding, if it is near an end of the loop or `required`.
     fn edge(&self, low: Value, high: Value, gap: i64, required: bool) -> Option<Edge> {
         if self.f.scalar(low) != Scalar::I64 || !self.intervals.is_tame(low) || !self.intervals.is_tame(high) {
             return None;
         }
-        let room_in = |scope: Region| self.affine(high, scope).plus(&self.affine(low, scope), -1).offset((-gap).into());
+        let room_in = |scope: Region| {
+            self.unshifted(self.affine(high, scope).plus(&self.affine(low, scope), -1).offset((-gap).into()), scope)
+        };
         let room = room_in(Function::ROOT);
         let slope = room.factor(self.index);
         let at_start = room.plus(&Affine::atom(self.index), -slope);
@@ -156,8 +177,9 @@ impl Finder<'_> {
         let outside = -at_worst_end.constant;
         // In a loop that is known to be short, an edge could be most of it.
         let longest = if self.extent.terms.is_empty() { SHORT_EDGE.min(self.extent.constant / 4) } else { SHORT_EDGE };
-        (required || at_worst_end.terms.is_empty() && outside <= longest)
-            .then(|| Edge { room: room_in(self.region).plus(&Affine::atom(self.index), -slope), rises: slope > 0 })
+        let local = room_in(self.region);
+        (local.factor(self.index) == slope && (required || at_worst_end.terms.is_empty() && outside <= longest))
+            .then(|| Edge { room: local.plus(&Affine::atom(self.index), -slope), rises: slope > 0 })
     }
 }
 

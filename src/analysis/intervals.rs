@@ -55,6 +55,17 @@ impl Intervals {
         -(1 << 61) < interval.least && interval.greatest < 1 << 61
     }
 
+    /// The operand and the count, if `op` shifts an index right by a bit or two, as upsampling does.
+    pub fn small_shift(&self, f: &Function, op: &Op) -> Option<(Value, u32)> {
+        let &Op::Binary(op, a, b) = op else { return None };
+        let shift = match (op, f.integer(b)?) {
+            (BinaryOp::Shr, count @ 1..=2) => count as u32,
+            (BinaryOp::Div, divisor @ (2 | 4)) if self.of(a).least >= 0 => divisor.ilog2(),
+            _ => return None,
+        };
+        (f.scalar(a) == Scalar::I64 && self.is_tame(a)).then_some((a, shift))
+    }
+
     /// Bounds on the exact result, before it wraps.
     pub fn of_binary(&self, op: BinaryOp, a: Value, b: Value) -> Option<Interval> {
         let (a, b) = (self.of(a), self.of(b));

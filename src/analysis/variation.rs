@@ -109,7 +109,8 @@ impl Variation {
                 (BinaryOp::Div, Stride(1), Stride(0)) if f.constant(b).is_none() => Stride(0),
                 (BinaryOp::Min | BinaryOp::Max, Stride(x), Stride(0))
                 | (BinaryOp::Min | BinaryOp::Max, Stride(0), Stride(x)) => Stride(x),
-                (BinaryOp::Rem, Stride(1), Stride(0)) => Stride(1),
+                (BinaryOp::Rem | BinaryOp::Shr, Stride(1), Stride(0)) => Stride(1),
+                (BinaryOp::Div, Stride(1), Stride(0)) if matches!(f.integer(b), Some(2 | 4)) => Stride(1),
                 _ => Irregular,
             },
             Op::Select(_, a, _) if self.varies(a) => self.variety(a),

@@ -5,5 +5,5 @@
 mod placement;
 mod width;
 
-pub use placement::{Placement, fits_lanes, transposed_axis};
+pub use placement::{Condition, Placement, fits_lanes, transposed_axis};
 pub use width::{Registers, Width};

@@ -42,7 +42,8 @@ impl Width {
             counts[f.scalar(value).bytes().ilog2() as usize] += u32::from(f.scalar(value) != Scalar::Bool)
         };
         f.yields(region).iter().for_each(|&value| count(value));
-        let (mut carried, mut has_loops) = (0, false);
+        // The most values that a loop inside carries.
+        let mut carried = 0;
         f.walk_region(region, &mut |inst| {
             let op = f.op(inst);
             let is_index = |value: Value| {
@@ -54,7 +55,6 @@ impl Width {
                 .filter(|&&value| variation.varies(value) && !is_index(value))
                 .for_each(|&value| count(value));
             if is_heavy(op) && is_on_common_path(f, f.region_of(inst), region) {
-                has_loops = true;
                 carried = carried.max(f.results(inst).len() as u32 + u32::from(matches!(op, Op::Loop { .. })));
             }
         });
@@ -63,7 +63,9 @@ impl Width {
         let usual = sizes().max_by_key(|&size| (counts[size], 3 - size)).unwrap_or(0).max(widest.saturating_sub(1));
         let width = Width::of_elements(8 << usual, registers);
         let unroll = match inst_count(f, region) {
-            _ if has_loops && inst_count(f, region) < 200 => (registers.count / 2 / carried.max(1)).clamp(1, 4),
+            _ if carried > 0 && inst_count(f, region) < 200 => {
+                (registers.count / 3 / carried).clamp(if carried <= 4 { 2 } else { 1 }, 4)
+            }
             0..=16 => 4,
             17..=250 => 2,
             _ => 1,

@@ -36,6 +36,9 @@ impl Emitter<'_> {
         let (scalar, storage, at) = (self.f.scalar(array), self.value(array), self.value(offset));
         let (Val::Uniform(base), Val::Varying(_)) = (storage, at) else { return self.read(scalar, storage, at, lanes) };
         let Some(guess) = self.guessed(at) else {
+            if let Some((first, stride)) = self.strided(at) {
+                return Val::Varying(self.loaded(scalar, self.read_strided(scalar, base, first, stride, lanes), lanes));
+            }
             let offsets = self.as_words(offset, lanes).map_or(at, Val::Varying);
             return self.read(scalar, storage, offsets, lanes);
         };
@@ -75,15 +78,17 @@ impl Emitter<'_> {
             (_, Val::Linear { base, stride }) if (-1..=MAX_SHUFFLED_STRIDE).contains(&stride) => {
                 self.read_line(scalar, storage.reg(), base, stride, lanes)
             }
-            (_, Val::Linear { .. }) if lanes.mask.is_none() => {
-                let ty = self.stored_type(scalar);
-                (0..i64::from(lanes.width)).map(|lane| self.i64(lane)).fold(
-                    ty.times(lanes.width).zero(),
-                    |vector, lane| {
-                        let address = self.element_address(scalar, storage.reg(), self.lane(offset, Scalar::I64, lane));
-                        self.insert(vector, lane, self.load(ty, address))
-                    },
-                )
+            (_, Val::Linear { base, stride }) => {
+                self.read_strided(scalar, storage.reg(), base, self.i64(stride), lanes)
+            }
+            (_, Val::Stepped { shift, .. }) if lanes.mask.is_none() && lanes.width >> shift > 1 => {
+                // Every so many lanes read consecutive elements.
+                let (period, ty) = (1 << shift, self.stored_type(scalar).times(lanes.width >> shift));
+                let address = |lane: u32| {
+                    self.element_address(scalar, storage.reg(), self.lane(offset, Scalar::I64, self.i64(lane.into())))
+                };
+                let all = self.concatenate(&(0..period).map(|lane| self.load(ty, address(lane))).collect::<Vec<_>>());
+                self.shuffle(all, all, (0..lanes.width).map(|lane| lane % period * ty.width() + lane / period))
             }
             _ => self.gather(scalar, storage.reg(), self.spread(offset, lanes), lanes),
         };
@@ -117,6 +122,21 @@ impl Emitter<'_> {
         }
         let by_lane = || self.read_by_lane(scalar, base, lanes, |lane| self.add(first, self.times(lane, stride)));
         self.choose(self.all(mask), ty, whole, by_lane)
+    }
+
+    fn read_strided(&self, scalar: Scalar, base: Reg, first: Reg, stride: Reg, lanes: Lanes) -> Reg {
+        let (ty, start) = (self.stored_type(scalar), self.element_address(scalar, base, first));
+        if lanes.mask.is_none() && !(self.machine.gathers() && scalar.bytes() >= 4) {
+            let next = |(vector, address): (Reg, Reg), lane: i64| {
+                (self.insert(vector, self.i64(lane), self.load(ty, address)), self.address(ty, address, stride))
+            };
+            return (0..lanes.width.into()).fold((ty.times(lanes.width).zero(), start), next).0;
+        }
+        let steps = self.mul(self.ramp(64, 1, lanes), self.splat(stride, lanes.width));
+        match lanes.mask {
+            None => self.gather(scalar, start, steps, lanes),
+            Some(_) => self.gather(scalar, base, self.add(self.splat(first, lanes.width), steps), lanes),
+        }
     }
 
     fn read_by_lane(&self, scalar: Scalar, base: Reg, lanes: Lanes, offset: impl FnOnce(Reg) -> Reg) -> Reg {

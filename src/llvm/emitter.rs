@@ -30,6 +30,11 @@ pub trait Machine {
         false
     }
 
+    /// Whether a gather instruction beats loading lane by lane.
+    fn gathers(&self) -> bool {
+        false
+    }
+
     /// A reciprocal square root that is faster than a root and a division, if there is one.
     fn rsqrt(&self, _e: &Emitter, _x: Reg) -> Option<Reg> {
         None
@@ -52,6 +57,8 @@ pub struct Emitter<'a> {
     pub(super) guesses: RefCell<FxHashMap<Reg, Guess>>,
     /// For vectors of `i64` that were widened, the same numbers as `i32`.
     pub(super) narrow: RefCell<FxHashMap<Reg, Reg>>,
+    /// For vectors that are `base + lane * stride` with a stride that only the run knows, those two.
+    pub(super) strides: RefCell<FxHashMap<Reg, (Reg, Reg)>>,
     destinations: RefCell<FxHashMap<Value, Reg>>,
     assumptions: RefCell<FxHashMap<Value, Assumption>>,
 }
@@ -77,6 +84,7 @@ impl<'a> Emitter<'a> {
             values: RefCell::default(),
             guesses: RefCell::default(),
             narrow: RefCell::default(),
+            strides: RefCell::default(),
             destinations: RefCell::default(),
             assumptions: RefCell::default(),
         }

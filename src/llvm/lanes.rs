@@ -3,7 +3,7 @@
 use super::{Code, Reg, Ty};
 use crate::analysis::Variation;
 use crate::ir::{Scalar, Value};
-use inkwell::llvm_sys::LLVMOpcode::LLVMShl;
+use inkwell::llvm_sys::LLVMOpcode::{LLVMAShr, LLVMShl};
 
 /// What an IR value is, across the lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +12,8 @@ pub enum Val {
     Uniform(Reg),
     /// The `i64` `base + lane * stride`.
     Linear { base: Reg, stride: i64 },
+    /// The `i64` `((base + lane) >> shift) + plus`: what upsampling reads by.
+    Stepped { base: Reg, shift: u32, plus: Reg },
     /// A vector. A `bool` is all ones or all zeros in an integer of [`Lanes::mask_bits`].
     Varying(Reg),
     /// The address of an array for each lane, interleaved: an element is a vector.
@@ -27,11 +29,11 @@ impl Val {
         }
     }
 
-    /// The register of a value that is not `Linear`.
+    /// The register of a value that is in one.
     pub fn reg(self) -> Reg {
         match self {
             Val::Uniform(reg) | Val::Varying(reg) | Val::PerLane(reg) => reg,
-            Val::Linear { .. } => unreachable!("a linear value is in no one register"),
+            _ => unreachable!("{self:?} is in no one register"),
         }
     }
 }
@@ -74,6 +76,10 @@ impl Code {
             Val::Uniform(reg) if reg.ty().bits() == 1 => self.splat(self.to_mask(reg, lanes), lanes.width),
             Val::Uniform(reg) => self.splat(reg, lanes.width),
             Val::Linear { base, stride } => self.add(self.splat(base, lanes.width), self.ramp(64, stride, lanes)),
+            Val::Stepped { base, shift, plus } => {
+                let line = self.spread(Val::Linear { base, stride: 1 }, lanes);
+                self.add(self.binary(LLVMAShr, line, self.int(line.ty(), shift.into())), self.splat(plus, lanes.width))
+            }
             Val::Varying(reg) | Val::PerLane(reg) => reg,
         }
     }
@@ -186,6 +192,9 @@ impl Code {
         match value {
             Val::Uniform(reg) | Val::PerLane(reg) => reg,
             Val::Linear { base, stride } => self.add(base, self.times(lane, stride)),
+            Val::Stepped { base, shift, plus } => {
+                self.add(self.binary(LLVMAShr, self.add(base, lane), self.i64(shift.into())), plus)
+            }
             Val::Varying(reg) if scalar == Scalar::Bool => self.mask_to_bits(self.extract(reg, lane)),
             Val::Varying(reg) => self.extract(reg, lane),
         }

@@ -35,6 +35,8 @@ impl Emitter<'_> {
         if !operands.contains(&Val::Varying(vector)) && !vector.is_constant() {
             let guess = self.guess(op, &operands, lanes);
             self.guesses.borrow_mut().extend(guess.map(|guess| (vector, guess)));
+            let strided = self.strided_result(op, &operands);
+            self.strides.borrow_mut().extend(strided.map(|strided| (vector, strided)));
         }
         Val::Varying(vector)
     }
@@ -51,6 +53,24 @@ impl Emitter<'_> {
             Op::Select(..) => known(first).map(|truth| if truth != 0 { operands[1] } else { last }),
             Op::Binary(BinaryOp::And, ..) if known(first) == Some(-1) => Some(last),
             Op::Binary(BinaryOp::And, ..) if known(last) == Some(-1) => Some(first),
+            Op::Binary(BinaryOp::Add, ..)
+                if matches!(first, Val::Stepped { .. }) || matches!(last, Val::Stepped { .. }) =>
+            {
+                match (first, last) {
+                    (Val::Stepped { base, shift, plus }, Val::Uniform(more))
+                    | (Val::Uniform(more), Val::Stepped { base, shift, plus }) => {
+                        Some(Val::Stepped { base, shift, plus: self.add(plus, more) })
+                    }
+                    _ => None,
+                }
+            }
+            Op::Binary(BinaryOp::Shr | BinaryOp::Div, ..) => {
+                let ((_, shift), Val::Linear { base, stride: 1 }) = (self.intervals.small_shift(self.f, op)?, first)
+                else {
+                    return None;
+                };
+                Some(Val::Stepped { base, shift, plus: self.i64(0) })
+            }
             Op::Binary(op, ..) => {
                 let ((a, a_stride), (b, b_stride)) = (line(first)?, line(last)?);
                 let (base, stride) = match op {
@@ -65,6 +85,27 @@ impl Emitter<'_> {
                     Val::Linear { base, stride }
                 })
             }
+            _ => None,
+        }
+    }
+
+    /// The first lane and the stride, if `value` has them.
+    pub(super) fn strided(&self, value: Val) -> Option<(Reg, Reg)> {
+        match value {
+            Val::Varying(reg) => self.strides.borrow().get(&reg).copied(),
+            _ => line(value).map(|(base, stride)| (base, self.i64(stride))),
+        }
+    }
+
+    fn strided_result(&self, op: &Op, operands: &[Val]) -> Option<(Reg, Reg)> {
+        let (&Op::Binary(op, x, _), &[a, b]) = (op, operands) else { return None };
+        let ((a_base, a_stride), (b_base, b_stride)) =
+            self.strided(a).zip(self.strided(b)).filter(|_| self.f.scalar(x) == Scalar::I64)?;
+        match (op, a, b) {
+            (BinaryOp::Add, ..) => Some((self.add(a_base, b_base), self.add(a_stride, b_stride))),
+            (BinaryOp::Sub, ..) => Some((self.sub(a_base, b_base), self.sub(a_stride, b_stride))),
+            (BinaryOp::Mul, _, Val::Uniform(by)) => Some((self.mul(a_base, by), self.mul(a_stride, by))),
+            (BinaryOp::Mul, Val::Uniform(by), _) => Some((self.mul(b_base, by), self.mul(b_stride, by))),
             _ => None,
         }
     }
@@ -94,12 +135,14 @@ impl Emitter<'_> {
         };
         let (when, value) = match (self.simple(op, &values), op, a, b) {
             (Some(value), ..) => (self.bool(true), value),
+            // The gap between two staircases goes up and down.
+            (_, _, Val::Stepped { .. }, Val::Stepped { .. }) => return None,
             (_, &Op::Compare(op @ (CompareOp::Lt | CompareOp::Le), ..), ..) => {
                 (throughout(op, a, b), Val::Uniform(self.bool(true)))
             }
             (_, Op::Select(..), Val::Uniform(condition), _) => (condition, values[1]),
             (_, &Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max), ..), ..) => {
-                let (line, limit) = if matches!(a, Val::Linear { .. }) { (a, b) } else { (b, a) };
+                let (line, limit) = if matches!(a, Val::Uniform(_)) { (b, a) } else { (a, b) };
                 let (low, high) = if op == BinaryOp::Min { (line, limit) } else { (limit, line) };
                 (throughout(CompareOp::Le, low, high), line)
             }
@@ -137,7 +180,7 @@ impl Emitter<'_> {
             Some((base, stride)) => {
                 self.add(self.splat(self.resize(base, bits, true), lanes.width), self.ramp(bits, stride, lanes))
             }
-            None => self.resize(value.reg(), bits, true),
+            None => self.resize(self.spread(value, lanes), bits, true),
         }
     }
 

@@ -98,6 +98,11 @@ impl Cpu {
         scalar != Scalar::F16 && (self.isa == Isa::Avx512 || self.isa == Isa::Avx2 && scalar.bytes() >= 4)
     }
 
+    /// Whether a gather instruction beats loading lane by lane.
+    pub fn gathers(&self) -> bool {
+        self.isa == Isa::Avx512
+    }
+
     /// For a loop that waits for another thread.
     pub fn pause(&self, code: &Code) {
         code.intrinsic("x86.sse2.pause", &[], &[]);

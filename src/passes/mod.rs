@@ -12,6 +12,7 @@ mod linearise;
 mod link;
 mod nests;
 mod outer_folds;
+mod own_rows;
 mod ownership;
 mod prune;
 mod ranges;
@@ -87,6 +88,7 @@ pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Res
     apply(true, &linearise::run)?;
     apply(profile.has_cores, &unroll::short_rows)?;
     apply(profile.has_cores, &outer_folds::run)?;
+    apply(profile.has_cores, &own_rows::run)?;
 
     // Contraction comes before expansion, since the math library places its own fused multiply-adds.
     apply(options.math != MathMode::Strict && profile.features.fma, &contract::run)?;

@@ -5,7 +5,7 @@ use super::jobs::{Piece, Space};
 use super::sweep::{Hooks, Step, Sweep};
 use crate::analysis::{Collapse, Contraction, is_heavy, storage_root};
 use crate::ir::{Inst, Region, Scalar, Value};
-use crate::kernel::{Placement, Width, transposed_axis};
+use crate::kernel::{Condition, Placement, Width, transposed_axis};
 use crate::llvm::{Lanes, Reg, Val};
 use crate::native::stream::CACHE_LINE;
 
@@ -126,12 +126,19 @@ impl Skeleton<'_> {
         let (extents, _) = self.collapsed(shape, body);
         let index = f.parameters(body)[shape.len() - 1];
         let wide = Width::of(f, body, index, self.cpu().registers());
-        let across = match Placement::of(f, body, index) {
-            Placement::Either => {
-                let has_many = self.at_most(self.i64(MANY_INDICES), self.product(&extents));
-                self.and(has_many, self.at_most(self.i64(wide.register.into()), extents[shape.len() - 1]))
+        let holds = |condition: &Condition| match *condition {
+            Condition::Many => {
+                let fills_threads =
+                    self.or(self.bool(self.depth() > 1), self.at_most(self.i64(MANY_INDICES), self.product(&extents)));
+                self.and(fills_threads, self.at_most(self.i64(wide.register.into()), extents[shape.len() - 1]))
             }
-            placement => self.bool(placement == Placement::Across),
+            Condition::Short(length, longest) => self.at_most(self.uniform(length), self.i64(longest)),
+        };
+        let across = match Placement::of(f, body, index) {
+            Placement::Across(conditions) => {
+                conditions.iter().fold(self.bool(true), |all, condition| self.and(all, holds(condition)))
+            }
+            Placement::Within => self.bool(false),
         };
         self.either(across, || self.map(inst, &sink, wide), || self.map(inst, &sink, Width::SCALAR));
     }

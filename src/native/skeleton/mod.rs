@@ -10,6 +10,7 @@ mod frame;
 mod generate;
 mod jobs;
 mod permute;
+mod prefetch;
 mod product;
 mod scan;
 mod sweep;
@@ -76,8 +77,8 @@ pub fn describe(plan: &Plan, number: usize, cpu: &Cpu) -> String {
     let lanes = Width::of(f, element, index, cpu.registers()).register;
     match Placement::of(f, element, index) {
         _ if Contraction::find(f, inst).is_some() => format!("packed and blocked, {lanes} lanes"),
-        Placement::Across => format!("{lanes} lanes"),
-        Placement::Either => format!("{lanes} lanes, on the inner loops if the outer one is short"),
+        Placement::Across(conditions) if conditions.is_empty() => format!("{lanes} lanes"),
+        Placement::Across(_) => format!("{lanes} lanes, on the outer loop or the inner ones as the shape decides"),
         Placement::Within if f.region_contains(element, &Op::is_parallel) => "lanes on the inner loops".into(),
         Placement::Within => "one lane, since each element makes or updates an array".into(),
     }
@@ -113,6 +114,10 @@ impl Machine for Cores<'_> {
         self.cpu.masks_memory(scalar)
     }
 
+    fn gathers(&self) -> bool {
+        self.cpu.gathers()
+    }
+
     fn rsqrt(&self, e: &Emitter, x: Reg) -> Option<Reg> {
         self.cpu.rsqrt(e, x)
     }
@@ -126,10 +131,8 @@ impl Skeleton<'_> {
     /// The width for a loop over that parameter of `region`, where only one version of it is emitted.
     fn width(&self, region: Region, axis: usize) -> Width {
         let index = self.f.parameters(region)[axis];
-        match Placement::of(self.f, region, index) {
-            Placement::Within => Width::SCALAR,
-            _ => Width::of(self.f, region, index, self.cpu().registers()),
-        }
+        let is_across = Placement::of(self.f, region, index).is_usually_across();
+        if is_across { Width::of(self.f, region, index, self.cpu().registers()) } else { Width::SCALAR }
     }
 }
 

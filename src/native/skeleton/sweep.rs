@@ -3,7 +3,7 @@
 //! The main loop takes whole vectors from the interior, where no clamp or boundary test is needed. What is left of
 //! the interior goes a masked register at a time, and the edges go one by one.
 
-use super::Skeleton;
+use super::{Skeleton, prefetch};
 use crate::analysis::{Affine, Interior, Variation, inst_count};
 use crate::ir::{Inst, Region, Value};
 use crate::kernel::Width;
@@ -31,6 +31,8 @@ struct Body {
     early: Vec<Inst>,
     late: Vec<Inst>,
     interior: Interior,
+    /// The reads to prefetch for.
+    streams: Vec<Inst>,
 }
 
 /// One trip of a sweep.
@@ -68,8 +70,9 @@ impl<'a> Sweep<'a> {
             .filter(|_| width.full() > 1)
             .map(|extent| Interior::of(f, s.intervals, region, index, extent, &early));
         let variation = Variation::of(f, region, index, true);
+        let streams = prefetch::streams(f, region, &variation, &late);
         Sweep {
-            body: Some(Body { region, index, variation, early, late, interior: interior.unwrap_or_default() }),
+            body: Some(Body { region, index, variation, early, late, interior: interior.unwrap_or_default(), streams }),
             ..Sweep::bare(s, width)
         }
     }
@@ -108,6 +111,9 @@ impl<'a> Sweep<'a> {
             match substitute {
                 Some((replaced, emit)) if replaced == inst => emit(),
                 _ => self.s.inst(inst, step.lanes),
+            }
+            if body.streams.contains(&inst) {
+                self.s.prefetch(inst, step.lanes);
             }
         }
         self.s.values(self.s.f.yields(body.region))

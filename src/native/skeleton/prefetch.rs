@@ -1,0 +1,58 @@
+//! Asks for memory ahead of a sweep. The hardware stops fetching ahead while a loop computes, mispredicts or waits
+//! for a gather, so without this those times add to that of the reads.
+
+use super::Skeleton;
+use crate::analysis::{Variation, Variety, inst_count};
+use crate::ir::{BinaryOp, Function, Inst, Op, Region, Value};
+use crate::llvm::{Lanes, Val};
+use crate::native::stream::CACHE_LINE;
+use rustc_hash::FxHashSet;
+
+const DISTANCE_BYTES: i64 = 2048;
+/// With more streams than this, most are rows that the cache still has.
+const MOST_STREAMS: usize = 6;
+/// A plain loop of so few instructions does nothing but wait for memory, which the hardware sees for itself.
+const TRIVIAL: u64 = 8;
+
+/// One of `insts` for each row of a stored array that a sweep over `region` reads in order.
+pub fn streams(f: &Function, region: Region, variation: &Variation, insts: &[Inst]) -> Vec<Inst> {
+    let Some(owner) = f.owner(region) else { return vec![] };
+    let is_nested = f.in_parallel(f.region_of(owner));
+    if !is_nested && matches!(f.op(owner), Op::Generate { .. } | Op::Fold { .. }) && inst_count(f, region) <= TRIVIAL {
+        return vec![];
+    }
+    let row = |offset: Value| match f.producing_op(offset) {
+        Some(&Op::Binary(BinaryOp::Add, a, b)) => {
+            [a, b].into_iter().find(|&part| !variation.varies(part) && f.constant(part).is_none())
+        }
+        _ => None,
+    };
+    let mut seen = FxHashSet::default();
+    let is_stream = |&inst: &Inst| {
+        let Op::Index { array, ref index } = *f.op(inst) else { return false };
+        // An inner loop that reads the same each time finds it in the cache.
+        let moves_on = !is_nested || row(index[0]).is_some_and(|start| f.in_parallel(f.home(start)));
+        matches!(variation.variety(index[0]), Variety::Stride(1..=4))
+            && !f.in_parallel(f.home(array))
+            && moves_on
+            && seen.insert((array, row(index[0])))
+    };
+    Some(insts.iter().copied().filter(is_stream).collect::<Vec<_>>())
+        .filter(|streams| streams.len() <= MOST_STREAMS)
+        .unwrap_or_default()
+}
+
+impl Skeleton<'_> {
+    /// For the `Index` instruction `read`, which has just been emitted.
+    pub(super) fn prefetch(&self, read: Inst, lanes: Lanes) {
+        let operands = self.f.op(read).operands();
+        let Val::Linear { base, stride } = self.value(operands[1]) else { return };
+        let scalar = self.f.scalar(operands[0]);
+        let address = self.element_address(scalar, self.uniform(operands[0]), base);
+        for ahead in (0..stride * i64::from(lanes.width) * scalar.bytes() as i64).step_by(CACHE_LINE) {
+            let line = self.address(self.int_type(8), address, self.i64(DISTANCE_BYTES + ahead));
+            // A read of data, into every level.
+            self.apply("prefetch", &[line, self.i32(0), self.i32(3), self.i32(1)]);
+        }
+    }
+}
