@@ -23,6 +23,7 @@ configure_file(cmake/accel.pc.in package/accel.pc @ONLY)
 
 install(FILES "${library_dir}/${library_file}" "${library_dir}/${soname}" "${library_dir}/libaccel.so" TYPE LIB)
 install(FILES ${headers} TYPE INCLUDE)
+install(DIRECTORY bindings/cpp/accel TYPE INCLUDE)
 install(FILES "${PROJECT_BINARY_DIR}/package/AccelConfig.cmake" "${PROJECT_BINARY_DIR}/package/AccelConfigVersion.cmake"
         DESTINATION "${package_dir}")
 install(FILES "${PROJECT_BINARY_DIR}/package/accel.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")

@@ -20,13 +20,9 @@ static acc_array *wrap(acc_dtype dtype, int32_t rank, const int64_t *shape, void
     return array;
 }
 
-acc_array *wrap_scalar(acc_dtype dtype, void *value) {
-    return wrap(dtype, 0, NULL, value);
-}
+acc_array *wrap_scalar(acc_dtype dtype, void *value) { return wrap(dtype, 0, NULL, value); }
 
-acc_array *wrap_vector(acc_dtype dtype, int64_t length, void *data) {
-    return wrap(dtype, 1, &length, data);
-}
+acc_array *wrap_vector(acc_dtype dtype, int64_t length, void *data) { return wrap(dtype, 1, &length, data); }
 
 acc_array *wrap_matrix(acc_dtype dtype, int64_t rows, int64_t columns, void *data) {
     return wrap(dtype, 2, (int64_t[]){rows, columns}, data);

@@ -79,7 +79,8 @@ void write_png(const char *path, picture written);
 
 // An animated GIF that loops. A frame has a byte for each pixel, which picks from 256 colours of 3 bytes each.
 typedef struct animation animation;
-animation *begin_animation(const char *path, int64_t height, int64_t width, const uint8_t *palette, int frames_a_second);
+animation *begin_animation(const char *path, int64_t height, int64_t width, const uint8_t *palette,
+                           int frames_a_second);
 void add_frame(animation *film, const uint8_t *frame);
 void end_animation(animation *film);
 

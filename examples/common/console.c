@@ -30,5 +30,6 @@ void show_progress(int64_t done, int64_t total) {
     fputs("\r\033[K", stderr);
     if (done >= total) return;
     int width = sizeof bar - 1;
-    fprintf(stderr, "[%-*.*s] %lld of %lld", width, (int)(width * done / total), bar, (long long)done, (long long)total);
+    fprintf(stderr, "[%-*.*s] %lld of %lld", width, (int)(width * done / total), bar, (long long)done,
+            (long long)total);
 }

@@ -68,9 +68,7 @@ static bool matches(const option *o, const char *argument) {
 
 static acc_target *target;
 
-static void release_target(void) {
-    acc_target_release(target);
-}
+static void release_target(void) { acc_target_release(target); }
 
 acc_target *parse_options(int argc, char **argv, const char *about, const option *options, size_t count) {
     const char *spec = "native";

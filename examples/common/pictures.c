@@ -7,9 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static png_uint_32 png_format(int64_t channels) {
-    return channels == 1 ? PNG_FORMAT_GRAY : PNG_FORMAT_RGB;
-}
+static png_uint_32 png_format(int64_t channels) { return channels == 1 ? PNG_FORMAT_GRAY : PNG_FORMAT_RGB; }
 
 static picture read_png(FILE *file, const char *path, int64_t channels) {
     png_image image = {.version = PNG_IMAGE_VERSION};
@@ -77,7 +75,8 @@ static void check_gif(const animation *film, int status) {
     if (status != GIF_OK) die("cannot write %s: %s", film->path, GifErrorString(film->gif->Error));
 }
 
-animation *begin_animation(const char *path, int64_t height, int64_t width, const uint8_t *palette, int frames_a_second) {
+animation *begin_animation(const char *path, int64_t height, int64_t width, const uint8_t *palette,
+                           int frames_a_second) {
     int code;
     animation *film = allocate(1, sizeof *film);
     *film = (animation){path, EGifOpenFileName(path, false, &code), 100 / frames_a_second};

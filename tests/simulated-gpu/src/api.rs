@@ -7,6 +7,7 @@ use crate::machine::Grid;
 use crate::settings::{SETTINGS, append};
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
+use std::mem::ManuallyDrop;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 const INVALID_VALUE: u32 = 1;
@@ -31,7 +32,8 @@ const DESCRIPTIONS: [(u32, &CStr); 6] = [
 const PRIMARY_CONTEXT: Handle = 0xc0de;
 
 thread_local! {
-    static CONTEXT_STACK: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
+    /// Never dropped, since `exit` releases a program's static handles after the thread's own values.
+    static CONTEXT_STACK: RefCell<ManuallyDrop<Vec<Handle>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 fn driver() -> MutexGuard<'static, Driver> {
@@ -217,7 +219,7 @@ export! { Init:
     }
 
     fn cuCtxPopCurrent_v2(context: Option<&mut Handle>) {
-        let popped = known(CONTEXT_STACK.with_borrow_mut(Vec::pop), "context")?;
+        let popped = known(CONTEXT_STACK.with_borrow_mut(|stack| stack.pop()), "context")?;
         context.into_iter().for_each(|context| *context = popped);
     }
 }

@@ -1,0 +1,15 @@
+// Accel for C++17: array programs as typed lambdas or as text, compiled at run time. docs/cpp.md is the guide.
+// SPDX-License-Identifier: BSD-3-Clause
+
+#ifndef ACCEL_HPP
+#define ACCEL_HPP
+
+#include "accel/compile.hpp"
+#include "accel/control.hpp"
+#include "accel/folds.hpp"
+#include "accel/operations.hpp"
+#include "accel/scalar.hpp"
+
+#undef ACC_HERE
+
+#endif

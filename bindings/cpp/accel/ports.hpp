@@ -1,0 +1,221 @@
+// The way between C++ arguments and results, and the flat lists of arrays that a run takes and gives.
+
+#pragma once
+
+#include "data.hpp"
+#include "trace.hpp"
+
+#include <cstring>
+
+namespace acc::detail {
+
+template <class X> constexpr bool is_array = false;
+template <class T, int Rank> inline constexpr bool is_array<Array<T, Rank>> = true;
+
+template <class X> constexpr bool is_view = false;
+template <class T, int Rank> inline constexpr bool is_view<View<T, Rank>> = true;
+
+template <class X, class = void> constexpr bool is_container = false;
+template <class X>
+inline constexpr bool is_container<X, std::void_t<Pointee<X>>> =
+    is_scalar<std::remove_all_extents_t<Pointee<X>>> && !is_array<X>;
+
+template <class X> using Plain = std::remove_cv_t<std::remove_reference_t<X>>;
+
+// ---- Checks while C++ compiles
+
+// One input or output.
+struct Port {
+    acc_dtype dtype;
+    int rank;
+    // A C++ number, which converts to other types.
+    bool converts = false;
+};
+
+template <class... Lists> constexpr auto join_ports(const Lists &...lists) {
+    std::array<Port, (0 + ... + std::tuple_size_v<Lists>)> all{};
+    std::size_t count = 0;
+    [[maybe_unused]] auto append = [&](const auto &list) {
+        for (Port port : list) all[count++] = port;
+    };
+    (append(lists), ...);
+    return all;
+}
+
+// The ports that a C++ value stands for.
+template <class X, class = void> constexpr std::array<Port, 1> ports{{{dtype_of<X>, 0, is_number<X>}}};
+template <class T, int Rank> inline constexpr std::array<Port, 1> ports<Array<T, Rank>>{{{dtype_of<T>, Rank}}};
+template <class T, int Rank> inline constexpr auto ports<View<T, Rank>> = ports<Array<std::remove_const_t<T>, Rank>>;
+template <class... X> inline constexpr auto ports<std::tuple<X...>> = join_ports(ports<Plain<X>>...);
+template <class X>
+inline constexpr auto ports<X, std::enable_if_t<is_container<X>>> = ports<decltype(acc::view(std::declval<X &>()))>;
+
+constexpr bool takes(Port wanted, Port given) {
+    bool is_real = kind_of(wanted.dtype) & Reals && wanted.dtype != ACC_F16;
+    bool widens = kind_of(given.dtype) == Integers || kind_of(wanted.dtype) == Floats;
+    return wanted.dtype == given.dtype || (given.converts && is_real && widens);
+}
+
+template <class Wanted, class Given, bool converts> constexpr unsigned misfit_of_ports() {
+    unsigned fault = Fit;
+    for (std::size_t k = 0; k < ports<Wanted>.size() && k < ports<Given>.size(); k++) {
+        Port wanted = ports<Wanted>[k], given = ports<Given>[k];
+        given.converts &= converts;
+        if (given.dtype != 0) fault |= wanted.rank != given.rank ? WrongRank : takes(wanted, given) ? Fit : WrongType;
+    }
+    return fault;
+}
+
+template <class Wanted, class Given, bool converts = true> constexpr void require_ports() {
+    constexpr bool is_count_right = ports<Wanted>.size() == ports<Given>.size();
+    constexpr unsigned fault = is_count_right ? misfit_of_ports<Wanted, Given, converts>() : Fit;
+    static_assert(is_count_right, "Accel: the program takes another number of arguments");
+    static_assert(!(fault & WrongType), "Accel: an argument has the wrong element type");
+    static_assert(!(fault & WrongRank),
+                  "Accel: an argument has the wrong rank; acc::view(v, {rows, columns}) gives a shape");
+}
+
+// ---- Arguments
+
+// The arrays that a run is given. It keeps its handles to host memory for the next run, which so allocates nothing.
+class Bindings {
+public:
+    explicit Bindings(std::size_t count) : slots_(count), handles_(count) {}
+
+    acc_array *const *data() const { return handles_.data(); }
+    std::size_t size() const { return handles_.size(); }
+
+    void bind(std::size_t k, acc_array *array) { handles_[k] = array; }
+
+    template <class T, int Rank> void bind(std::size_t k, const View<T, Rank> &view) {
+        Slot &slot = slots_[k];
+        bool is_kept = slot.data == view.data && slot.dtype == dtype_of<T> && slot.rank == Rank;
+        for (std::size_t axis = 0; axis != Rank; axis++) {
+            is_kept &= slot.shape[axis] == view.shape[axis] && slot.strides[axis] == view.strides[axis];
+        }
+        if (!is_kept) slot.wrap(dtype_of<T>, Rank, view.shape.data(), view.strides.data(), view.data);
+        handles_[k] = slot.array.get();
+    }
+
+    // A scalar lives in its slot.
+    template <class T> void bind_scalar(std::size_t k, T value) {
+        std::memcpy(slots_[k].scalar, &value, sizeof value);
+        bind(k, View<T, 0>(reinterpret_cast<T *>(slots_[k].scalar), {}));
+    }
+
+    template <class T> T scalar(std::size_t k) const {
+        T value;
+        std::memcpy(static_cast<void *>(&value), slots_[k].scalar, sizeof value);
+        return value;
+    }
+
+private:
+    struct Slot {
+        void wrap(acc_dtype type, int axes, const std::int64_t *extents, const std::int64_t *steps, const void *first) {
+            array = ArrayHandle(make<acc_array>(acc_array_wrap, type, axes, extents, steps, const_cast<void *>(first)));
+            data = first, dtype = type, rank = axes;
+            for (int axis = 0; axis < axes; axis++) shape[axis] = extents[axis], strides[axis] = steps[axis];
+        }
+
+        ArrayHandle array;
+        const void *data = nullptr;
+        acc_dtype dtype = 0;
+        int rank = 0;
+        alignas(16) unsigned char scalar[16] = {};
+        std::int64_t shape[ACC_MAX_RANK] = {}, strides[ACC_MAX_RANK] = {};
+    };
+
+    std::vector<Slot> slots_;
+    std::vector<acc_array *> handles_;
+};
+
+// Binds a C++ number as a `dtype` if it converts to that, and otherwise as it is, for the run to refuse.
+template <acc_dtype candidate = ACC_I8, class X>
+void bind_number(Bindings &to, std::size_t k, acc_dtype dtype, X number) {
+    if constexpr (candidate <= ACC_F64) {
+        if constexpr (takes({candidate, 0}, ports<X>[0])) {
+            if (dtype == candidate) return to.bind_scalar(k, narrow<Scalar<candidate>>(number));
+        }
+        bind_number<candidate + 1>(to, k, dtype, number);
+    } else {
+        to.bind_scalar(k, number);
+    }
+}
+
+// Binds the arrays of `x` from the place `k` on, which it advances. `dtypes` are those of the program's inputs.
+template <class X> void bind_input(Bindings &to, std::size_t &k, const acc_dtype *dtypes, const X &x) {
+    if constexpr (is_tuple<X>) {
+        std::apply([&](const auto &...field) { (bind_input(to, k, dtypes, field), ...); }, x);
+    } else if constexpr (is_number<X>) {
+        dtypes[k] == dtype_of<X> ? to.bind_scalar(k, x) : bind_number(to, k, dtypes[k], x);
+        k++;
+    } else if constexpr (is_scalar<X>) {
+        to.bind_scalar(k++, x);
+    } else if constexpr (is_array<X>) {
+        to.bind(k++, x.handle());
+    } else if constexpr (is_view<X> || is_container<X>) {
+        to.bind(k++, acc::view(x));
+    } else {
+        static_assert(never<X>,
+                      "Accel: an argument must be a scalar, an Array, a View, a contiguous container, or a tuple");
+    }
+}
+
+template <class X> void bind_output(Bindings &to, std::size_t &k, X &&x) {
+    if constexpr (is_tuple<Plain<X>>) {
+        std::apply([&](auto &&...field) { (bind_output(to, k, std::forward<decltype(field)>(field)), ...); },
+                   std::forward<X>(x));
+    } else if constexpr (is_array<Plain<X>>) {
+        to.bind(k++, x.handle());
+    } else {
+        auto place = [&] {
+            if constexpr (is_scalar<Plain<X>>)
+                return View<std::remove_reference_t<X>, 0>(&x, {});
+            else
+                return acc::view(x);
+        }();
+        constexpr bool is_lost = !std::is_lvalue_reference_v<X> && is_scalar<Plain<X>>;
+        static_assert(!std::is_const_v<std::remove_pointer_t<decltype(place.data)>> && !is_lost,
+                      "Accel: an output must be writable; for several, use std::tie");
+        to.bind(k++, place);
+    }
+}
+
+// Whether an argument owns elements that would be gone before a background run ends.
+template <class X>
+constexpr bool is_temporary = !std::is_reference_v<X> && is_container<Plain<X>> && !std::is_trivially_destructible_v<X>;
+template <class T, std::size_t n> inline constexpr bool is_temporary<std::array<T, n>> = true;
+template <class... X> inline constexpr bool is_temporary<std::tuple<X...>> = (is_temporary<X> || ...);
+
+// ---- Results
+
+template <class X> constexpr bool is_vector = false;
+template <class T> inline constexpr bool is_vector<std::vector<T>> = is_scalar<T>;
+
+template <class X> constexpr bool is_result = is_scalar<X> || is_array<X> || is_vector<X>;
+template <class... X> inline constexpr bool is_result<std::tuple<X...>> = (is_result<X> && ...);
+
+template <class X> constexpr bool has_only_scalars = is_scalar<X>;
+template <class... X> inline constexpr bool has_only_scalars<std::tuple<X...>> = (has_only_scalars<X> && ...);
+
+// Makes an `X` of `leaf(tag, k)` for each output from `k` on, which it advances.
+template <class X, class Leaf> X gather_result(Tag<X> tag, std::size_t &k, const Leaf &leaf) { return leaf(tag, k++); }
+template <class... X, class Leaf>
+std::tuple<X...> gather_result(Tag<std::tuple<X...>>, std::size_t &k, const Leaf &leaf) {
+    return {gather_result(Tag<X>(), k, leaf)...};
+}
+
+template <class X> X read_result(acc_array *output) {
+    acc_array *shared = acc_array_retain(output);
+    if constexpr (is_scalar<X>) {
+        X scalar{};
+        Array<X, 0>::adopt(shared).read(&scalar, 1);
+        return scalar;
+    } else if constexpr (is_vector<X>) {
+        return Array<typename X::value_type, 1>::adopt(shared).to_vector();
+    } else {
+        return X::adopt(shared);
+    }
+}
+
+}  // namespace acc::detail
