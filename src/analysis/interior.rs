@@ -14,11 +14,11 @@ pub enum Assumption {
     Equals(Value),
 }
 
-/// The interior is where `room + index` is not negative if `rises`, and otherwise where `room - index` is not.
+/// The interior is where `room + slope * index` is not negative. The slope's size is a power of two.
 #[derive(Clone, Debug)]
 pub struct Edge {
     pub room: Affine,
-    pub rises: bool,
+    pub slope: i64,
 }
 
 #[derive(Default)]
@@ -39,12 +39,12 @@ impl Interior {
         ready: &[Inst],
     ) -> Self {
         let mut required = FxHashSet::default();
-        f.walk_region(region, &mut |inst| {
-            if let Op::Check { holds, .. } = *f.op(inst)
-                && f.region_of(inst) == region
-            {
-                collect_conjuncts(f, holds, &mut required);
+        f.walk_region(region, &mut |inst| match *f.op(inst) {
+            Op::Check { holds, .. } if f.region_of(inst) == region => collect_conjuncts(f, holds, &mut required),
+            Op::If { condition, then, otherwise } if is_boundary(f, then, otherwise) => {
+                collect_conjuncts(f, condition, &mut required)
             }
+            _ => {}
         });
         let mut finder = Finder {
             f,
@@ -66,6 +66,13 @@ impl Interior {
     }
 }
 
+/// Whether a branch leaves an index as it is, or else wraps it round.
+fn is_boundary(f: &Function, then: Region, otherwise: Region) -> bool {
+    f.insts(then).is_empty()
+        && f.yields(then).iter().all(|&index| f.scalar(index) == Scalar::I64)
+        && f.region_contains(otherwise, &|op| matches!(op, Op::Binary(BinaryOp::Rem, ..)))
+}
+
 fn collect_conjuncts(f: &Function, condition: Value, into: &mut FxHashSet<Value>) {
     if into.insert(condition)
         && let Some(&Op::Binary(BinaryOp::And, a, b)) = f.producing_op(condition)
@@ -81,7 +88,7 @@ struct Finder<'a> {
     region: Region,
     index: Value,
     extent: Affine,
-    /// Conditions without which the run fails.
+    /// Conditions without which the run fails, or an index wraps round.
     required: FxHashSet<Value>,
     /// The values in the region that can be computed ahead of the loop, and whether each depends on the index.
     known: FxHashMap<Value, bool>,
@@ -170,16 +177,16 @@ impl Finder<'_> {
         let room = room_in(Function::ROOT);
         let slope = room.factor(self.index);
         let at_start = room.plus(&Affine::atom(self.index), -slope);
-        if slope.abs() != 1 || at_start.terms.iter().any(|term| self.depends(term.0) != Some(false)) {
+        if ![1, 2, 4].contains(&slope.abs()) || at_start.terms.iter().any(|term| self.depends(term.0) != Some(false)) {
             return None;
         }
-        let at_worst_end = if slope > 0 { at_start } else { at_start.plus(&self.extent, -1).offset(1) };
+        let at_worst_end = if slope > 0 { at_start } else { at_start.plus(&self.extent, slope).offset(-slope) };
         let outside = -at_worst_end.constant;
         // In a loop that is known to be short, an edge could be most of it.
         let longest = if self.extent.terms.is_empty() { SHORT_EDGE.min(self.extent.constant / 4) } else { SHORT_EDGE };
         let local = room_in(self.region);
         (local.factor(self.index) == slope && (required || at_worst_end.terms.is_empty() && outside <= longest))
-            .then(|| Edge { room: local.plus(&Affine::atom(self.index), -slope), rises: slope > 0 })
+            .then(|| Edge { room: local.plus(&Affine::atom(self.index), -slope), slope: slope as i64 })
     }
 }
 

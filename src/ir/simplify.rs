@@ -124,6 +124,11 @@ fn with_constant(b: &mut Builder, op: BinaryOp, x: Value, known: Constant) -> Op
         (Shl | Shr | Rotl, 0) | (Div, 1) => Some(x),
         (Mul | And, 0) | (Rem, 1) => Some(b.zero(scalar)),
         (Or, _) if Some(known) == And.identity(scalar) => Some(b.literal(known)),
+        (Div | Rem, bits) if scalar.is_unsigned() && bits.is_power_of_two() => {
+            let (op, operand) = if op == Div { (Shr, bits.ilog2().into()) } else { (And, bits - 1) };
+            let operand = b.literal(Constant::from_bits(scalar, operand));
+            Some(b.binary(op, x, operand))
+        }
         (Sub, _) => {
             let negated = b.literal(eval::unary(UnaryOp::Neg, known));
             Some(b.add(x, negated))

@@ -62,10 +62,12 @@ impl Width {
         let widest = sizes().next_back().unwrap_or(0);
         let usual = sizes().max_by_key(|&size| (counts[size], 3 - size)).unwrap_or(0).max(widest.saturating_sub(1));
         let width = Width::of_elements(8 << usual, registers);
+        let gathers = |op: &Op| matches!(op, Op::Index { index, .. } if !matches!(variation.variety(index[0]), Variety::Stride(-4..=4)));
         let unroll = match inst_count(f, region) {
-            _ if carried > 0 && inst_count(f, region) < 200 => {
-                (registers.count / 3 / carried).clamp(if carried <= 4 { 2 } else { 1 }, 4)
-            }
+            // Each lane's read is an instruction of its own already.
+            _ if carried == 0 && f.region_contains(region, &gathers) => 1,
+            _ if carried > 0 && inst_count(f, region) < 200 => (registers.count / 3 / carried)
+                .clamp(if carried <= 4 { 2 } else { 1 }, if f.region_contains(region, &gathers) { 2 } else { 4 }),
             0..=16 => 4,
             17..=250 => 2,
             _ => 1,

@@ -1,6 +1,6 @@
 //! Reading and writing array elements across lanes. An inactive lane touches no memory outside its array.
 
-use super::{Emitter, Lanes, Reg, Val};
+use super::{Emitter, Lanes, Reg, Ty, Val};
 use crate::ir::{Scalar, Value};
 
 /// Up to this stride, whole vectors and a shuffle beat a gather.
@@ -39,8 +39,16 @@ impl Emitter<'_> {
             if let Some((first, stride)) = self.strided(at) {
                 return Val::Varying(self.loaded(scalar, self.read_strided(scalar, base, first, stride, lanes), lanes));
             }
-            let offsets = self.as_words(offset, lanes).map_or(at, Val::Varying);
-            return self.read(scalar, storage, offsets, lanes);
+            let offsets = self.as_words(offset, lanes).unwrap_or(at.reg());
+            let gather = || self.gather(scalar, base, offsets, lanes);
+            let (size, most) = (self.size(array), self.machine.lookup_entries(scalar, lanes.width));
+            let is_small = if most > 0 { self.at_most(size, self.i64(most)) } else { self.bool(false) };
+            let (ty, lookup) = (self.stored_type(scalar).times(lanes.width), || {
+                self.machine.lookup(self, scalar, [base, size], offsets)
+            });
+            let stored = self.var(ty.zero());
+            self.either(is_small, || self.set(stored, lookup()), || self.set(stored, gather()));
+            return Val::Varying(self.loaded(scalar, self.get(stored), lanes));
         };
         let direct = || self.spread(self.read(scalar, storage, guess.value, lanes), lanes);
         let by_lane =
@@ -125,18 +133,19 @@ impl Emitter<'_> {
     }
 
     fn read_strided(&self, scalar: Scalar, base: Reg, first: Reg, stride: Reg, lanes: Lanes) -> Reg {
+        if lanes.mask.is_some() {
+            let steps = self.mul(self.ramp(64, 1, lanes), self.splat(stride, lanes.width));
+            return self.gather(scalar, base, self.add(self.splat(first, lanes.width), steps), lanes);
+        }
         let (ty, start) = (self.stored_type(scalar), self.element_address(scalar, base, first));
-        if lanes.mask.is_none() && !(self.machine.gathers() && scalar.bytes() >= 4) {
-            let next = |(vector, address): (Reg, Reg), lane: i64| {
-                (self.insert(vector, self.i64(lane), self.load(ty, address)), self.address(ty, address, stride))
-            };
-            return (0..lanes.width.into()).fold((ty.times(lanes.width).zero(), start), next).0;
-        }
-        let steps = self.mul(self.ramp(64, 1, lanes), self.splat(stride, lanes.width));
-        match lanes.mask {
-            None => self.gather(scalar, start, steps, lanes),
-            Some(_) => self.gather(scalar, base, self.add(self.splat(first, lanes.width), steps), lanes),
-        }
+        let addresses = std::iter::successors(Some(start), |&address| Some(self.address(ty, address, stride)));
+        self.assemble(ty.times(lanes.width), addresses.map(|address| self.load(ty, address)))
+    }
+
+    fn assemble(&self, ty: Ty, elements: impl Iterator<Item = Reg>) -> Reg {
+        (0..ty.width().into())
+            .zip(elements)
+            .fold(ty.zero(), |vector, (lane, element)| self.insert(vector, self.i64(lane), element))
     }
 
     fn read_by_lane(&self, scalar: Scalar, base: Reg, lanes: Lanes, offset: impl FnOnce(Reg) -> Reg) -> Reg {
@@ -149,13 +158,24 @@ impl Emitter<'_> {
         self.load(ty.times(lanes.width), buffer)
     }
 
+    /// Gather instructions are no faster than this, and with the microcode that mends Intel's they are far slower.
     fn gather(&self, scalar: Scalar, base: Reg, offsets: Reg, lanes: Lanes) -> Reg {
         // Some lane is active, so the array has a first element for the others to read.
-        let addresses = self.element_address(scalar, base, self.blend_active(lanes, offsets, offsets.ty().zero()));
-        let (ty, all) =
-            (self.stored_type(scalar).times(lanes.width), self.int(self.int_type(1).times(lanes.width), -1));
-        let gathered = self.intrinsic("masked.gather", &[ty, addresses.ty()], &[addresses, all, ty.zero()]);
-        self.align_argument(gathered, 0, scalar.bytes())
+        let offsets = self.blend_active(lanes, offsets, offsets.ty().zero());
+        // Loading an offset back takes one instruction, and extracting it two or three.
+        let (ty, place, spilled) = (self.stored_type(scalar), offsets.ty().element(), self.spill_area());
+        self.pinned(self.store(spilled, offsets));
+        let offset = |lane: i64| self.pinned(self.load(place, self.address(place, spilled, self.i64(lane))));
+        self.assemble(ty.times(lanes.width), (0..).map(|lane| self.load(ty, self.address(ty, base, offset(lane)))))
+    }
+
+    /// Room for a word per lane, which all of the current function shares.
+    fn spill_area(&self) -> Reg {
+        *self
+            .spill_areas
+            .borrow_mut()
+            .entry(self.current_function())
+            .or_insert_with(|| self.align(self.stack(self.int_type(64).array(64)), 64))
     }
 
     /// Where lanes collide, the last one wins.
@@ -218,8 +238,8 @@ impl Emitter<'_> {
                 });
             }
         };
-        // Masked stores are slow on some CPUs even when the mask is full.
-        self.either(self.all(mask), whole, part);
+        // Masked stores are slow on CPUs without mask registers even when the mask is full.
+        self.either(if lanes.mask_bits == 1 { self.bool(false) } else { self.all(mask) }, whole, part);
     }
 
     /// Writes the elements of `array` to `storage`, from `start` on.

@@ -105,7 +105,7 @@ impl Emitter<'_> {
         let width = a.ty().width();
         // No CPU divides vectors of integers, but a float quotient truncates correctly while the operands are exact.
         match scalar.bits() {
-            _ if width == 1 => exact(),
+            _ if width == 1 || self.splat_of(b).is_some_and(|b| b > 0 && b.count_ones() == 1) => exact(),
             64 => {
                 let small = self.all(self.below(self.or(a, b), self.int(a.ty(), 1 << 52)));
                 let by_floats = || self.small_integer(self.binary(LLVMFDiv, self.small_float(a), self.small_float(b)));

@@ -346,6 +346,13 @@ impl Code {
         self.shuffle(first, first, (0..width).map(|_| 0))
     }
 
+    /// The integer constant that is in every lane of `vector`.
+    pub fn splat_of(&self, vector: Reg) -> Option<i64> {
+        let first =
+            Some(vector).filter(|vector| vector.is_constant()).map(|vector| self.extract(vector, self.i64(0)))?;
+        first.known().filter(|_| self.splat(first, vector.ty().width()) == vector)
+    }
+
     pub fn extract(&self, vector: Reg, lane: Reg) -> Reg {
         Reg(unsafe { LLVMBuildExtractElement(self.raw_builder(), vector.0, lane.0, UNNAMED) })
     }
@@ -404,6 +411,12 @@ impl Code {
             Reg(unsafe { LLVMBuildStore(self.raw_builder(), value.0, address.0) }),
             value.ty().bits().div_ceil(8),
         )
+    }
+
+    /// Keeps a load or store from being optimised away.
+    pub fn pinned(&self, access: Reg) -> Reg {
+        unsafe { LLVMSetVolatile(access.0, 1) };
+        access
     }
 
     /// Makes a load or store atomic.

@@ -30,9 +30,14 @@ pub trait Machine {
         false
     }
 
-    /// Whether a gather instruction beats loading lane by lane.
-    fn gathers(&self) -> bool {
-        false
+    /// The longest array that [`Self::lookup`] can read on that many lanes.
+    fn lookup_entries(&self, _scalar: Scalar, _width: u32) -> i64 {
+        0
+    }
+
+    /// Reads by shuffling from a short array, given by its address and size. Any offset is safe.
+    fn lookup(&self, _e: &Emitter, _scalar: Scalar, _array: [Reg; 2], _offsets: Reg) -> Reg {
+        unreachable!("no array is short enough")
     }
 
     /// A reciprocal square root that is faster than a root and a division, if there is one.
@@ -59,6 +64,8 @@ pub struct Emitter<'a> {
     pub(super) narrow: RefCell<FxHashMap<Reg, Reg>>,
     /// For vectors that are `base + lane * stride` with a stride that only the run knows, those two.
     pub(super) strides: RefCell<FxHashMap<Reg, (Reg, Reg)>>,
+    /// By function.
+    pub(super) spill_areas: RefCell<FxHashMap<Reg, Reg>>,
     destinations: RefCell<FxHashMap<Value, Reg>>,
     assumptions: RefCell<FxHashMap<Value, Assumption>>,
 }
@@ -85,6 +92,7 @@ impl<'a> Emitter<'a> {
             guesses: RefCell::default(),
             narrow: RefCell::default(),
             strides: RefCell::default(),
+            spill_areas: RefCell::default(),
             destinations: RefCell::default(),
             assumptions: RefCell::default(),
         }

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::ir::Scalar;
-use crate::kernel::Registers;
+use crate::kernel::{Registers, Width};
 use crate::llvm::{Code, Compiler, Emitter, Reg};
 use crate::math::Features;
 use crate::passes::{FftLibrary, Profile};
@@ -98,9 +98,45 @@ impl Cpu {
         scalar != Scalar::F16 && (self.isa == Isa::Avx512 || self.isa == Isa::Avx2 && scalar.bytes() >= 4)
     }
 
-    /// Whether a gather instruction beats loading lane by lane.
-    pub fn gathers(&self) -> bool {
-        self.isa == Isa::Avx512
+    /// How many elements fit in the two registers that a shuffle can pick from.
+    pub fn lookup_entries(&self, scalar: Scalar, width: u32) -> i64 {
+        let native = self.registers().bits / 8 / scalar.bytes() as u32;
+        if self.isa >= Isa::Avx2 && scalar.bytes() >= 4 && width >= native { 2 * i64::from(native) } else { 0 }
+    }
+
+    pub fn lookup(&self, code: &Code, scalar: Scalar, [base, size]: [Reg; 2], offsets: Reg) -> Reg {
+        let (bits, ty) = (8 * scalar.bytes() as u32, code.scalar_type(scalar));
+        let (native, width) = (self.registers().bits / bits, offsets.ty().width());
+        let both = Width::of_elements(bits, self.registers()).lanes(2 * native);
+        let (table, present) = (code.int_type(bits).times(both.width), code.mask_to_bits(code.first_lanes(size, both)));
+        let (low, high) =
+            code.halves(code.intrinsic("masked.load", &[table, base.ty()], &[base, present, table.zero()]));
+        let part = |first: u32| {
+            let index = code.resize(code.shuffle(offsets, offsets, first..first + native), bits, false);
+            if self.isa == Isa::Avx512 {
+                return code.intrinsic(
+                    if bits == 32 { "x86.avx512.vpermi2var.d.512" } else { "x86.avx512.vpermi2var.q.512" },
+                    &[],
+                    &[low, index, high],
+                );
+            }
+            let words = code.int_type(32).times(8);
+            let order = match bits {
+                32 => index,
+                _ => code.add(
+                    code.times(code.shuffle(code.bitcast(index, words), words.zero(), (0..8).map(|word| word & !1)), 2),
+                    code.ints(32, (0..8).map(|word| word & 1)),
+                ),
+            };
+            let pick = |half: Reg| {
+                code.bitcast(code.intrinsic("x86.avx2.permd", &[], &[code.bitcast(half, words), order]), index.ty())
+            };
+            code.select(code.less(index, code.int(index.ty(), native.into())), pick(low), pick(high))
+        };
+        code.bitcast(
+            code.concatenate(&(0..width).step_by(native as usize).map(part).collect::<Vec<_>>()),
+            ty.times(width),
+        )
     }
 
     /// For a loop that waits for another thread.

@@ -19,6 +19,7 @@ mod ranges;
 mod rewrite;
 mod rows;
 mod sequentialise;
+mod share;
 mod siblings;
 mod sites;
 mod unroll;
@@ -84,6 +85,7 @@ pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Res
 
     // From here on, reads may rely on checks that they do not mention, so nothing moves without proof.
     apply(true, &ranges::run)?;
+    apply(true, &share::run)?;
     apply(true, &sequentialise::run)?;
     apply(true, &linearise::run)?;
     apply(profile.has_cores, &unroll::short_rows)?;

@@ -59,10 +59,10 @@ impl Skeleton<'_> {
                 self.in_strips(piece, STRIP, |start, end| {
                     self.step(self.i64(0), self.uniform(*length), self.i64(ROWS), |first| {
                         sweep.run(start, end, Hooks::default(), &|step| {
-                            sweep.element_with(
-                                step,
-                                Some((fold, &|| add_rows(step, self.shifted(step.index, row, step.lanes), first))),
-                            );
+                            let offset = self.shifted(step.index, row, step.lanes);
+                            sweep.element_with(step, &|inst| {
+                                (inst == fold).then(|| add_rows(step, offset, first)).is_some()
+                            });
                         });
                     });
                 });

@@ -3,6 +3,7 @@
 use super::Skeleton;
 use super::jobs::{Piece, Space};
 use super::sweep::{Hooks, Step, Sweep};
+use super::transpose::{Crossing, Turned};
 use crate::analysis::{Collapse, Contraction, is_heavy, storage_root};
 use crate::ir::{Inst, Region, Scalar, Value};
 use crate::kernel::{Condition, Placement, Width, transposed_axis};
@@ -10,11 +11,14 @@ use crate::llvm::{Lanes, Reg, Val};
 use crate::native::stream::CACHE_LINE;
 
 /// The rows and columns of a tile of a transpose.
-const TILE: [i64; 2] = [64, 32];
+const TILE: [i64; 2] = [128, 256];
 /// A row of this many vectors is worth aligning.
 const LONG_ROW: i64 = 8;
 /// With fewer indices than this, lanes across them would leave threads idle.
 const MANY_INDICES: i64 = 256;
+
+/// Emits the stretch of the row at an index. The function may replace instructions, as for [`Sweep::element_with`].
+type Row<'a> = dyn Fn(&[Reg], [Reg; 2], &dyn Fn(Inst, Step) -> bool) + 'a;
 
 /// Where the results of an operation go.
 pub struct Sink {
@@ -147,8 +151,8 @@ impl Skeleton<'_> {
         let (f, op) = (self.f, self.f.op(inst));
         let (shape, body) = (op.space().unwrap_or_default(), op.regions()[0]);
         let ((extents, extent), last) = (self.collapsed(shape, body), shape.len() - 1);
-        let tiled = transposed_axis(f, body);
-        let width = if tiled.is_some() { width.unrolled((TILE[1] as u32 / 2 / width.register).max(1)) } else { width };
+        let tiled = transposed_axis(f, body).filter(|_| extent.is_some());
+        let width = if tiled.is_some() { width.unrolled(1) } else { width };
         let is_flat = !f.region_contains(body, &is_heavy);
         let mut minimum = vec![1; shape.len()];
         minimum[last] = i64::from(width.full()).max(if is_flat { CACHE_LINE as i64 } else { 1 });
@@ -156,31 +160,49 @@ impl Skeleton<'_> {
         let work = self.total_work(self.product(&extents), self.element_work(inst));
         self.share(inst, Space { shape: &extents, minimum: &minimum, work }, |piece| {
             let sweep = Sweep::new(*self, body, last, extent, width);
-            let rows = |start: Reg, end: Reg| {
-                self.each_row(piece, &|index| {
-                    sweep.enter(index);
-                    let row = self.row_start(index, &extents);
-                    let skew = |position: Reg| self.skew(sink, self.add(row, position), self.sub(end, start), width);
-                    let aligns = tiled.is_none()
-                        && !f.yields(body).iter().any(|&row| f.is_array(row))
-                        && extent.is_none_or(|extent| self.intervals.of(extent).greatest > 1024);
-                    sweep.run(
-                        start,
-                        end,
-                        Hooks { skew: aligns.then_some(&skew), ..Hooks::default() },
-                        &|step: Step| {
-                            let offset = self.shifted(step.index, row, step.lanes);
-                            self.direct_to(sink, body, offset, step.lanes);
-                            sweep.element(step);
-                            self.drain(sink, f.yields(body), offset, step.lanes);
-                        },
-                    );
+            let aligns = !f.yields(body).iter().any(|&row| f.is_array(row))
+                && extent.is_none_or(|extent| self.intervals.of(extent).greatest > 1024);
+            let row = |index: &[Reg], [start, end]: [Reg; 2], replaces: &dyn Fn(Inst, Step) -> bool| {
+                sweep.enter(index);
+                let row = self.row_start(index, &extents);
+                let skew = |position: Reg| self.skew(sink, self.add(row, position), self.sub(end, start), width);
+                sweep.run(start, end, Hooks { skew: aligns.then_some(&skew), ..Hooks::default() }, &|step: Step| {
+                    let offset = self.shifted(step.index, row, step.lanes);
+                    self.direct_to(sink, body, offset, step.lanes);
+                    sweep.element_with(step, &|inst| replaces(inst, step));
+                    self.drain(sink, f.yields(body), offset, step.lanes);
                 });
             };
             match tiled {
-                Some(_) => self.in_strips(piece, TILE[1].max(width.full().into()), rows),
-                None => rows(piece.start[last], piece.end[last]),
+                Some(axis) => self.in_tiles(piece, body, axis, &row),
+                None => self.each_row(piece, &|index| row(index, [piece.start[last], piece.end[last]], &|_, _| false)),
             }
+        });
+    }
+
+    /// Runs `row` over tiles of `axis` and the last one, with the reads that cross them turned round.
+    fn in_tiles(&self, piece: &Piece, body: Region, axis: usize, row: &Row) {
+        let (f, parameters) = (self.f, self.f.parameters(body));
+        let crossings = Crossing::find(f, body, f.insts(body), parameters[axis], parameters[parameters.len() - 1]);
+        let turned: Vec<Turned> = crossings.iter().map(|crossing| Turned::new(self, crossing, TILE)).collect();
+        let mut others = Piece { worker: piece.worker, start: piece.start.clone(), end: piece.end.clone() };
+        others.end[axis] = self.plus(piece.start[axis], 1);
+        self.each_row(&others, &|index| {
+            self.step(piece.start[axis], piece.end[axis], self.i64(TILE[0]), |top| {
+                let rows = [top, self.min(self.plus(top, TILE[0]), piece.end[axis])];
+                self.in_strips(piece, TILE[1], |start, end| {
+                    self.bind_uniform(parameters, index);
+                    turned.iter().for_each(|turned| turned.fill(self, rows, [start, end]));
+                    self.count(rows[0], rows[1], |at| {
+                        row(&[&index[..axis], &[at], &index[axis + 1..]].concat(), [start, end], &|inst, step| {
+                            let found = turned.iter().find(|turned| turned.crossing.read == inst);
+                            found
+                                .map(|turned| turned.read(self, self.sub(at, top), step.place(self, start), step.lanes))
+                                .is_some()
+                        });
+                    });
+                });
+            });
         });
     }
 

@@ -14,6 +14,7 @@ mod prefetch;
 mod product;
 mod scan;
 mod sweep;
+mod transpose;
 mod work;
 
 use super::cpu::Cpu;
@@ -114,8 +115,12 @@ impl Machine for Cores<'_> {
         self.cpu.masks_memory(scalar)
     }
 
-    fn gathers(&self) -> bool {
-        self.cpu.gathers()
+    fn lookup_entries(&self, scalar: Scalar, width: u32) -> i64 {
+        self.cpu.lookup_entries(scalar, width)
+    }
+
+    fn lookup(&self, e: &Emitter, scalar: Scalar, array: [Reg; 2], offsets: Reg) -> Reg {
+        self.cpu.lookup(e, scalar, array, offsets)
     }
 
     fn rsqrt(&self, e: &Emitter, x: Reg) -> Option<Reg> {

@@ -4,7 +4,7 @@
 use super::Skeleton;
 use crate::analysis::{Variation, Variety, inst_count};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Value};
-use crate::llvm::{Lanes, Val};
+use crate::llvm::{Lanes, Reg, Val};
 use crate::native::stream::CACHE_LINE;
 use rustc_hash::FxHashSet;
 
@@ -50,9 +50,12 @@ impl Skeleton<'_> {
         let scalar = self.f.scalar(operands[0]);
         let address = self.element_address(scalar, self.uniform(operands[0]), base);
         for ahead in (0..stride * i64::from(lanes.width) * scalar.bytes() as i64).step_by(CACHE_LINE) {
-            let line = self.address(self.int_type(8), address, self.i64(DISTANCE_BYTES + ahead));
-            // A read of data, into every level.
-            self.apply("prefetch", &[line, self.i32(0), self.i32(3), self.i32(1)]);
+            self.prefetch_line(self.address(self.int_type(8), address, self.i64(DISTANCE_BYTES + ahead)));
         }
+    }
+
+    pub(super) fn prefetch_line(&self, address: Reg) {
+        // A read of data, into every level.
+        self.apply("prefetch", &[address, self.i32(0), self.i32(3), self.i32(1)]);
     }
 }

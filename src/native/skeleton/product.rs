@@ -6,6 +6,7 @@ use super::Skeleton;
 use super::generate::Sink;
 use super::jobs::Space;
 use super::sweep::{Hooks, Sweep};
+use super::transpose::{Crossing, Turned};
 use crate::analysis::{Contraction, Factor};
 use crate::ir::{Inst, Op, Operator, Region, Value};
 use crate::kernel::Width;
@@ -83,7 +84,7 @@ impl Skeleton<'_> {
         self.when(self.non_zero(self.product(&extents)), || {
             let (tile_columns, across) =
                 p.cut(columns, self.div_ceil(columns, self.i64(TILE_BYTES / bytes.max(4))), block_columns);
-            let wanted = self.min(self.times(self.threads(), 2), self.plus(self.div(work, self.i64(4 * GRAIN)), 1));
+            let wanted = self.min(self.threads(), self.plus(self.div(work, self.i64(4 * GRAIN)), 1));
             let least = self.div_ceil(wanted, self.mul(across, self.product(batch)));
             let (tile_rows, down) = p.cut(rows, self.max(self.div_ceil(rows, self.i64(TILE_ROWS)), least), block_rows);
             let tiles = [batch, &[down, across]].concat();
@@ -151,20 +152,16 @@ impl Product<'_> {
         });
     }
 
-    /// Computes `factor` at that index on its own axis and that term, and writes it at `place`.
-    fn pack(
-        &self,
-        factor: &Factor,
-        buffers: &[Reg],
-        (from_last, index): (usize, Val),
-        term: Val,
-        place: Val,
-        lanes: Lanes,
-    ) {
+    /// Binds the row (1 from the last index) or the column (0), and the term.
+    fn locate(&self, from_last: usize, index: Val, term: Val) {
         let (s, parameters) = (&self.s, self.s.f.parameters(self.body));
         s.bind(parameters[parameters.len() - 1 - from_last], index);
         s.bind(s.f.parameters(self.element)[0], term);
-        s.insts(&factor.insts, lanes);
+    }
+
+    /// Writes the values of `factor`, which has been emitted, at `place`.
+    fn pack(&self, factor: &Factor, buffers: &[Reg], place: Val, lanes: Lanes) {
+        let s = &self.s;
         for (&value, &buffer) in factor.packed.iter().zip(buffers) {
             s.write(s.f.scalar(value), Val::Uniform(buffer), place, s.value(value), lanes);
         }
@@ -189,19 +186,29 @@ impl Product<'_> {
         s.when(s.non_zero(s.and(columns, s.i64(unit - 1))), || {
             self.clear(factor, &tile.right, panel(columns), s.times(s.sub(terms[1], terms[0]), unit))
         });
-        s.count(terms[0], terms[1], |term| {
-            Sweep::bare(*s, self.width).run(tile.columns[0], tile.columns[1], Hooks::default(), &|step| {
-                let column = s.sub(step.position, tile.columns[0]);
-                let base =
-                    s.add(s.add(panel(column), s.times(s.sub(term, terms[0]), unit)), s.and(column, s.i64(unit - 1)));
-                self.pack(
-                    factor,
-                    &tile.right,
-                    (0, step.index),
-                    Val::Uniform(term),
-                    Val::Linear { base, stride: 1 },
-                    step.lanes,
-                );
+        let (column_index, term_index) =
+            (s.f.parameters(self.body)[s.f.parameters(self.body).len() - 1], s.f.parameters(self.element)[0]);
+        let crossings = Crossing::find(s.f, self.body, &factor.insts, term_index, column_index);
+        let turned: Vec<Turned> =
+            crossings.iter().map(|crossing| Turned::new(s, crossing, [self.depth, unit])).collect();
+        let strip = if turned.is_empty() { columns } else { s.i64(unit) };
+        s.step(tile.columns[0], tile.columns[1], strip, |start| {
+            let end = s.min(s.add(start, strip), tile.columns[1]);
+            turned.iter().for_each(|turned| turned.fill(s, terms, [start, end]));
+            s.count(terms[0], terms[1], |term| {
+                let row = s.sub(term, terms[0]);
+                Sweep::bare(*s, self.width).run(start, end, Hooks::default(), &|step| {
+                    self.locate(0, step.index, Val::Uniform(term));
+                    for &inst in &factor.insts {
+                        match turned.iter().find(|turned| turned.crossing.read == inst) {
+                            Some(turned) => turned.read(s, row, step.place(s, start), step.lanes),
+                            None => s.inst(inst, step.lanes),
+                        }
+                    }
+                    let column = s.sub(step.position, tile.columns[0]);
+                    let base = s.add(s.add(panel(column), s.times(row, unit)), s.and(column, s.i64(unit - 1)));
+                    self.pack(factor, &tile.right, Val::Linear { base, stride: 1 }, step.lanes);
+                });
             });
         });
     }
@@ -217,7 +224,9 @@ impl Product<'_> {
             let start = s.times(s.sub(row, band[0]), self.row_pitch());
             Sweep::bare(*s, self.width).run(terms[0], terms[1], Hooks::default(), &|step| {
                 let place = s.shifted(step.place(s, terms[0]), start, step.lanes);
-                self.pack(factor, &tile.left, (1, Val::Uniform(row)), step.index, place, step.lanes);
+                self.locate(1, Val::Uniform(row), step.index);
+                s.insts(&factor.insts, step.lanes);
+                self.pack(factor, &tile.left, place, step.lanes);
             });
         });
     }
@@ -296,7 +305,7 @@ impl Product<'_> {
                         .zip(totals)
                         .for_each(|(&result, total)| s.bind(result, step.lanes.wrap(total)));
                 };
-                sweep.element_with(step, Some((fold, &folded)));
+                sweep.element_with(step, &|inst| (inst == fold).then(folded).is_some());
                 let offset = s.shifted(step.index, s.row_start(&index, &s.uniforms(shape)), step.lanes);
                 s.f.yields(self.body)
                     .iter()

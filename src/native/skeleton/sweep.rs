@@ -8,6 +8,7 @@ use crate::analysis::{Affine, Interior, Variation, inst_count};
 use crate::ir::{Inst, Region, Value};
 use crate::kernel::Width;
 use crate::llvm::{Lanes, Reg, Val};
+use inkwell::llvm_sys::LLVMOpcode::LLVMAShr;
 use rustc_hash::FxHashMap;
 
 /// A body of more instructions than this is emitted only masked, which halves its build.
@@ -100,18 +101,15 @@ impl<'a> Sweep<'a> {
 
     /// Emits the region for `step`, and returns what it yields.
     pub fn element(&self, step: Step) -> Vec<Val> {
-        self.element_with(step, None)
+        self.element_with(step, &|_| false)
     }
 
-    /// The same, with other code in place of one instruction.
-    pub fn element_with(&self, step: Step, substitute: Option<(Inst, &dyn Fn())>) -> Vec<Val> {
+    /// The same, but `replaces` may emit other code for an instruction, and then returns true.
+    pub fn element_with(&self, step: Step, replaces: &dyn Fn(Inst) -> bool) -> Vec<Val> {
         let body = self.body.as_ref().expect("the sweep has a region");
         self.s.bind(body.index, step.index);
-        for &inst in &body.late {
-            match substitute {
-                Some((replaced, emit)) if replaced == inst => emit(),
-                _ => self.s.inst(inst, step.lanes),
-            }
+        for &inst in body.late.iter().filter(|&&inst| !replaces(inst)) {
+            self.s.inst(inst, step.lanes);
             if body.streams.contains(&inst) {
                 self.s.prefetch(inst, step.lanes);
             }
@@ -153,7 +151,7 @@ impl<'a> Sweep<'a> {
             return rest(after);
         }
         // One copy of the slow code serves both ends.
-        let is_before = s.var(s.bool(true));
+        let is_before = s.var(s.less(start, last));
         s.repeat(|| {
             let at_start = s.get(is_before);
             rest(std::array::from_fn(|k| s.select(at_start, before[k], after[k])));
@@ -186,9 +184,14 @@ impl<'a> Sweep<'a> {
         for edge in &body.interior.edges {
             let room = self.evaluate(body, &edge.room, &mut done);
             // The first index that is inside, or the first that no longer is.
-            let limit = if edge.rises { s.sub(s.i64(0), room) } else { s.plus(room, 1) };
+            let steps = s.binary(LLVMAShr, room, s.i64(edge.slope.unsigned_abs().ilog2().into()));
+            let limit = if edge.slope > 0 { s.sub(s.i64(0), steps) } else { s.plus(steps, 1) };
             let limit = self.reversed.map_or(limit, |extent| s.sub(extent, limit));
-            if edge.rises == self.reversed.is_none() { low = s.max(low, limit) } else { high = s.min(high, limit) }
+            if (edge.slope > 0) == self.reversed.is_none() {
+                low = s.max(low, limit)
+            } else {
+                high = s.min(high, limit)
+            }
         }
         if body.interior.edges.is_empty() { (start, end) } else { (s.min(low, end), s.max(high, s.min(low, end))) }
     }
