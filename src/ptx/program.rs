@@ -16,6 +16,7 @@ use crate::memory::Pool;
 use crate::options::Options;
 use crate::passes::{self, FftLibrary};
 use crate::plan::Plan;
+use crate::sched::FloatMode;
 use crate::trace::{self, Activity, Profile};
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
@@ -110,6 +111,8 @@ impl Compiled {
 
 impl Executable for Compiled {
     unsafe fn run(&self, inputs: &[Dense], outputs: &mut [Option<Dense>], control: &Control) -> Result<()> {
+        // The host does some of the arithmetic.
+        let _mode = FloatMode::standard();
         // SAFETY: the caller's promises, and the session runs this plan's kernels.
         unsafe { self.source.plan.run(&mut Session::new(self, control)?, inputs, outputs, control) }
     }

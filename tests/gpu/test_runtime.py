@@ -168,6 +168,14 @@ class Runtime(GpuTest):
             program(self.target.memory()["limit"] + 1)
         self.check(program, [2], [1, 1])
 
+    def test_the_callers_rounding_mode_is_not_used(self) -> None:
+        program, libm, upward = self.build("pub fn main(x: f64) { x + 1e-30 }"), ctypes.CDLL("libm.so.6"), 0x800
+        libm.fesetround(upward)
+        [result] = program.run(np.ones(()))
+        mode = libm.fegetround()
+        libm.fesetround(0)
+        self.assertEqual((result.read(), mode), (1, upward))
+
     def test_a_bad_ordinal(self) -> None:
         with self.assertRaisesRegex(AccelError, "ACC_ERR_DEVICE: there is no GPU 99"):
             Target("ptx:device=99")
