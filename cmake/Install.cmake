@@ -27,5 +27,7 @@ install(DIRECTORY bindings/cpp/accel TYPE INCLUDE)
 install(FILES "${PROJECT_BINARY_DIR}/package/AccelConfig.cmake" "${PROJECT_BINARY_DIR}/package/AccelConfigVersion.cmake"
         DESTINATION "${package_dir}")
 install(FILES "${PROJECT_BINARY_DIR}/package/accel.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+# The package looks for the library relative to this place.
+install(DIRECTORY bindings/julia/ DESTINATION share/accel/julia/Accel PATTERN Manifest.toml EXCLUDE)
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/accel")
 install(DIRECTORY licenses DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/accel")

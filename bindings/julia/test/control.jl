@@ -1,0 +1,94 @@
+# A @traced function is also an ordinary one, which is what it is compared with.
+
+@traced function collatz(x)
+    steps = 0
+    while x > 1
+        x = iseven(x) ? x ÷ 2 : 3x + 1
+        steps += 1
+    end
+    return steps
+end
+
+@traced function classify(x)
+    extra = 0
+    if x < 0
+        kind, doubled = -1, 2x
+        extra = doubled
+    elseif 0 <= x < 3
+        kind = 0
+    else
+        kind = 1
+    end
+    x == 4 && (extra = 100)
+    return kind, extra
+end
+
+@traced guarded(v, i) = (i >= 1 && i <= length(v) ? v[i] : -1, i == 0 || 10 ÷ i > 2, i > 2 ? 0.0 : i / 2)
+
+@traced function prefix_sums!(v)
+    for i in 2:length(v)
+        if v[i] != 0
+            v[i] += v[i-1]
+        end
+    end
+    return v
+end
+
+@traced function table(n)
+    t = zeros(Int, n, 3)
+    for j in 3:-1:1, i in 1:n
+        t[i, j] = 10i + j
+    end
+    return t
+end
+
+@traced function halved(x)
+    rounds = 0
+    while length(x) > 1
+        size = length(x) ÷ 2
+        x = x[1:size] .+ x[end-size+1:end]
+        rounds += 1
+    end
+    return x, rounds
+end
+
+@traced function weighted(a)
+    total, best = 0.0, (value=0.0, place=0)
+    for (k, x) in enumerate(a), weight in (1, 0.5)
+        total += weight * x
+        x > best.value && (best = (value=x, place=k))
+    end
+    return total, best
+end
+
+@traced function early(x, skip)
+    skip isa Val{true} && return x
+    return 2x
+end
+
+@testset "branches and loops" begin
+    v, a, n = numbers(Int, 9), numbers(Float64, 2, 3), 4
+    @like_base compiled (v, a, n) begin
+        collatz.(abs.(v) .* 9)
+        map(classify, v)
+        map(i -> guarded(Int.(a[:]), i), v)
+        (w = copy(v); prefix_sums!(w); w)
+        table(n)
+        halved(v)
+        weighted(a)
+        (early(n, Val(true)), early(n, Val(false)))
+        (@traced n > 3 ? v[1:2] : 2v, ifelse(n < 3, v, -v))
+    end
+end
+
+@testset "mistakes" begin
+    refuses(words, f) = @test_throws words interpreted(f)([1.5])
+    refuses("Put @traced before", x -> sum(x) > 0 ? 1 : 2)
+    refuses("can't be iterated", x -> for e in x end)
+    refuses("`s` is a Int64 before the loop and a Float64", @traced x -> (s = 0; for e in x; s += e end; s))
+    refuses("`break` can't leave", @traced x -> for e in x; e > 0 && break end)
+    refuses("in one arm", @traced x -> sum(x) > 0 ? x : 1)
+    refuses("no arrays of arrays", x -> map(e -> x, x))
+    refuses("not on a String", x -> "text")
+    @test_throws "only inside a function" Accel.iota(3)
+end
