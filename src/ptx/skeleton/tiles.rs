@@ -104,7 +104,7 @@ impl Tiles {
                 t.add(sum, t.times(t.recompute(atom, &outside, &mut done), factor as i64))
             };
             let room = edge.room.terms.iter().fold(t.i64(edge.room.constant as i64), term);
-            if edge.rises { t.at_most(t.sub(t.i64(0), room), index[*axis]) } else { t.at_most(index[*axis], room) }
+            t.at_most(t.i64(0), t.add(room, t.times(index[*axis], edge.slope)))
         };
         edges.iter().map(holds).fold(t.bool(true), |all, one| t.and(all, one))
     }
