@@ -67,10 +67,10 @@ int cufftMakePlanMany64(int handle, int rank, long long *n, long long *inembed, 
 static int execute(int handle, int type, address from, address to, int sign) {
     struct plan p = *find(handle);
     assert(p.type == type && abs(sign) == 1 && p.stream && (p.allocates || p.work));
-    size_t count = (p.length - 1) * p.stride + (p.batch - 1) * p.distance + 1, bytes = count * (type == C2C ? 8 : 16);
-    void *in = malloc(bytes), *out = malloc(bytes);
+    size_t size = type == C2C ? 8 : 16, bytes = size * ((p.length - 1) * p.stride + (p.batch - 1) * p.distance + 1);
+    void *in = malloc(bytes);
     int status = p.allocates ? 0 : cuMemsetD8Async(p.work, 0xff, WORK_BYTES, p.stream);
-    status |= cuMemcpyDtoHAsync_v2(in, from, bytes, p.stream) | cuMemcpyDtoHAsync_v2(out, to, bytes, p.stream);
+    status |= cuMemcpyDtoHAsync_v2(in, from, bytes, p.stream);
     status |= cuStreamSynchronize(p.stream);
     for (long long first = 0; first < p.batch * p.distance; first += p.distance) {
         for (long long k = 0; k < p.length; k++) {
@@ -79,12 +79,12 @@ static int execute(int handle, int type, address from, address to, int sign) {
                 double complex x = type == C2C ? ((float complex *)in)[at] : ((double complex *)in)[at];
                 sum += x * cexp(sign * 2 * M_PI * I * (double)(j * k % p.length) / (double)p.length);
             }
-            if (type == C2C) ((float complex *)out)[first + k * p.stride] = (float complex)sum;
-            if (type == Z2Z) ((double complex *)out)[first + k * p.stride] = sum;
+            float complex rounded = (float complex)sum;
+            void *element = type == C2C ? (void *)&rounded : &sum;
+            status |= cuMemcpyHtoDAsync_v2(to + size * (first + k * p.stride), element, size, p.stream);
         }
     }
-    status |= cuMemcpyHtoDAsync_v2(to, out, bytes, p.stream);
-    free(in), free(out);
+    free(in);
     return status;
 }
 
