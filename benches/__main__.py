@@ -4,21 +4,22 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from . import accel, latency, report, throughput
+from . import accel, latency, libraries, report, throughput
 from .contestants import PEERS
 from .race import Failure
 from .workloads import GROUPS, WORKLOADS
 
 EXPLANATIONS = ["plan", "ir", "llvm", "assembly"]
-LATENCIES: dict[str, Callable[[argparse.Namespace], str]] = {
+SECTIONS: dict[str, Callable[[argparse.Namespace], str]] = {
     "calls": lambda options: report.calls(latency.calls(options.peers, options.rounds)),
     "builds": lambda options: report.builds(latency.builds(min(options.rounds, 3))),
     "cancel": lambda _: report.cancellations(latency.cancellations()),
+    "libraries": lambda options: report.comparisons(libraries.measure(options.rounds)),
 }
 
 
 def parse_options() -> argparse.Namespace:
-    known = [*GROUPS, *WORKLOADS, *LATENCIES]
+    known = [*GROUPS, *WORKLOADS, *SECTIONS]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all of: {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=5, help="how many turns each contestant gets (default: 5)")
@@ -51,13 +52,13 @@ def main() -> int:
         return 0
 
     outcomes, sections, status = [], {}, 0
-    for name in [*workloads, *(name for name in LATENCIES if name in options.names)]:
+    for name in [*workloads, *(name for name in SECTIONS if name in options.names)]:
         try:
             if name in workloads:
                 outcomes.append(throughput.measure(workloads[name], options.peers, options.rounds, options.variants))
                 print(outcomes[-1], flush=True)
             else:
-                sections[name] = LATENCIES[name](options)
+                sections[name] = SECTIONS[name](options)
                 print(f"\n{sections[name]}", flush=True)
         except (Failure, accel.Error) as failure:
             print(f"{name:12} FAILED: {failure}", flush=True)

@@ -12,6 +12,7 @@ from statistics import geometric_mean
 
 from . import chart
 from .latency import Build, Call, Cancellation
+from .libraries import Comparison
 from .throughput import MIB, Outcome, fewer_threads
 from .workloads import GROUPS, ROOT, WORKLOADS
 
@@ -105,6 +106,11 @@ def cancellations(results: Iterable[Cancellation]) -> str:
     return table(["Run", "Median, ms", "Longest, ms"], [[c.run, ms(c.median), ms(c.longest)] for c in results])
 
 
+def comparisons(results: Iterable[Comparison]) -> str:
+    rows = [[c.work, ms(c.accel), ms(c.peer), times(c.speedup)] for c in results]
+    return table(["Work", "Accel, ms", "SciPy or NumPy, ms", "Speed-up"], rows)
+
+
 def tool_versions() -> Iterable[str]:
     clang = os.environ.get("CLANG") or shutil.which("clang-22") or "clang"
     for name, command in ("gcc", "gcc"), ("clang", clang), ("ISPC", os.environ.get("ISPC", "ispc")):
@@ -112,7 +118,7 @@ def tool_versions() -> Iterable[str]:
             printed = subprocess.run([command, "--version"], capture_output=True, text=True, check=True).stdout
             yield " ".join([name, *re.findall(r"\d+\.\d+\.\d+", printed)[:1]])
     installed = {package.name: package.version for package in metadata.distributions()}
-    yield from (f"{name} {installed[name.lower()]}" for name in ("NumPy", "JAX") if name.lower() in installed)
+    yield from (f"{name} {installed[name.lower()]}" for name in ("NumPy", "SciPy", "JAX") if name.lower() in installed)
 
 
 def machine() -> str:

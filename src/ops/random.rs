@@ -10,17 +10,14 @@ use std::f64::consts::TAU;
 const ROUNDS: usize = 10;
 const MULTIPLIERS: [i64; 2] = [0xD251_1F53, 0xCD9E_8D57];
 const KEY_STEPS: [i64; 2] = [0x9E37_79B9, 0xBB67_AE85];
+const LOW_HALF: i64 = 0xFFFF_FFFF;
 
-/// The low and the high half of a `u64`.
-fn halves(x: Expr<'_>) -> [Expr<'_>; 2] {
-    [x.to(U32), (x >> 32).to(U32)]
-}
-
+/// Each word is the low half of a `u64`, whose high half may hold anything. That is what SIMD's widening multiplies
+/// take, so no lanes have to be moved between the rounds.
 fn rounds<'a>(mut counter: [Expr<'a>; 4], mut key: [Expr<'a>; 2]) -> [Expr<'a>; 4] {
     for _ in 0..ROUNDS {
-        let [low0, high0] = halves(counter[0].to(U64) * MULTIPLIERS[0]);
-        let [low1, high1] = halves(counter[2].to(U64) * MULTIPLIERS[1]);
-        counter = [high1 ^ counter[1] ^ key[0], low1, high0 ^ counter[3] ^ key[1], low0];
+        let [first, second] = [0, 1].map(|k| (counter[2 * k] & LOW_HALF) * MULTIPLIERS[k]);
+        counter = [(second >> 32) ^ counter[1] ^ key[0], second, (first >> 32) ^ counter[3] ^ key[1], first];
         key = [key[0] + KEY_STEPS[0], key[1] + KEY_STEPS[1]];
     }
     counter
@@ -34,7 +31,10 @@ fn word(cx: &mut Context, term: &Term, scalar: Scalar) -> Result<Value> {
 pub(super) fn philox(cx: &mut Context, operands: &[Term]) -> Result<Term> {
     let given = [cx.unpack(&operands[0], 4)?, cx.unpack(&operands[1], 2)?].concat();
     let words = given.iter().map(|term| word(cx, term, U32)).collect::<Result<Vec<_>>>()?;
-    let result = formulas(cx, std::array::from_fn(|k| words[k]), |[a, b, c, d, k0, k1]| rounds([a, b, c, d], [k0, k1]));
+    let result = formulas(cx, std::array::from_fn(|k| words[k]), |words: [Expr; 6]| {
+        let [a, b, c, d, k0, k1] = words.map(|word| word.to(U64));
+        rounds([a, b, c, d], [k0, k1]).map(|word| word.to(U32))
+    });
     Term::tuple(Kind::Plain, result.map(Term::Typed).to_vec())
 }
 
@@ -46,9 +46,9 @@ fn draw(cx: &mut Context, operands: &[Term]) -> Result<[Value; 2]> {
         ref other => cx.index_value(other, "the counter")?,
     };
     Ok(formulas(cx, [seed, counter], |[seed, counter]| {
-        let [low, high] = halves(counter.to(U64));
-        let [a, b, c, d] = rounds([low, high, low.constant(0), low.constant(0)], halves(seed)).map(|word| word.to(U64));
-        [a | b << 32, c | d << 32]
+        let (counter, zero) = (counter.to(U64), seed.constant(0));
+        let [a, b, c, d] = rounds([counter, counter >> 32, zero, zero], [seed, seed >> 32]);
+        [a & LOW_HALF | b << 32, c & LOW_HALF | d << 32]
     }))
 }
 

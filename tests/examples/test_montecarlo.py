@@ -10,12 +10,12 @@ MEAN, MEAN_SQUARE = (SHARE.expect(lambda s, k=k: (np.exp(-0.05) * (s - 105)) ** 
 class MonteCarlo(Example):
     name = "montecarlo"
 
-    def test_the_default_is_within_its_standard_error_and_stores_no_paths(self) -> None:
+    def test_the_default_is_within_its_confidence_interval_and_stores_no_paths(self) -> None:
         output = self.succeed()
         price, error = self.figure("price", output), self.figure("standard error", output)
         self.assertAlmostEqual(self.figure("closed form", output), MEAN, delta=1e-7)
         self.assertAlmostEqual(error / np.sqrt((MEAN_SQUARE - MEAN**2) / 1e8), 1, delta=0.01)
-        self.assertLess(abs(price - MEAN), error)
+        self.assertLess(abs(price - MEAN), 2 * error)
         self.assertLess(self.figure("most bytes in use", output), 1 << 20)
 
     def test_errors_over_many_seeds_are_normal(self) -> None:

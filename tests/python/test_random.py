@@ -53,4 +53,4 @@ class Random(unittest.TestCase):
         for isa, register in [("avx2", "ymm"), ("avx512", "zmm")]:
             assembly = Program(Target(f"native:isa={isa}"), source, "").explain(ACC_EXPLAIN_ASSEMBLY)
             self.assertGreaterEqual(len(re.findall(rf"vpmuludq.*{register}", assembly)), 18, isa)
-            self.assertNotIn("vpmullq", assembly)
+            self.assertIsNone(re.search("vpmullq|vpmovzxdq", assembly), isa)
