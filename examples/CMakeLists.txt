@@ -30,3 +30,10 @@ endfunction()
 
 add_subdirectory(mandelbrot)
 add_example(mg)
+add_example(highpass)
+add_example(montecarlo)
+add_example(smoothlife)
+
+set(BLA_VENDOR OpenBLAS)
+find_package(LAPACK REQUIRED)
+add_example(regression LAPACK::LAPACK)
