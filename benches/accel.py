@@ -47,6 +47,9 @@ class Target:
     def __init__(self, spec: str = "native") -> None:
         self.handle = create("acc_target_create", spec.encode())
 
+    def threads(self) -> int:
+        return library().acc_target_threads(self.handle)
+
     def peak_bytes(self) -> int:
         stats = MemoryStats()
         call("acc_target_memory_stats", self.handle, byref(stats))

@@ -11,7 +11,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from benches import accel, report
-from benches.__main__ import LATENCIES
+from benches.__main__ import SECTIONS
 from benches.contestants import Entrant, with_accel
 from benches.race import Failure, disagreement, race
 from benches.workloads import GROUPS, WORKLOADS, Case
@@ -46,4 +46,4 @@ class Benches(unittest.TestCase):
 
     def test_the_page_has_a_place_for_every_table(self) -> None:
         places = re.findall(r"<!-- (\w+) -->\n.*?<!-- end -->", report.PAGE.read_text(), re.DOTALL)
-        self.assertCountEqual(places, ["summary", "memory", "costs", "machine", *GROUPS, *LATENCIES])
+        self.assertCountEqual(places, ["summary", "memory", "costs", "machine", *GROUPS, *SECTIONS])
