@@ -39,7 +39,8 @@ PRIMITIVES = {
 def least_time(action: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
     action()
     wait()
-    times, end = [], time.perf_counter() + SECONDS_PER_TIMING
+    times: list[float] = []
+    end = time.perf_counter() + SECONDS_PER_TIMING
     while len(times) < 2 or time.perf_counter() < end:
         start = time.perf_counter()
         action()
