@@ -1,11 +1,15 @@
 //! How many lanes a loop takes at a step.
 
 use crate::analysis::{Variation, Variety, inst_count, is_heavy};
-use crate::ir::{Function, Op, Region, Scalar, Value};
+use crate::ir::{Function, Inst, Op, Region, Scalar, Value};
 use crate::llvm::Lanes;
 
 /// A mask's bits must fit in a word.
 const MAX_LANES: u32 = 64;
+
+/// A loop that does little but gather gains nothing from more lanes, and pays for the idle ones of a short row.
+const GATHER_LANES: u32 = 8;
+const RECURRENCE_LANES: u32 = 32;
 
 /// A processor's vector registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,12 +66,21 @@ impl Width {
         let widest = sizes().next_back().unwrap_or(0);
         let usual = sizes().max_by_key(|&size| (counts[size], 3 - size)).unwrap_or(0).max(widest.saturating_sub(1));
         let width = Width::of_elements(8 << usual, registers);
-        let gathers = |op: &Op| matches!(op, Op::Index { index, .. } if !matches!(variation.variety(index[0]), Variety::Stride(-4..=4)));
+        let jumps = |offset: Value| !matches!(variation.variety(offset), Variety::Stride(-4..=4));
+        let gathers = f.region_contains(region, &|op| matches!(op, Op::Index { index, .. } if jumps(index[0])));
+        let reads_in_loops =
+            |&inst: &Inst| is_heavy(f.op(inst)) && f.contains(inst, &|op| matches!(op, Op::Index { .. }));
         let unroll = match inst_count(f, region) {
             // Each lane's read is an instruction of its own already.
-            _ if carried == 0 && f.region_contains(region, &gathers) => 1,
-            _ if carried > 0 && inst_count(f, region) < 200 => (registers.count / 3 / carried)
-                .clamp(if carried <= 4 { 2 } else { 1 }, if f.region_contains(region, &gathers) { 2 } else { 4 }),
+            ..=40 if carried == 0 && gathers => return Width { register: width.register.min(GATHER_LANES), ..width },
+            _ if carried == 0 && gathers => 1,
+            // A short recurrence waits on its own results, but more lanes also wait longer for the slowest of them.
+            ..=40 if (1..=4).contains(&carried) && !f.insts(region).iter().any(reads_in_loops) => {
+                (RECURRENCE_LANES / width.register).clamp(1, 4)
+            }
+            ..200 if carried > 0 => {
+                (registers.count / 3 / carried).clamp(if carried <= 4 { 2 } else { 1 }, if gathers { 2 } else { 4 })
+            }
             0..=16 => 4,
             17..=250 => 2,
             _ => 1,

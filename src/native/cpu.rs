@@ -101,7 +101,11 @@ impl Cpu {
     /// How many elements fit in the two registers that a shuffle can pick from.
     pub fn lookup_entries(&self, scalar: Scalar, width: u32) -> i64 {
         let native = self.registers().bits / 8 / scalar.bytes() as u32;
-        if self.isa >= Isa::Avx2 && scalar.bytes() >= 4 && width >= native { 2 * i64::from(native) } else { 0 }
+        if self.isa >= Isa::Avx2 && scalar.bytes() >= 4 && width >= 4 && 2 * width >= native {
+            2 * i64::from(native)
+        } else {
+            0
+        }
     }
 
     pub fn lookup(&self, code: &Code, scalar: Scalar, [base, size]: [Reg; 2], offsets: Reg) -> Reg {
@@ -112,7 +116,11 @@ impl Cpu {
         let (low, high) =
             code.halves(code.intrinsic("masked.load", &[table, base.ty()], &[base, present, table.zero()]));
         let part = |first: u32| {
-            let index = code.resize(code.shuffle(offsets, offsets, first..first + native), bits, false);
+            let index = code.resize(
+                code.shuffle(offsets, offsets, (first..first + native).map(|lane| lane % width)),
+                bits,
+                false,
+            );
             if self.isa == Isa::Avx512 {
                 return code.intrinsic(
                     if bits == 32 { "x86.avx512.vpermi2var.d.512" } else { "x86.avx512.vpermi2var.q.512" },
@@ -133,10 +141,8 @@ impl Cpu {
             };
             code.select(code.less(index, code.int(index.ty(), native.into())), pick(low), pick(high))
         };
-        code.bitcast(
-            code.concatenate(&(0..width).step_by(native as usize).map(part).collect::<Vec<_>>()),
-            ty.times(width),
-        )
+        let all = code.concatenate(&(0..width).step_by(native as usize).map(part).collect::<Vec<_>>());
+        code.bitcast(code.shuffle(all, all, 0..width), ty.times(width))
     }
 
     /// For a loop that waits for another thread.
@@ -144,7 +150,7 @@ impl Cpu {
         code.intrinsic("x86.sse2.pause", &[], &[]);
     }
 
-    /// The hardware's estimate, refined to within 2 ULP. Every width gives the same bits.
+    /// The hardware's estimate, refined to within 4 ULP. Every width gives the same bits.
     pub fn rsqrt(&self, e: &Emitter, x: Reg) -> Option<Reg> {
         if self.isa == Isa::Sse2 || x.ty().bits() != 32 {
             return None;
@@ -152,12 +158,12 @@ impl Cpu {
         let number = |value: f64| e.float(Scalar::F32, value, x);
         let estimate = self.estimate_rsqrt(e, x);
         let root = e.binary(LLVMFMul, x, estimate);
-        let error = e.apply("fma", &[e.negate_float(root), estimate, number(1.0)]);
-        let slope = match self.isa {
-            Isa::Avx512 => number(0.5),
-            _ => e.apply("fma", &[error, number(0.375), number(0.5)]),
-        };
-        let refined = e.apply("fma", &[e.binary(LLVMFMul, estimate, error), slope, estimate]);
+        // A step of Newton's method always falls short, which for the coarser estimate is worth offsetting.
+        let one = number(if self.isa == Isa::Avx512 { 1.0 } else { 1.0 + f64::from(f32::EPSILON) });
+        let error = e.apply("fma", &[e.negate_float(root), estimate, one]);
+        // Lowering the exponent halves it, and leaves the multipliers free.
+        let half = e.bitcast(e.plus(e.bitcast(estimate, e.int_type(32).times(x.ty().width())), -(1 << 23)), x.ty());
+        let refined = e.apply("fma", &[half, error, estimate]);
         // Zeros, infinities, subnormals and negative numbers all fail this.
         let is_close = e.compare_floats(FloatPredicate::OGT, error, number(-0.01));
         let all_close =

@@ -42,7 +42,7 @@ impl Device for Launcher<'_> {
 
     #[inline]
     unsafe fn launch(&mut self, kernel: usize, words: &mut [u64]) -> Result<()> {
-        let Compiled { host, plan, image, profile, names } = self.program;
+        let Compiled { host, plan, image, profile, names, .. } = self.program;
         let run = Run::new(&host.gang, &host.pool, &self.control.cancelled, &plan.f, &names[kernel]);
         profile.time(kernel, || unsafe { run.launch(mem::transmute::<usize, Entry>(image.entry(kernel)), words) })
     }

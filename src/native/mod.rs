@@ -23,6 +23,7 @@ use crate::memory::Pool;
 use crate::options::Options;
 use crate::passes;
 use crate::plan::Plan;
+use crate::process::thread;
 use crate::sched::{self, FloatMode, Gang, Job};
 use crate::trace::{self, Activity, Profile};
 use cpu::Cpu;
@@ -30,6 +31,11 @@ use launch::Launcher;
 use loader::Image;
 use std::ops::ControlFlow;
 use std::sync::Arc;
+
+/// Any caller has this much stack to spare.
+const MODEST_STACK: usize = 24 << 10;
+/// What is assumed of a stack whose size is not known.
+const USUAL_STACK: usize = 1 << 20;
 
 pub struct Native(Arc<Host>);
 
@@ -72,7 +78,14 @@ impl Backend for Native {
             let span = image.span(number);
             trace::name_code(span.start, span.len(), &format!("{}: {name}", program.name));
         }
-        Ok(Box::new(Compiled { host, profile: plan.profile(), plan, image, names }))
+        Ok(Box::new(Compiled {
+            host,
+            profile: plan.profile(),
+            stack_bytes: skeleton::stack_bytes(&plan),
+            plan,
+            image,
+            names,
+        }))
     }
 
     fn pool(&self) -> &Arc<Pool> {
@@ -106,8 +119,21 @@ struct Compiled {
     plan: Plan,
     image: Arc<Image>,
     profile: Profile,
+    stack_bytes: usize,
     /// Of the kernels.
     names: Vec<String>,
+}
+
+/// A closure that moves to another thread while its own waits.
+struct Unshared<F>(F);
+
+// SAFETY: what it holds are addresses of arrays, which any thread may use.
+unsafe impl<F> Send for Unshared<F> {}
+
+impl<F: FnMut() -> Result<()>> Unshared<F> {
+    fn call(&mut self) -> Result<()> {
+        self.0()
+    }
 }
 
 impl Executable for Compiled {
@@ -120,9 +146,18 @@ impl Executable for Compiled {
                 Isa::host().name()
             );
         }
-        let _mode = FloatMode::standard();
-        // SAFETY: the caller's promise, and the image holds this plan's kernels.
-        unsafe { self.plan.run(&mut Launcher { program: self, control }, inputs, outputs, control) }
+        let mut run = || {
+            let _mode = FloatMode::standard();
+            // SAFETY: the caller's promise, and the image holds this plan's kernels.
+            unsafe { self.plan.run(&mut Launcher { program: self, control }, inputs, outputs, control) }
+        };
+        if self.stack_bytes <= MODEST_STACK
+            || thread::stack_room().unwrap_or(USUAL_STACK) > self.stack_bytes + MODEST_STACK
+        {
+            return run();
+        }
+        let mut run = Unshared(run);
+        thread::recurse_deeply("accel-run", move || run.call())
     }
 
     fn may_overwrite(&self, output: usize, input: usize) -> bool {

@@ -4,6 +4,7 @@ use super::{fork, panic};
 use crate::error::{Error, ErrorKind, Result};
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::thread::{self, Builder, JoinHandle};
 use std::{io, ptr};
 
@@ -39,6 +40,24 @@ pub fn on_several<T: Send>(count: usize, work: impl Fn() -> Result<T> + Sync) ->
         let own = (count > 0).then(&work);
         own.into_iter().chain(helpers.into_iter().map(|helper| helper.join().expect("panics are caught"))).collect()
     })
+}
+
+/// How much of this thread's stack is left, unless the caller is on some other stack, as a coroutine is.
+pub fn stack_room() -> Option<usize> {
+    fn bounds() -> Option<Range<usize>> {
+        let (mut attributes, mut start, mut bytes) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
+        // SAFETY: the attributes are read and destroyed only once they are filled.
+        unsafe {
+            (libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0).then_some(())?;
+            libc::pthread_attr_getstack(attributes.as_ptr(), &raw mut start, &raw mut bytes);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+        Some(start.addr()..start.addr() + bytes)
+    }
+    thread_local!(static STACK: Option<Range<usize>> = bounds());
+    let marker = 0u8;
+    let here = (&raw const marker).addr();
+    STACK.with(|stack| stack.as_ref().filter(|stack| stack.contains(&here)).map(|stack| here - stack.start))
 }
 
 /// Starts `work` in the background.

@@ -70,6 +70,18 @@ impl Skeleton<'_> {
         self.select(self.less(length, self.i64(LONG_ROW * i64::from(width.full()))), self.i64(0), gap)
     }
 
+    /// Where rows meet, lines are written piecemeal and so must be read. Streamed stores would queue behind that.
+    fn fetch_ragged_end(&self, sink: &Sink, end: Reg) {
+        self.when(sink.streams, || {
+            for (&result, storage) in sink.results.iter().zip(&sink.storage) {
+                let address = self.element_address(self.f.scalar(result), storage.reg(), end);
+                [-1, CACHE_LINE as i64 - 1]
+                    .into_iter()
+                    .for_each(|by| self.prefetch_line(self.address(self.int_type(8), address, self.i64(by))));
+            }
+        });
+    }
+
     /// Writes what a region yielded as the elements at `offset`.
     pub(super) fn drain(&self, sink: &Sink, yields: &[Value], offset: Val, lanes: Lanes) {
         for (&element, &storage) in yields.iter().zip(&sink.storage) {
@@ -165,6 +177,9 @@ impl Skeleton<'_> {
             let row = |index: &[Reg], [start, end]: [Reg; 2], replaces: &dyn Fn(Inst, Step) -> bool| {
                 sweep.enter(index);
                 let row = self.row_start(index, &extents);
+                if aligns && last > 0 {
+                    self.fetch_ragged_end(sink, self.add(row, end));
+                }
                 let skew = |position: Reg| self.skew(sink, self.add(row, position), self.sub(end, start), width);
                 sweep.run(start, end, Hooks { skew: aligns.then_some(&skew), ..Hooks::default() }, &|step: Step| {
                     let offset = self.shifted(step.index, row, step.lanes);

@@ -22,7 +22,7 @@ use crate::analysis::{Contraction, is_heavy};
 use crate::ir::{Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::kernel::{Placement, Width};
 use crate::llvm::{Code, Emitter, Lanes, Machine, Reg};
-use crate::plan::Plan;
+use crate::plan::{Kernel, Plan};
 use frame::Frame;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -145,4 +145,17 @@ impl Skeleton<'_> {
 fn suits_lanes(f: &Function, operator: &Operator) -> bool {
     !f.region_contains(operator.region, &|op| is_heavy(op) || matches!(op, Op::Vector(_)))
         && crate::kernel::fits_lanes(f, operator.region)
+}
+
+/// The most stack that a kernel of `plan` takes: a few registers for each value, and its small arrays.
+pub fn stack_bytes(plan: &Plan) -> usize {
+    let of_kernel = |kernel: &Kernel| {
+        let mut bytes = 0;
+        plan.f.walk(kernel.inst, &mut |inst| {
+            bytes += plan.f.results(inst).len()
+                * if is_heavy(plan.f.op(inst)) || matches!(plan.f.op(inst), Op::Vector(_)) { 2048 } else { 256 };
+        });
+        bytes
+    };
+    plan.kernels.iter().map(of_kernel).max().unwrap_or(0)
 }

@@ -2,8 +2,9 @@
 
 use super::cpu;
 use super::key::{Key, Rank, Survey};
+use super::quick::Lane;
 use super::records::{Records, RecordsMut};
-use super::tiny;
+use super::{quick, tiny};
 use crate::native::team::{Plain, Scratch};
 
 /// The most records to sort this way. Cancellation is not checked meanwhile.
@@ -43,6 +44,12 @@ impl<'a, K: Key, P: Plain> Sorter<'a, K, P> {
         if survey.sorted {
             return;
         }
+        let range = [survey.least, survey.greatest];
+        if let Some(flip) =
+            K::flip(range).filter(|_| size_of::<P>() == 0 && survey.bits() > MOST_DIGIT_BITS && quick::is_available())
+        {
+            return sort_as_integers(records.keys, spare.keys, flip, range);
+        }
         let (least, bits, widest) = (survey.least, survey.bits(), digit_bits(length));
         if bits <= widest {
             return pass(records, spare, Digit { least, shift: 0, bits }, &mut self.counts[..1 << bits]);
@@ -80,6 +87,18 @@ impl<'a, K: Key, P: Plain> Sorter<'a, K, P> {
             self.sort(records.part(start..done));
         }
     }
+}
+
+/// `flip` is as [`Key::flip`] gave it for `range`.
+fn sort_as_integers<K: Key>(keys: &mut [K], spare: &mut [K], flip: K::Rank, [least, greatest]: [K::Rank; 2]) {
+    // SAFETY: any bits are a valid `Plain`.
+    let [keys, spare] = [keys, spare].map(|keys| unsafe { keys.align_to_mut::<K::Rank>().1 });
+    let flip_all = |keys: &mut [K::Rank]| keys.iter_mut().for_each(|key| *key = *key ^ flip);
+    flip_all(keys);
+    // A negative float's flipped bits are one less than its rank.
+    let least = K::Rank::wrapped(least.into() - i128::from(flip == K::Rank::MAX));
+    quick::sort(keys, spare, [least, greatest]);
+    flip_all(keys);
 }
 
 /// About as many counters as records, so that neither costs much more than the other.

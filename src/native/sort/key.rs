@@ -1,19 +1,17 @@
 //! The order of each type of key.
 
 use super::cpu;
+use super::quick::Lane;
 use crate::native::team::Plain;
+use std::ops::BitXor;
 
 /// An integer that stands for a key in comparisons. Signed, because those are the ones that SIMD units compare.
-pub trait Rank: Copy + Ord + Send + Sync {
-    const MAX: Self;
-
+pub trait Rank: Lane + Plain + BitXor<Output = Self> {
     /// The distance from a rank that is no greater.
     fn above(self, least: Self) -> u64;
 }
 
 impl Rank for i32 {
-    const MAX: i32 = i32::MAX;
-
     #[inline(always)]
     fn above(self, least: i32) -> u64 {
         self.wrapping_sub(least).cast_unsigned().into()
@@ -21,8 +19,6 @@ impl Rank for i32 {
 }
 
 impl Rank for i64 {
-    const MAX: i64 = i64::MAX;
-
     #[inline(always)]
     fn above(self, least: i64) -> u64 {
         self.wrapping_sub(least).cast_unsigned()
@@ -34,10 +30,16 @@ pub trait Key: Plain {
 
     /// Keys that the sort takes for equal have the same rank.
     fn rank(self) -> Self::Rank;
+
+    /// Bits to flip in keys whose ranks lie in `range`, after which they compare as signed integers of the rank's
+    /// type. There are none where different keys might be equal.
+    fn flip(_range: [Self::Rank; 2]) -> Option<Self::Rank> {
+        None
+    }
 }
 
 macro_rules! keys {
-    ($($key:ty => $rank:ty, |$this:ident| $body:expr;)*) => {$(
+    ($($key:ty => $rank:ty, |$this:ident| $body:expr $(, |$range:pat_param| $flip:expr)?;)*) => {$(
         impl Key for $key {
             type Rank = $rank;
 
@@ -46,6 +48,10 @@ macro_rules! keys {
                 let $this = self;
                 $body
             }
+
+            $(fn flip($range: [$rank; 2]) -> Option<$rank> {
+                $flip
+            })?
         }
     )*};
 }
@@ -71,19 +77,25 @@ macro_rules! float_rank {
     }};
 }
 
+/// Floats of one sign, with no zero and no NaN, are ordered as their bits are, or the other way round.
+fn float_flip<R: Rank>([least, greatest]: [R; 2], infinity: R) -> Option<R> {
+    let zero = R::wrapped(0);
+    if greatest < zero { Some(R::MAX) } else { (zero < least && greatest <= infinity).then_some(zero) }
+}
+
 keys! {
     Bool => i32, |key| (key.0 != 0).into();
     i8 => i32, |key| key.into();
     i16 => i32, |key| key.into();
-    i32 => i32, |key| key;
-    i64 => i64, |key| key;
+    i32 => i32, |key| key, |_| Some(0);
+    i64 => i64, |key| key, |_| Some(0);
     u8 => i32, |key| key.into();
     u16 => i32, |key| key.into();
-    u32 => i32, |key| key.cast_signed() ^ i32::MIN;
-    u64 => i64, |key| key.cast_signed() ^ i64::MIN;
+    u32 => i32, |key| key.cast_signed() ^ i32::MIN, |_| Some(i32::MIN);
+    u64 => i64, |key| key.cast_signed() ^ i64::MIN, |_| Some(i64::MIN);
     F16 => i32, |key| float_rank!(i32::from(key.0), 0x7fff, 0x7c00);
-    F32 => i32, |key| float_rank!(key.0, i32::MAX, 0xff << 23);
-    F64 => i64, |key| float_rank!(key.0, i64::MAX, 0x7ff << 52);
+    F32 => i32, |key| float_rank!(key.0, i32::MAX, 0xff << 23), |range| float_flip(range, 0xff << 23);
+    F64 => i64, |key| float_rank!(key.0, i64::MAX, 0x7ff << 52), |range| float_flip(range, 0x7ff << 52);
 }
 
 /// What one read of some keys tells.

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | up to about a hundred | `tiny`: count the lesser keys of each, in SIMD |
 //! | as many as fit in the cache | `cached`: two or three counting passes over the leading bits, then mend what is left |
+//! | the same, with AVX-512 and no payload | `quick`: quicksort in vector registers |
 //! | more | `long`: one pass through memory into buckets of the size above, chosen from a sample |
 
 mod buckets;
@@ -11,6 +12,7 @@ mod cached;
 mod cpu;
 mod key;
 mod long;
+mod quick;
 mod records;
 mod scatter;
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use super::cpu;
 use super::key::{Key, Rank};
+use super::quick::Lane;
 use super::records::{Records, RecordsMut};
 use crate::native::team::Plain;
 

@@ -1,0 +1,202 @@
+//! Quicksort in AVX-512 registers, for integers that fit in the cache. It is not stable, so it serves only keys that
+//! have no payload, and that are identical where they are equal.
+//!
+//! Safety, for every `unsafe` block here: [`sort`] has checked for the instructions, and every load and store is masked
+//! to a range that lies in its two slices.
+
+use std::arch::x86_64::*;
+
+/// The most registers that a sorting network takes.
+const NETWORK: usize = 8;
+/// From this depth on the range of values is halved instead, which bounds the work for any input.
+const PATIENCE: u32 = 24;
+
+pub trait Lane: Copy + Ord + Into<i128> {
+    const LANES: usize;
+    const MAX: Self;
+
+    fn wrapped(value: i128) -> Self;
+    unsafe fn splat(self) -> __m512i;
+    unsafe fn load(from: *const Self, mask: u32, rest: __m512i) -> __m512i;
+    unsafe fn store(to: *mut Self, mask: u32, vector: __m512i);
+    unsafe fn at_most(a: __m512i, b: __m512i) -> u32;
+    unsafe fn compress(mask: u32, vector: __m512i) -> __m512i;
+    unsafe fn least(a: __m512i, b: __m512i) -> __m512i;
+    /// In the lanes of `mask`, and elsewhere `rest`.
+    unsafe fn greatest(rest: __m512i, mask: u32, a: __m512i, b: __m512i) -> __m512i;
+}
+
+macro_rules! lane {
+    ($type:ty: $splat:ident $load:ident $store:ident $at_most:ident $compress:ident $least:ident $greatest:ident) => {
+        impl Lane for $type {
+            const LANES: usize = 64 / size_of::<Self>();
+            const MAX: Self = <$type>::MAX;
+
+            fn wrapped(value: i128) -> Self {
+                value as Self
+            }
+            #[inline(always)]
+            unsafe fn splat(self) -> __m512i {
+                unsafe { $splat(self as _) }
+            }
+            #[inline(always)]
+            unsafe fn load(from: *const Self, mask: u32, rest: __m512i) -> __m512i {
+                unsafe { $load(rest, mask as _, from.cast()) }
+            }
+            #[inline(always)]
+            unsafe fn store(to: *mut Self, mask: u32, vector: __m512i) {
+                unsafe { $store(to.cast(), mask as _, vector) }
+            }
+            #[inline(always)]
+            unsafe fn at_most(a: __m512i, b: __m512i) -> u32 {
+                unsafe { $at_most(a, b).into() }
+            }
+            #[inline(always)]
+            unsafe fn compress(mask: u32, vector: __m512i) -> __m512i {
+                unsafe { $compress(vector, mask as _, vector) }
+            }
+            #[inline(always)]
+            unsafe fn least(a: __m512i, b: __m512i) -> __m512i {
+                unsafe { $least(a, b) }
+            }
+            #[inline(always)]
+            unsafe fn greatest(rest: __m512i, mask: u32, a: __m512i, b: __m512i) -> __m512i {
+                unsafe { $greatest(rest, mask as _, a, b) }
+            }
+        }
+    };
+}
+
+lane!(i32: _mm512_set1_epi32 _mm512_mask_loadu_epi32 _mm512_mask_storeu_epi32 _mm512_cmple_epi32_mask
+    _mm512_mask_compress_epi32 _mm512_min_epi32 _mm512_mask_max_epi32);
+lane!(i64: _mm512_set1_epi64 _mm512_mask_loadu_epi64 _mm512_mask_storeu_epi64 _mm512_cmple_epi64_mask
+    _mm512_mask_compress_epi64 _mm512_min_epi64 _mm512_mask_max_epi64);
+
+pub fn is_available() -> bool {
+    is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("bmi2") && is_x86_feature_detected!("popcnt")
+}
+
+/// `values` lie in `range`.
+pub fn sort<T: Lane>(values: &mut [T], spare: &mut [T], range: [T; 2]) {
+    assert!(is_available() && spare.len() >= values.len());
+    let home = values.as_mut_ptr();
+    unsafe { sort_part([home, spare.as_mut_ptr()], home, values.len(), range.map(Into::into), 0) }
+}
+
+fn first_lanes(count: usize) -> u32 {
+    (1 << count) - 1
+}
+
+/// Sorts what is at `from` into `home`, which is either that or `other`.
+#[target_feature(enable = "avx512f,bmi2,popcnt")]
+unsafe fn sort_part<T: Lane>(
+    [from, other]: [*mut T; 2],
+    home: *mut T,
+    count: usize,
+    [least, greatest]: [i128; 2],
+    depth: u32,
+) {
+    unsafe {
+        match count.div_ceil(T::LANES) {
+            _ if least == greatest => std::ptr::copy(from, home, count),
+            0 | 1 => by_network::<T, 1>(from, home, count),
+            2 => by_network::<T, 2>(from, home, count),
+            3 | 4 => by_network::<T, 4>(from, home, count),
+            5..=NETWORK => by_network::<T, NETWORK>(from, home, count),
+            _ => {
+                let sample = |k: usize| *from.add(count / 9 * k);
+                let median = |[a, b, c]: [T; 3]| a.min(b).max(a.max(b).min(c));
+                let guess: i128 = median([0, 3, 6].map(|k| median([k, k + 1, k + 2].map(sample)))).into();
+                let pivot = if depth < PATIENCE { guess.min(greatest - 1) } else { (least + greatest) >> 1 };
+                let low = partition(from, other, count, T::wrapped(pivot));
+                sort_part([other, from], home, low, [least, pivot], depth + 1);
+                sort_part(
+                    [other.add(low), from.add(low)],
+                    home.add(low),
+                    count - low,
+                    [pivot + 1, greatest],
+                    depth + 1,
+                );
+            }
+        }
+    }
+}
+
+/// Moves those up to `pivot` to the front of `to` and the others to its back, and returns how many went to the front.
+#[inline(always)]
+unsafe fn partition<T: Lane>(from: *const T, to: *mut T, count: usize, pivot: T) -> usize {
+    let (mut front, mut back, all) = (0, count, first_lanes(T::LANES));
+    unsafe {
+        let pivot = pivot.splat();
+        for start in (0..count).step_by(T::LANES) {
+            let left = count - start;
+            let present = if left < T::LANES { first_lanes(left) } else { all };
+            let vector = T::load(from.add(start), present, pivot);
+            let low = T::at_most(vector, pivot) & present;
+            let (lows, highs) = (low.count_ones() as usize, (low ^ present).count_ones() as usize);
+            // Until the two ends meet, what lies between them may be overwritten.
+            T::store(to.add(front), present, T::compress(low, vector));
+            (front, back) = (front + lows, back - highs);
+            T::store(to.add(back), first_lanes(highs), T::compress(low ^ present, vector));
+        }
+    }
+    front
+}
+
+/// Exchanges each lane with the one whose number differs in the bits of `flip`.
+#[inline(always)]
+unsafe fn flipped<T: Lane>(vector: __m512i, flip: usize) -> __m512i {
+    unsafe {
+        let words = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+        _mm512_permutexvar_epi32(_mm512_xor_si512(words, _mm512_set1_epi32((flip * 16 / T::LANES) as i32)), vector)
+    }
+}
+
+/// Orders each pair of places whose numbers differ in the bits of `FLIP`.
+#[inline(always)]
+unsafe fn exchange<T: Lane, const N: usize, const FLIP: usize>(registers: &mut [__m512i; N]) {
+    let (across, within, old) = (FLIP / T::LANES, FLIP % T::LANES, *registers);
+    if across >= N {
+        return;
+    }
+    for (k, register) in registers.iter_mut().enumerate() {
+        unsafe {
+            let partner = flipped::<T>(old[k ^ across], within);
+            let upper = match across {
+                0 => [0xaaaa, 0xcccc, 0xf0f0, 0xff00][within.ilog2() as usize],
+                _ => {
+                    if k ^ across < k {
+                        u32::MAX
+                    } else {
+                        0
+                    }
+                }
+            };
+            *register = T::greatest(T::least(old[k], partner), upper, old[k], partner);
+        }
+    }
+}
+
+/// Batcher's bitonic network, in the form where each merge starts by mirroring.
+#[inline(always)]
+unsafe fn by_network<T: Lane, const N: usize>(from: *const T, to: *mut T, count: usize) {
+    let present = |k: usize| first_lanes(count.saturating_sub(k * T::LANES).min(T::LANES));
+    unsafe {
+        let mut registers = [T::MAX.splat(); N];
+        for (k, register) in registers.iter_mut().enumerate() {
+            *register = T::load(from.wrapping_add(k * T::LANES), present(k), *register);
+        }
+        macro_rules! merges {
+            ($($mirror:literal $($flip:literal)*;)*) => {$(
+                if $mirror < N * T::LANES {
+                    exchange::<T, N, $mirror>(&mut registers);
+                    $(exchange::<T, N, $flip>(&mut registers);)*
+                }
+            )*};
+        }
+        merges!(1; 3 1; 7 2 1; 15 4 2 1; 31 8 4 2 1; 63 16 8 4 2 1; 127 32 16 8 4 2 1;);
+        for (k, register) in registers.into_iter().enumerate() {
+            T::store(to.wrapping_add(k * T::LANES), present(k), register);
+        }
+    }
+}
