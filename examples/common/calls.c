@@ -14,6 +14,16 @@ acc_program *build(const acc_target *target, const char *source, const char *opt
     return program;
 }
 
+void run_showing_time(const acc_program *program, acc_array **inputs, size_t input_count, acc_array **outputs,
+                      size_t output_count) {
+    acc_task *task;
+    check(acc_run_into_async(program, inputs, input_count, outputs, output_count, &task, &error));
+    for (double start = seconds(); !acc_task_wait(task, 1);) show_waiting(seconds() - start);
+    show_progress(1, 1);
+    check(acc_task_result(task, NULL, 0, &error));
+    acc_task_release(task);
+}
+
 static acc_array *wrap(acc_dtype dtype, int32_t rank, const int64_t *shape, void *data) {
     acc_array *array;
     check(acc_array_wrap(dtype, rank, shape, NULL, data, &array, &error));

@@ -35,8 +35,12 @@ acc_target *parse_options(int argc, char **argv, const char *about, const option
 
 __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);
 double seconds(void);
+// Prints "`what` in 0.123 s", counted from `start`, which becomes now.
+void report_time(const char *what, double *start);
 // Draws a bar, if stderr is a terminal. It goes away when all is done.
 void show_progress(int64_t done, int64_t total);
+// The same for work of unknown length.
+void show_waiting(double seconds_so_far);
 
 // ---- Calls of the C API
 
@@ -45,6 +49,9 @@ extern acc_error *error;
 void check(acc_status status);
 
 acc_program *build(const acc_target *target, const char *source, const char *options);
+// `acc_run_into`, with a clock on the terminal while it lasts.
+void run_showing_time(const acc_program *program, acc_array **inputs, size_t input_count, acc_array **outputs,
+                      size_t output_count);
 acc_array *wrap_scalar(acc_dtype dtype, void *value);
 acc_array *wrap_vector(acc_dtype dtype, int64_t length, void *data);
 acc_array *wrap_matrix(acc_dtype dtype, int64_t rows, int64_t columns, void *data);

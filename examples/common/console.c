@@ -24,6 +24,15 @@ double seconds(void) {
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+void report_time(const char *what, double *start) {
+    printf("%s in %.3f s\n", what, seconds() - *start);
+    *start = seconds();
+}
+
+void show_waiting(double seconds_so_far) {
+    if (isatty(STDERR_FILENO)) fprintf(stderr, "\r\033[Krunning for %.0f s", seconds_so_far);
+}
+
 void show_progress(int64_t done, int64_t total) {
     static const char bar[] = "========================================";
     if (!isatty(STDERR_FILENO)) return;

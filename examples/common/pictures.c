@@ -1,6 +1,7 @@
 #include "common.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <gif_lib.h>
 #include <jpeglib.h>
 #include <png.h>
@@ -77,10 +78,12 @@ static void check_gif(const animation *film, int status) {
 
 animation *begin_animation(const char *path, int64_t height, int64_t width, const uint8_t *palette,
                            int frames_a_second) {
-    int code;
+    // giflib would make a file that only its owner can read.
+    int code, file = creat(path, 0666);
+    if (file < 0) die("cannot write %s: %s", path, strerror(errno));
     animation *film = allocate(1, sizeof *film);
-    *film = (animation){path, EGifOpenFileName(path, false, &code), 100 / frames_a_second};
-    if (!film->gif) die("cannot write %s: %s", path, strerror(errno));
+    *film = (animation){path, EGifOpenFileHandle(file, &code), 100 / frames_a_second};
+    if (!film->gif) die("cannot write %s: %s", path, GifErrorString(code));
 
     GifColorType colours[256];
     memcpy(colours, palette, sizeof colours);

@@ -1,6 +1,6 @@
 // Renders the Mandelbrot set with Accel and with a plain C loop, compares the two, and saves the picture.
 //
-//     mandelbrot [FILE.png [WIDTH]]
+//     mandelbrot [--target SPEC] [FILE.png [WIDTH]]
 
 #include <accel.h>
 #include <math.h>
@@ -60,11 +60,11 @@ static double milliseconds(void) {
 }
 
 // Returns the time of the run alone.
-static double render_with_accel(int64_t height, int64_t width, uint8_t *picture) {
+static double render_with_accel(const acc_target *target, int64_t height, int64_t width, uint8_t *picture) {
     double start = milliseconds();
     acc_program *program;
-    check(acc_program_build(NULL, source, "math=strict", &program, &error));
-    printf("compiled in %.0f ms for %s\n", milliseconds() - start, acc_target_description(NULL));
+    check(acc_program_build(target, source, "math=strict", &program, &error));
+    printf("compiled in %.0f ms for %s\n", milliseconds() - start, acc_target_description(target));
 
     int32_t depth = DEPTH;
     acc_array *inputs[3], *output;
@@ -105,9 +105,14 @@ static bool save(const char *path, int64_t height, int64_t width, const uint8_t 
 }
 
 int main(int argc, char **argv) {
+    const char *spec = "native";
+    if (argc > 2 && strcmp(argv[1], "--target") == 0) {
+        spec = argv[2];
+        argc -= 2, argv += 2;
+    }
     int64_t width = argc > 2 ? atoll(argv[2]) : 2400;
-    if (argc > 3 || width < 4 || width > 40000) {
-        fprintf(stderr, "usage: mandelbrot [FILE.png [WIDTH]], with a width from 4 to 40000\n");
+    if (argc > 3 || (argc > 1 && argv[1][0] == '-') || width < 4 || width > 40000) {
+        fprintf(stderr, "usage: mandelbrot [--target SPEC] [FILE.png [WIDTH]], with a width from 4 to 40000\n");
         return 2;
     }
     int64_t height = width * 3 / 4;
@@ -119,12 +124,15 @@ int main(int argc, char **argv) {
     }
     uint8_t *reference = picture + pixels;
 
-    double accel = render_with_accel(height, width, picture);
+    acc_target *target;
+    check(acc_target_create(spec, &target, &error));
+    double accel = render_with_accel(target, height, width, picture);
     double start = milliseconds();
     render_in_c(height, width, reference);
     double plain = milliseconds() - start;
     printf("plain C  %7.1f ms\n", plain);
-    printf("Accel    %7.1f ms, %.1f times as fast, on %d threads\n", accel, plain / accel, acc_target_threads(NULL));
+    printf("Accel    %7.1f ms, %.1f times as fast, on %d threads\n", accel, plain / accel, acc_target_threads(target));
+    acc_target_release(target);
 
     bool same = memcmp(picture, reference, pixels) == 0;
     if (!same) fprintf(stderr, "mandelbrot: the two pictures differ\n");

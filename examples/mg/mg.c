@@ -29,17 +29,18 @@ int main(int argc, char **argv) {
 
     double start = seconds();
     acc_program *charges = build(target, source, "entry=charges"), *solve = build(target, source, "entry=mg");
-    printf("compiled in %.3f s\n", seconds() - start);
+    report_time("compiled", &start);
 
     // The right-hand side is made on the target, and stays there.
     double norm;
     acc_array *n = wrap_scalar(ACC_I64, &side), *output = wrap_scalar(ACC_F64, &norm);
     acc_array *inputs[2] = {NULL, wrap_scalar(ACC_I64, &iterations)};
     check(acc_run(charges, &n, 1, &inputs[0], 1, &error));
+    report_time("placed the charges", &start);
 
-    start = seconds();
-    check(acc_run_into(solve, inputs, 2, &output, 1, &error));
-    printf("solved in %.3f s\nresidual norm: %.12e\n", seconds() - start, norm);
+    run_showing_time(solve, inputs, 2, &output, 1);
+    report_time("solved", &start);
+    printf("residual norm: %.12e\n", norm);
 
     for (size_t k = 0; k < COUNT(classes); k++) {
         if (side != classes[k].side || iterations != 4) continue;
