@@ -158,7 +158,7 @@ impl Emitter<'_> {
         self.load(ty.times(lanes.width), buffer)
     }
 
-    /// Gather instructions are no faster than this, and with the microcode that mends Intel's they are far slower.
+    /// Lane by lane, which on many processors is faster than a gather instruction.
     fn gather(&self, scalar: Scalar, base: Reg, offsets: Reg, lanes: Lanes) -> Reg {
         // Some lane is active, so the array has a first element for the others to read.
         let offsets = self.blend_active(lanes, offsets, offsets.ty().zero());
