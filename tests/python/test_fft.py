@@ -96,3 +96,14 @@ class Native(unittest.TestCase):
             programs[1].run_into([Array.wrap(z)], [Array.wrap(z)])
             for a, b in itertools.pairwise([*results, z]):
                 self.assertEqual(a.tobytes(), b.tobytes())
+
+    def test_a_forked_child_plans_afresh(self) -> None:
+        program, z = Program(Target("native"), "pub fn f(z: cf64[_, _]) { fft(z) }", ""), noise((64, 512), "cf64")
+        wanted = run(program, z)[0]
+        if (child := os.fork()) == 0:
+            status = 1
+            try:
+                status = int(not np.array_equal(run(program, z)[0], wanted))
+            finally:
+                os._exit(status)
+        self.assertEqual(os.waitpid(child, 0)[1], 0)

@@ -2,7 +2,7 @@ using Accel, LinearAlgebra, Test
 
 include("support.jl")
 
-const FILES = ["scalars", "arrays", "reductions", "language", "control", "calls", "kernels", "manners"]
+const FILES = ["scalars", "arrays", "reductions", "language", "control", "calls", "foreign", "kernels", "manners"]
 
 @testset "Accel" verbose = true begin
     @testset "$file" for file in (isempty(ARGS) ? FILES : ARGS)
