@@ -92,6 +92,15 @@ impl Width {
         Width { unroll: if self.register == 1 { 1 } else { unroll.min(MAX_LANES / self.register) }, ..self }
     }
 
+    /// For a loop of that many trips, if they are known.
+    pub fn fitted(self, trips: Option<i64>) -> Width {
+        let Some(trips) = trips.filter(|&trips| trips < self.full().into()).map(|trips| trips.max(1) as u32) else {
+            return self;
+        };
+        let register = self.register.min(trips.next_power_of_two());
+        Width { register, unroll: 1 << (trips / register).max(1).ilog2(), ..self }
+    }
+
     /// The lanes of the main loop.
     pub fn full(self) -> u32 {
         self.register * self.unroll

@@ -107,8 +107,19 @@ impl Emitter<'_> {
         match scalar.bits() {
             _ if width == 1 || self.splat_of(b).is_some_and(|b| b > 0 && b.count_ones() == 1) => exact(),
             64 => {
-                let small = self.all(self.below(self.or(a, b), self.int(a.ty(), 1 << 52)));
-                let by_floats = || self.small_integer(self.binary(LLVMFDiv, self.small_float(a), self.small_float(b)));
+                let small = self.all(self.below(self.or(a, b), self.int(a.ty(), 1 << 50)));
+                let by_floats = || match self.splat_of(b).filter(|&b| b > 0) {
+                    // The half keeps the product clear of whole numbers, by more than its error.
+                    Some(b) => {
+                        let lifted = self.binary(LLVMFAdd, self.small_float(a), self.float(Scalar::F64, 0.5, a));
+                        self.small_integer(self.binary(
+                            LLVMFMul,
+                            lifted,
+                            self.float(Scalar::F64, (b as f64).recip(), a),
+                        ))
+                    }
+                    None => self.small_integer(self.binary(LLVMFDiv, self.small_float(a), self.small_float(b))),
+                };
                 self.choose(small, a.ty(), by_floats, exact)
             }
             _ if by_constant => exact(),

@@ -3,6 +3,9 @@
 use super::rewrite::{Pass, Rewriter, rewrite_if};
 use crate::ir::{BinaryOp, Builder, CompareOp, Function, Inst, Op, Operator, Region, UnaryOp, Value};
 
+/// The longest vector that is sorted without loops.
+const FEW: i64 = 25;
+
 pub fn run(f: &Function) -> Option<Function> {
     rewrite_if(f, |inst| is_nested(f, inst), &mut Sequentialise)
 }
@@ -79,6 +82,23 @@ fn precedes(b: &mut Builder, x: Value, y: Value) -> Value {
     b.binary(BinaryOp::Or, less, before_nan)
 }
 
+/// Odd-even transposition sort. It has no branch, so lanes can share it, and it is stable since only neighbours swap.
+fn sort_few(b: &mut Builder, columns: &[Value], length: usize) -> Vec<Value> {
+    let places: Vec<Value> = (0..length).map(|place| b.i64(place as i64)).collect();
+    let mut records: Vec<Vec<Value>> = places.iter().map(|&place| read(b, columns, place)).collect();
+    for left in (0..length).flat_map(|round| (round % 2..length - 1).step_by(2)) {
+        let (first, second) = (records[left].clone(), records[left + 1].clone());
+        let swaps = precedes(b, second[0], first[0]);
+        for (field, (&x, &y)) in first.iter().zip(&second).enumerate() {
+            [records[left][field], records[left + 1][field]] = match field == 0 && b.scalar(x).is_integer() {
+                true => [BinaryOp::Min, BinaryOp::Max].map(|op| b.binary(op, x, y)),
+                false => [b.select(swaps, y, x), b.select(swaps, x, y)],
+            };
+        }
+    }
+    (0..columns.len()).map(|field| b.pure(Op::Vector(records.iter().map(|record| record[field]).collect()))).collect()
+}
+
 /// Shell sort, on keys with their first positions to make it stable. It needs no second array, and for the short rows
 /// that element functions mostly sort it is insertion sort.
 fn sort(b: &mut Builder, keys: Value, payload: Option<Value>) -> Vec<Value> {
@@ -141,7 +161,10 @@ impl Pass for Sequentialise {
             Op::Compact { length, element } => self.compact(r, *length, *element),
             op => {
                 let operands = r.get_all(&op.operands());
-                sort(&mut r.b, operands[0], operands.get(1).copied())
+                match r.b.constant_size(r.b.shape(operands[0])).filter(|_| r.b.rank(operands[0]) == 1) {
+                    Some(length @ 1..=FEW) => sort_few(&mut r.b, &operands, length as usize),
+                    _ => sort(&mut r.b, operands[0], operands.get(1).copied()),
+                }
             }
         };
         r.set_results(inst, &results);

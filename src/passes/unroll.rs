@@ -177,7 +177,11 @@ fn short_row(f: &Function, inst: Inst) -> Option<i64> {
     let Op::Generate { shape, body } = f.op(inst) else { return None };
     let length = f.integer(*shape[1..].last()?).filter(|length| (1..=MAX_ROW).contains(length))?;
     let is_flat = f.yields(*body).iter().all(|&element| !f.is_array(element));
-    (is_flat && length as u64 * inst_count(f, *body) <= BUDGET && Collapse::of(f, shape, *body).axes == 1)
+    let outer_is_longer = f.integer(shape[shape.len() - 2]).is_none_or(|outer| outer > 2 * length);
+    (is_flat
+        && outer_is_longer
+        && length as u64 * inst_count(f, *body) <= BUDGET
+        && Collapse::of(f, shape, *body).axes == 1)
         .then_some(length)
 }
 

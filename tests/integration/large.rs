@@ -10,6 +10,12 @@ fn noise(i) { let h = u32(i) * 2654435761; (h ^ (h >> 15)) * 40503 >> 8 }
 fn wrong(a, b) { fold_all(+, 0, i64(a != b)) }
 fn affine(p, q) { (p.0 * q.0, p.1 * q.0 + q.1) }
 fn counted(bins, at, v) { var h = fill(bins, 0u32); for i in 0..size(at) { h[at[i]] += v[i]; } h }
+fn table(m, n, element) { compute(generate((m, n), |i, j| element(noise(i * n + j)))) }
+fn against(a, element) {
+    var bad = 0;
+    for i in 0..extent(a, 0) { for j in 0..extent(a, 1) { bad += i64(a[i, j] != element(i, j)); } }
+    bad
+}
 fn dotted(a, b, i, j) { var s = 0f32; for k in 0..extent(a, 1) { s += a[i, k] * b[k, j]; } s }
 ";
 
@@ -72,6 +78,65 @@ const CASES: &[(i64, &str)] = &[
         "let x = compute(generate((3, n), |i, j| noise(i * n + j)));
          let totals = sum(x);
          var bad = 0; for i in 0..3 { var s = 0u32; for j in 0..n { s += x[i, j]; } bad += i64(s != totals[i]); } bad",
+    ),
+    (
+        301,
+        "let check = |element| { let (a, b) = (table(n, 555, element), table(555, n, element)); against(compute(a + transpose(b)), |i, j| a[i, j] + b[j, i]) };
+         check(u8) + check(f32) + check(u64)",
+    ),
+    (
+        203,
+        "let x = table(5, n, u32);
+         let z = extend(x, Wrap);
+         let fine = |i, j| z[i, (j - 1) >> 1] + z[i, j / 2] + z[i, (j + 5) >> 2];
+         let coarse = |i, j| z[i, 2 * j - 1] + z[i, 2 * j + 2];
+         against(compute(generate((5, 2 * n), fine)), fine) + against(compute(generate((5, n / 2), coarse)), coarse)",
+    ),
+    (
+        19,
+        "let (points, centres) = (table(1001, n, |v| i32(v % 9)), table(n + 4, n, |v| i32(v % 7)));
+         let far = |i, k| { var s = 0i32; for j in 0..n { s += pow(points[i, j] - centres[k, j], 2); } s };
+         let best = compute(generate(1001, |i| { let d = centres - points[i]; minimum(sum(d * d)) }));
+         against(reshape((1001, 1), best), |i, _| { var least = far(i, 0); for k in 1..n + 4 { least = min(least, far(i, k)); } least })",
+    ),
+    (
+        40,
+        "let (at, words, longs) = (table(3, 100, i64), table(1, n, u32), table(1, n, f64));
+         var bad = 0;
+         for size in 1..n {
+             let (a, b) = (compute(words[0, ..size]), compute(longs[0, ..size]));
+             bad += against(compute(gather(at % size, a)), |i, j| a[at[i, j] % size]);
+             bad += against(compute(gather(at % size, b)), |i, j| b[at[i, j] % size]);
+         }
+         bad",
+    ),
+    (
+        1_000_003,
+        "let at = |i| i * 7919 % n;
+         let y = scatter(fill(n, 0u32), generate(n, at), generate(n, noise));
+         var bad = 0; for i in 0..n { bad += i64(y[at(i)] != noise(i)); } bad",
+    ),
+    (
+        70,
+        "let (a, b) = (table(n, 300, |v| f32(v % 5)), table(n + 31, 300, |v| f32(v % 3)));
+         against(compute(matmul(a, transpose(b))), |i, j| dotted(a, transpose(b), i, j))",
+    ),
+    (
+        1000,
+        "let x = table(60, n, i64);
+         let big = compute(generate((60, n), |i, j| x[i, j] * 1000003 * 1000003 >> i));
+         against(compute(big / 7 + big % 1000 + big / 4), |i, j| big[i, j] / 7 + big[i, j] % 1000 + big[i, j] / 4)",
+    ),
+    (
+        500,
+        "let x = table(n, 9, |v| f32(v % 5));
+         wrong(compute(generate(n, |i| argsort(generate(9, |j| x[i, j])))), argsort(x))",
+    ),
+    (
+        400_003,
+        "let check = |x| wrong(sort(x), gather(argsort(x), x));
+         let v = generate(n, noise);
+         check(v << 8) + check(v % 50000 / 7 * 7) + check(i64(v) * i64(v) - 99999999) + check(f32(v) - 8e6) + check(-f64(v))",
     ),
     (1 << 28, "i64(sum(generate(n, |i| f32(i >= 0))) != f32(n))"),
 ];

@@ -141,7 +141,7 @@ impl Skeleton<'_> {
         }
         let (extents, _) = self.collapsed(shape, body);
         let index = f.parameters(body)[shape.len() - 1];
-        let wide = Width::of(f, body, index, self.cpu().registers());
+        let wide = Width::of(f, body, index, self.cpu().registers()).fitted(extents[shape.len() - 1].known());
         let holds = |condition: &Condition| match *condition {
             Condition::Many => {
                 let fills_threads =

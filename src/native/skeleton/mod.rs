@@ -3,6 +3,7 @@
 //! A skeleton emits the code for one operation at the current place. An operation that is nested in another, on one
 //! lane, gets the same skeleton again, so a few long rows use the whole machine as well as many short ones do.
 
+mod batch;
 mod columns;
 mod compact;
 mod fold;
@@ -20,7 +21,7 @@ mod work;
 use super::cpu::Cpu;
 use crate::analysis::{Contraction, is_heavy};
 use crate::ir::{Function, Inst, Op, Operator, Region, Scalar, Value};
-use crate::kernel::{Placement, Width};
+use crate::kernel::{Placement, Width, fits_lanes};
 use crate::llvm::{Code, Emitter, Lanes, Machine, Reg};
 use crate::plan::{Kernel, Plan};
 use frame::Frame;
@@ -38,7 +39,7 @@ struct Cores<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Skeleton<'a> {
+pub struct Skeleton<'a> {
     e: &'a Emitter<'a>,
     cores: &'a Cores<'a>,
 }
@@ -144,7 +145,7 @@ impl Skeleton<'_> {
 /// Whether applying `operator` across lanes is any gain.
 fn suits_lanes(f: &Function, operator: &Operator) -> bool {
     !f.region_contains(operator.region, &|op| is_heavy(op) || matches!(op, Op::Vector(_)))
-        && crate::kernel::fits_lanes(f, operator.region)
+        && fits_lanes(f, operator.region)
 }
 
 /// The most stack that a kernel of `plan` takes: a few registers for each value, and its small arrays.

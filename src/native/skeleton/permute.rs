@@ -2,39 +2,36 @@
 //!
 //! | Case | How threads keep out of each other's way |
 //! |---|---|
-//! | No two updates meet, or any writer may win | They need not, and there is no batch. |
+//! | No two updates meet, or any writer may win | They need not. Updates in order also need no batch. |
 //! | Few targets, and an operator with an identity | Each updates a copy, and the copies are merged. |
 //! | Cheap updates and few threads | Each computes them all, and applies those in its part of the targets. |
 //! | Otherwise | Atomic instructions, or for tuples a lock around each batch. |
 
-use super::compact::SLACK;
-use super::jobs::Space;
+use super::batch::{BATCH, Batch};
+use super::jobs::{Piece, Space};
 use super::sweep::{Hooks, Step, Sweep};
 use super::{Skeleton, suits_lanes};
-use crate::analysis::{field_op, inst_count, region_cost};
-use crate::ir::{BinaryOp, Inst, Op, Operator, Region, Scalar, Value};
+use crate::analysis::{Variation, Variety, region_cost};
+use crate::ir::{Inst, Op, Operator, Region, Scalar, Value};
 use crate::kernel::Width;
-use crate::llvm::{Lanes, Reg, Val, Var};
+use crate::llvm::{Lanes, Reg, Val};
 use crate::native::services::GRAIN;
-use inkwell::llvm_sys::LLVMAtomicOrdering::{
-    LLVMAtomicOrderingAcquire, LLVMAtomicOrderingMonotonic, LLVMAtomicOrderingRelease,
-};
-use inkwell::llvm_sys::LLVMAtomicRMWBinOp::*;
 
-const BATCH: i64 = 256;
+/// More targets than this are worth asking for ahead of their updates.
+const CACHED_TARGETS: i64 = 1 << 18;
 /// The copies may always take this much, and beyond it a byte for every four updates.
 const COPIES_BYTES: i64 = 6 << 20;
 /// About what an atomic update costs, in the units of [`region_cost`] on all the lanes.
 const ATOMIC_COST: i64 = 64;
 
-struct Permuting<'a> {
-    s: Skeleton<'a>,
+pub struct Permuting<'a> {
+    pub s: Skeleton<'a>,
     inst: Inst,
     shape: &'a [Value],
-    element: Region,
-    operator: Option<&'a Operator>,
-    scalars: Vec<Scalar>,
-    targets: Vec<Reg>,
+    pub element: Region,
+    pub operator: Option<&'a Operator>,
+    pub scalars: Vec<Scalar>,
+    pub targets: Vec<Reg>,
     /// Of each target.
     size: Reg,
 }
@@ -56,17 +53,20 @@ impl Skeleton<'_> {
             targets: self.uniforms(targets),
             size,
         };
-        if *distinct || operator.is_none() && targets.len() == 1 {
+        let may_clash = !*distinct && (operator.is_some() || targets.len() > 1);
+        let variation = Variation::of(f, *element, f.parameters(*element)[shape.len() - 1], true);
+        let is_in_order = matches!(variation.variety(f.yields(*element)[1]), Variety::Stride(1 | -1));
+        if is_in_order && !may_clash {
             permuting.directly()
         } else {
-            permuting.in_batches()
+            permuting.in_batches(may_clash)
         }
         self.bind_uniform(f.results(inst), &permuting.targets);
     }
 }
 
 impl Permuting<'_> {
-    fn update(&self, targets: &[Reg], offset: Val, new: &[Val], lanes: Lanes) {
+    pub fn update(&self, targets: &[Reg], offset: Val, new: &[Val], lanes: Lanes) {
         let (s, columns) = (&self.s, || self.scalars.iter().zip(targets));
         let combined = self.operator.map(|operator| {
             let old: Vec<Val> =
@@ -110,7 +110,7 @@ impl Permuting<'_> {
         });
     }
 
-    fn in_batches(&self) {
+    fn in_batches(&self, may_clash: bool) {
         let (s, zero) = (&self.s, self.s.i64(0));
         let (extents, _) = s.collapsed(self.shape, self.element);
         let (updates, threads) = (s.product(&extents), s.threads());
@@ -125,11 +125,12 @@ impl Permuting<'_> {
         let is_small =
             s.and(s.at_most(copied, updates), s.at_most(bytes, s.max(s.i64(COPIES_BYTES), s.div(updates, s.i64(4)))));
         let identity = self.operator.and_then(|operator| operator.identity.as_ref());
-        let has_copies = s.and(s.bool(identity.is_some()), s.and(is_shared, is_small));
+        let clashes = s.and(is_shared, s.bool(may_clash));
+        let has_copies = s.and(s.bool(identity.is_some()), s.and(clashes, is_small));
         let is_cheap =
             s.at_most(s.times(threads, region_cost(s.f, self.element).min(1 << 20) as i64 + 12), s.i64(ATOMIC_COST));
-        let has_parts = s.and(s.and(is_shared, s.not(has_copies)), is_cheap);
-        let collides = s.and(is_shared, s.not(s.or(has_copies, has_parts)));
+        let has_parts = s.and(s.and(clashes, s.not(has_copies)), is_cheap);
+        let collides = s.and(clashes, s.not(s.or(has_copies, has_parts)));
 
         let copies = s.vars(&self.targets);
         s.when(has_copies, || {
@@ -158,6 +159,7 @@ impl Permuting<'_> {
             let batch = Batch::new(self);
             let apply = s.closure("apply", |count| {
                 let count = s.load(zero.ty(), count);
+                s.when(s.less(s.i64(CACHED_TARGETS), self.size), || batch.prefetch(&targets, count));
                 s.either(collides, || batch.apply_shared(count, lock), || batch.apply(&targets, count));
             });
             let flush = || {
@@ -173,11 +175,7 @@ impl Permuting<'_> {
                 s.collapsed(self.shape, self.element).1,
                 s.width(self.element, last).unrolled(1),
             );
-            let piece = super::jobs::Piece {
-                worker: piece.worker,
-                start: piece.start[1..].to_vec(),
-                end: piece.end[1..].to_vec(),
-            };
+            let piece = Piece { worker: piece.worker, start: piece.start[1..].to_vec(), end: piece.end[1..].to_vec() };
             s.each_row(&piece, &|index| {
                 sweep.enter(index);
                 s.in_strips(&piece, BATCH, |start, end| {
@@ -230,117 +228,6 @@ impl Permuting<'_> {
                     &self.scalars.iter().zip(copies).map(read).collect::<Vec<_>>(),
                     step.lanes,
                 );
-            });
-        });
-    }
-}
-
-/// Updates that wait to be applied.
-struct Batch<'a> {
-    p: &'a Permuting<'a>,
-    /// The offset and the fields, each with its array unless it is the same in all updates.
-    columns: Vec<(Value, Option<Reg>)>,
-    count: Var,
-}
-
-impl<'a> Batch<'a> {
-    fn new(p: &'a Permuting<'a>) -> Self {
-        let (s, fields) = (&p.s, &p.s.f.yields(p.element)[1..]);
-        let (starts, bytes) = s.lay_out(fields, 2 * BATCH + SLACK);
-        let arrays = fields.iter().zip(s.arrays_in(s.scratch(s.i64(bytes)), &starts));
-        let columns =
-            arrays.map(|(&field, array)| (field, s.f.defined_in(field, p.element).then_some(array))).collect();
-        Batch { p, columns, count: s.var(s.i64(0)) }
-    }
-
-    /// If `has_parts`, only for the offsets that are `owned`: a start and a length.
-    fn add(&self, step: Step, yields: &[Val], has_parts: Reg, owned: [Reg; 2]) {
-        let (s, lanes) = (&self.p.s, step.lanes);
-        let stored = self
-            .columns
-            .iter()
-            .zip(&yields[1..])
-            .filter_map(|(&(field, array), &value)| Some((s.f.scalar(field), array?, value)));
-        let stored: Vec<(Scalar, Reg, Val)> = stored.collect();
-        let all = || {
-            let place = Step { position: s.get(self.count), ..step }.place(s, s.i64(0));
-            stored.iter().for_each(|&(scalar, array, value)| s.write(scalar, Val::Uniform(array), place, value, lanes));
-            s.increase(self.count, s.i64(lanes.width.into()));
-        };
-        let some = || {
-            let [start, length] = owned.map(|reg| s.splat(reg, lanes.width));
-            let is_owned = s.to_mask(s.below(s.sub(s.spread(yields[1], lanes), start), length), lanes);
-            s.append(
-                &stored,
-                self.count,
-                s.active(s.restrict(lanes, s.and(s.spread(yields[0], lanes), is_owned))),
-                lanes,
-            );
-        };
-        match yields[0] {
-            Val::Uniform(keep) if lanes.mask.is_none() => s.either(s.and(keep, s.not(has_parts)), all, some),
-            _ => some(),
-        }
-    }
-
-    /// The offset and the fields of that update.
-    fn entry(&self, number: Reg) -> Vec<Val> {
-        let s = &self.p.s;
-        let value = |&(field, array): &(Value, Option<Reg>)| {
-            array.map_or_else(|| s.uniform(field), |array| s.read_scalar(s.f.scalar(field), array, number))
-        };
-        self.columns.iter().map(value).map(Val::Uniform).collect()
-    }
-
-    fn apply(&self, targets: &[Reg], count: Reg) {
-        let s = &self.p.s;
-        let one = |number: Reg| {
-            let entry = self.entry(number);
-            self.p.update(targets, entry[0], &entry[1..], Lanes::SCALAR);
-        };
-        let is_small = self.p.operator.is_none_or(|operator| inst_count(s.f, operator.region) <= 8);
-        let unrolled = if is_small { s.and(count, s.i64(-4)) } else { s.i64(0) };
-        s.step(s.i64(0), unrolled, s.i64(4), |first| (0..4).for_each(|k| one(s.plus(first, k))));
-        s.count(unrolled, count, one);
-    }
-
-    fn apply_shared(&self, count: Reg, lock: Reg) {
-        let (p, s) = (self.p, &self.p.s);
-        let (Some(operator), &[scalar]) = (p.operator, &p.scalars[..]) else {
-            let is_taken = || s.non_zero(s.atomic(LLVMAtomicRMWBinOpXchg, lock, s.i64(1), LLVMAtomicOrderingAcquire));
-            s.repeat_while(is_taken, || {
-                (0..8).for_each(|_| s.cpu().pause(s));
-                s.poll();
-            });
-            self.apply(&p.targets, count);
-            s.ordered(s.store(lock, s.i64(0)), LLVMAtomicOrderingRelease);
-            return;
-        };
-        let instruction =
-            match field_op(s.f, operator.region, 0).filter(|_| scalar.is_integer() && operator.identity.is_some()) {
-                Some(BinaryOp::Add) => Some(LLVMAtomicRMWBinOpAdd),
-                Some(BinaryOp::And) => Some(LLVMAtomicRMWBinOpAnd),
-                Some(BinaryOp::Or) => Some(LLVMAtomicRMWBinOpOr),
-                Some(BinaryOp::Xor) => Some(LLVMAtomicRMWBinOpXor),
-                _ => None,
-            };
-        s.count(s.i64(0), count, |number| {
-            let entry = self.entry(number);
-            let (address, new) = (s.element_address(scalar, p.targets[0], entry[0].reg()), entry[1].reg());
-            if let Some(instruction) = instruction {
-                s.atomic(instruction, address, new, LLVMAtomicOrderingMonotonic);
-                return;
-            }
-            let bits = s.int_type(8 * scalar.bytes() as u32);
-            s.repeat(|| {
-                let seen = s.ordered(s.load(bits, address), LLVMAtomicOrderingMonotonic);
-                let old = if scalar == Scalar::Bool { s.non_zero(seen) } else { s.bitcast(seen, new.ty()) };
-                let combined =
-                    s.bitcast(s.to_stored(scalar, s.combine(operator, &[new], &[old], Lanes::SCALAR)[0]), bits);
-                // A minimum or maximum seldom changes anything.
-                let is_done = s.var(s.equal(combined, seen));
-                s.when(s.not(s.get(is_done)), || s.set(is_done, s.compare_and_swap(address, seen, combined).1));
-                s.not(s.get(is_done))
             });
         });
     }

@@ -2,7 +2,7 @@
 //! through the cache once. Along an outer axis, each lane has a column.
 
 use super::generate::Sink;
-use super::jobs::{Space, Steps};
+use super::jobs::{Piece, Space, Steps};
 use super::sweep::{Hooks, Step, Sweep};
 use super::{Skeleton, suits_lanes};
 use crate::analysis::region_cost;
@@ -115,7 +115,7 @@ impl Scanning<'_> {
         );
     }
 
-    fn share(&self, lines: &[Reg], minimum: &[i64], body: impl FnOnce(&super::jobs::Piece)) {
+    fn share(&self, lines: &[Reg], minimum: &[i64], body: impl FnOnce(&Piece)) {
         let (s, size) = (&self.s, self.s.product(&self.extents));
         let work = s.total_work(size, s.element_work(self.inst));
         s.when(s.non_zero(size), || s.share(self.inst, Space { shape: lines, minimum, work }, body));
