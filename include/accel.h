@@ -483,8 +483,8 @@ size_t acc_program_kernel_count(const acc_program *program);
 // Fills `stats` for one of the kernels.
 acc_status acc_program_kernel_stats(const acc_program *program, size_t index, acc_kernel_stats *stats, acc_error **err);
 
-// Provides the `extern fn` of that name to the programs that are built for `target` from now on. It replaces an earlier
-// one, and a NULL `function` only removes that. Programs keep the functions that they were built with.
+// Provides the `extern fn` of that name to the programs that are built for `target` from now on. It replaces an
+// earlier one, and a NULL `function` only removes that. Programs keep the functions that they were built with.
 //
 // `destroy`, unless it is NULL, gets `user_data` once neither the target nor a program needs it, even if this fails.
 acc_status acc_target_register_foreign(const acc_target *target,

@@ -33,7 +33,7 @@ int main(int argc, char **argv) {
         real_option("gain", &gain, 0, 1000, "what the remaining detail is multiplied by"),
         text_option("output", &output, "the PNG"),
     };
-    acc_target *target = parse_options(argc, argv, "Filters a picture in the frequency domain.", options, COUNT(options));
+    acc_target *target = parse_options(argc, argv, "Filters a picture by its frequencies.", options, COUNT(options));
     picture image = input ? read_picture(input, 3) : test_card(target);
 
     float settings[] = {(float)sigma, (float)gain};

@@ -31,7 +31,8 @@ int main(int argc, char **argv) {
     acc_memory_stats memory;
     check(acc_target_memory_stats(target, &memory, &error));
     printf("price: %.9f\nstandard error: %.9f\nclosed form: %.9f\n", results[0], results[1], results[2]);
-    printf("million paths a second: %.0f\nmost bytes in use: %" PRIu64 "\n", 1e-6 * (double)paths / elapsed, memory.peak);
+    printf("million paths a second: %.0f\n", 1e-6 * (double)paths / elapsed);
+    printf("most bytes in use: %" PRIu64 "\n", memory.peak);
 
     release_arrays(inputs, COUNT(inputs));
     release_arrays(outputs, COUNT(outputs));

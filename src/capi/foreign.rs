@@ -88,8 +88,8 @@ impl Drop for Registered {
     }
 }
 
-/// Provides the `extern fn` of that name to the programs that are built for `target` from now on. It replaces an earlier
-/// one, and a NULL `function` only removes that. Programs keep the functions that they were built with.
+/// Provides the `extern fn` of that name to the programs that are built for `target` from now on. It replaces an
+/// earlier one, and a NULL `function` only removes that. Programs keep the functions that they were built with.
 ///
 /// `destroy`, unless it is NULL, gets `user_data` once neither the target nor a program needs it, even if this fails.
 #[unsafe(no_mangle)]

@@ -272,14 +272,14 @@ pub enum Op {
         keys: Value,
         payload: Option<Value>,
     },
-    /// The Fourier transform along `axis` of an `f32` or `f64` array, whose last axis holds the parts of complex numbers.
+    /// The Fourier transform along `axis` of an `f32` or `f64` array, whose last axis holds the two parts.
     Fft {
         array: Value,
         axis: usize,
         sense: Sense,
     },
-    /// Calls the host, which may fail, for a result of each shape. A complex scalar argument is its two parts, and a real
-    /// scalar result is a vector of one. It is never nested in a parallel operation.
+    /// Calls the host, which may fail, for a result of each shape. A complex scalar argument is its two parts, and a
+    /// real scalar result is a vector of one. It is never nested in a parallel operation.
     Foreign {
         function: Arc<Foreign>,
         arguments: Vec<Value>,

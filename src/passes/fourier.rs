@@ -66,7 +66,7 @@ impl Pass for Fourier {
 /// The real and the imaginary part, of a scalar or of an array.
 type Complex = [Value; 2];
 
-/// Transforms that are still to be done: along the middle axis of `data`, as if its shape were `[outer, length, stride]`.
+/// Transforms still to be done: along the middle axis of `data`, as if its shape were `[outer, length, stride]`.
 #[derive(Clone, Copy)]
 struct Batch {
     data: Complex,

@@ -33,7 +33,8 @@ template <class T, int Rank> struct ForeignParameter<View<T, Rank>> {
     static View<T, Rank> get(const acc_foreign_call &call, std::size_t k) {
         if (!inputs) k -= call.input_count;
         const acc_foreign_array &array = (inputs ? call.inputs : call.outputs)[k];
-        require_type((inputs ? "argument " : "result ") + std::to_string(k), array.dtype, array.rank, dtype_of<T>, Rank);
+        require_type((inputs ? "argument " : "result ") + std::to_string(k), array.dtype, array.rank, dtype_of<T>,
+                     Rank);
         return {static_cast<T *>(array.data), copy_shape<Rank>(array.shape)};
     }
 };
@@ -55,7 +56,8 @@ template <class... P> constexpr bool is_in_foreign_order() {
 }
 
 template <class Result, class... Parameters, class F, std::size_t... k>
-void call_foreign(Tag<std::function<Result(Parameters...)>>, F &f, const acc_foreign_call &call, std::index_sequence<k...>) {
+void call_foreign(Tag<std::function<Result(Parameters...)>>, F &f, const acc_foreign_call &call,
+                  std::index_sequence<k...>) {
     static_assert(std::is_void_v<Result>, "Accel: a foreign function returns nothing, and writes its results to Views");
     static_assert(is_in_foreign_order<ForeignParameter<std::decay_t<Parameters>>...>(),
                   "Accel: a foreign function takes its arguments, as scalars or Views of const, and then its results");
@@ -63,8 +65,8 @@ void call_foreign(Tag<std::function<Result(Parameters...)>>, F &f, const acc_for
     constexpr std::size_t outputs = (0 + ... + ForeignParameter<std::decay_t<Parameters>>::outputs);
     if (call.input_count != inputs || call.output_count != outputs) {
         auto counts = [](std::size_t m, std::size_t n) { return std::to_string(m) + " and " + std::to_string(n); };
-        throw Error(ACC_ERR_TYPE, "its arguments and results number " + counts(inputs, outputs) + ", but the program's " +
-                                      counts(call.input_count, call.output_count));
+        throw Error(ACC_ERR_TYPE, "its arguments and results number " + counts(inputs, outputs) +
+                                      ", but the program's " + counts(call.input_count, call.output_count));
     }
     f(ForeignParameter<std::decay_t<Parameters>>::get(call, k)...);
 }
@@ -92,8 +94,8 @@ template <class F> acc_status enter_foreign(void *function, const acc_foreign_ca
 
 }  // namespace detail
 
-// Provides `f` to the programs that are built for `target` from now on. It takes the arguments, as scalars and as `View`s
-// of `const` elements, then a `View` for each result, and perhaps a `Stream`. An exception fails the run.
+// Provides `f` to the programs that are built for `target` from now on. It takes the arguments, as scalars and as
+// `View`s of `const` elements, then a `View` for each result, and perhaps a `Stream`. An exception fails the run.
 template <class F> void register_foreign(const std::string &name, F f, const Target &target = {}) {
     acc_destructor destroy = [](void *function) { delete static_cast<F *>(function); };
     detail::check(acc_target_register_foreign, target.handle(), name.c_str(), detail::enter_foreign<F>,
@@ -105,8 +107,8 @@ inline void remove_foreign(const std::string &name, const Target &target = {}) {
     detail::check(acc_target_register_foreign, target.handle(), name.c_str(), nullptr, nullptr, nullptr);
 }
 
-// What the foreign function gives for `arguments`, which is an `Expr` or a tuple. The result has the types and shapes of
-// `like`, whose elements are never computed.
+// What the foreign function gives for `arguments`, which is an `Expr` or a tuple. The result has the types and
+// shapes of `like`, whose elements are never computed.
 template <class Like, class Arguments>
 auto foreign(const std::string &name, const Like &like, const Arguments &arguments, ACC_HERE) {
     using namespace detail;

@@ -51,7 +51,10 @@ function enter_foreign(user_data::Ptr{Cvoid}, pointer::Ptr{ForeignCall}, error::
     end
 end
 
-forget_foreign(user_data::Ptr{Cvoid}) = (@lock registered delete!(registered[], unsafe_pointer_to_objref(user_data)); nothing)
+function forget_foreign(user_data::Ptr{Cvoid})
+    @lock registered delete!(registered[], unsafe_pointer_to_objref(user_data))
+    return nothing
+end
 
 """
     register_foreign(f!, name; target)
