@@ -12,7 +12,7 @@ using Real = Expr<float>;
 using Vector = Expr<std::tuple<float, float, float>>;
 // A row for each sphere: its centre, radius and colour, and how much of a mirror it is.
 using Scene = Expr<float, 2>;
-constexpr int CENTRE = 0, RADIUS = 3, COLOUR = 4, MIRROR = 7, COLUMNS = 8;
+enum Column { CENTRE = 0, RADIUS = 3, COLOUR = 4, MIRROR = 7, COLUMNS = 8 };
 
 struct Ray {
     Vector origin, direction;

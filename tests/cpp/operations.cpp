@@ -158,6 +158,7 @@ void making(const Inputs &inputs) {
          map([](auto p, auto q, auto r) { return f32(p) * q + r; }, m, x, 2.f));
     same("zip_with(|p, q| i64(p) + q, a, o)",
          zip_with([](Expr<int32_t> p, Expr<int64_t> q) { return i64(p) + q; }, a, o));
+    same("(a + m) * (k + a)", map([](auto p, auto q, auto r, auto s) { return (p + q) * (r + s); }, a, m, k, a));
     same("[1, k, 3]", acc::array(1, k, 3));
     same("[a, -a]", array(a, -a));
     const short table[2][3] = {{1, 2, 3}, {4, 5, 6}};
@@ -176,6 +177,8 @@ void views(const Inputs &inputs) {
     SAME(gather(a, x));
     SAME(gather(a / 2, m)), SAME(gather(zip(a / 2, a), m)), SAME(reshape(12, m));
     same("m[k, 1]", m(k, 1));
+    enum { ROW = 1, COLUMN };
+    same("m[1, 2] * 2", m(ROW, COLUMN) * COLUMN);
     same("m[(k, 1)]", m[std::tuple(k, 1)]);
     same("m[shape(m) - 1]", m(shape(m) - 1));
     same("m[.., k]", m(range(), k));
@@ -188,8 +191,9 @@ void views(const Inputs &inputs) {
     same("backpermute(2, |i| 2 - i, m)", backpermute(2, [](auto i) { return 2 - i; }, m));
 
     auto changed = m;
-    changed.set(k, 1, 50).set(0, a).set(range(), 3, 7).set(1, until(2), a[from(2)]);
-    same("var c = m; c[k, 1] = 50; c[0] = a; c[.., 3] = 7; c[1, ..2] = a[2..]; (c, m)", std::tuple(changed, m));
+    changed.set(k, 1, 50).set(0, a).set(range(), 3, 7).set(1, until(2), a[from(2)]).set(shape(m) - 2, 0);
+    same("var c = m; c[k, 1] = 50; c[0] = a; c[.., 3] = 7; c[1, ..2] = a[2..]; c[1, 2] = 0; (c, m)",
+         std::tuple(changed, m));
 }
 
 // An operation that takes `first_odd` and then these arguments.

@@ -225,7 +225,8 @@ void same_kernels_as_text() {
 
     auto steps = [](Expr<std::uint64_t> x) {
         auto next = [](auto v, auto n) {
-            return std::tuple(acc::if_(v % 2 == 0, [&] { return v / 2; }, [&] { return 3 * v + 1; }), n + 1);
+            v = acc::if_(v % 2 == 0, [&] { return v / 2; }, [&] { return 3 * v + 1; });
+            return std::tuple(v, n + 1);
         };
         return std::get<1>(acc::while_(std::tuple(x, 0), [](auto v, auto) { return v > 1; }, next));
     };

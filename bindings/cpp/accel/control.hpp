@@ -111,7 +111,7 @@ template <class First, class Next> auto for_(const Range &range, const First &fi
 template <class Condition> void assert_(const Condition &condition, const std::string &text, ACC_HERE) {
     using namespace detail;
     At at(line);
-    call("assert", {lower_condition(condition), checked(acc_builder_text(builder(), text.c_str()))});
+    call("assert", {lower_condition(condition), detail::text(text)});
 }
 
 }  // namespace acc

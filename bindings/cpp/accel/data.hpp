@@ -59,7 +59,7 @@ template <class Integer, std::size_t n> auto to_shape(const Integer (&numbers)[n
 
 // An extent or a stride in braces, of any integer type.
 struct Extent {
-    template <class Integer, Require<std::is_integral_v<Integer>> = 0>
+    template <class Integer, Require<kinds<Integer> == Integers> = 0>
     constexpr Extent(Integer number) : number(static_cast<std::int64_t>(number)) {}
     constexpr operator std::int64_t() const { return number; }
     std::int64_t number;

@@ -36,7 +36,9 @@ using Scalars =
 template <acc_dtype dtype> using Scalar = std::tuple_element_t<dtype - ACC_BOOL, Scalars>;
 
 template <class T> constexpr acc_dtype find_dtype() {
-    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+    if constexpr (std::is_enum_v<T>) {
+        return std::is_convertible_v<T, int> ? find_dtype<std::underlying_type_t<T>>() : 0;
+    } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
         int doublings = (sizeof(T) > 1) + (sizeof(T) > 2) + (sizeof(T) > 4);
         return sizeof(T) > 8 ? 0 : (std::is_signed_v<T> ? ACC_I8 : ACC_U8) + doublings;
     } else {
@@ -49,7 +51,7 @@ template <class T> constexpr acc_dtype find_dtype() {
 // It is 0 for anything but a scalar.
 template <class T> constexpr acc_dtype dtype_of = find_dtype<std::remove_cv_t<T>>();
 template <class T> constexpr bool is_scalar = dtype_of<T> != 0;
-template <class T> constexpr bool is_number = is_scalar<T> && std::is_arithmetic_v<T> && dtype_of<T> != ACC_BOOL;
+template <class T> constexpr bool is_number = is_scalar<T> && !std::is_class_v<T> && dtype_of<T> != ACC_BOOL;
 
 inline const char *dtype_name(acc_dtype dtype) {
     static const char *const names[] = {"nothing", "bool", "i8",  "i16", "i32", "i64",  "u8",  "u16",

@@ -144,9 +144,15 @@ public:
     }
 
     // `a.set(i, j, v)` is the language's `a[i, j] = v`.
-    template <class... Arguments> Expr &set(const Arguments &...arguments) & {
-        static_assert(sizeof...(Arguments) >= 2, "Accel: set takes subscripts, and then a value");
-        return *this = updated(std::tie(arguments...), std::make_index_sequence<sizeof...(Arguments) - 1>());
+    template <class... Rest> Expr &set(detail::Point first, const Rest &...rest) & {
+        return detail::At(first.line), write(first, rest...);
+    }
+    template <class... Rest> Expr &set(const Range &first, const Rest &...rest) & {
+        return detail::At(first.line), write(first, rest...);
+    }
+    template <class Index, class... Rest, detail::Require<detail::is_tuple<detail::ElementOf<Index>>> = 0>
+    Expr &set(const Index &first, const Rest &...rest) & {
+        return write(first, rest...);
     }
 
     // A field of a tuple, or that field's array. Structured bindings work too.
@@ -169,6 +175,11 @@ private:
     template <class... Subscripts> auto read(const Subscripts &...subscripts) const {
         using Result = typename detail::Subscripted<T, Rank, Subscripts...>::type;
         return Result::from_handle(detail::index(handle(), {detail::subscript(subscripts)...}));
+    }
+
+    template <class... Arguments> Expr &write(const Arguments &...arguments) {
+        static_assert(sizeof...(Arguments) >= 2, "Accel: set takes subscripts, and then a value");
+        return *this = updated(std::tie(arguments...), std::make_index_sequence<sizeof...(Arguments) - 1>());
     }
 
     template <class Arguments, std::size_t... k>

@@ -113,7 +113,7 @@ template <class Like, class Arguments>
 auto foreign(const std::string &name, const Like &like, const Arguments &arguments, ACC_HERE) {
     using namespace detail;
     At at(line);
-    acc_value text = checked(acc_builder_text(builder(), name.c_str()));
+    acc_value text = detail::text(name);
     return detail::raise<Traced<Like>>(call("foreign", {text, lower(like), lower(arguments)}));
 }
 
@@ -121,7 +121,7 @@ auto foreign(const std::string &name, const Like &like, const Arguments &argumen
 inline Expr<bool> has_foreign(const std::string &name, ACC_HERE) {
     using namespace detail;
     At at(line);
-    return Expr<bool>::from_handle(call("has_foreign", {checked(acc_builder_text(builder(), name.c_str()))}));
+    return Expr<bool>::from_handle(call("has_foreign", {detail::text(name)}));
 }
 
 }  // namespace acc

@@ -47,6 +47,15 @@ template <int Rank, int... Others> constexpr int same_rank() {
     return Rank;
 }
 
+template <class F, class... X> auto map(F &f, const X &...operands) {
+    using Parameters = std::tuple<Expr<Settled<ElementOf<X>>>...>;
+    return tabulate<highest(rank_of<X>...), Parameters>("map", f, {0, lower(operands)...});
+}
+
+template <class F, class... T, int... Ranks> auto zip_with(F &f, const Expr<T, Ranks> &...arrays) {
+    return tabulate<same_rank<Ranks...>(), std::tuple<Expr<T>...>>("zip_with", f, {0, arrays.handle()...});
+}
+
 template <class Shape> acc_value lower_shape(const Shape &shape) {
     static_assert(rank_of<Shape> == 0, "Accel: a shape is an integer or a tuple of them, not an array");
     return lower_integers(shape);
@@ -137,16 +146,23 @@ inline Expr<std::int64_t, 1> iota(detail::Point n) {
     return Expr<std::int64_t, 1>::from_handle(detail::call("iota", {n.value}));
 }
 
-template <class F, class... X> auto map(F f, const X &...operands) {
-    using namespace detail;
-    using Parameters = std::tuple<Expr<Settled<ElementOf<X>>>...>;
-    return tabulate<highest(rank_of<X>...), Parameters>("map", f, {0, lower(operands)...});
-}
+// Each takes any number of operands. Only a fixed number can be followed by the caller's line.
+#define ACC_ELEMENTWISE(name)                                                                                         \
+    template <class F, class A> auto name(F f, const A &a, ACC_HERE) { return detail::At(line), detail::name(f, a); } \
+    template <class F, class A, class B> auto name(F f, const A &a, const B &b, ACC_HERE) {                           \
+        return detail::At(line), detail::name(f, a, b);                                                               \
+    }                                                                                                                 \
+    template <class F, class A, class B, class C> auto name(F f, const A &a, const B &b, const C &c, ACC_HERE) {      \
+        return detail::At(line), detail::name(f, a, b, c);                                                            \
+    }                                                                                                                 \
+    template <class F, class... X, detail::Require<(sizeof...(X) > 3)> = 0> auto name(F f, const X &...operands) {    \
+        return detail::name(f, operands...);                                                                          \
+    }
 
-template <class F, class... T, int... Ranks> auto zip_with(F f, const Expr<T, Ranks> &...arrays) {
-    return detail::tabulate<detail::same_rank<Ranks...>(), std::tuple<Expr<T>...>>("zip_with", f,
-                                                                                   {0, arrays.handle()...});
-}
+ACC_ELEMENTWISE(map)
+ACC_ELEMENTWISE(zip_with)
+
+#undef ACC_ELEMENTWISE
 
 template <class... T, int... Ranks> auto zip(const Expr<T, Ranks> &...arrays) {
     return Expr<std::tuple<T...>, detail::same_rank<Ranks...>()>::from_handle(

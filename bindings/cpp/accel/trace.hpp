@@ -75,8 +75,12 @@ inline acc_value field(acc_value tuple, std::size_t index) {
     return checked(acc_builder_field(builder(), tuple, index));
 }
 
+inline acc_value text(const std::string &string) { return checked(acc_builder_text(builder(), string.c_str())); }
+
 template <class Number> acc_value untyped(Number number) {
-    if constexpr (std::is_floating_point_v<Number>) {
+    if constexpr (std::is_enum_v<Number>) {
+        return untyped(+number);
+    } else if constexpr (std::is_floating_point_v<Number>) {
         return checked(acc_builder_float(builder(), number));
     } else if constexpr (std::is_signed_v<Number>) {
         return checked(acc_builder_integer(builder(), number));
@@ -101,8 +105,8 @@ template <class T, class Integer> constexpr bool is_in_range(Integer number) {
 // A scalar as a `T`, which its type can meet.
 template <class T, class X> T narrow(X scalar) {
     if constexpr (kinds<T> == Integers && kinds<X> == Integers) {
-        if (!is_in_range<T>(scalar)) {
-            throw Error(ACC_ERR_TYPE, std::to_string(scalar) + " does not fit in " + dtype_name(dtype_of<T>));
+        if (!is_in_range<T>(+scalar)) {
+            throw Error(ACC_ERR_TYPE, std::to_string(+scalar) + " does not fit in " + dtype_name(dtype_of<T>));
         }
     }
     if constexpr (is_number<X>) {
