@@ -1,7 +1,7 @@
 //! The interior of a loop: the range of its index in which clamps do nothing, boundary tests pass and bounds checks
 //! hold. There the body needs none of them, and its reads are plain vector loads.
 
-use super::{Affine, Intervals, Variation};
+use super::{Affine, Intervals, Variation, conjuncts};
 use crate::ir::{BinaryOp, CompareOp, Function, Inst, Op, Region, Scalar, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -40,9 +40,9 @@ impl Interior {
     ) -> Self {
         let mut required = FxHashSet::default();
         f.walk_region(region, &mut |inst| match *f.op(inst) {
-            Op::Check { holds, .. } if f.region_of(inst) == region => collect_conjuncts(f, holds, &mut required),
+            Op::Check { holds, .. } if f.region_of(inst) == region => required.extend(conjuncts(f, holds)),
             Op::If { condition, then, otherwise } if is_boundary(f, then, otherwise) => {
-                collect_conjuncts(f, condition, &mut required)
+                required.extend(conjuncts(f, condition))
             }
             _ => {}
         });
@@ -71,15 +71,6 @@ fn is_boundary(f: &Function, then: Region, otherwise: Region) -> bool {
     f.insts(then).is_empty()
         && f.yields(then).iter().all(|&index| f.scalar(index) == Scalar::I64)
         && f.region_contains(otherwise, &|op| matches!(op, Op::Binary(BinaryOp::Rem, ..)))
-}
-
-fn collect_conjuncts(f: &Function, condition: Value, into: &mut FxHashSet<Value>) {
-    if into.insert(condition)
-        && let Some(&Op::Binary(BinaryOp::And, a, b)) = f.producing_op(condition)
-    {
-        collect_conjuncts(f, a, into);
-        collect_conjuncts(f, b, into);
-    }
 }
 
 struct Finder<'a> {

@@ -20,6 +20,9 @@ pub use cost::{inst_cost, inst_count, region_cost};
 pub use facts::Facts;
 pub use interior::{Assumption, Edge, Interior};
 pub use intervals::{Interval, Intervals};
-pub use operators::{field_op, fieldwise_identity, has_effect, has_essential_check, is_heavy, sums_floats};
+pub use operators::{
+    conjuncts, equates, field_op, fieldwise_identity, has_effect, has_essential_check, is_heavy, picks_tuple,
+    sums_floats,
+};
 pub use storage::{constant_items, is_kernel, reads_only_at, storage_root};
 pub use variation::{Variation, Variety};

@@ -1,6 +1,7 @@
 //! What kind of thing an operator or an instruction is.
 
-use crate::ir::{BinaryOp, Constant, Function, Inst, Op, Operator, Region};
+use crate::ir::{BinaryOp, CompareOp, Constant, Function, Inst, Op, Operator, Region, Scalar, Value};
+use rustc_hash::FxHashSet;
 
 /// The commutative operation that an operator applies to field `k` of its two operands, if that is all it does there.
 pub fn field_op(f: &Function, operator: Region, k: usize) -> Option<BinaryOp> {
@@ -40,4 +41,39 @@ pub fn has_effect(f: &Function, inst: Inst) -> bool {
 /// Whether `op` is a loop of some kind.
 pub fn is_heavy(op: &Op) -> bool {
     op.is_parallel() || matches!(op, Op::Loop { .. } | Op::Copy(_))
+}
+
+/// Whether an operator on tuples only ever picks one of its operands' fields, as a minimum or maximum does.
+pub fn picks_tuple(f: &Function, operator: Region) -> bool {
+    let picks = |&field: &Value| match f.producing_op(field) {
+        Some(&(Op::Select(_, a, b) | Op::Binary(BinaryOp::Min | BinaryOp::Max, a, b))) => {
+            [a, b].iter().all(|operand| f.parameters(operator).contains(operand))
+        }
+        _ => false,
+    };
+    f.yields(operator).len() > 1
+        && f.yields(operator).iter().all(picks)
+        && !f.region_contains(operator, &|op| !op.is_arithmetic())
+}
+
+/// Whether `inst` checks that two integers are equal. What follows may use either for the other, and so depend on the
+/// check without mentioning anything that the check does.
+pub fn equates(f: &Function, inst: Inst) -> bool {
+    let Op::Check { holds, .. } = *f.op(inst) else { return false };
+    conjuncts(f, holds).into_iter().any(
+        |part| matches!(f.producing_op(part), Some(&Op::Compare(CompareOp::Eq, a, _)) if f.scalar(a) == Scalar::I64),
+    )
+}
+
+/// `condition`, and all that must hold if it does.
+pub fn conjuncts(f: &Function, condition: Value) -> FxHashSet<Value> {
+    let (mut found, mut pending) = (FxHashSet::default(), vec![condition]);
+    while let Some(part) = pending.pop() {
+        if found.insert(part)
+            && let Some(&Op::Binary(BinaryOp::And, a, b)) = f.producing_op(part)
+        {
+            pending.extend([a, b]);
+        }
+    }
+    found
 }

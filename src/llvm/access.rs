@@ -40,20 +40,22 @@ impl Emitter<'_> {
                 return Val::Varying(self.loaded(scalar, self.read_strided(scalar, base, first, stride, lanes), lanes));
             }
             let offsets = self.as_words(offset, lanes).unwrap_or(at.reg());
-            let gather = || self.gather(scalar, base, offsets, lanes);
-            let (size, most) = (self.size(array), self.machine.lookup_entries(scalar, lanes.width));
-            let is_small = if most > 0 { self.at_most(size, self.i64(most)) } else { self.bool(false) };
-            let (ty, lookup) = (self.stored_type(scalar).times(lanes.width), || {
-                self.machine.lookup(self, scalar, [base, size], offsets)
-            });
-            let stored = self.var(ty.zero());
-            self.either(is_small, || self.set(stored, lookup()), || self.set(stored, gather()));
-            return Val::Varying(self.loaded(scalar, self.get(stored), lanes));
+            return Val::Varying(self.read_anywhere(scalar, [base, self.size(array)], offsets, lanes));
         };
         let direct = || self.spread(self.read(scalar, storage, guess.value, lanes), lanes);
         let by_lane =
             || self.loaded(scalar, self.read_by_lane(scalar, base, lanes, |lane| self.lane_of(offset, lane)), lanes);
         Val::Varying(self.choose(guess.when, self.lane_type(scalar, lanes), direct, by_lane))
+    }
+
+    /// Reads at a vector of offsets from an array, given by its address and size.
+    pub fn read_anywhere(&self, scalar: Scalar, array @ [base, size]: [Reg; 2], offsets: Reg, lanes: Lanes) -> Reg {
+        let most = self.machine.lookup_entries(scalar, lanes.width);
+        let is_short = if most > 0 { self.at_most(size, self.i64(most)) } else { self.bool(false) };
+        let stored = self.var(self.stored_type(scalar).times(lanes.width).zero());
+        let lookup = || self.set(stored, self.machine.lookup(self, scalar, array, offsets));
+        self.either(is_short, lookup, || self.set(stored, self.gather(scalar, base, offsets, lanes)));
+        self.loaded(scalar, self.get(stored), lanes)
     }
 
     /// Where the elements at `offset` of per-lane arrays are, in the storage that they share.

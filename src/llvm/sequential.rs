@@ -132,6 +132,11 @@ impl Emitter<'_> {
 
     /// Combines `running` with the scalars that the emitted region `element` yields, in the active lanes.
     pub fn absorb(&self, operator: &Operator, running: &[Var], element: Region, lanes: Lanes) {
+        self.absorb_part(operator, running, element, self.f.insts(element), lanes);
+    }
+
+    /// The same where only the instructions `emitted` were, and the other values are bound by other means.
+    pub fn absorb_part(&self, operator: &Operator, running: &[Var], element: Region, emitted: &[Inst], lanes: Lanes) {
         let fields = &self.f.yields(element)[..running.len()];
         let old = self.get_all(running);
         let combined = self.combine(operator, &old, &self.spread_all(&self.values(fields), lanes), lanes);
@@ -139,7 +144,7 @@ impl Emitter<'_> {
             // The contraction pass writes a product that may fuse with the sum as `a * b + -0.0`.
             let new = match self.f.producing_op(field) {
                 Some(&Op::Fma(a, b, zero))
-                    if self.f.home(field) == element
+                    if self.f.producer(field).is_some_and(|inst| emitted.contains(&inst))
                         && field_op(self.f, operator.region, k) == Some(BinaryOp::Add)
                         && self.f.constant(zero) == BinaryOp::Add.identity(self.f.scalar(zero)) =>
                 {

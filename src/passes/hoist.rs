@@ -3,7 +3,7 @@
 //! What cannot fail simply moves. What can, or follows a check that moves, runs only if the loop would have.
 
 use super::rewrite::{Pass, Rewriter, rewrite_if};
-use crate::analysis::{has_effect, is_heavy, region_cost};
+use crate::analysis::{equates, has_effect, is_heavy, region_cost};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, UnaryOp, Value};
 use rustc_hash::FxHashSet;
 
@@ -70,6 +70,8 @@ impl Search<'_> {
             let outside =
                 |value: &Value| self.results.contains(&f.defining_value(*value)) || !f.defined_in(*value, self.body);
             let invariant = !matches!(op, Op::While(_) | Op::Update { .. }) && f.free_values(inst).iter().all(outside);
+            // A branch that goes the same way at every trip is there to save work.
+            let is_switch = matches!(op, Op::If { condition, .. } if outside(condition));
             let guarded = !op.is_arithmetic() && (checked || has_effect(f, inst));
             let movable = match op {
                 _ if op.is_arithmetic() => true,
@@ -81,7 +83,9 @@ impl Search<'_> {
             if invariant && movable {
                 self.found.push((inst, guarded));
                 self.results.extend(f.results(inst));
-            } else if self.reach == Reach::ThroughBranches {
+            } else if equates(f, inst) {
+                return;
+            } else if self.reach == Reach::ThroughBranches && !is_switch {
                 op.regions().into_iter().for_each(|nested| self.visit(nested, false, checked));
             }
             checked |= invariant && f.results(inst).is_empty();

@@ -4,7 +4,7 @@
 //! Reads at the same index in the same place are one site, however many paths lead there. A producer fuses if it
 //! has one site that reads each element once, or if recomputing it costs less than a trip through memory.
 
-use crate::analysis::{is_heavy, region_cost};
+use crate::analysis::{Contraction, is_heavy, region_cost};
 use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Region, Scalar, Value};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -14,6 +14,8 @@ use std::hash::{BuildHasher, Hash};
 const ROUND_TRIP: u64 = 16;
 /// An element up to this cost may be recomputed any number of times.
 const TRIVIAL: u64 = 3;
+/// A matrix product computes its factors once per tile, so they may cost this much.
+const PACKED: u64 = 32;
 /// No producer's code is copied more often than this.
 const MAX_SITES: usize = 64;
 
@@ -27,6 +29,10 @@ struct Index {
     any: Indices,
     computed: Indices,
     summed: Indices,
+    /// Whether it passes a loop index through a quotient, a remainder or a clamp, each of which merges values.
+    is_quotient: bool,
+    is_remainder: bool,
+    is_clamped: bool,
 }
 
 #[derive(Clone, Default)]
@@ -147,8 +153,13 @@ impl Sites<'_> {
         }
         let cost = if is_view { region_cost(f, body).min(TRIVIAL) } else { self.costs[&inst] };
         let in_loops = sites.iter().filter(|site| !self.loop_indices(site).is_empty());
-        if in_loops.clone().any(|site| self.rereads(site)) {
-            return cost <= TRIVIAL;
+        let mut repeating = in_loops.clone().filter(|site| self.rereads(site)).peekable();
+        if repeating.peek().is_some() {
+            let is_packed = |site: &Site| site.anchor.is_some_and(|anchor| Contraction::find(f, anchor).is_some());
+            return cost <= TRIVIAL || cost <= PACKED && sites.len() <= 2 && repeating.all(is_packed);
+        }
+        if in_loops.clone().any(|site| cost > Self::bearable_cost(site)) {
+            return false;
         }
         let work = |site: &Site| {
             hash((self.loop_indices(site), site.index.iter().map(|index| index.identity).collect::<Vec<_>>()))
@@ -159,10 +170,21 @@ impl Sites<'_> {
                 |anchor| matches!(f.op(anchor), Op::Generate { shape, .. } if shape.len() >= f.parameters(body).len()),
             )
         };
-        if crate::analysis::Contraction::find(f, inst).is_some() && !sites.iter().all(keeps_shape) {
+        if Contraction::find(f, inst).is_some() && !sites.iter().all(keeps_shape) {
             return false;
         }
         is_view || copies.saturating_sub(1).saturating_mul(cost) <= ROUND_TRIP
+    }
+
+    /// The most that an element may cost, given that `site` might map many indices to it.
+    fn bearable_cost(site: &Site) -> u64 {
+        let any = |test: fn(&Index) -> bool| site.index.iter().any(test);
+        match () {
+            // A quotient and a remainder together are a reshape.
+            _ if any(|index| index.is_quotient) != any(|index| index.is_remainder) => ROUND_TRIP,
+            _ if any(|index| index.is_clamped) => 8 * ROUND_TRIP,
+            _ => u64::MAX,
+        }
     }
 
     /// Whether `body` only moves elements, and from how many places.
@@ -285,6 +307,14 @@ impl Sites<'_> {
                 let computes = op.is_arithmetic() || matches!(op, Op::If { .. });
                 let scales =
                     matches!(op, Op::Binary(BinaryOp::Mul | BinaryOp::Div | BinaryOp::Rem | BinaryOp::Shl, ..));
+                let merges = |ops: [BinaryOp; 2]| {
+                    matches!(op, Op::Binary(op, ..) if ops.contains(op))
+                        && parts.iter().any(|part| !part.any.is_empty())
+                };
+                index.is_quotient = merges([BinaryOp::Div, BinaryOp::Shr]) || parts.iter().any(|part| part.is_quotient);
+                index.is_remainder =
+                    merges([BinaryOp::Rem, BinaryOp::And]) || parts.iter().any(|part| part.is_remainder);
+                index.is_clamped = merges([BinaryOp::Min, BinaryOp::Max]) || parts.iter().any(|part| part.is_clamped);
                 for part in &parts {
                     join(&mut index.any, &part.any);
                     if computes {

@@ -138,6 +138,23 @@ const CASES: &[(i64, &str)] = &[
          let v = generate(n, noise);
          check(v << 8) + check(v % 50000 / 7 * 7) + check(i64(v) * i64(v) - 99999999) + check(f32(v) - 8e6) + check(-f64(v))",
     ),
+    (
+        300_007,
+        "let v = compute(generate(n, |i| (f64(noise(i) % 1000), noise(i + 1))));
+         let each = |bins| {
+             var want = fill(bins, (0.0, 0u32));
+             for i in 0..n { want[i % bins] = max(want[i % bins], v[i]); }
+             let got = permute(max, fill(bins, (0.0, 0u32)), iota(n) % bins, v);
+             wrong(got.0, want.0) + wrong(got.1, want.1)
+         };
+         each(3) + each(700) + each(5000)",
+    ),
+    (
+        1 << 22,
+        "let a = compute(fill((4, n + 5), 0.1f32));
+         let sums = generate((4, 4), |i, j| sum(a[i] * (a[j] * 10)));
+         fold_all(+, 0, i64(abs(sums / (0.1 * f32(n + 5)) - 1) > 1e-5))",
+    ),
     (1 << 28, "i64(sum(generate(n, |i| f32(i >= 0))) != f32(n))"),
 ];
 

@@ -3,9 +3,10 @@
 use super::compact::SLACK;
 use super::permute::Permuting;
 use super::sweep::Step;
-use crate::analysis::{field_op, inst_count};
+use crate::analysis::{field_op, inst_count, picks_tuple};
 use crate::ir::{BinaryOp, Scalar, Value};
 use crate::llvm::{Lanes, Reg, Val, Var};
+use crate::native::services::Service;
 use inkwell::llvm_sys::LLVMAtomicOrdering::{
     LLVMAtomicOrderingAcquire, LLVMAtomicOrderingMonotonic, LLVMAtomicOrderingRelease,
 };
@@ -13,6 +14,7 @@ use inkwell::llvm_sys::LLVMAtomicRMWBinOp::*;
 
 /// A batch is applied once it has this many updates, and has room for as many again.
 pub const BATCH: i64 = 256;
+const FEW_TARGETS: i64 = 1024;
 
 /// Updates that wait to be applied.
 pub struct Batch<'a> {
@@ -20,6 +22,9 @@ pub struct Batch<'a> {
     /// The offset and the fields, each with its array unless it is the same in all updates.
     columns: Vec<(Value, Option<Reg>)>,
     pub count: Var,
+    /// Where the operator picks a winner: a recent copy of the targets, if they are few. An update that would not
+    /// change that copy would change no later one either, and is dropped while it is still in its lane.
+    recent: Vec<Reg>,
 }
 
 impl<'a> Batch<'a> {
@@ -29,7 +34,53 @@ impl<'a> Batch<'a> {
         let arrays = fields.iter().zip(s.arrays_in(s.scratch(s.i64(bytes)), &starts));
         let columns =
             arrays.map(|(&field, array)| (field, s.f.defined_in(field, p.element).then_some(array))).collect();
-        Batch { p, columns, count: s.var(s.i64(0)) }
+        let picks = p.operator.is_some_and(|operator| operator.identity.is_none() && picks_tuple(s.f, operator.region));
+        let recent = p
+            .scalars
+            .iter()
+            .filter(|_| picks)
+            .map(|scalar| s.scratch(s.i64(FEW_TARGETS * scalar.bytes() as i64)))
+            .collect();
+        Batch { p, columns, count: s.var(s.i64(0)), recent }
+    }
+
+    /// Whether there is such a copy. It is first made by applying the batch, even an empty one.
+    pub fn sifts(&self) -> Reg {
+        self.p.s.and(self.p.s.bool(!self.recent.is_empty()), self.p.s.at_most(self.p.size, self.p.s.i64(FEW_TARGETS)))
+    }
+
+    fn remember(&self, targets: &[Reg]) {
+        let (p, s) = (self.p, &self.p.s);
+        s.when(self.sifts(), || {
+            for ((&copy, &target), scalar) in self.recent.iter().zip(targets).zip(&p.scalars) {
+                s.service(
+                    Service::Copy,
+                    s.void_type(),
+                    &[copy, target, s.times(p.size, scalar.bytes() as i64), s.i64(0)],
+                );
+            }
+        });
+    }
+
+    /// The lanes of `keep` whose updates might matter.
+    fn sift(&self, keep: Reg, yields: &[Val], lanes: Lanes) -> Reg {
+        let (p, s, matter) = (self.p, &self.p.s, self.p.s.var(keep));
+        let Some(operator) = p.operator.filter(|_| lanes.width > 1) else { return keep };
+        s.when(s.and(self.sifts(), s.any(keep)), || {
+            let (offsets, lanes) = (s.spread(yields[1], lanes), Lanes { mask: Some(keep), ..lanes });
+            let old: Vec<Reg> = p
+                .scalars
+                .iter()
+                .zip(&self.recent)
+                .map(|(&scalar, &copy)| s.read_anywhere(scalar, [copy, p.size], offsets, lanes))
+                .collect();
+            let bits = |reg: Reg| s.bitcast(reg, s.int_type(reg.ty().bits()).times(lanes.width));
+            let new = s.combine(operator, &s.spread_all(&yields[2..], lanes), &old, lanes);
+            let changes =
+                new.into_iter().zip(old).map(|(new, old)| s.to_mask(s.not(s.equal(bits(new), bits(old))), lanes));
+            s.set(matter, s.and(keep, changes.fold(keep.ty().zero(), |any, changes| s.or(any, changes))));
+        });
+        s.get(matter)
     }
 
     /// If `has_parts`, only for the offsets that are `owned`: a start and a length.
@@ -49,15 +100,16 @@ impl<'a> Batch<'a> {
         let some = || {
             let [start, length] = owned.map(|reg| s.splat(reg, lanes.width));
             let is_owned = s.to_mask(s.below(s.sub(s.spread(yields[1], lanes), start), length), lanes);
-            s.append(
-                &stored,
-                self.count,
-                s.active(s.restrict(lanes, s.and(s.spread(yields[0], lanes), is_owned))),
-                lanes,
-            );
+            let keep = s.active(s.restrict(lanes, s.and(s.spread(yields[0], lanes), is_owned)));
+            let keep = self.sift(keep, yields, lanes);
+            s.when(if self.recent.is_empty() { s.bool(true) } else { s.any(keep) }, || {
+                s.append(&stored, self.count, keep, lanes)
+            });
         };
         match yields[0] {
-            Val::Uniform(keep) if lanes.mask.is_none() => s.either(s.and(keep, s.not(has_parts)), all, some),
+            Val::Uniform(keep) if lanes.mask.is_none() => {
+                s.either(s.and(keep, s.not(s.or(has_parts, self.sifts()))), all, some)
+            }
             _ => some(),
         }
     }
@@ -92,6 +144,7 @@ impl<'a> Batch<'a> {
         let unrolled = if is_small { s.and(count, s.i64(-4)) } else { s.i64(0) };
         s.step(s.i64(0), unrolled, s.i64(4), |first| (0..4).for_each(|k| one(s.plus(first, k))));
         s.count(unrolled, count, one);
+        self.remember(targets);
     }
 
     pub fn apply_shared(&self, count: Reg, lock: Reg) {

@@ -33,7 +33,7 @@ pub struct Permuting<'a> {
     pub scalars: Vec<Scalar>,
     pub targets: Vec<Reg>,
     /// Of each target.
-    size: Reg,
+    pub size: Reg,
 }
 
 impl Skeleton<'_> {
@@ -167,6 +167,7 @@ impl Permuting<'_> {
                 s.set(batch.count, zero);
                 s.poll();
             };
+            s.when(batch.sifts(), flush);
             let last = self.shape.len() - 1;
             let sweep = Sweep::new(
                 *s,

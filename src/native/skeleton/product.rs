@@ -15,6 +15,8 @@ use crate::native::services::GRAIN;
 
 /// The bytes of a row that are folded at a time. The brackets of the sum depend on this alone.
 const DEPTH_BYTES: i64 = 1024;
+/// After so many of those the sum starts afresh, which keeps the error of a very long one small.
+const SPAN: i64 = 128;
 /// The rows whose factors are packed at a time, for the second-level cache.
 const BAND: i64 = 96;
 /// The most rows, and bytes in a row, of a thread's tile.
@@ -41,6 +43,8 @@ struct Tile {
     left: Vec<Reg>,
     right: Vec<Reg>,
     totals: Vec<Reg>,
+    /// The totals of the spans that are complete.
+    earlier: Vec<Reg>,
     /// Of the rows of `totals`.
     pitch: Reg,
 }
@@ -102,14 +106,23 @@ impl Skeleton<'_> {
                     buffers(&contraction.columns.packed, self.times(tile_columns, depth)),
                     buffers(fields, self.mul(tile_rows, pitch)),
                 );
+                let earlier =
+                    buffers(fields, self.select(p.has_spans(length), self.mul(tile_rows, pitch), self.i64(0)));
                 self.count_nested(&piece.start, &piece.end, &|index| {
                     let (outer, &[down, across]) = index.split_last_chunk().expect("a tile has two axes");
                     let span = |number: Reg, size: Reg, extent: Reg| {
                         [self.mul(number, size), self.min(self.mul(self.plus(number, 1), size), extent)]
                     };
                     let (rows, columns) = (span(down, tile_rows, rows), span(across, tile_columns, columns));
-                    let tile =
-                        Tile { rows, columns, left: left.clone(), right: right.clone(), totals: totals.clone(), pitch };
+                    let tile = Tile {
+                        rows,
+                        columns,
+                        left: left.clone(),
+                        right: right.clone(),
+                        totals: totals.clone(),
+                        earlier: earlier.clone(),
+                        pitch,
+                    };
                     self.bind_uniform(f.parameters(*body), outer);
                     p.multiply(&tile, length);
                     p.finish(&tile, outer, shape, sink);
@@ -132,6 +145,10 @@ impl Product<'_> {
         self.depth + 16
     }
 
+    fn has_spans(&self, length: Reg) -> Reg {
+        self.s.less(self.s.i64(SPAN * self.depth), length)
+    }
+
     fn multiply(&self, tile: &Tile, length: Reg) {
         let (s, zero) = (&self.s, self.s.i64(0));
         // Even an empty fold must leave its totals.
@@ -149,6 +166,8 @@ impl Product<'_> {
                 });
                 s.poll();
             });
+            let ends_span = s.or(s.equal(terms[1], length), s.is_zero(s.and(terms[1], s.i64(SPAN * self.depth - 1))));
+            s.when(s.and(self.has_spans(length), ends_span), || self.end_span(tile, terms));
         });
     }
 
@@ -255,27 +274,46 @@ impl Product<'_> {
             for (row, running) in (0..).zip(&running) {
                 fetch(&left, Val::Uniform(s.plus(term, row * self.row_pitch())));
                 s.insts(&c.product, lanes);
-                s.absorb(self.operator, running, self.element, lanes);
+                s.absorb_part(self.operator, running, self.element, &c.product, lanes);
             }
         });
         let at = |row: i64| Val::Linear { base: s.add(place, s.times(tile.pitch, row)), stride: 1 };
-        s.when(s.non_zero(terms[0]), || {
+        s.when(s.non_zero(s.and(terms[0], s.i64(SPAN * self.depth - 1))), || {
             for (row, running) in (0..).zip(&running) {
                 s.set_all(
                     running,
-                    &s.combine(self.operator, &self.totals(tile, at(row), lanes), &s.get_all(running), lanes),
+                    &s.combine(self.operator, &self.load(&tile.totals, at(row), lanes), &s.get_all(running), lanes),
                 );
             }
         });
-        for (row, running) in (0..).zip(&running) {
-            for ((&field, &buffer), total) in s.f.results(c.fold).iter().zip(&tile.totals).zip(s.get_all(running)) {
-                s.write(s.f.scalar(field), Val::Uniform(buffer), at(row), Val::Varying(total), lanes);
-            }
+        (0..).zip(&running).for_each(|(row, running)| self.save(&tile.totals, at(row), &s.get_all(running), lanes));
+    }
+
+    /// Takes the totals of the span that ends with `terms` into those of the earlier spans, and leaves the sum in both.
+    fn end_span(&self, tile: &Tile, terms: [Reg; 2]) {
+        let s = &self.s;
+        let size = s.mul(s.sub(tile.rows[1], tile.rows[0]), tile.pitch);
+        Sweep::bare(*s, self.width.unrolled(1)).run(s.i64(0), size, Hooks::default(), &|step| {
+            let (latest, lanes) = (self.load(&tile.totals, step.index, step.lanes), step.lanes);
+            let all = s.vars(&latest);
+            let is_first = s.at_most(terms[1], s.i64(SPAN * self.depth));
+            s.accumulate(&all, is_first, &latest, |latest| {
+                s.combine(self.operator, &self.load(&tile.earlier, step.index, lanes), latest, lanes)
+            });
+            [&tile.totals, &tile.earlier]
+                .into_iter()
+                .for_each(|buffers| self.save(buffers, step.index, &s.get_all(&all), lanes));
+        });
+    }
+
+    fn save(&self, buffers: &[Reg], place: Val, totals: &[Reg], lanes: Lanes) {
+        for ((&field, &buffer), &total) in self.s.f.results(self.contraction.fold).iter().zip(buffers).zip(totals) {
+            self.s.write(self.s.f.scalar(field), Val::Uniform(buffer), place, Val::Varying(total), lanes);
         }
     }
 
-    fn totals(&self, tile: &Tile, place: Val, lanes: Lanes) -> Vec<Reg> {
-        let (s, fields) = (&self.s, self.s.f.results(self.contraction.fold).iter().zip(&tile.totals));
+    fn load(&self, buffers: &[Reg], place: Val, lanes: Lanes) -> Vec<Reg> {
+        let (s, fields) = (&self.s, self.s.f.results(self.contraction.fold).iter().zip(buffers));
         fields
             .map(|(&field, &buffer)| s.spread(s.read(s.f.scalar(field), Val::Uniform(buffer), place, lanes), lanes))
             .collect()
@@ -295,7 +333,7 @@ impl Product<'_> {
                         s.mul(s.sub(row, tile.rows[0]), tile.pitch),
                         step.lanes,
                     );
-                    let mut totals = self.totals(tile, place, step.lanes);
+                    let mut totals = self.load(&tile.totals, place, step.lanes);
                     if let Op::Fold { seed: Some(seed), .. } = s.f.op(fold) {
                         totals =
                             s.combine(self.operator, &s.spread_all(&s.values(seed), step.lanes), &totals, step.lanes);
