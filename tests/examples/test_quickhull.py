@@ -26,5 +26,6 @@ class Quickhull(Example):
     def test_simulated_gpu(self) -> None:
         self.check(np.random.default_rng(1).normal(size=(500, 2)), "--target", "ptx")
 
-    def test_line(self) -> None:
+    def test_line_and_point(self) -> None:
         self.assertEqual(self.hull(np.array([[1, 2], [3, 6], [0, 0], [3, 6]])), [[0, 0], [3, 6]])
+        self.assertEqual(self.hull(np.array([[1, 2], [1, 2]])), [[1, 2]])
