@@ -1,5 +1,6 @@
 //! Which arrays share storage, and how they are read.
 
+use super::is_heavy;
 use crate::ir::{Constant, Definition, Function, Inst, Op, Value};
 
 /// The array whose storage `array` is sure to have, once updates are made in place.
@@ -31,18 +32,33 @@ fn predecessor(f: &Function, array: Value) -> Option<Value> {
     }
 }
 
-/// Whether the device runs `inst`, which is outside all kernels, as one kernel.
-pub fn is_kernel(f: &Function, inst: Inst) -> bool {
+/// Whether the device runs `inst`, which is outside all kernels, as one kernel. `forks` says that a kernel can start
+/// parallel work of its own.
+pub fn is_kernel(f: &Function, inst: Inst, forks: bool) -> bool {
     match f.op(inst) {
         op if op.is_routine() => false,
         Op::Loop { init, .. } => {
             let stays = |(&result, &first): (&Value, &Value)| {
                 !f.is_array(result) || storage_root(f, result) == storage_root(f, first)
             };
-            !f.contains(inst, &Op::is_parallel) && f.results(inst).iter().zip(init).all(stays)
+            f.results(inst).iter().zip(init).all(stays)
+                && (!f.contains(inst, &Op::is_parallel) || forks && has_light_steps(f, inst))
         }
         op => op.is_parallel(),
     }
+}
+
+/// Whether a loop stores so few arrays that it may keep them all, as a kernel does. Such loops tend to update a row or
+/// fold a few elements at a trip, which costs less than a launch.
+fn has_light_steps(f: &Function, inst: Inst) -> bool {
+    let mut stored = 0;
+    f.walk(inst, &mut |inst| {
+        let makes_arrays = is_heavy(f.op(inst)) && !matches!(f.op(inst), Op::Loop { .. } | Op::Permute { .. });
+        let is_large =
+            |&&result: &&Value| f.is_array(result) && f.constant_size(f.shape(result)).is_none_or(|size| size > 1024);
+        stored += f.results(inst).iter().filter(|result| makes_arrays && is_large(result)).count();
+    });
+    stored <= 1 && !f.contains(inst, &|op| op.is_routine() || matches!(op, Op::Compact { .. }))
 }
 
 /// Whether `reader` uses `array` only to read the element at `index`.

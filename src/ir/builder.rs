@@ -174,6 +174,11 @@ impl Builder {
         }
     }
 
+    /// Gives the new result of an `If` an extent that both sides are known to have, though they name it differently.
+    pub fn settle_extent(&mut self, result: Value, axis: usize, extent: Value) {
+        self.function.values[result.index()].shape[axis] = extent;
+    }
+
     /// Adds an operation, and returns its results. They may be values that already exist.
     pub fn push(&mut self, op: Op) -> Vec<Value> {
         match op {

@@ -44,7 +44,7 @@ pub struct Position {
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}:{}", self.line, self.column)
+        if self.column == 0 { write!(f, "line {}", self.line) } else { write!(f, "{}:{}", self.line, self.column) }
     }
 }
 

@@ -78,6 +78,8 @@ fn per_lane_lengths(f: &Function, region: Region) -> Option<Vec<Condition>> {
     let (mut conditions, mut fits) = (Vec::new(), f.yields(region).iter().all(|&row| is_small(row)));
     f.walk_region(region, &mut |inst| {
         let passes_on = matches!(f.op(inst), Op::If { .. } | Op::Loop { .. });
+        // One that is kept only for its checks has no result to show that it is ragged.
+        fits &= !matches!(f.op(inst), Op::Generate { shape, .. } | Op::Scan { shape, .. } if shape.iter().any(|&extent| f.defined_in(extent, region)));
         for &array in f.results(inst).iter().filter(|&&result| f.is_array(result)) {
             match *f.shape(array) {
                 _ if passes_on && storage_root(f, array) == array => fits = false,

@@ -2,8 +2,8 @@
 
 use super::emitter::Guess;
 use super::{Emitter, Lanes, Reg, Val, Var};
-use crate::analysis::region_cost;
-use crate::ir::{Inst, Op, Region, Scalar, Value};
+use crate::analysis::{is_heavy, region_cost, storage_root};
+use crate::ir::{BinaryOp, Inst, Op, Region, Scalar, Type, Value};
 
 /// A side of a branch that costs no more than this runs without asking whether any lane takes it.
 const UNGUARDED_COST: u64 = 24;
@@ -133,7 +133,7 @@ impl Emitter<'_> {
         let Some(taken) = self.guessed(condition) else { return };
         for (&result, &source) in results.iter().zip(self.f.yields(side)) {
             if self.f.home(source) != side
-                && self.f.type_of(result) == (crate::ir::Type { scalar: Scalar::I64, rank: 0 })
+                && self.f.type_of(result) == (Type { scalar: Scalar::I64, rank: 0 })
                 && let Some(guess) = self.guessed(self.value(source))
             {
                 let when = self.and(self.and(taken.when, taken.value.uniform()), guess.when);
@@ -190,7 +190,8 @@ impl Emitter<'_> {
             let remains = self.is_before(trip, self.value(trips), lanes);
             stay_while(&mut lanes, remains);
         }
-        if trips.is_none_or(|trips| self.intervals.of(trips).greatest > SHORT_TRIPS.into()) {
+        let is_long = trips.is_none_or(|trips| self.intervals.of(trips).greatest > SHORT_TRIPS.into());
+        if is_long || f.region_contains(body, &is_heavy) {
             self.machine.poll(self);
         }
         for &inst in f.insts(body) {
@@ -201,11 +202,12 @@ impl Emitter<'_> {
                 _ => self.inst(inst, lanes),
             }
         }
-        let next =
-            current.iter().zip(f.yields(body)).map(|(join, &source)| match f.is_array(source) && lanes.width == 1 {
+        let next = current.iter().zip(f.yields(body)).map(|(join, &source)| {
+            match f.is_array(source) && lanes.width == 1 && !self.takes_turns(body, join.value) {
                 true => self.carry_array(join.value, source),
                 false => self.arriving(join, source, lanes),
-            });
+            }
+        });
         for ((join, &source), reg) in current.iter().zip(f.yields(body)).zip(next.collect::<Vec<_>>()) {
             self.arrive(join, source, reg);
         }
@@ -219,7 +221,7 @@ impl Emitter<'_> {
     /// A condition as its uniform and its varying half, where it has them: a branch is cheaper than a mask.
     fn conjuncts(&self, condition: Value, body: Region) -> Vec<Val> {
         match self.f.producing_op(condition) {
-            Some(&Op::Binary(crate::ir::BinaryOp::And, a, b)) if self.f.home(condition) == body => {
+            Some(&Op::Binary(BinaryOp::And, a, b)) if self.f.home(condition) == body => {
                 match (self.value(a), self.value(b)) {
                     (Val::Varying(_), Val::Varying(_)) => vec![self.value(condition)],
                     (a, b) => vec![a, b],
@@ -239,11 +241,19 @@ impl Emitter<'_> {
         }
     }
 
+    /// Whether the array that the loop carries as `start` only changes places with others, in a cycle.
+    fn takes_turns(&self, body: Region, start: Value) -> bool {
+        let (carried, yields) = (&self.f.parameters(body)[1..], self.f.yields(body));
+        let source =
+            |&array: &Value| carried.iter().position(|&own| own == array).map(|k| storage_root(self.f, yields[k]));
+        std::iter::successors(source(&start), source).take(carried.len()).any(|array| array == start)
+    }
+
     /// The address at which `next` enters the next trip as `current`. The place in the body that made it will
     /// reuse its storage, so unless it was updated in place it moves to whichever of two others is free.
     fn carry_array(&self, current: Value, next: Value) -> Reg {
         let old = self.uniform(current);
-        if crate::analysis::storage_root(self.f, next) == current {
+        if storage_root(self.f, next) == current {
             return old;
         }
         let (address, first_store) = (self.var(old), self.function_var(self.pointer_type().zero()));

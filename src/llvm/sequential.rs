@@ -1,7 +1,7 @@
 //! The parallel primitives as plain loops, for where the threads and lanes are already spent.
 
 use super::{Cascade, Emitter, Lanes, Reg, Val, Var};
-use crate::analysis::{field_op, sums_floats};
+use crate::analysis::{field_op, is_heavy, storage_root, sums_floats};
 use crate::ir::{BinaryOp, Direction, Inst, Op, Operator, Region, Value};
 
 /// How many terms of a float sum one accumulator takes before results combine pairwise.
@@ -48,6 +48,13 @@ impl Emitter<'_> {
         }
     }
 
+    /// Looks for cancellation if `region` has loops of its own, which might each be too short to look.
+    pub fn poll_before(&self, region: Region) {
+        if self.f.region_contains(region, &is_heavy) {
+            self.machine.poll(self);
+        }
+    }
+
     /// Runs `body` on each index of `shape` and its row-major offset.
     fn each_index(&self, shape: &[Value], body: &dyn Fn(&[Val], Val)) {
         let extents = self.uniforms(shape);
@@ -69,7 +76,7 @@ impl Emitter<'_> {
     /// Asks that the arrays which `body` yields be made in their final place.
     pub fn direct_rows(&self, body: Region, storage: &[Val], offset: Val, lanes: Lanes) {
         for (&row, &storage) in self.f.yields(body).iter().zip(storage) {
-            let root = crate::analysis::storage_root(self.f, row);
+            let root = storage_root(self.f, row);
             if lanes.width == 1 && self.f.is_array(row) && self.f.home(root) == body {
                 let start = self.mul(offset.uniform(), self.size(row));
                 self.direct(root, self.element_address(self.f.scalar(row), storage.reg(), start));
@@ -180,6 +187,7 @@ impl Emitter<'_> {
                     Val::Varying(mask) => self.restrict(lanes, mask),
                     _ => lanes,
                 };
+                self.poll_before(element);
                 let yields = self.region(element, &[Val::Uniform(k)], lanes);
                 for (&(array, storage), &value) in stored.iter().zip(&yields[running.len()..]) {
                     self.write(self.f.scalar(array), storage, Val::Uniform(k), value, lanes);

@@ -67,7 +67,7 @@ impl Flow<'_> {
             let (op, results) = (f.op(inst), f.results(inst));
             self.wanted.extend(results.iter().flat_map(|&result| f.shape(result)));
             let scalars: Vec<Value> = results.iter().copied().filter(|&result| !f.is_array(result)).collect();
-            if is_step(f, inst) || is_kernel(f, inst) {
+            if is_step(f, inst) || is_kernel(f, inst, false) {
                 // The results stay together.
                 scalars.iter().zip(scalars.iter().cycle().skip(1)).for_each(|(&one, &next)| self.link(one, &[next]));
                 self.made_there.extend(scalars.iter().filter(|_| !is_step(f, inst) || reads(f, inst)));
@@ -78,7 +78,7 @@ impl Flow<'_> {
                 _ if is_step(f, inst) => {
                     scalars.iter().take(1).for_each(|&first| self.link(first, &f.free_values(inst)))
                 }
-                _ if is_kernel(f, inst) => {
+                _ if is_kernel(f, inst, false) => {
                     self.wanted.extend(op.operands());
                     f.walk(inst, &mut |nested| self.wanted.extend(f.op(nested).space().unwrap_or_default()));
                 }
@@ -197,7 +197,7 @@ impl Pass for Cells {
         let (f, results) = (r.old, r.old.results(inst));
         let new = match *f.op(inst) {
             _ if is_step(f, inst) => return r.copy(&mut Verbatim, inst),
-            _ if is_kernel(f, inst) => {
+            _ if is_kernel(f, inst, false) => {
                 let op = r.translate(&mut InKernel(self), inst);
                 let mut new = r.b.push(op);
                 for (new, _) in new.iter_mut().zip(results).filter(|(_, old)| self.remote.contains(old)) {

@@ -22,6 +22,7 @@ mod sequentialise;
 mod share;
 mod siblings;
 mod sites;
+mod unflatten;
 mod unroll;
 mod uses;
 
@@ -70,8 +71,9 @@ pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Res
     }
     apply(true, &|f| fuse::run(f, fusion))?;
 
-    // Flattening nests and unrolling both bring reads face to face with their producers.
+    // Reshaping nests and unrolling both bring reads face to face with their producers.
     apply(true, &nests::run)?;
+    apply(profile.has_cores, &unflatten::run)?;
     apply(true, &unroll::small_loops)?;
     apply(true, &|f| fuse::run(f, fusion))?;
     apply(true, &|f| hoist::run(f, hoist::Reach::Unconditional))?;

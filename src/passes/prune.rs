@@ -249,7 +249,7 @@ impl Pass for Live<'_> {
             }
             _ => return r.copy(self, inst),
         };
-        let results = r.b.push(op);
+        let results = r.push_as(&pick(f.results(inst), &kept), op);
         r.set_all(&pick(f.results(inst), &kept), &results);
     }
 }

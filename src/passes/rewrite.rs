@@ -168,12 +168,28 @@ impl Rewriter<'_> {
             None => {
                 let op = self.translate(pass, inst);
                 let checked = if let Op::Check { holds, .. } = op { Some(holds) } else { None };
-                let results = self.b.push(op);
+                let results = self.push_as(self.old.results(inst), op);
                 checked.inspect(|&holds| self.learn(holds, 8));
                 results
             }
         };
         self.set_results(inst, &results);
+    }
+
+    /// Adds `op`, whose results take the place of `old`. A check in one side of a branch may have renamed an extent
+    /// there, which must not make the result's any less known.
+    pub fn push_as(&mut self, old: &[Value], op: Op) -> Vec<Value> {
+        let is_branch = matches!(op, Op::If { .. });
+        let results = self.b.push(op);
+        for (&old, &new) in old.iter().zip(&results).filter(|_| is_branch) {
+            for (axis, _) in self.b.own_extents(new).collect::<Vec<_>>() {
+                if self.old.own_extents(old).all(|(own, _)| own != axis) {
+                    let extent = self.get(self.old.shape(old)[axis]);
+                    self.b.settle_extent(new, axis, extent);
+                }
+            }
+        }
+        results
     }
 
     /// The side that a branch is now known to take.

@@ -51,6 +51,12 @@ struct Context {
     arguments: Vec<(Value, Index)>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Guest {
+    Product,
+    Loop,
+}
+
 pub struct Sites<'a> {
     f: &'a Function,
     reads: FxHashMap<Value, Vec<Inst>>,
@@ -58,10 +64,14 @@ pub struct Sites<'a> {
     escaping: FxHashSet<Value>,
     /// The instructions that would like to update each array in place.
     updates: FxHashMap<Value, Vec<Inst>>,
+    /// For each `Generate`, the updated arrays that it reads, itself or through others.
+    sources: FxHashMap<Inst, FxHashSet<Value>>,
     /// Each instruction's place in the order of execution.
     order: Vec<usize>,
     /// The cost of an element of each `Generate`, if everything upstream of it fuses.
     costs: FxHashMap<Inst, u64>,
+    /// The consumers into which a producer with loops has fused.
+    hosts: FxHashMap<Inst, Guest>,
     /// Of the producers that fuse. `None` stands for more than `MAX_SITES`.
     sites: FxHashMap<Inst, Option<Vec<Site>>>,
 }
@@ -73,6 +83,8 @@ pub fn delayed(f: &Function, fusion: bool) -> FxHashSet<Inst> {
         reads: FxHashMap::default(),
         escaping: f.yields(Function::ROOT).iter().copied().collect(),
         updates: FxHashMap::default(),
+        sources: FxHashMap::default(),
+        hosts: FxHashMap::default(),
         order: vec![0; f.inst_count()],
         costs: FxHashMap::default(),
         sites: FxHashMap::default(),
@@ -80,6 +92,9 @@ pub fn delayed(f: &Function, fusion: bool) -> FxHashSet<Inst> {
     let mut all = Vec::new();
     f.walk_region(Function::ROOT, &mut |inst| all.push(inst));
     all.iter().enumerate().for_each(|(place, &inst)| s.note(inst, place));
+    if !s.updates.is_empty() {
+        all.iter().for_each(|&inst| s.note_sources(inst));
+    }
     s.decide_region(Function::ROOT, fusion);
     s.sites.into_keys().collect()
 }
@@ -122,6 +137,19 @@ impl Sites<'_> {
         }
     }
 
+    fn note_sources(&mut self, inst: Inst) {
+        let (f, mut sources) = (self.f, FxHashSet::default());
+        if matches!(f.op(inst), Op::Generate { .. }) {
+            for value in f.free_values(inst) {
+                // An input is copied before its update in any case.
+                sources.extend((self.updates.contains_key(&value) && !f.is_input(value)).then_some(value));
+                sources
+                    .extend(f.producer(value).and_then(|producer| self.sources.get(&producer)).into_iter().flatten());
+            }
+            self.sources.insert(inst, sources);
+        }
+    }
+
     fn decide_region(&mut self, region: Region, fusion: bool) {
         let f = self.f;
         for &inst in f.insts(region).iter().rev() {
@@ -135,6 +163,10 @@ impl Sites<'_> {
                 let sites = self.sites_of(inst);
                 let ragged = shape.iter().any(|&extent| f.in_parallel(f.home(extent)));
                 if (fusion || ragged) && self.should_fuse(inst, *body, sites.as_deref(), ragged) {
+                    if f.region_contains(*body, &is_heavy) {
+                        let guest = if Contraction::find(f, inst).is_some() { Guest::Product } else { Guest::Loop };
+                        self.hosts.extend(sites.iter().flatten().filter_map(|site| Some((site.anchor?, guest))));
+                    }
                     self.sites.insert(inst, sites);
                 }
             }
@@ -156,7 +188,7 @@ impl Sites<'_> {
         let mut repeating = in_loops.clone().filter(|site| self.rereads(site)).peekable();
         if repeating.peek().is_some() {
             let is_packed = |site: &Site| site.anchor.is_some_and(|anchor| Contraction::find(f, anchor).is_some());
-            return cost <= TRIVIAL || cost <= PACKED && sites.len() <= 2 && repeating.all(is_packed);
+            return cost <= TRIVIAL || region_cost(f, body) <= PACKED && sites.len() <= 2 && repeating.all(is_packed);
         }
         if in_loops.clone().any(|site| cost > Self::bearable_cost(site)) {
             return false;
@@ -165,15 +197,37 @@ impl Sites<'_> {
             hash((self.loop_indices(site), site.index.iter().map(|index| index.identity).collect::<Vec<_>>()))
         };
         let copies = in_loops.map(work).collect::<FxHashSet<_>>().len() as u64;
-        let keeps_shape = |site: &Site| {
-            site.anchor.is_some_and(
-                |anchor| matches!(f.op(anchor), Op::Generate { shape, .. } if shape.len() >= f.parameters(body).len()),
-            )
-        };
-        if Contraction::find(f, inst).is_some() && !sites.iter().all(keeps_shape) {
+        if !sites.iter().all(|site| self.spares_products(inst, site))
+            || cost > ROUND_TRIP && sites.iter().any(|site| self.is_sequential(inst, site))
+        {
             return false;
         }
         is_view || copies.saturating_sub(1).saturating_mul(cost) <= ROUND_TRIP
+    }
+
+    /// Whether fusing `producer` at `site` leaves every matrix product one that can be blocked: it must be the only
+    /// loop in its consumer, and run at that one's own row and column.
+    fn spares_products(&self, producer: Inst, site: &Site) -> bool {
+        let (f, Some(anchor)) = (self.f, site.anchor) else { return true };
+        if Contraction::find(f, producer).is_none() {
+            let has_product = self.hosts.get(&anchor) == Some(&Guest::Product);
+            return !has_product || !f.region_contains(f.op(producer).regions()[0], &is_heavy);
+        }
+        let Op::Generate { body, .. } = *f.op(anchor) else { return false };
+        let is_own =
+            |&parameter: &Value| site.index.iter().rev().take(2).any(|index| index.identity == hash(parameter));
+        site.path == [body]
+            && f.parameters(body).last_chunk::<2>().is_some_and(|last| last.iter().all(is_own))
+            && !f.region_contains(body, &is_heavy)
+            && !self.hosts.contains_key(&anchor)
+    }
+
+    /// Whether at `site` the elements of `producer` would be computed one after another, by one lane.
+    fn is_sequential(&self, producer: Inst, site: &Site) -> bool {
+        let owners = || site.path.iter().filter_map(|&region| self.f.owner(region)).map(|owner| self.f.op(owner));
+        !self.f.in_parallel(self.f.region_of(producer))
+            && owners().any(|op| matches!(op, Op::Loop { .. }))
+            && !owners().any(Op::is_parallel)
     }
 
     /// The most that an element may cost, given that `site` might map many indices to it.
@@ -215,9 +269,7 @@ impl Sites<'_> {
         }
         let mut end = 0;
         f.walk(anchor, &mut |inst| end = self.order[inst.index()]);
-        // An input is copied before its update in any case.
-        let sources = f.free_values(producer).into_iter().filter(|&source| !f.is_input(source));
-        let mut updates = sources.filter_map(|source| self.updates.get(&source)).flatten();
+        let mut updates = self.sources[&producer].iter().flat_map(|source| &self.updates[source]);
         updates.any(|update| (self.order[producer.index()]..=end).contains(&self.order[update.index()]))
     }
 
@@ -276,7 +328,15 @@ impl Sites<'_> {
                 context.arguments.extend(arguments.map(|(axis, (&parameter, index))| {
                     match site.index.len() == f.parameters(region).len() {
                         true => (parameter, index.clone()),
-                        false => (parameter, Index { identity: hash((index.identity, axis)), ..index.clone() }),
+                        false => (
+                            parameter,
+                            Index {
+                                identity: hash((index.identity, axis)),
+                                is_quotient: index.is_quotient || axis + 1 < f.parameters(region).len(),
+                                is_remainder: index.is_remainder || axis > 0,
+                                ..index.clone()
+                            },
+                        ),
                     }
                 }));
                 context
@@ -311,7 +371,9 @@ impl Sites<'_> {
                     matches!(op, Op::Binary(op, ..) if ops.contains(op))
                         && parts.iter().any(|part| !part.any.is_empty())
                 };
-                index.is_quotient = merges([BinaryOp::Div, BinaryOp::Shr]) || parts.iter().any(|part| part.is_quotient);
+                let truncates = matches!(*op, Op::Convert(_, from) if f.scalar(from).is_float());
+                index.is_quotient =
+                    truncates || merges([BinaryOp::Div, BinaryOp::Shr]) || parts.iter().any(|part| part.is_quotient);
                 index.is_remainder =
                     merges([BinaryOp::Rem, BinaryOp::And]) || parts.iter().any(|part| part.is_remainder);
                 index.is_clamped = merges([BinaryOp::Min, BinaryOp::Max]) || parts.iter().any(|part| part.is_clamped);

@@ -69,7 +69,7 @@ fn carries_vectors(f: &Function, inst: Inst) -> bool {
     matches!(f.op(inst), Op::Loop { .. } | Op::If { .. })
         && f.results(inst).iter().any(|&result| vector_length(f, result).is_some())
         && f.results(inst).iter().all(|&result| !f.is_array(result) || vector_length(f, result).is_some())
-        && f.in_parallel(f.region_of(inst))
+        && (f.region_of(inst) != Function::ROOT || matches!(f.op(inst), Op::Loop { .. }))
         && !f.contains(inst, &|op| matches!(op, Op::Update { .. } | Op::Permute { .. }))
 }
 

@@ -97,7 +97,8 @@ impl Plan {
                 format!("kernels {} all read it", readers.join(", "))
             }
             (Some(Op::Generate { .. }), _) => {
-                "its elements are read more than once, or it was asked for by `compute` or `fusion=off`".into()
+                "computing its elements where they are read would cost more, or `compute` or `fusion=off` forbids it"
+                    .into()
             }
             _ => "its elements cannot be computed one at a time where they are read".into(),
         }

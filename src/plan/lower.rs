@@ -17,11 +17,12 @@ pub struct Lowered {
     pub initial: Vec<u64>,
 }
 
-pub fn lower(f: &Function) -> Lowered {
+pub fn lower(f: &Function, forks: bool) -> Lowered {
     let out =
         Lowered { kernels: Vec::new(), steps: Vec::new(), slots: vec![NO_SLOT; f.value_count()], initial: vec![0] };
     let mut lowering = Lowering {
         f,
+        forks,
         out,
         destinations: destinations(f),
         on_host: FxHashSet::default(),
@@ -37,6 +38,7 @@ pub fn lower(f: &Function) -> Lowered {
 
 struct Lowering<'a> {
     f: &'a Function,
+    forks: bool,
     out: Lowered,
     destinations: FxHashMap<Value, usize>,
     /// The values that something other than a kernel uses.
@@ -56,7 +58,7 @@ impl Lowering<'_> {
             if let Op::Compute(vector) = *f.op(inst) {
                 self.cells.extend(f.producing_op(vector).map(|vector| (vector.operands()[0], f.results(inst)[0])));
             }
-            if !is_kernel(f, inst) {
+            if !is_kernel(f, inst, self.forks) {
                 f.op(inst).regions().into_iter().for_each(|nested| self.find_host_uses(nested));
             }
         }
@@ -173,7 +175,7 @@ impl Lowering<'_> {
         let (f, op, results) = (self.f, self.f.op(inst), self.f.results(inst));
         self.declare(&op.operands());
         match *op {
-            _ if is_kernel(f, inst) => self.launch(inst, dying),
+            _ if is_kernel(f, inst, self.forks) => self.launch(inst, dying),
             Op::Check { .. } => _ = self.push(Step::Check(inst)),
             Op::If { condition, then, otherwise } => {
                 let condition = self.slot(condition);

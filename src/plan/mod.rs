@@ -14,6 +14,7 @@ pub use device::{Column, Device, Transform};
 
 use crate::analysis::Intervals;
 use crate::ir::{Function, Inst, Scalar, Value};
+use crate::passes;
 use std::collections::BTreeSet;
 
 pub struct Plan {
@@ -32,7 +33,7 @@ pub struct Plan {
     overwritable: Vec<Vec<bool>>,
 }
 
-/// One instruction that the device runs: a parallel operation other than a routine, or a `Loop` that has none in it.
+/// One instruction that the device runs: a parallel operation other than a routine, or a `Loop` that updates in place.
 ///
 /// It is passed a 64-bit word per argument, which holds a scalar's bits or an array's address. The arguments are its
 /// free values (but no table of constants), then the arrays that it must fill. For a `Compact` the last is the
@@ -109,9 +110,9 @@ struct Allocation {
 
 impl Plan {
     /// `f` has been through the passes.
-    pub fn new(f: Function) -> Plan {
+    pub fn new(f: Function, profile: passes::Profile) -> Plan {
         let intervals = Intervals::of_function(&f);
-        let lower::Lowered { kernels, steps, slots, initial } = lower::lower(&f);
+        let lower::Lowered { kernels, steps, slots, initial } = lower::lower(&f, profile.has_cores);
         let routine = |step: &Step| if let Step::Routine(inst) = step { Some(f.op(*inst)) } else { None };
         let routines: BTreeSet<&str> = steps.iter().filter_map(routine).map(explain::routine_name).collect();
         let routines = routines.into_iter().map(String::from).collect();

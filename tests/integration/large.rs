@@ -155,6 +155,15 @@ const CASES: &[(i64, &str)] = &[
          let sums = generate((4, 4), |i, j| sum(a[i] * (a[j] * 10)));
          fold_all(+, 0, i64(abs(sums / (0.1 * f32(n + 5)) - 1) > 1e-5))",
     ),
+    (
+        100_000,
+        "var bad = 0;
+         for round in 0..20 {
+             let won = scatter(fill((1, n), 0), fill(64, 0), generate((64, n), |i, j| i + round));
+             bad += i64(minimum(won[0]) != maximum(won[0]));
+         }
+         bad",
+    ),
     (1 << 28, "i64(sum(generate(n, |i| f32(i >= 0))) != f32(n))"),
 ];
 

@@ -73,7 +73,10 @@ pub fn emit_kernel(code: &Code, plan: &Plan, number: usize, cpu: &Cpu) {
 /// How the kernel of that number uses the lanes, in words.
 pub fn describe(plan: &Plan, number: usize, cpu: &Cpu) -> String {
     let (f, inst) = (&plan.f, plan.kernels[number].inst);
-    let Some(space) = f.op(inst).space() else { return "one thread, one lane".into() };
+    let Some(space) = f.op(inst).space() else {
+        let forks = f.contains(inst, &Op::is_parallel);
+        return if forks { "threads and lanes on the operations inside" } else { "one thread, one lane" }.into();
+    };
     let element = f.op(inst).regions()[0];
     let index = f.parameters(element)[space.len() - 1];
     let lanes = Width::of(f, element, index, cpu.registers()).register;

@@ -12,7 +12,7 @@ use super::jobs::{Piece, Space};
 use super::sweep::{Hooks, Step, Sweep};
 use super::{Skeleton, suits_lanes};
 use crate::analysis::{Variation, Variety, region_cost};
-use crate::ir::{Inst, Op, Operator, Region, Scalar, Value};
+use crate::ir::{Inst, MAX_ELEMENTS, Op, Operator, Region, Scalar, Value};
 use crate::kernel::Width;
 use crate::llvm::{Lanes, Reg, Val};
 use crate::native::services::GRAIN;
@@ -57,7 +57,7 @@ impl Skeleton<'_> {
         let variation = Variation::of(f, *element, f.parameters(*element)[shape.len() - 1], true);
         let is_in_order = matches!(variation.variety(f.yields(*element)[1]), Variety::Stride(1 | -1));
         if is_in_order && !may_clash {
-            permuting.directly()
+            permuting.directly(*distinct)
         } else {
             permuting.in_batches(may_clash)
         }
@@ -83,7 +83,7 @@ impl Permuting<'_> {
         [vec![1; self.shape.len() - 1], vec![64]].concat()
     }
 
-    fn directly(&self) {
+    fn directly(&self, distinct: bool) {
         let (s, last) = (&self.s, self.shape.len() - 1);
         let (extents, extent) = s.collapsed(self.shape, self.element);
         let width = if self.operator.is_none_or(|operator| suits_lanes(s.f, operator)) {
@@ -92,9 +92,13 @@ impl Permuting<'_> {
             Width::SCALAR
         };
         let work = s.total_work(s.product(&extents), s.element_work(self.inst));
-        s.share(self.inst, Space { shape: &extents, minimum: &self.minimum(), work }, |piece| {
-            let sweep = Sweep::new(*s, self.element, last, extent, width.unrolled(1));
+        // Rows that may collide are shared out by columns, so that the same row comes last in every one.
+        let mut minimum = self.minimum();
+        minimum[..last].fill(if distinct { 1 } else { MAX_ELEMENTS });
+        s.share(self.inst, Space { shape: &extents, minimum: &minimum, work }, |piece| {
+            let sweep = Sweep::new(*s, self.element, last, extent, width.unrolled(1).fitted(extents[last].known()));
             s.each_row(piece, &|index| {
+                s.poll();
                 sweep.enter(index);
                 sweep.run(piece.start[last], piece.end[last], Hooks::default(), &|step| {
                     let yields = sweep.element(step);

@@ -107,6 +107,7 @@ impl<'a> Sweep<'a> {
     /// The same, but `replaces` may emit other code for an instruction, and then returns true.
     pub fn element_with(&self, step: Step, replaces: &dyn Fn(Inst) -> bool) -> Vec<Val> {
         let body = self.body.as_ref().expect("the sweep has a region");
+        self.s.poll_before(body.region);
         self.s.bind(body.index, step.index);
         for &inst in body.late.iter().filter(|&&inst| !replaces(inst)) {
             self.s.inst(inst, step.lanes);
