@@ -1,7 +1,7 @@
 //! Recognises matrix products in the wide sense: at each row and column, a fold of arithmetic on values that depend
 //! on the row alone and values that depend on the column alone. All-pairs distances and min-plus products are such.
 
-use super::{Variation, equates, is_heavy};
+use super::{Variation, is_heavy};
 use crate::ir::{Function, Inst, Op, Region, Value};
 
 /// Beyond these, the panels and registers of a blocked product run out.
@@ -57,7 +57,6 @@ impl Contraction {
                 (true, true) if f.op(inst).is_arithmetic() => found.product.push(inst),
                 // Such a check might guard a factor's reads.
                 (true, inside) if inside || f.results(inst).is_empty() => return None,
-                _ if (on_row || on_column) && equates(f, inst) => return None,
                 _ => {}
             }
         }

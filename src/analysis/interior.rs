@@ -191,7 +191,7 @@ impl Variation {
             let waits = f.free_values(inst).iter().any(|value| self.varies(*value) || late.contains(value))
                 || f.results(inst).iter().any(|&result| self.varies(result) || f.is_array(result))
                 // A read may be safe only because of a check before it.
-                || after_check && f.contains(inst, &|op| matches!(op, Op::Index { .. }));
+                || after_check && f.contains(inst, &|op| matches!(op, Op::Index { .. } | Op::Loop { trips: None, .. }));
             if waits {
                 late.extend(f.results(inst));
                 after_check |= f.results(inst).is_empty() && !op.is_arithmetic();

@@ -62,9 +62,18 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    /// A check may be all that ends a loop. And once views have fused, a read may be safe only because its index is
+    /// below some varying bound, which another check holds below the extent.
+    fn may_rely_on_checks(&self, inst: Inst) -> bool {
+        let has_fused = self.reach == Reach::Unconditional;
+        self.f.contains(inst, &|op| {
+            matches!(op, Op::Loop { trips: None, .. }) || has_fused && matches!(op, Op::Index { .. })
+        })
+    }
+
     /// `certain` says that `region` runs whenever the loop does, and `checked` that an invariant check precedes it.
     fn visit(&mut self, region: Region, mut certain: bool, mut checked: bool) {
-        let f = self.f;
+        let (f, mut after_varying_check) = (self.f, false);
         for &inst in f.insts(region) {
             let op = f.op(inst);
             let outside =
@@ -75,6 +84,7 @@ impl Search<'_> {
             let guarded = !op.is_arithmetic() && (checked || has_effect(f, inst));
             let movable = match op {
                 _ if op.is_arithmetic() => true,
+                _ if after_varying_check && self.may_rely_on_checks(inst) => false,
                 // Under a guard it could not fuse any more.
                 Op::Generate { .. } if guarded && !f.results(inst).is_empty() => false,
                 _ if guarded => certain,
@@ -88,6 +98,7 @@ impl Search<'_> {
             } else if self.reach == Reach::ThroughBranches && !is_switch {
                 op.regions().into_iter().for_each(|nested| self.visit(nested, false, checked));
             }
+            after_varying_check |= !invariant && f.results(inst).is_empty();
             checked |= invariant && f.results(inst).is_empty();
             certain &= !matches!(op, Op::While(_));
         }

@@ -7,7 +7,7 @@ use super::generate::Sink;
 use super::jobs::Space;
 use super::sweep::{Hooks, Sweep};
 use super::transpose::{Crossing, Turned};
-use crate::analysis::{Contraction, Factor};
+use crate::analysis::{Contraction, Factor, has_effect};
 use crate::ir::{Inst, Op, Operator, Region, Value};
 use crate::kernel::Width;
 use crate::llvm::{Lanes, Reg, Val, Var};
@@ -124,6 +124,7 @@ impl Skeleton<'_> {
                         pitch,
                     };
                     self.bind_uniform(f.parameters(*body), outer);
+                    p.check_corner(&tile, length);
                     p.multiply(&tile, length);
                     p.finish(&tile, outer, shape, sink);
                 });
@@ -143,6 +144,20 @@ impl Product<'_> {
     /// Of the packed rows. It keeps them out of each other's cache sets.
     fn row_pitch(&self) -> i64 {
         self.depth + 16
+    }
+
+    /// One factor's checks may be what makes the other's reads safe, so one element runs first in the program's order.
+    fn check_corner(&self, tile: &Tile, length: Reg) {
+        let (s, c) = (&self.s, self.contraction);
+        if [&c.rows, &c.columns].iter().flat_map(|factor| &factor.insts).any(|&inst| has_effect(s.f, inst)) {
+            let parameters = s.f.parameters(self.body);
+            s.bind_uniform(&parameters[parameters.len() - 2..], &[tile.rows[0], tile.columns[0]]);
+            s.f.insts(self.body)
+                .iter()
+                .take_while(|&&inst| inst != c.fold)
+                .for_each(|&inst| s.inst(inst, Lanes::SCALAR));
+            s.count(s.i64(0), length, |term| _ = s.region(self.element, &[Val::Uniform(term)], Lanes::SCALAR));
+        }
     }
 
     fn has_spans(&self, length: Reg) -> Reg {
