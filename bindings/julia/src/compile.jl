@@ -1,10 +1,5 @@
 # Julia functions as programs: one for each combination of argument types.
 
-"What a program needs to know of an argument. `singles` has a bit for each axis of length 1."
-struct Parameter{T,N}
-    singles::UInt8
-end
-
 parameter(constant) = constant
 parameter(::T) where {T<:Element} = Parameter{T,0}(0)
 parameter(index::CartesianIndex) = Parameter{typeof(index),0}(0)
@@ -12,16 +7,8 @@ parameter(::Base.RefValue{T}) where {T} = Parameter{T,0}(0)
 parameter(record::Record) = map(parameter, record)
 function parameter(array::Union{AbstractArray,TargetArray})
     # A row or a column is meant for broadcasting. A vector has one element by chance, which is worth no new program.
-    return Parameter{eltype(array),ndims(array)}(ndims(array) > 1 ? singles_among(size(array)) : 0)
-end
-
-"A traced function's program, with the files that its positions refer to."
-struct Instance
-    program::Program
-    files::Vector{String}
-    is_optimistic::Bool
-    # For each result, the dimensions of length 1 that the program leaves out, so as to need no copy to add them.
-    omitted::Any
+    singles = ndims(array) > 1 ? foldr((n, rest) -> rest << 1 | (n == 1), size(array); init=0x00) : 0x00
+    return Parameter{eltype(array),ndims(array)}(singles)
 end
 
 struct Compiled <: Function
@@ -75,16 +62,6 @@ function kernel_times(compiled::Compiled, arguments...)
     end
 end
 
-omissible(@nospecialize(result)) = nothing
-function omissible(@nospecialize(result::AbstractTraced))
-    dims = filter(d -> is_single(result, d), 1:ndims(result))
-    return 0 < length(dims) < ndims(result) ? dims : nothing
-end
-function omissible(@nospecialize(result::Record))
-    omitted = Any[omissible(field) for field in result]
-    return all(isnothing, omitted) ? nothing : Tuple(omitted)
-end
-
 with_omitted(result, ::Nothing) = result
 with_omitted(result::Record, omitted::Tuple) = by_field(with_omitted, result, omitted)
 function with_omitted(result::Array, dims::Vector{Int})
@@ -93,7 +70,6 @@ end
 
 # An output of the wrong size is left for the library to refuse.
 without_omitted(output, omitted) = output
-without_omitted(result::AbstractTraced, dims::Vector{Int}) = without_single_axes(result, dims)
 function without_omitted(output::Record, omitted::Tuple)
     return length(output) == length(omitted) ? by_field(without_omitted, output, omitted) : output
 end
@@ -137,34 +113,8 @@ function instance(compiled::Compiled, parameters::Tuple, on_target::Bool, is_gen
     key = (parameters, on_target, is_general)
     @lock compiled.lock begin
         found = get(compiled.instances, key, nothing)
-        isnothing(found) ? compiled.instances[key] = instantiate(compiled, key) : found
+        isnothing(found) || return found
+        (; f, target, options) = compiled
+        compiled.instances[key] = invokelatest(instantiate, f, target, options, key)::Instance
     end
-end
-
-Base.@nospecializeinfer function instantiate(compiled::Compiled, @nospecialize(key::Tuple))
-    parameters, on_target::Bool, is_general::Bool = key
-    name = compiled.f isa Function ? string(nameof(compiled.f)) : ""
-    return tracing(Base.isidentifier(name) ? name : "main", is_general) do trace
-        arguments = Any[declare(parameters[k], "argument$k") for k in 1:length(parameters)]
-        result, out = Base.invokelatest(compiled.f, arguments...), Ref(C_NULL)
-        omitted = on_target ? nothing : omissible(result)
-        result = without_omitted(result, omitted)
-        value = lower(result)
-        @checked @blocking acc_builder_compile(
-            trace.builder::Handle, value::Value, compiled.target::Handle, compiled.options::Cstring, out::Ptr{Handle})
-        captured = TargetArray[TargetArray(array; compiled.target) for array in trace.captured]
-        Instance(Program(out[], form(result), trace.has_loops, captured), trace.files, trace.is_optimistic, omitted)
-    end
-end
-
-"What stands for an argument in the trace."
-function declare(@nospecialize(parameter), name::String)
-    if parameter isa Record
-        return assemble(parameter isa Tuple ? Tuple : NamedTuple{keys(parameter)},
-            Tuple(Any[declare(parameter[k], "$name.$(keys(parameter)[k])") for k in 1:length(parameter)]))
-    end
-    parameter isa Parameter || return parameter
-    T, N = typeof(parameter).parameters
-    value = input(name, T, Int64[has_axis(parameter.singles, d) ? 1 : -1 for d in N:-1:1])
-    return N == 0 ? lift(T, value) : read_only(TracedArray{T,N}(value, parameter.singles))
 end

@@ -18,6 +18,19 @@ function collect_if_due()
     return
 end
 
+"Tries `allocate` again after each kind of collection, since unused results may be what fills the target."
+function making_room(allocate)
+    for is_full in (false, true)
+        try
+            return allocate()
+        catch error
+            error isa AccelError && error.status == :memory && held_bytes[] > 0 || rethrow()
+        end
+        GC.gc(is_full)
+    end
+    return allocate()
+end
+
 retain(array::Handle) = @c acc_array_retain(array::Handle)::Handle
 release(array::Handle) = @c acc_array_release(array::Handle)::Cvoid
 byte_count(array::Handle) = Int(@c acc_array_bytes(array::Handle)::Csize_t)
@@ -53,8 +66,10 @@ end
 function TargetArray(array::AbstractArray{T,N}; target=nothing) where {T,N}
     dense, shape, out = convert(Array{T,N}, array), collect(Int64, reverse(size(array))), Ref(C_NULL)
     collect_if_due()
-    @checked @blocking acc_array_create(
-        Target(target)::Handle, dtype(T)::Int32, N::Int32, shape::Ptr{Int64}, dense::Ptr{T}, out::Ptr{Handle})
+    making_room() do
+        @checked @blocking acc_array_create(
+            Target(target)::Handle, dtype(T)::Int32, N::Int32, shape::Ptr{Int64}, dense::Ptr{T}, out::Ptr{Handle})
+    end
     held = TargetArray{T,N}(out[])
     release(out[])
     return held

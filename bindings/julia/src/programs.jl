@@ -104,12 +104,9 @@ function launch(program::Program, inputs::Views, outputs::Vector{Handle}, writte
     foreach(constant -> add!(inputs, constant), program.constants)
     collect_if_due()
     started = time_ns()
-    GC.@preserve inputs written try
-        run()
-    catch error
-        # Results that are no longer used may be what fills the target.
-        error isa AccelError && error.status == :memory && isnothing(written) && held_bytes[] > 0 || rethrow()
-        GC.gc(true)
+    GC.@preserve inputs written if isnothing(written)
+        making_room(run)
+    else
         run()
     end
     was_brief = time_ns() - started < BRIEF_NANOSECONDS

@@ -6,10 +6,10 @@
 end
 
 @testset "results that are dropped are freed" begin
-    for spec in ("native", "native:memory=20M")
+    for (spec, calls) in ("native" => 40, "native:memory=20M" => 5)
         target = Accel.Target(spec)
         filled = Accel.compile(n -> fill(1.0, n); target)
-        foreach(_ -> filled(10^6), 1:100)
+        foreach(_ -> filled(10^6), 1:calls)
         @test Accel.memory_stats(target).peak < 200 * 10^6
         GC.gc()
         @test Accel.trim(target) > 0

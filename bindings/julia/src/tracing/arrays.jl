@@ -3,11 +3,11 @@
 function Base.size(array::AbstractTraced, d::Integer)
     return d > ndims(array) ? 1 : scalar(call("extent", lower(array), axis(ndims(array), d)))
 end
-Base.size(array::AbstractTraced) = Tuple(Any[size(array, d) for d in 1:ndims(array)])
+Base.size(array::AbstractTraced) = (Any[size(array, d) for d in 1:ndims(array)]...,)
 Base.length(array::AbstractTraced) = scalar(call("size", lower(array)))
 Base.isempty(array::AbstractTraced) = length(array) == 0
 Base.axes(array::AbstractTraced, d::Integer) = TracedRange(1, 1, size(array, d))
-Base.axes(array::AbstractTraced) = Tuple(Any[axes(array, d) for d in 1:ndims(array)])
+Base.axes(array::AbstractTraced) = (Any[axes(array, d) for d in 1:ndims(array)]...,)
 Base.eachindex(array::AbstractTraced) = TracedRange(1, 1, length(array))
 Base.firstindex(::AbstractTraced, ::Integer=1) = 1
 Base.lastindex(array::AbstractTraced) = length(array)

@@ -137,7 +137,7 @@ function begin_loop(collection, names::Tuple, values::Vector{Any}, arrays::Vecto
     loop = Loop(is_traced, names, collection, [], [], [])
     is_traced || return loop, unchanged(values)
     loop.carried, loop.arrays = findall(is_data, values), changed_in_place(arrays, values)
-    start = Tuple(Any[values[loop.carried]; loop.arrays])
+    start = (Any[values[loop.carried]; loop.arrays]...,)
     loop.forms, first = Type[form(x) for x in start], lower(start)
     current().has_loops = true
     if collection isa Unset

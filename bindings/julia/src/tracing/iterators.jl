@@ -44,14 +44,14 @@ function items(zipped::Iterators.Zip)
         length(own) == length(parts[1][1]) || throw(DimensionMismatch("zipped arrays differ in their dimensions"))
         length(own) > 1 && foreach((m, n) -> assert(m == n, "zipped arrays differ in size"), own, dims)
     end
-    return dims, (index...) -> Tuple(Any[item(index...) for (_, item) in parts])
+    return dims, (index...) -> (Any[item(index...) for (_, item) in parts]...,)
 end
 
 function items(product::Iterators.ProductIterator)
     parts = Any[items(part) for part in product.iterators]
     return Any[n for (dims, _) in parts for n in dims], function (index...)
         rest = Iterators.Stateful(index)
-        Tuple(Any[item(Iterators.take(rest, length(dims))...) for (dims, item) in parts])
+        (Any[item(Iterators.take(rest, length(dims))...) for (dims, item) in parts]...,)
     end
 end
 

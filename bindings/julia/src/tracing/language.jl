@@ -14,7 +14,7 @@ of_library_index(f) = (index...) -> f(Any[index[k] + 1 for k in length(index):-1
 
 "The library's index for an integer, a tuple of them or a `CartesianIndex`."
 library_index(index::Whole) = whole(index) - 1
-library_index(index) = Tuple(Any[library_index(k) for k in reverse(Tuple(index))])
+library_index(index) = (Any[library_index(k) for k in reverse(Tuple(index))]...,)
 library_indices(indices) = indices isa AbstractArray ? map(library_index, traced(indices)) : library_index(indices)
 
 """
@@ -43,7 +43,7 @@ zip_with(f, arrays::AbstractArray...) = elementwise(f, "zip_with", Any[traced(ar
 "The tuple of the arrays of the fields."
 function unzip(array::AbstractTraced{<:Record})
     T, N, value = eltype(array), ndims(array), lower(array)
-    fields = Tuple(Any[wrap(F, N, field(value, k - 1), singles(array)) for (k, F) in enumerate(fieldtypes(T))])
+    fields = (Any[wrap(F, N, field(value, k - 1), singles(array)) for (k, F) in enumerate(fieldtypes(T))]...,)
     return T <: Tuple ? fields : NamedTuple{fieldnames(T)}(fields)
 end
 

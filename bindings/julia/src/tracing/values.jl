@@ -56,7 +56,7 @@ read_only(array::TracedArray) = (view = copy(array); view.region = READ_ONLY; vi
 singles(array::TracedArray) = array.singles
 singles(::AbstractTraced) = 0x00
 singles_among(extents) = mask(d for (d, n) in enumerate(extents) if n isa Integer && n == 1)
-mask(axes) = reduce(|, (0x01 << (d - 1) for d in axes); init=0x00)
+mask(axes) = UInt8(sum(Int[1 << (d - 1) for d in axes]))
 has_axis(mask::UInt8, d::Int) = isodd(mask >> (d - 1))
 is_single(array::AbstractTraced, d::Int) = d > ndims(array) || has_axis(singles(array), d)
 
@@ -95,7 +95,13 @@ lift(T::Type{<:Array}, value::Value) = TracedArray{eltype(T),ndims(T)}(value)
 lift(T::Type{<:Tuple}, value::Value) = lift_fields(T, value)
 lift(T::Type{<:NamedTuple}, value::Value) = NamedTuple{fieldnames(T)}(lift_fields(T, value))
 lift(T::Type{<:CartesianIndex}, value::Value) = TracedIndex(lift_fields(T, value))
-lift_fields(T::Type, value::Value) = Tuple(Any[lift(F, field(value, k - 1)) for (k, F) in enumerate(field_types(T))])
+lift_fields(T::Type, value::Value) = (Any[lift(F, field(value, k - 1)) for (k, F) in enumerate(field_types(T))]...,)
+
+"A record like `like`, of `f(k)` for each field."
+function map_fields(f, like::Record)
+    fields = (Any[f(k) for k in 1:length(like)]...,)
+    return like isa Tuple ? fields : NamedTuple{keys(like)}(fields)
+end
 
 holds_arrays(T::Type) = T <: Array || T <: Record && any(holds_arrays, fieldtypes(T))
 
