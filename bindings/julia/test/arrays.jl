@@ -107,6 +107,8 @@ let a = numbers(Float32, 3, 5), b = numbers(Int, 3, 5), c = numbers(Int32, 2, 3,
             (filter(>(0), a), sort(w), sort(a; dims=2), sort(w; rev=true), sort(w; by=abs))
             (sortperm(w), sortperm(vec(b); rev=true), sortperm(a; dims=2))
             (a + b, a - b, -a, 2a, a / 2, a * w, a' * v, v' * a, v' * v, a * b', v * w', a * a' * a)
+            (a == b, a == a', v == w, v == [2, -1, 7], isequal(a, -a), size(a) == (3, 5), (3, 4) < size(a))
+            (diag(a), normalize(w), convert(Array{Float64}, a), collect(CartesianIndices(a)))
             (dot(a, b), norm(a), norm(v, 1), norm(v, Inf), norm(w, 3), (a .* im)' * v)
         end
     end

@@ -23,11 +23,12 @@ end
         Base.exit_on_sigint(false)
         spin = Accel.compile(@traced x -> (while x != 1; x = iseven(x) ? x ÷ 2 : 3x + 1 end; x))
         spin(6)
-        # This task runs only if the run yields.
-        @async begin
+        # This task runs only if the run yields. It never takes the signal itself.
+        @async disable_sigint() do
             wait(Threads.@spawn GC.gc())
             println("collected")
             @ccall kill(getpid()::Cint, 2::Cint)::Cint
+            wait()
         end
         try
             spin(0)

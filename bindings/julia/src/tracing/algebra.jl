@@ -40,7 +40,15 @@ function matrix_product(a, b)
     return wrap(T, 2, located_call("matmul", lower(b), lower(a)))
 end
 
+function are_equal(equal, a, b)
+    ndims(a) == ndims(b) || return false
+    a, b = traced(a), traced(b)
+    return reduce(&, Any[m == n for (m, n) in zip(size(a), size(b))]; init=all(zip_with(equal, a, b)))
+end
+
 for (A, B) in ((:AbstractTraced, :AbstractTraced), (:AbstractTraced, :Array), (:Array, :AbstractTraced))
+    @eval Base.:(==)(a::$A, b::$B) = are_equal(==, a, b)
+    @eval Base.isequal(a::$A, b::$B) = are_equal(isequal, a, b)
     @eval Base.:+(a::$A, b::$B) = pairwise(+, a, b)
     @eval Base.:-(a::$A, b::$B) = pairwise(-, a, b)
     @eval LinearAlgebra.dot(a::$A, b::$B) = reduce(+, pairwise((x, y) -> conj(x) * y, vec(a), vec(b)))
@@ -51,6 +59,9 @@ end
 
 # LinearAlgebra would compare the sizes to choose an order.
 Base.:*(a::AbstractTraced{<:Any,2}, b::AbstractTraced{<:Any,2}, c::AbstractTraced{<:Any,2}) = (a * b) * c
+
+LinearAlgebra.diag(matrix::AbstractTraced{<:Any,2}) = generate(k -> matrix[k, k], min(size(matrix)...))
+LinearAlgebra.normalize(array::AbstractTraced, p::Real=2) = array / LinearAlgebra.norm(array, p)
 
 function LinearAlgebra.norm(array::AbstractTraced, p::Real=2)
     p == 2 && return sqrt(sum(abs2 ∘ float, array))

@@ -17,6 +17,9 @@ Base.last(array::AbstractTraced) = array[end]
 Base.copy(array::AbstractTraced) = wrap(array, lower(array))
 Base.copy(array::TracedArray) = (new = wrap(array, array.value); new.origin = array.origin; new)
 Base.collect(array::AbstractTraced) = copy(array)
+Base.convert(::Type{Array{T}}, array::AbstractTraced) where {T} = with_eltype(T, array)
+Base.convert(::Type{Array{T,N}}, array::AbstractTraced{<:Any,N}) where {T,N} = with_eltype(T, array)
+Base.hash(array::AbstractTraced, seed::UInt) = hash(objectid(array), seed)
 
 function Base.iterate(::AbstractTraced, state...)
     throw(ArgumentError("a traced array can't be iterated, since its length is not known until the program runs. " *
@@ -193,7 +196,8 @@ end
 Base.findall(holds::Function, array::AbstractTraced) = findall(map(holds, array))
 Base.findall(mask::AbstractTraced{Bool}) = compact(mask, keys(mask))
 Base.keys(vector::AbstractTraced{<:Any,1}) = eachindex(vector)
-Base.keys(array::AbstractTraced) = generate((index...) -> TracedIndex(index), extents(array)...)
+Base.keys(array::AbstractTraced) = CartesianIndices(array)
+Base.CartesianIndices(array::AbstractTraced) = generate((index...) -> TracedIndex(index), extents(array)...)
 
 "Sorts `values` along `dims` as Base would sort `array`."
 function sorted(values, array::AbstractTraced; dims::Integer=only(1:ndims(array)), by=identity, rev::Bool=false)

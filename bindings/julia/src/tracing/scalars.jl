@@ -223,9 +223,9 @@ function Base.ifelse(condition::Scalar{Bool}, a, b)
 end
 
 # Tuples are ordered by their first field that differs.
-const TracedTuple = Tuple{Scalar,Vararg}
-for (f, name) in (:(==) => "==", :< => "<", :<= => "<=", :isless => "<", :min => "min", :max => "max")
-    @eval function Base.$f(a::TracedTuple, b::TracedTuple)
+const ORDERINGS = (:(==) => "==", :< => "<", :<= => "<=", :isless => "<", :min => "min", :max => "max")
+for (f, name) in ORDERINGS, (A, B) in ((:Scalar, :Scalar), (:Scalar, :Real), (:Real, :Scalar))
+    @eval function Base.$f(a::Tuple{$A,Vararg{Any,N}}, b::Tuple{$B,Vararg{Any,N}}) where {N}
         T = common_form(form(a), form(b))
         return lift($(f in (:min, :max) ? :T : Bool), call($name, lower(conform(T, a)), lower(conform(T, b))))
     end
