@@ -36,6 +36,7 @@ const GIFLIB = "libgif.so.7"
 function write_gif(frame, path, width, height, count, palette::Matrix{UInt8}; frames_a_second=25)
     status = Ref{Cint}(0)
     check(is_done) = is_done || die("can't write $path: $(Libc.strerror())")
+    write(path, "")    # giflib would make a file that only its owner can read.
     gif = @ccall GIFLIB.EGifOpenFileName(path::Cstring, false::Bool, status::Ptr{Cint})::Ptr{Cvoid}
     check(gif != C_NULL)
     function extension(code, blocks...)

@@ -63,7 +63,7 @@ function (@main)(arguments)
     with_options(arguments, "Moves bodies under their own gravity, with G = 1.";
         file=Option(nothing, "a line for each body: x y z vx vy vz mass. Without it, two galaxies meet"),
         bodies=Option(2500, "how many the galaxies have", (2, 10^7)),
-        steps=Option(1000, "how many steps", (0, 10^9)),
+        steps=Option(650, "how many steps", (0, 10^9)),
         dt=Option(0.005, "the time of a step", (0, 1e30)),
         softening=Option(0.05, "the distance below which gravity fades", (1e-100, 1e30)),
         extent=Option(3.0, "how far the picture reaches from the origin", (1e-30, 1e30)),

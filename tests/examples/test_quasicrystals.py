@@ -33,7 +33,7 @@ class Quasicrystals(julia_support.JuliaExample):
         self.refuse('unexpected argument "--sid"', "--sid", 8)
         self.refuse("--side needs a value", "--side")
         self.refuse("native", "--target", "abacus")
-        self.refuse("can't write missing/out.gif: No such file", "--output", "missing/out.gif")
+        self.refuse('"missing/out.gif": No such file', "--output", "missing/out.gif")
 
     def test_as_a_script(self) -> None:
         command = [*julia_support.JULIA, str(self.script()), "--side=8.5"]
