@@ -1,6 +1,6 @@
 //! Bounds on each integer that hold wherever it is defined.
 
-use crate::ir::{BinaryOp, Function, MAX_ELEMENTS, Op, Region, Scalar, UnaryOp, Value};
+use crate::ir::{BinaryOp, Definition, Function, MAX_ELEMENTS, Op, Region, Scalar, UnaryOp, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interval {
@@ -33,7 +33,7 @@ impl Intervals {
     pub fn of_function(f: &Function) -> Self {
         let initial = f.values().map(|value| match (f.constant(value), f.definition(value)) {
             (Some(known), _) if !known.scalar().is_float() => Interval::new(known.as_integer(), known.as_integer()),
-            (_, crate::ir::Definition::Extent(..)) => Interval::new(0, MAX_ELEMENTS.into()),
+            (_, Definition::Extent(..)) => Interval::new(0, MAX_ELEMENTS.into()),
             _ => Interval::of_type(f.scalar(value)),
         });
         let mut intervals = Intervals(initial.collect());

@@ -1,5 +1,6 @@
 //! Makes the IR of a finished trace, with the calls to `ops` that the text front end would make.
 
+use super::located;
 use super::step::{Axis, Id, Item, Node, Step};
 use crate::error::Result;
 use crate::ir;
@@ -17,7 +18,7 @@ pub fn replay(trace: &[Node], name: &str, result: Id, options: &Options) -> Resu
     let program = replay.program(&mut cx, name, result);
     // The closures among them hold the replay.
     replay.items.take();
-    program.map_err(|error| super::located(error, cx.ir.position))
+    program.map_err(|error| located(error, cx.ir.position))
 }
 
 struct Replay {

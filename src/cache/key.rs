@@ -1,5 +1,6 @@
 //! Keys as bytes.
 
+use super::entry;
 use std::hash::{Hash, Hasher};
 
 /// All that `value` would feed to a hasher. `Hash` promises that different values feed different bytes.
@@ -34,6 +35,6 @@ impl Hasher for Recorder {
     }
 
     fn finish(&self) -> u64 {
-        super::entry::hash(&self.0)
+        entry::hash(&self.0)
     }
 }

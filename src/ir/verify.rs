@@ -1,6 +1,8 @@
 //! Checks that a function is well formed: values in scope, and types that agree.
 
-use super::{BinaryOp, Failure, Function, Inst, Op, Operator, Region, Scalar, Type, UnaryOp, Value, mnemonic};
+use super::{
+    BinaryOp, Constant, Failure, Function, Inst, Op, Operator, Region, Scalar, Type, UnaryOp, Value, mnemonic,
+};
 use crate::error::Result;
 use crate::fail;
 
@@ -69,9 +71,8 @@ impl Verifier<'_> {
 
     fn combines(&self, operator: &Operator, operands: &[Value]) -> bool {
         let types = self.types(operands);
-        let neutral = |identity: &Vec<_>| {
-            identity.iter().copied().map(super::Constant::scalar).eq(types.iter().map(|t| t.scalar))
-        };
+        let neutral =
+            |identity: &Vec<_>| identity.iter().copied().map(Constant::scalar).eq(types.iter().map(|t| t.scalar));
         self.scalars(operands)
             && self.types(self.f.yields(operator.region)) == types
             && self.types(self.f.parameters(operator.region)) == types.repeat(2)

@@ -1,89 +1,21 @@
-//! Untyped handles over LLVM's C API, so that one call serves scalars and vectors, integers and floats.
+//! Writes a module through LLVM's C API.
 //!
 //! Safety, for every `unsafe` block here: a handle is only ever made by the `Code` whose context owns the object,
 //! and is not used after that is dropped. Operand types are checked by LLVM's verifier before code generation.
 
+use super::{Block, Reg, Ty};
 use crate::ir::{Constant, Scalar};
+use inkwell::attributes::Attribute;
 use inkwell::builder::Builder;
 use inkwell::context::Context;
 use inkwell::llvm_sys::core::*;
 use inkwell::llvm_sys::prelude::*;
-use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp, LLVMLinkage, LLVMOpcode, LLVMTypeKind};
+use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp, LLVMAttributeFunctionIndex, LLVMLinkage, LLVMOpcode};
 use inkwell::module::Module;
 use inkwell::{FloatPredicate, IntPredicate};
 use std::ffi::{CString, c_char};
 
-/// An LLVM value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Reg(pub LLVMValueRef);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ty(pub LLVMTypeRef);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Block(pub LLVMBasicBlockRef);
-
 const UNNAMED: *const c_char = c"".as_ptr();
-
-impl Reg {
-    pub fn ty(self) -> Ty {
-        Ty(unsafe { LLVMTypeOf(self.0) })
-    }
-
-    /// The value of a scalar integer constant.
-    pub fn known(self) -> Option<i64> {
-        unsafe {
-            (!LLVMIsAConstantInt(self.0).is_null() && self.ty().width() == 1).then(|| LLVMConstIntGetSExtValue(self.0))
-        }
-    }
-
-    pub fn is_constant(self) -> bool {
-        unsafe { LLVMIsConstant(self.0) != 0 }
-    }
-
-    /// Of a function.
-    pub fn parameter(self, index: usize) -> Reg {
-        Reg(unsafe { LLVMGetParam(self.0, index as u32) })
-    }
-}
-
-impl Ty {
-    fn kind(self) -> LLVMTypeKind {
-        unsafe { LLVMGetTypeKind(self.0) }
-    }
-
-    /// The number of lanes; 1 for a scalar.
-    pub fn width(self) -> u32 {
-        if self.kind() == LLVMTypeKind::LLVMVectorTypeKind { unsafe { LLVMGetVectorSize(self.0) } } else { 1 }
-    }
-
-    pub fn element(self) -> Ty {
-        if self.kind() == LLVMTypeKind::LLVMVectorTypeKind { Ty(unsafe { LLVMGetElementType(self.0) }) } else { self }
-    }
-
-    /// This element type at `width` lanes.
-    pub fn times(self, width: u32) -> Ty {
-        if width == 1 { self.element() } else { Ty(unsafe { LLVMVectorType(self.element().0, width) }) }
-    }
-
-    pub fn array(self, count: u64) -> Ty {
-        Ty(unsafe { LLVMArrayType2(self.0, count) })
-    }
-
-    /// The size of one lane.
-    pub fn bits(self) -> u32 {
-        match self.element().kind() {
-            LLVMTypeKind::LLVMIntegerTypeKind => unsafe { LLVMGetIntTypeWidth(self.element().0) },
-            LLVMTypeKind::LLVMHalfTypeKind => 16,
-            LLVMTypeKind::LLVMFloatTypeKind => 32,
-            _ => 64,
-        }
-    }
-
-    pub fn zero(self) -> Reg {
-        Reg(unsafe { LLVMConstNull(self.0) })
-    }
-}
 
 /// A module that is being written, and the place in it where the next instruction goes.
 pub struct Code {
@@ -118,11 +50,6 @@ impl Code {
 
     pub fn void_type(&self) -> Ty {
         Ty(unsafe { LLVMVoidTypeInContext(self.context.raw()) })
-    }
-
-    pub fn struct_type(&self, fields: &[Ty]) -> Ty {
-        let mut fields: Vec<_> = fields.iter().map(|field| field.0).collect();
-        Ty(unsafe { LLVMStructTypeInContext(self.context.raw(), fields.as_mut_ptr(), fields.len() as u32, 0) })
     }
 
     /// The type in a register.
@@ -207,10 +134,9 @@ impl Code {
     pub fn set_attribute(&self, function: Reg, key: &str, value: Option<&str>) {
         let attribute = match value {
             Some(value) => self.context.create_string_attribute(key, value),
-            None => self.context.create_enum_attribute(inkwell::attributes::Attribute::get_named_enum_kind_id(key), 0),
+            None => self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(key), 0),
         };
-        let place = inkwell::llvm_sys::LLVMAttributeFunctionIndex;
-        unsafe { LLVMAddAttributeAtIndex(function.0, place, attribute.as_mut_ptr()) }
+        unsafe { LLVMAddAttributeAtIndex(function.0, LLVMAttributeFunctionIndex, attribute.as_mut_ptr()) }
     }
 
     pub fn here(&self) -> Block {
@@ -393,12 +319,6 @@ impl Code {
     pub fn align(&self, access: Reg, bytes: u32) -> Reg {
         unsafe { LLVMSetAlignment(access.0, bytes) };
         access
-    }
-
-    /// Says how the addresses in an argument of `call` are aligned.
-    pub fn align_argument(&self, call: Reg, argument: u32, bytes: usize) -> Reg {
-        unsafe { LLVMSetInstrParamAlignment(call.0, argument + 1, bytes as u32) };
-        call
     }
 
     pub fn load(&self, ty: Ty, address: Reg) -> Reg {

@@ -1,6 +1,6 @@
 //! Closures: a nested function may use its parent's values, which are then passed to it in memory.
 
-use super::{Code, Reg};
+use super::{Block, Code, Reg};
 use inkwell::llvm_sys::core::*;
 use rustc_hash::FxHashMap;
 
@@ -19,7 +19,7 @@ impl Code {
             });
         }
         // SAFETY: `child` is a function of this module with a body.
-        self.move_to(super::Block(unsafe { LLVMGetEntryBasicBlock(child.0) }));
+        self.move_to(Block(unsafe { LLVMGetEntryBasicBlock(child.0) }));
         let types: Vec<_> = captured.iter().map(|value| value.ty()).collect();
         let loaded = self.at_entry(|| self.load_words(environment, &types));
         for (user, operand, value) in uses {

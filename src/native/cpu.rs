@@ -1,4 +1,4 @@
-//! The processor that code is generated for. Nothing else in the back end knows that it is an x86-64.
+//! The processor that code is generated for. Nothing else that generates code knows that it is an x86-64.
 
 use crate::error::Result;
 use crate::ir::Scalar;

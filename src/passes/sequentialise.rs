@@ -1,7 +1,7 @@
 //! Rewrites each `Permute`, `Compact` and `Sort` inside an element function as loops that update an array.
 
 use super::rewrite::{Pass, Rewriter, rewrite_if};
-use crate::ir::{BinaryOp, Builder, CompareOp, Function, Inst, Op, Operator, Region, UnaryOp, Value};
+use crate::ir::{BinaryOp, Builder, CompareOp, Function, Inst, Op, Operator, Region, Scalar, UnaryOp, Value};
 
 /// The longest vector that is sorted without loops.
 const FEW: i64 = 25;
@@ -66,7 +66,7 @@ impl Sequentialise {
         let yields = r.inline(self, element, &[counter]);
         // An element that is not kept is overwritten by the next.
         let arrays = update(&mut r.b, &carried[1..], carried[0], &yields[1..]);
-        let step = r.b.convert(crate::ir::Scalar::I64, yields[0]);
+        let step = r.b.convert(Scalar::I64, yields[0]);
         let count = r.b.add(carried[0], step);
         let body = r.b.close([vec![count], arrays].concat());
         let filled = r.b.push(Op::Loop { trips: Some(length), init, body });

@@ -5,7 +5,7 @@ use super::{Flow, Frame, Stop, reject};
 use crate::error::Result;
 use crate::ir::Position;
 use crate::lang::ast::{Block, Expr, ExprKind, Link, Number, RangeExpr, Statement};
-use crate::ops::{Context, Kind, Range, Subscript, Term};
+use crate::ops::{Context, Kind, Range, Subscript, Term, builtin};
 
 /// `tuple.name`, with the search for the name counted.
 pub(super) fn field(cx: &mut Context, tuple: &Term, name: &str) -> Result<Term> {
@@ -32,7 +32,7 @@ impl Frame {
             ExprKind::Text(text) => Term::Text(text.clone()),
             ExprKind::Local(local) => self.locals[local].clone(),
             ExprKind::Global(name) => self.global(cx, name)?,
-            ExprKind::Operator(symbol) => crate::ops::builtin(symbol).expect("each operator is an operation"),
+            ExprKind::Operator(symbol) => builtin(symbol).expect("each operator is an operation"),
             ExprKind::Closure(function) => self.closure(cx, function)?,
             ExprKind::Tuple(fields) => Term::tuple(Kind::Plain, self.eval_all(cx, fields, position)?)?,
             ExprKind::Array(items) => self.array(cx, items, position)?,

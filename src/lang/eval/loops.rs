@@ -5,7 +5,7 @@ use super::{Flow, Frame, reject};
 use crate::error::Result;
 use crate::ir::{Position, UnaryOp, Value};
 use crate::lang::ast::{self, Expr, ExprKind, Local, Target};
-use crate::ops::{Context, Loop, Progression, Term};
+use crate::ops::{Context, Loop, Progression, Range, Term};
 use std::collections::BTreeSet;
 
 /// What a `for` runs through.
@@ -83,7 +83,7 @@ impl Frame {
             reject!("`for` runs over a range such as 0..n, or an array, not {}", cx.describe(&array));
         }
         let count = cx.call("extent", &[array.clone(), Term::integer(0)])?;
-        let range = crate::ops::Range { start: Some(Term::integer(0)), end: Some(count), ..Default::default() };
+        let range = Range { start: Some(Term::integer(0)), end: Some(count), ..Default::default() };
         Ok(Sequence::Items(array, cx.progression(&range)?.count))
     }
 

@@ -4,11 +4,12 @@
 //! Reads at the same index in the same place are one site, however many paths lead there. A producer fuses if it
 //! has one site that reads each element once, or if recomputing it costs less than a trip through memory.
 
+mod index;
+
 use crate::analysis::{Contraction, is_heavy, region_cost};
-use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Region, Scalar, Value};
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use smallvec::SmallVec;
-use std::hash::{BuildHasher, Hash};
+use crate::ir::{Function, Inst, Op, Region, Scalar, Value};
+use index::{Index, Indices, describe, hash};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// About what it costs to store an element and load it again.
 const ROUND_TRIP: u64 = 16;
@@ -18,23 +19,10 @@ const TRIVIAL: u64 = 3;
 const PACKED: u64 = 32;
 /// No producer's code is copied more often than this.
 const MAX_SITES: usize = 64;
+/// An index expression is followed back through this many operations.
+const MAX_INDEX_DEPTH: u32 = 12;
 
-type Indices = SmallVec<[Value; 4]>;
-
-/// What is known of an index expression.
-#[derive(Clone, Default)]
-struct Index {
-    identity: u64,
-    /// The loop indices that it depends on at all, through arithmetic alone, and through sums alone.
-    any: Indices,
-    computed: Indices,
-    summed: Indices,
-    /// Whether it passes a loop index through a quotient, a remainder or a clamp, each of which merges values.
-    is_quotient: bool,
-    is_remainder: bool,
-    is_clamped: bool,
-}
-
+/// A place where a producer is read.
 #[derive(Clone, Default)]
 struct Site {
     index: Vec<Index>,
@@ -57,7 +45,7 @@ enum Guest {
     Loop,
 }
 
-pub struct Sites<'a> {
+struct Sites<'a> {
     f: &'a Function,
     reads: FxHashMap<Value, Vec<Inst>>,
     /// Arrays that are used whole.
@@ -97,16 +85,6 @@ pub fn delayed(f: &Function, fusion: bool) -> FxHashSet<Inst> {
     }
     s.decide_region(Function::ROOT, fusion);
     s.sites.into_keys().collect()
-}
-
-fn hash(value: impl Hash) -> u64 {
-    FxBuildHasher.hash_one(value)
-}
-
-fn join(into: &mut Indices, from: &Indices) {
-    into.extend(from.iter().copied());
-    into.sort_unstable();
-    into.dedup();
 }
 
 impl Sites<'_> {
@@ -299,7 +277,7 @@ impl Sites<'_> {
             let Op::Index { index, .. } = f.op(read) else { unreachable!("reads are `Index`") };
             for context in self.contexts(f.region_of(read), f.region_of(producer))? {
                 let mut known: FxHashMap<Value, Index> = context.arguments.into_iter().collect();
-                let index: Vec<Index> = index.iter().map(|&at| self.describe(at, &mut known, 12)).collect();
+                let index: Vec<Index> = index.iter().map(|&at| describe(f, at, &mut known, MAX_INDEX_DEPTH)).collect();
                 if seen.insert(hash((&context.site.path, index.iter().map(|index| index.identity).collect::<Vec<_>>())))
                 {
                     sites.push(Site { index, anchor: context.site.anchor.or(Some(read)), path: context.site.path });
@@ -343,59 +321,5 @@ impl Sites<'_> {
             })
         });
         Some(extended.take(MAX_SITES + 1).collect::<Vec<_>>()).filter(|contexts| contexts.len() <= MAX_SITES)
-    }
-
-    fn describe(&self, value: Value, known: &mut FxHashMap<Value, Index>, depth: u32) -> Index {
-        if let Some(index) = known.get(&value) {
-            return index.clone();
-        }
-        let f = self.f;
-        let mut index = Index { identity: hash(value), ..Index::default() };
-        match f.definition(value) {
-            Definition::Parameter(region, k) if region != Function::ROOT => {
-                let carried = k > 0 && matches!(f.owner(region).map(|owner| f.op(owner)), Some(Op::Loop { .. }));
-                index.any.push(if carried { f.parameters(region)[0] } else { value });
-                if !carried {
-                    (index.computed, index.summed) = (index.any.clone(), index.any.clone());
-                }
-            }
-            Definition::Result(inst, k) if depth > 0 && !f.is_array(value) && f.region_of(inst) != Function::ROOT => {
-                let op = f.op(inst);
-                let operands = if op.regions().is_empty() { op.operands().to_vec() } else { f.free_values(inst) };
-                let parts: Vec<Index> =
-                    operands.iter().map(|&operand| self.describe(operand, known, depth - 1)).collect();
-                let computes = op.is_arithmetic() || matches!(op, Op::If { .. });
-                let scales =
-                    matches!(op, Op::Binary(BinaryOp::Mul | BinaryOp::Div | BinaryOp::Rem | BinaryOp::Shl, ..));
-                let merges = |ops: [BinaryOp; 2]| {
-                    matches!(op, Op::Binary(op, ..) if ops.contains(op))
-                        && parts.iter().any(|part| !part.any.is_empty())
-                };
-                let truncates = matches!(*op, Op::Convert(_, from) if f.scalar(from).is_float());
-                index.is_quotient =
-                    truncates || merges([BinaryOp::Div, BinaryOp::Shr]) || parts.iter().any(|part| part.is_quotient);
-                index.is_remainder =
-                    merges([BinaryOp::Rem, BinaryOp::And]) || parts.iter().any(|part| part.is_remainder);
-                index.is_clamped = merges([BinaryOp::Min, BinaryOp::Max]) || parts.iter().any(|part| part.is_clamped);
-                for part in &parts {
-                    join(&mut index.any, &part.any);
-                    if computes {
-                        join(&mut index.computed, &part.computed);
-                    }
-                    if computes && !scales {
-                        join(&mut index.summed, &part.summed);
-                    }
-                }
-                index.identity = hash((
-                    crate::ir::mnemonic(op),
-                    op.regions(),
-                    k,
-                    parts.iter().map(|part| part.identity).collect::<Vec<_>>(),
-                ));
-            }
-            _ => {}
-        }
-        known.insert(value, index.clone());
-        index
     }
 }

@@ -1,14 +1,13 @@
 //! Builds functions. As instructions arrive it folds constants, shares equal values, and places arithmetic
 //! outside the loops that it does not depend on.
 
+mod results;
+mod shorthands;
+
 use super::function::{InstData, RegionData, ValueData};
-use super::{
-    BinaryOp, CompareOp, Constant, Definition, Dimension, Failure, Function, Inst, Op, Position, Region, Scalar,
-    UnaryOp, Value, simplify,
-};
+use super::{Constant, Definition, Dimension, Function, Inst, Op, Position, Region, Scalar, Value, simplify};
 use rustc_hash::FxHashMap;
 use std::ops::Deref;
-use std::sync::Arc;
 
 /// A region that is being built.
 struct Scope {
@@ -179,6 +178,15 @@ impl Builder {
         self.function.values[result.index()].shape[axis] = extent;
     }
 
+    pub fn literal(&mut self, constant: Constant) -> Value {
+        if let Some(&value) = self.constants.get(&constant) {
+            return value;
+        }
+        let value = self.value(constant.scalar(), Definition::Constant(constant));
+        self.constants.insert(constant, value);
+        value
+    }
+
     /// Adds an operation, and returns its results. They may be values that already exist.
     pub fn push(&mut self, op: Op) -> Vec<Value> {
         match op {
@@ -260,199 +268,5 @@ impl Builder {
         self.function.insts.push(InstData { op, results: results.clone(), region, position: self.position });
         self.function.regions[region.index()].insts.push(inst);
         results
-    }
-
-    fn result_types(&self, op: &Op) -> Vec<(Scalar, Vec<Option<Value>>)> {
-        let array = |like: Value, outer: &[Value]| {
-            (self.scalar(like), outer.iter().chain(self.shape(like)).copied().map(Some).collect())
-        };
-        let like = |value: &Value| array(*value, &[]);
-        match op {
-            Op::Compare(..) | Op::Registered(_) => vec![(Scalar::Bool, vec![])],
-            Op::Convert(to, _) | Op::Bitcast(to, _) => vec![(*to, vec![])],
-            Op::Unary(_, a) | Op::Binary(_, a, _) | Op::Select(_, a, _) | Op::Fma(a, ..) => vec![like(a)],
-            Op::Update { array: a, .. } | Op::Fft { array: a, .. } | Op::Compute(a) | Op::Copy(a) => vec![like(a)],
-            Op::Math(_, operands) => vec![like(&operands[0])],
-            Op::Check { .. } | Op::While(_) => vec![],
-            Op::Index { array, .. } => vec![(self.scalar(*array), vec![])],
-            Op::Vector(items) => vec![array(items[0], &[self.constants[&Constant::i64(items.len() as i64)]])],
-            Op::If { then, otherwise, .. } => {
-                let merge = |(&a, &b): (&Value, &Value)| {
-                    let extents = self.shape(a).iter().zip(self.shape(b));
-                    (self.scalar(a), extents.map(|(x, y)| (x == y).then_some(*x)).collect())
-                };
-                self.yields(*then).iter().zip(self.yields(*otherwise)).map(merge).collect()
-            }
-            Op::Loop { init, body, .. } => {
-                let carried = init.iter().zip(&self.parameters(*body)[1..]).zip(self.yields(*body));
-                let merge = |((&first, &current), &next): ((&Value, &Value), &Value)| {
-                    let extent = |axis: usize| {
-                        let [first, current, next] = [first, current, next].map(|array| self.shape(array)[axis]);
-                        (current == first || next == current || next == first).then_some(first)
-                    };
-                    (self.scalar(first), (0..self.rank(first)).map(extent).collect())
-                };
-                carried.map(merge).collect()
-            }
-            Op::Generate { shape, body } | Op::Scan { shape, finish: body, .. } => {
-                self.yields(*body).iter().map(|&element| array(element, shape)).collect()
-            }
-            Op::Fold { length, element, operator, .. } => {
-                let (folded, stored) = self.yields(*element).split_at(self.yields(operator.region).len());
-                folded.iter().map(like).chain(stored.iter().map(|&element| array(element, &[*length]))).collect()
-            }
-            Op::Permute { targets, .. } => targets.iter().map(like).collect(),
-            Op::Compact { element, .. } => {
-                self.yields(*element)[1..].iter().map(|&kept| (self.scalar(kept), vec![None])).collect()
-            }
-            Op::Sort { keys, payload } => [keys].into_iter().chain(payload).map(like).collect(),
-            Op::Foreign { function, shapes, .. } => {
-                let scalars = function.outputs.iter().map(|form| form.element.part());
-                scalars.zip(shapes.iter().map(|shape| shape.iter().copied().map(Some).collect())).collect()
-            }
-        }
-    }
-}
-
-/// Shorthands.
-impl Builder {
-    pub fn literal(&mut self, constant: Constant) -> Value {
-        if let Some(&value) = self.constants.get(&constant) {
-            return value;
-        }
-        let value = self.value(constant.scalar(), Definition::Constant(constant));
-        self.constants.insert(constant, value);
-        value
-    }
-
-    pub fn i64(&mut self, value: i64) -> Value {
-        self.literal(Constant::i64(value))
-    }
-
-    pub fn bool(&mut self, value: bool) -> Value {
-        self.literal(Constant::bool(value))
-    }
-
-    pub fn zero(&mut self, scalar: Scalar) -> Value {
-        self.literal(Constant::zero(scalar))
-    }
-
-    pub fn unary(&mut self, op: UnaryOp, a: Value) -> Value {
-        self.pure(Op::Unary(op, a))
-    }
-
-    pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
-        self.pure(Op::Binary(op, a, b))
-    }
-
-    pub fn compare(&mut self, op: CompareOp, a: Value, b: Value) -> Value {
-        self.pure(Op::Compare(op, a, b))
-    }
-
-    pub fn add(&mut self, a: Value, b: Value) -> Value {
-        self.binary(BinaryOp::Add, a, b)
-    }
-
-    pub fn sub(&mut self, a: Value, b: Value) -> Value {
-        self.binary(BinaryOp::Sub, a, b)
-    }
-
-    pub fn mul(&mut self, a: Value, b: Value) -> Value {
-        self.binary(BinaryOp::Mul, a, b)
-    }
-
-    pub fn and(&mut self, a: Value, b: Value) -> Value {
-        self.binary(BinaryOp::And, a, b)
-    }
-
-    pub fn less(&mut self, a: Value, b: Value) -> Value {
-        self.compare(CompareOp::Lt, a, b)
-    }
-
-    pub fn select(&mut self, condition: Value, a: Value, b: Value) -> Value {
-        self.pure(Op::Select(condition, a, b))
-    }
-
-    pub fn convert(&mut self, to: Scalar, a: Value) -> Value {
-        self.pure(Op::Convert(to, a))
-    }
-
-    pub fn index(&mut self, array: Value, index: &[Value]) -> Value {
-        self.pure(Op::Index { array, index: index.to_vec() })
-    }
-
-    pub fn check(&mut self, holds: Value, failure: Failure, details: Vec<Value>) {
-        self.push(Op::Check { holds, failure: Arc::new(failure), details });
-    }
-
-    /// `0 <= index && index < extent`, in the form that range analysis and the emitter know best.
-    pub fn in_bounds(&mut self, index: Value, extent: Value) -> Value {
-        let zero = self.i64(0);
-        let (above, below) = (self.compare(CompareOp::Le, zero, index), self.less(index, extent));
-        self.and(above, below)
-    }
-
-    /// The product of `extents`.
-    pub fn size(&mut self, extents: &[Value]) -> Value {
-        let one = self.i64(1);
-        extents.iter().fold(one, |size, &extent| self.mul(size, extent))
-    }
-
-    /// The row-major offset of `index` in `shape`.
-    pub fn offset(&mut self, index: &[Value], shape: &[Value]) -> Value {
-        let zero = self.i64(0);
-        index.iter().zip(shape).fold(zero, |outer, (&i, &extent)| {
-            let start = self.mul(outer, extent);
-            self.add(start, i)
-        })
-    }
-
-    /// The index in `shape` of a row-major offset.
-    pub fn unflatten(&mut self, mut offset: Value, shape: &[Value]) -> Vec<Value> {
-        let mut index = vec![offset; shape.len()];
-        for axis in (1..shape.len()).rev() {
-            index[axis] = self.binary(BinaryOp::Rem, offset, shape[axis]);
-            offset = self.binary(BinaryOp::Div, offset, shape[axis]);
-            index[0] = offset;
-        }
-        index
-    }
-
-    pub fn generate(&mut self, shape: &[Value], body: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>) -> Vec<Value> {
-        let index = self.open_indexed(shape.len());
-        let yields = body(self, &index);
-        let body = self.close(yields);
-        self.push(Op::Generate { shape: shape.to_vec(), body })
-    }
-
-    pub fn branch(
-        &mut self,
-        condition: Value,
-        then: impl FnOnce(&mut Self) -> Vec<Value>,
-        otherwise: impl FnOnce(&mut Self) -> Vec<Value>,
-    ) -> Vec<Value> {
-        if let Some(known) = self.constant(condition) {
-            return if known.is_true() { then(self) } else { otherwise(self) };
-        }
-        self.open_branch();
-        let yields = then(self);
-        let then = self.close(yields);
-        self.open_branch();
-        let yields = otherwise(self);
-        let otherwise = self.close(yields);
-        self.push(Op::If { condition, then, otherwise })
-    }
-
-    /// A `Loop` whose arrays keep their extents. `body` gets the counter and the carried values.
-    pub fn repeat(
-        &mut self,
-        trips: Option<Value>,
-        init: &[Value],
-        body: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
-    ) -> Vec<Value> {
-        let (counter, carried) = self.open_loop(init, |_, _| false);
-        let yields = body(self, counter, &carried);
-        let body = self.close(yields);
-        self.push(Op::Loop { trips, init: init.to_vec(), body })
     }
 }

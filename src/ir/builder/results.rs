@@ -1,0 +1,58 @@
+//! The types and shapes of each operation's results.
+
+use super::Builder;
+use crate::ir::{Constant, Op, Scalar, Value};
+
+impl Builder {
+    /// An extent is `None` if it is defined together with the result.
+    pub(super) fn result_types(&self, op: &Op) -> Vec<(Scalar, Vec<Option<Value>>)> {
+        let array = |like: Value, outer: &[Value]| {
+            (self.scalar(like), outer.iter().chain(self.shape(like)).copied().map(Some).collect())
+        };
+        let like = |value: &Value| array(*value, &[]);
+        match op {
+            Op::Compare(..) | Op::Registered(_) => vec![(Scalar::Bool, vec![])],
+            Op::Convert(to, _) | Op::Bitcast(to, _) => vec![(*to, vec![])],
+            Op::Unary(_, a) | Op::Binary(_, a, _) | Op::Select(_, a, _) | Op::Fma(a, ..) => vec![like(a)],
+            Op::Update { array: a, .. } | Op::Fft { array: a, .. } | Op::Compute(a) | Op::Copy(a) => vec![like(a)],
+            Op::Math(_, operands) => vec![like(&operands[0])],
+            Op::Check { .. } | Op::While(_) => vec![],
+            Op::Index { array, .. } => vec![(self.scalar(*array), vec![])],
+            Op::Vector(items) => vec![array(items[0], &[self.constants[&Constant::i64(items.len() as i64)]])],
+            Op::If { then, otherwise, .. } => {
+                let merge = |(&a, &b): (&Value, &Value)| {
+                    let extents = self.shape(a).iter().zip(self.shape(b));
+                    (self.scalar(a), extents.map(|(x, y)| (x == y).then_some(*x)).collect())
+                };
+                self.yields(*then).iter().zip(self.yields(*otherwise)).map(merge).collect()
+            }
+            Op::Loop { init, body, .. } => {
+                let carried = init.iter().zip(&self.parameters(*body)[1..]).zip(self.yields(*body));
+                let merge = |((&first, &current), &next): ((&Value, &Value), &Value)| {
+                    let extent = |axis: usize| {
+                        let [first, current, next] = [first, current, next].map(|array| self.shape(array)[axis]);
+                        (current == first || next == current || next == first).then_some(first)
+                    };
+                    (self.scalar(first), (0..self.rank(first)).map(extent).collect())
+                };
+                carried.map(merge).collect()
+            }
+            Op::Generate { shape, body } | Op::Scan { shape, finish: body, .. } => {
+                self.yields(*body).iter().map(|&element| array(element, shape)).collect()
+            }
+            Op::Fold { length, element, operator, .. } => {
+                let (folded, stored) = self.yields(*element).split_at(self.yields(operator.region).len());
+                folded.iter().map(like).chain(stored.iter().map(|&element| array(element, &[*length]))).collect()
+            }
+            Op::Permute { targets, .. } => targets.iter().map(like).collect(),
+            Op::Compact { element, .. } => {
+                self.yields(*element)[1..].iter().map(|&kept| (self.scalar(kept), vec![None])).collect()
+            }
+            Op::Sort { keys, payload } => [keys].into_iter().chain(payload).map(like).collect(),
+            Op::Foreign { function, shapes, .. } => {
+                let scalars = function.outputs.iter().map(|form| form.element.part());
+                scalars.zip(shapes.iter().map(|shape| shape.iter().copied().map(Some).collect())).collect()
+            }
+        }
+    }
+}

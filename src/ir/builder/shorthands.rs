@@ -1,0 +1,138 @@
+//! Common operations and index arithmetic, as one call each.
+
+use super::Builder;
+use crate::ir::{BinaryOp, CompareOp, Constant, Failure, Op, Scalar, UnaryOp, Value};
+use std::sync::Arc;
+
+impl Builder {
+    pub fn i64(&mut self, value: i64) -> Value {
+        self.literal(Constant::i64(value))
+    }
+
+    pub fn bool(&mut self, value: bool) -> Value {
+        self.literal(Constant::bool(value))
+    }
+
+    pub fn zero(&mut self, scalar: Scalar) -> Value {
+        self.literal(Constant::zero(scalar))
+    }
+
+    pub fn unary(&mut self, op: UnaryOp, a: Value) -> Value {
+        self.pure(Op::Unary(op, a))
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
+        self.pure(Op::Binary(op, a, b))
+    }
+
+    pub fn compare(&mut self, op: CompareOp, a: Value, b: Value) -> Value {
+        self.pure(Op::Compare(op, a, b))
+    }
+
+    pub fn add(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::Add, a, b)
+    }
+
+    pub fn sub(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::Sub, a, b)
+    }
+
+    pub fn mul(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::Mul, a, b)
+    }
+
+    pub fn and(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::And, a, b)
+    }
+
+    pub fn less(&mut self, a: Value, b: Value) -> Value {
+        self.compare(CompareOp::Lt, a, b)
+    }
+
+    pub fn select(&mut self, condition: Value, a: Value, b: Value) -> Value {
+        self.pure(Op::Select(condition, a, b))
+    }
+
+    pub fn convert(&mut self, to: Scalar, a: Value) -> Value {
+        self.pure(Op::Convert(to, a))
+    }
+
+    pub fn index(&mut self, array: Value, index: &[Value]) -> Value {
+        self.pure(Op::Index { array, index: index.to_vec() })
+    }
+
+    pub fn check(&mut self, holds: Value, failure: Failure, details: Vec<Value>) {
+        self.push(Op::Check { holds, failure: Arc::new(failure), details });
+    }
+
+    /// `0 <= index && index < extent`, in the form that range analysis and the emitter know best.
+    pub fn in_bounds(&mut self, index: Value, extent: Value) -> Value {
+        let zero = self.i64(0);
+        let (above, below) = (self.compare(CompareOp::Le, zero, index), self.less(index, extent));
+        self.and(above, below)
+    }
+
+    /// The product of `extents`.
+    pub fn size(&mut self, extents: &[Value]) -> Value {
+        let one = self.i64(1);
+        extents.iter().fold(one, |size, &extent| self.mul(size, extent))
+    }
+
+    /// The row-major offset of `index` in `shape`.
+    pub fn offset(&mut self, index: &[Value], shape: &[Value]) -> Value {
+        let zero = self.i64(0);
+        index.iter().zip(shape).fold(zero, |outer, (&i, &extent)| {
+            let start = self.mul(outer, extent);
+            self.add(start, i)
+        })
+    }
+
+    /// The index in `shape` of a row-major offset.
+    pub fn unflatten(&mut self, mut offset: Value, shape: &[Value]) -> Vec<Value> {
+        let mut index = vec![offset; shape.len()];
+        for axis in (1..shape.len()).rev() {
+            index[axis] = self.binary(BinaryOp::Rem, offset, shape[axis]);
+            offset = self.binary(BinaryOp::Div, offset, shape[axis]);
+            index[0] = offset;
+        }
+        index
+    }
+
+    pub fn generate(&mut self, shape: &[Value], body: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>) -> Vec<Value> {
+        let index = self.open_indexed(shape.len());
+        let yields = body(self, &index);
+        let body = self.close(yields);
+        self.push(Op::Generate { shape: shape.to_vec(), body })
+    }
+
+    pub fn branch(
+        &mut self,
+        condition: Value,
+        then: impl FnOnce(&mut Self) -> Vec<Value>,
+        otherwise: impl FnOnce(&mut Self) -> Vec<Value>,
+    ) -> Vec<Value> {
+        if let Some(known) = self.constant(condition) {
+            return if known.is_true() { then(self) } else { otherwise(self) };
+        }
+        self.open_branch();
+        let yields = then(self);
+        let then = self.close(yields);
+        self.open_branch();
+        let yields = otherwise(self);
+        let otherwise = self.close(yields);
+        self.push(Op::If { condition, then, otherwise })
+    }
+
+    /// A `Loop` whose arrays keep their extents. `body` gets the counter and the carried values.
+    pub fn repeat(
+        &mut self,
+        trips: Option<Value>,
+        init: &[Value],
+        body: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let (counter, carried) = self.open_loop(init, |_, _| false);
+        let yields = body(self, counter, &carried);
+        let body = self.close(yields);
+        self.push(Op::Loop { trips, init: init.to_vec(), body })
+    }
+}
