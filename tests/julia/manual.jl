@@ -9,7 +9,7 @@ page = Module()
     for (k, block) in enumerate(blocks)
         block[1] == "julia" || continue
         printed = mktemp() do path, file
-            redirect_stdout(() -> include_string(page, block[2], "example.jl"), file)
+            redirect_stdout(() -> include_string(page, block[2], abspath("example.jl")), file)
             close(file)
             read(path, String)
         end
