@@ -5,7 +5,7 @@ use crate::ir::Scalar;
 use crate::kernel::{Registers, Width};
 use crate::llvm::{Code, Compiler, Emitter, Reg};
 use crate::math::Features;
-use crate::passes::{FftLibrary, Profile};
+use crate::passes::{Abilities, FftLibrary};
 use inkwell::FloatPredicate;
 use inkwell::llvm_sys::LLVMOpcode::{LLVMFDiv, LLVMFMul};
 use inkwell::targets::TargetMachine;
@@ -74,9 +74,9 @@ impl Cpu {
         Compiler::new("x86_64-unknown-linux-gnu", &self.model, &self.features)
     }
 
-    pub fn profile(&self) -> Profile {
+    pub fn abilities(&self) -> Abilities {
         let is_modern = self.isa >= Isa::Avx2;
-        Profile {
+        Abilities {
             features: Features { fma: is_modern, f16_conversions: is_modern },
             has_cores: true,
             fft: FftLibrary::Complete,

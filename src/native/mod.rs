@@ -66,8 +66,8 @@ impl Native {
 impl Backend for Native {
     fn compile(&self, program: &Program, options: &Options) -> Result<Box<dyn Executable>> {
         let host = self.0.clone();
-        let profile = host.cpu.profile();
-        let optimise = || passes::optimise(&program.function, options, profile).map(|f| Plan::new(f, profile));
+        let abilities = host.cpu.abilities();
+        let optimise = || passes::optimise(&program.function, options, abilities).map(|f| Plan::new(f, abilities));
         let plan = trace::span(Activity::Build, "optimise", optimise)?;
         let image = host.images.get(
             &(&plan.f, &host.cpu),

@@ -36,7 +36,7 @@ use crate::options::{MathMode, Options};
 
 /// What the passes need to know of the device.
 #[derive(Clone, Copy)]
-pub struct Profile {
+pub struct Abilities {
     pub features: Features,
     /// Whether a thread is a CPU core, with SIMD lanes and a cache to work in.
     pub has_cores: bool,
@@ -45,7 +45,7 @@ pub struct Profile {
 
 /// In the result, math is expanded, each `Index` and `Update` has a single offset, updates may be made in place,
 /// `Compute` only marks [`cells`], and no `Permute`, `Compact` or routine is nested in a parallel operation.
-pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Result<Function> {
+pub fn optimise(function: &Function, options: &Options, abilities: Abilities) -> Result<Function> {
     let mut f = prune::run(function);
     let mut apply = |enabled: bool, pass: &dyn Fn(&Function) -> Option<Function>| -> Result<()> {
         if let Some(changed) = enabled.then(|| pass(&f)).flatten() {
@@ -58,7 +58,7 @@ pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Res
     };
     let fusion = options.fusion;
 
-    apply(true, &|f| fourier::run(f, profile.fft))?;
+    apply(true, &|f| fourier::run(f, abilities.fft))?;
 
     // Cheap branches become selects first, which shows operators such as a hand-written maximum for what they are.
     apply(true, &branches::run)?;
@@ -73,14 +73,14 @@ pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Res
 
     // Reshaping nests and unrolling both bring reads face to face with their producers.
     apply(true, &nests::run)?;
-    apply(profile.has_cores, &unflatten::run)?;
+    apply(abilities.has_cores, &unflatten::run)?;
     apply(true, &unroll::small_loops)?;
     apply(true, &|f| fuse::run(f, fusion))?;
     apply(true, &|f| hoist::run(f, hoist::Reach::Unconditional))?;
 
     // What is still stored is made where it is used: in a scan's last step, a row at a time, or in a shared pass.
     apply(fusion, &epilogue::run)?;
-    apply(fusion && profile.has_cores, &rows::run)?;
+    apply(fusion && abilities.has_cores, &rows::run)?;
     for _ in 0..2 {
         apply(fusion, &siblings::all)?;
     }
@@ -90,16 +90,16 @@ pub fn optimise(function: &Function, options: &Options, profile: Profile) -> Res
     apply(true, &share::run)?;
     apply(true, &sequentialise::run)?;
     apply(true, &linearise::run)?;
-    apply(profile.has_cores, &unroll::short_rows)?;
-    apply(profile.has_cores, &outer_folds::run)?;
-    apply(profile.has_cores, &own_rows::run)?;
+    apply(abilities.has_cores, &unroll::short_rows)?;
+    apply(abilities.has_cores, &outer_folds::run)?;
+    apply(abilities.has_cores, &own_rows::run)?;
 
     // Contraction comes before expansion, since the math library places its own fused multiply-adds.
-    apply(options.math != MathMode::Strict && profile.features.fma, &contract::run)?;
-    apply(true, &|f| expand::run(f, profile.features))?;
+    apply(options.math != MathMode::Strict && abilities.features.fma, &contract::run)?;
+    apply(true, &|f| expand::run(f, abilities.features))?;
 
     let f = ownership::run(&f);
-    let f = if profile.has_cores { f } else { cells::run(&f) };
+    let f = if abilities.has_cores { f } else { cells::run(&f) };
     verify(&f)?;
     Ok(f)
 }

@@ -110,9 +110,9 @@ struct Allocation {
 
 impl Plan {
     /// `f` has been through the passes.
-    pub fn new(f: Function, profile: passes::Profile) -> Plan {
+    pub fn new(f: Function, abilities: passes::Abilities) -> Plan {
         let intervals = Intervals::of_function(&f);
-        let lower::Lowered { kernels, steps, slots, initial } = lower::lower(&f, profile.has_cores);
+        let lower::Lowered { kernels, steps, slots, initial } = lower::lower(&f, abilities.has_cores);
         let routine = |step: &Step| if let Step::Routine(inst) = step { Some(f.op(*inst)) } else { None };
         let routines: BTreeSet<&str> = steps.iter().filter_map(routine).map(explain::routine_name).collect();
         let routines = routines.into_iter().map(String::from).collect();

@@ -24,8 +24,9 @@ use std::sync::atomic::AtomicI64;
 fn optimise(function: &Function, options: &Options) -> Result<Plan> {
     let transforms = function.region_contains(Function::ROOT, &|op| matches!(op, Op::Fft { .. }));
     let fft = if transforms && cufft::is_installed() { FftLibrary::Unscaled } else { FftLibrary::None };
-    let profile = passes::Profile { features: Features { fma: true, f16_conversions: true }, has_cores: false, fft };
-    passes::optimise(function, options, profile).map(|f| Plan::new(f, profile))
+    let abilities =
+        passes::Abilities { features: Features { fma: true, f16_conversions: true }, has_cores: false, fft };
+    passes::optimise(function, options, abilities).map(|f| Plan::new(f, abilities))
 }
 
 pub struct Compiled {

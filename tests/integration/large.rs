@@ -164,6 +164,12 @@ const CASES: &[(i64, &str)] = &[
          }
          bad",
     ),
+    (
+        40_001,
+        "let (rows, labels) = (table(n, 21, u32), compute(generate(n, |i| noise(i) % 9)));
+         let sums = permute(+, fill((9, 21), 0u32), labels, rows);
+         wrong(sums[.., 20], counted(9, labels, rows[.., 20])) + wrong(sums[.., 3], counted(9, labels, rows[.., 3]))",
+    ),
     (1 << 28, "i64(sum(generate(n, |i| f32(i >= 0))) != f32(n))"),
 ];
 

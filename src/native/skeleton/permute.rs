@@ -79,6 +79,10 @@ impl Permuting<'_> {
         }
     }
 
+    fn updates_across_lanes(&self) -> bool {
+        self.operator.is_some_and(|operator| suits_lanes(self.s.f, operator))
+    }
+
     fn minimum(&self) -> Vec<i64> {
         [vec![1; self.shape.len() - 1], vec![64]].concat()
     }
@@ -185,7 +189,19 @@ impl Permuting<'_> {
                 sweep.enter(index);
                 s.in_strips(&piece, BATCH, |start, end| {
                     sweep.run(start, end, Hooks::default(), &|step| {
-                        batch.add(step, &sweep.element(step), has_parts, owned)
+                        let yields = sweep.element(step);
+                        // Lanes that update a row cannot meet each other, and need no batch if no other thread can.
+                        let is_direct = match yields[..2] {
+                            [Val::Uniform(keep), Val::Linear { stride: 1, .. }] if self.updates_across_lanes() => {
+                                s.and(keep, s.not(s.or(collides, has_parts)))
+                            }
+                            _ => s.bool(false),
+                        };
+                        s.either(
+                            is_direct,
+                            || self.update(&targets, yields[1], &yields[2..], step.lanes),
+                            || batch.add(step, &yields, has_parts, owned),
+                        );
                     });
                     s.when(s.at_most(s.i64(BATCH), s.get(batch.count)), flush);
                 });
@@ -200,7 +216,7 @@ impl Permuting<'_> {
         let s = &self.s;
         let bits = self.scalars.iter().map(|scalar| 8 * scalar.bytes() as u32).max().unwrap_or(64);
         s.share(self.inst, Space { shape: &[count], minimum: &[64], work: s.total_work(count, each) }, |piece| {
-            let is_plain = self.operator.is_some_and(|operator| suits_lanes(s.f, operator));
+            let is_plain = self.updates_across_lanes();
             let width = if is_plain { Width::of_elements(bits, s.cpu().registers()) } else { Width::SCALAR };
             Sweep::bare(*s, width).run(piece.start[0], piece.end[0], Hooks::default(), body);
         });
