@@ -164,8 +164,12 @@ impl Cpu {
         // Lowering the exponent halves it, and leaves the multipliers free.
         let half = e.bitcast(e.plus(e.bitcast(estimate, e.int_type(32).times(x.ty().width())), -(1 << 23)), x.ty());
         let refined = e.apply("fma", &[half, error, estimate]);
-        // Zeros, infinities, subnormals and negative numbers all fail this.
-        let is_close = e.compare_floats(FloatPredicate::OGT, error, number(-0.01));
+        // Zeros, infinities and negative numbers all fail this. The coarser estimate takes subnormals for zeros, which
+        // leaves an infinite error of either sign.
+        let is_close = match self.isa {
+            Isa::Avx512 => e.compare_floats(FloatPredicate::OGT, error, number(-0.01)),
+            _ => e.compare_floats(FloatPredicate::OLT, e.apply("fabs", &[error]), number(0.01)),
+        };
         let all_close =
             e.all(e.resize(is_close, if self.isa == Isa::Avx512 || x.ty().width() == 1 { 1 } else { 32 }, true));
         let exact = || e.binary(LLVMFDiv, number(1.0), e.apply("sqrt", &[x]));

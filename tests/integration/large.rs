@@ -170,6 +170,12 @@ const CASES: &[(i64, &str)] = &[
          let sums = permute(+, fill((9, 21), 0u32), labels, rows);
          wrong(sums[.., 20], counted(9, labels, rows[.., 20])) + wrong(sums[.., 3], counted(9, labels, rows[.., 3]))",
     ),
+    (
+        1 << 20,
+        "let x = compute(generate(n, |i| from_bits(u32(i) * 4099)));
+         let (found, exact) = (rsqrt(x), 1 / sqrt(f64(x)));
+         sum(i64(!(abs(f64(found) - exact) <= 4e-7 * exact || f64(found) == exact || is_nan(found) && is_nan(exact))))",
+    ),
     (1 << 28, "i64(sum(generate(n, |i| f32(i >= 0))) != f32(n))"),
 ];
 

@@ -18,6 +18,8 @@ const RUN: i64 = 4;
 const SLICE_BYTES: i64 = 32 << 10;
 /// How many terms the registers take before they are added to the totals, which keeps rounding errors small.
 const TERMS: i64 = 256;
+/// A factor of more instructions needs the registers that a second resident block would take.
+const LIGHT_FACTOR: usize = 20;
 /// With fewer rows or columns, a tile is mostly empty.
 const MIN_EXTENT: i64 = 24;
 
@@ -61,7 +63,14 @@ impl Product {
                 matches!(f.producing_op(field), Some(Op::Fma(..)))
                     && !f.producer(field).is_some_and(|inst| found.product.contains(&inst))
             };
+            // Rows are read first, and a column's check might be what makes that safe.
+            let checks_column = |inst: &Inst| {
+                f.region_of(*inst) == f.region_of(found.fold)
+                    && f.results(*inst).is_empty()
+                    && !found.rows.insts.contains(inst)
+            };
             !f.yields(f.op(found.fold).regions()[0]).iter().any(is_foreign_product)
+                && !found.columns.insts.iter().any(checks_column)
         };
         let Some(contraction) = Contraction::find(f, inst).filter(is_suitable) else { return Box::new(rows) };
         let bytes = |values: &[Value]| values.iter().map(|&value| f.scalar(value).bytes() as i64).sum::<i64>();
@@ -201,7 +210,8 @@ impl Skeleton for Product {
         self.rows.emit(module);
         module.entry("product", |t, [tiles]| {
             // The tile in registers needs room, and one block should multiply while another loads.
-            t.set_attribute(t.current_function(), "nvvm.minctasm", Some("2"));
+            let is_light = self.contraction.rows.insts.len().max(self.contraction.columns.insts.len()) <= LIGHT_FACTOR;
+            t.set_attribute(t.current_function(), "nvvm.minctasm", Some(if is_light { "2" } else { "1" }));
             let (team, shape) =
                 (Team::new(t, t.i32(BLOCK), 0), t.uniforms(t.f.op(self.inst).space().unwrap_or_default()));
             let slices = [(0, &self.contraction.rows), (1, &self.contraction.columns)].map(|(side, factor)| {
