@@ -52,7 +52,7 @@ class Target:
 
     def peak_bytes(self) -> int:
         stats = MemoryStats()
-        call("acc_target_memory_stats", self.handle, byref(stats))
+        call("acc_target_memory_stats", self.handle, byref(stats), c_size_t(ctypes.sizeof(stats)))
         return stats.peak
 
 

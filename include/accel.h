@@ -6,6 +6,7 @@
 // - Arguments are borrowed and results are owned. Handles are counted references that keep alive what they need,
 //   so they can be released in any order, from any thread. Releasing NULL does nothing.
 // - Every pointer must be NULL or valid. Targets, programs and tasks can be used from many threads at once.
+// - A struct of statistics may gain fields at its end, so pass its `sizeof`. Fields that the library lacks become 0.
 
 #ifndef ACCEL_H
 #define ACCEL_H
@@ -75,9 +76,9 @@ typedef struct {
 typedef int32_t acc_dtype;
 
 // What `acc_program_explain` shows: one of the `ACC_EXPLAIN_` values.
-typedef int32_t acc_explanation;
+typedef int32_t acc_explain_form;
 
-// What one kernel has done since `acc_program_profile` was switched on.
+// What one kernel has done since `acc_program_set_profiling` started the timing.
 typedef struct {
     // As in `acc_program_explain` and in traces. It lives as long as the program.
     const char *name;
@@ -96,7 +97,7 @@ typedef struct {
     acc_dtype dtype;
 } acc_foreign_array;
 
-// One call of a foreign function. Tuples are flattened, as they are for an entry point.
+// One call of a foreign function. Tuples are flattened, as they are for an entry point. It may gain fields at its end.
 typedef struct {
     // They must not be changed.
     const acc_foreign_array *inputs;
@@ -278,8 +279,8 @@ int32_t acc_target_threads(const acc_target *target);
 // The back end and its hardware, for people. It lives as long as the target.
 const char *acc_target_description(const acc_target *target);
 
-// Fills `stats`.
-acc_status acc_target_memory_stats(const acc_target *target, acc_memory_stats *stats, acc_error **err);
+// Fills `stats`, whose size is `bytes`.
+acc_status acc_target_memory_stats(const acc_target *target, acc_memory_stats *stats, size_t bytes, acc_error **err);
 
 // Gives the memory that the target keeps for reuse back to the system, and returns the number of bytes.
 size_t acc_target_trim(const acc_target *target);
@@ -409,7 +410,7 @@ acc_dtype acc_program_output_dtype(const acc_program *program, size_t index);
 int32_t acc_program_output_rank(const acc_program *program, size_t index);
 
 // Describes what the program was compiled to, as text that the caller frees with `acc_string_release`.
-acc_status acc_program_explain(const acc_program *program, acc_explanation form, char **out, acc_error **err);
+acc_status acc_program_explain(const acc_program *program, acc_explain_form form, char **out, acc_error **err);
 
 // Frees text that the library has returned, which must still have its length.
 void acc_string_release(char *string);
@@ -475,13 +476,17 @@ acc_status acc_task_result(const acc_task *task, acc_array **outputs, size_t out
 void acc_task_release(acc_task *task);
 
 // Starts timing the program's kernels, from zero, or stops. It applies to every run of the program, through any handle.
-void acc_program_profile(const acc_program *program, bool on);
+void acc_program_set_profiling(const acc_program *program, bool on);
 
 // How many kernels the program was compiled to.
 size_t acc_program_kernel_count(const acc_program *program);
 
-// Fills `stats` for one of the kernels.
-acc_status acc_program_kernel_stats(const acc_program *program, size_t index, acc_kernel_stats *stats, acc_error **err);
+// Fills `stats`, whose size is `bytes`, for one of the kernels.
+acc_status acc_program_kernel_stats(const acc_program *program,
+                                    size_t index,
+                                    acc_kernel_stats *stats,
+                                    size_t bytes,
+                                    acc_error **err);
 
 // Provides the `extern fn` of that name to the programs that are built for `target` from now on. It replaces an
 // earlier one, and a NULL `function` only removes that. Programs keep the functions that they were built with.

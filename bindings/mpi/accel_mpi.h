@@ -44,8 +44,8 @@ const acc_target *acc_mpi_target(const acc_mpi *mpi);
 // With a failure it may stand in for any collective call: the other ranks get the error from the one that they make.
 acc_status acc_mpi_agree(acc_mpi *mpi, acc_status status, acc_error **err);
 
-// Zeroes for NULL.
-acc_mpi_traffic acc_mpi_traffic_so_far(const acc_mpi *mpi);
+// Not collective. Fills `stats`, whose size is `bytes`.
+acc_status acc_mpi_traffic_stats(const acc_mpi *mpi, acc_mpi_traffic *stats, size_t bytes, acc_error **err);
 
 // Collective; call it before MPI_Finalize. Ranks that make another collective call instead get an error from it, and
 // from every later one.
@@ -64,7 +64,7 @@ acc_status acc_mpi_array_create(acc_mpi *mpi,
                                 acc_error **err);
 
 // The index in the whole array of this rank's first row.
-int64_t acc_mpi_array_start(const acc_mpi_array *array);
+int64_t acc_mpi_array_first_row(const acc_mpi_array *array);
 
 // This rank's rows, on its target. The handle lives as long as `array`.
 acc_array *acc_mpi_array_block(const acc_mpi_array *array);

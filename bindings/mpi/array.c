@@ -101,7 +101,7 @@ acc_status acc_mpi_array_create(acc_mpi *mpi, acc_dtype dtype, int32_t rank, con
     return report(&so_far, err);
 }
 
-int64_t acc_mpi_array_start(const acc_mpi_array *array) {
+int64_t acc_mpi_array_first_row(const acc_mpi_array *array) {
     return array ? start_of(array, array->mpi->rank) : 0;
 }
 

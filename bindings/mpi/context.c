@@ -60,8 +60,14 @@ const acc_target *acc_mpi_target(const acc_mpi *mpi) {
     return mpi ? mpi->target : NULL;
 }
 
-acc_mpi_traffic acc_mpi_traffic_so_far(const acc_mpi *mpi) {
-    return mpi ? mpi->traffic : (acc_mpi_traffic){0};
+acc_status acc_mpi_traffic_stats(const acc_mpi *mpi, acc_mpi_traffic *stats, size_t bytes, acc_error **err) {
+    outcome so_far = {0};
+    if (require(&so_far, mpi, ACC_ERR_ARGUMENT, "`mpi` is NULL") &&
+        require(&so_far, stats, ACC_ERR_ARGUMENT, "`stats` is NULL")) {
+        memset(stats, 0, bytes);
+        memcpy(stats, &mpi->traffic, bytes < sizeof *stats ? bytes : sizeof *stats);
+    }
+    return report(&so_far, err);
 }
 
 void acc_mpi_release(acc_mpi *mpi) {

@@ -40,7 +40,7 @@ int main(int argc, char **argv) {
     report_time("attended", &start);
 
     acc_memory_stats memory;
-    check(acc_target_memory_stats(target, &memory, &error));
+    check(acc_target_memory_stats(target, &memory, sizeof memory, &error));
     printf("MiB at most: %.1f\nMiB that all the scores would take: %.1f\n", memory.peak / 0x1p20, 4.0 * n * n / 0x1p20);
     if (output) {
         table written = {n, d, allocate(n * d, sizeof(double))};

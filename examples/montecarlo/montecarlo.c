@@ -29,7 +29,7 @@ int main(int argc, char **argv) {
     check(acc_run_into(price, inputs, COUNT(inputs), outputs, COUNT(outputs), &error));
     double elapsed = seconds() - start;
     acc_memory_stats memory;
-    check(acc_target_memory_stats(target, &memory, &error));
+    check(acc_target_memory_stats(target, &memory, sizeof memory, &error));
     printf("price: %.9f\nstandard error: %.9f\nclosed form: %.9f\n", results[0], results[1], results[2]);
     printf("million paths a second: %.0f\n", 1e-6 * (double)paths / elapsed);
     printf("most bytes in use: %" PRIu64 "\n", memory.peak);

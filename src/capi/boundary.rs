@@ -77,6 +77,19 @@ pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
         .or_else(|error| fail!(Argument, "`{name}` is not valid UTF-8 at byte {}", error.valid_up_to()))
 }
 
+/// Fills a struct whose size comes from the caller's header, which may be older or newer than the library.
+/// `T` has no padding.
+pub unsafe fn fill<T>(stats: *mut T, bytes: usize, value: T) -> Result<()> {
+    if stats.is_null() {
+        return Err(null("stats"));
+    }
+    unsafe {
+        stats.cast::<u8>().write_bytes(0, bytes);
+        stats.cast::<u8>().copy_from_nonoverlapping((&raw const value).cast(), bytes.min(size_of::<T>()));
+    }
+    Ok(())
+}
+
 pub fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).expect("the zero bytes are gone")
 }

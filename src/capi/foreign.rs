@@ -20,7 +20,7 @@ pub struct acc_foreign_array {
     pub dtype: acc_dtype,
 }
 
-/// One call of a foreign function. Tuples are flattened, as they are for an entry point.
+/// One call of a foreign function. Tuples are flattened, as they are for an entry point. It may gain fields at its end.
 #[repr(C)]
 pub struct acc_foreign_call {
     /// They must not be changed.

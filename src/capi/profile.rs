@@ -1,13 +1,13 @@
 //! Time per kernel.
 
-use super::boundary::{attempt, borrow, null, peek};
+use super::boundary::{attempt, borrow, fill, peek};
 use super::error::{acc_error, acc_status};
 use super::program::acc_program;
 use crate::fail;
 use crate::runtime::Program;
 use std::ffi::c_char;
 
-/// What one kernel has done since `acc_program_profile` was switched on.
+/// What one kernel has done since `acc_program_set_profiling` started the timing.
 #[repr(C)]
 pub struct acc_kernel_stats {
     /// As in `acc_program_explain` and in traces. It lives as long as the program.
@@ -20,7 +20,7 @@ pub struct acc_kernel_stats {
 
 /// Starts timing the program's kernels, from zero, or stops. It applies to every run of the program, through any handle.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn acc_program_profile(program: *const acc_program, on: bool) {
+pub unsafe extern "C" fn acc_program_set_profiling(program: *const acc_program, on: bool) {
     if let Some(profile) = unsafe { peek(program) }.and_then(Program::profile) {
         profile.switch(on);
     }
@@ -32,17 +32,17 @@ pub unsafe extern "C" fn acc_program_kernel_count(program: *const acc_program) -
     unsafe { peek(program) }.and_then(Program::profile).map_or(0, |profile| profile.kernels().len())
 }
 
-/// Fills `stats` for one of the kernels.
+/// Fills `stats`, whose size is `bytes`, for one of the kernels.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_program_kernel_stats(
     program: *const acc_program,
     index: usize,
     stats: *mut acc_kernel_stats,
+    bytes: usize,
     err: *mut *mut acc_error,
 ) -> acc_status {
     unsafe {
         attempt(err, || {
-            let stats = stats.as_mut().ok_or_else(|| null("stats"))?;
             let profile = borrow(program, "program")?.profile();
             let Some(kernel) = profile.and_then(|profile| profile.kernels().nth(index)) else {
                 fail!(
@@ -52,8 +52,7 @@ pub unsafe extern "C" fn acc_program_kernel_stats(
                 );
             };
             let seconds = kernel.nanoseconds as f64 / 1e9;
-            *stats = acc_kernel_stats { name: kernel.name.as_ptr(), launches: kernel.launches, seconds };
-            Ok(())
+            fill(stats, bytes, acc_kernel_stats { name: kernel.name.as_ptr(), launches: kernel.launches, seconds })
         })
     }
 }

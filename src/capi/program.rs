@@ -19,16 +19,16 @@ impl Handle for acc_program {
 }
 
 /// What `acc_program_explain` shows: one of the `ACC_EXPLAIN_` values.
-pub type acc_explanation = i32;
+pub type acc_explain_form = i32;
 
 /// The kernels, the stored arrays and the remaining checks, in terms of the source.
-pub const ACC_EXPLAIN_PLAN: acc_explanation = 0;
+pub const ACC_EXPLAIN_PLAN: acc_explain_form = 0;
 /// Accel's intermediate representation, optimised.
-pub const ACC_EXPLAIN_IR: acc_explanation = 1;
+pub const ACC_EXPLAIN_IR: acc_explain_form = 1;
 /// LLVM's intermediate representation.
-pub const ACC_EXPLAIN_LLVM_IR: acc_explanation = 2;
+pub const ACC_EXPLAIN_LLVM_IR: acc_explain_form = 2;
 /// The CPU's assembly language, or PTX.
-pub const ACC_EXPLAIN_ASSEMBLY: acc_explanation = 3;
+pub const ACC_EXPLAIN_ASSEMBLY: acc_explain_form = 3;
 
 unsafe fn inputs<'a>(program: *const acc_program) -> &'a [Port] {
     unsafe { peek(program) }.map_or(&[], |program| &program.signature().inputs)
@@ -125,7 +125,7 @@ pub unsafe extern "C" fn acc_program_output_rank(program: *const acc_program, in
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_program_explain(
     program: *const acc_program,
-    form: acc_explanation,
+    form: acc_explain_form,
     out: *mut *mut c_char,
     err: *mut *mut acc_error,
 ) -> acc_status {

@@ -1,6 +1,6 @@
 //! Targets and their memory.
 
-use super::boundary::{Handle, attempt, into_handle, null, produce, release, retain, share, text};
+use super::boundary::{Handle, attempt, fill, into_handle, produce, release, retain, share, text};
 use super::error::{acc_error, acc_status};
 use crate::error::Result;
 use crate::memory::Statistics;
@@ -92,21 +92,20 @@ pub unsafe extern "C" fn acc_target_description(target: *const acc_target) -> *c
     unsafe { query(target, c"".as_ptr(), |target| target.description().as_ptr()) }
 }
 
-/// Fills `stats`.
+/// Fills `stats`, whose size is `bytes`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_target_memory_stats(
     target: *const acc_target,
     stats: *mut acc_memory_stats,
+    bytes: usize,
     err: *mut *mut acc_error,
 ) -> acc_status {
     unsafe {
         attempt(err, || {
-            let stats = stats.as_mut().ok_or_else(|| null("stats"))?;
             let Statistics { in_use, peak, cached, limit, requests, allocations } =
                 or_default(target)?.pool().statistics();
-            let [in_use, peak, cached, limit] = [in_use, peak, cached, limit].map(|bytes| bytes as u64);
-            *stats = acc_memory_stats { in_use, peak, cached, limit, requests, allocations };
-            Ok(())
+            let [in_use, peak, cached, limit] = [in_use, peak, cached, limit].map(|size| size as u64);
+            fill(stats, bytes, acc_memory_stats { in_use, peak, cached, limit, requests, allocations })
         })
     }
 }

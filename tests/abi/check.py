@@ -14,6 +14,14 @@ HEADER = Path(__file__).parents[2] / "include/accel.h"
 SONAME = "libaccel.so.0"
 # What every Linux system has.
 SYSTEM_LIBRARY = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|z|zstd)|ld-linux[\w-]*)\.so\.\d+")
+# These may gain fields at their end.
+GROWING_STRUCT = re.compile(r"typedef struct \{ (.*); \} (acc_\w+_stats|acc_foreign_call);")
+
+
+def entries(declaration: str) -> list[str]:
+    if struct := GROWING_STRUCT.fullmatch(declaration):
+        return [f"{struct[2]} field {k}: {field}" for k, field in enumerate(struct[1].split("; "))]
+    return [re.sub(r"(?<=\w) \w+(?=[,)])|(?<=\*)\w+(?=[,)](?!\())", "", declaration)]
 
 
 def interface() -> set[str]:
@@ -23,7 +31,7 @@ def interface() -> set[str]:
     text = re.sub(r"#ifdef __cplusplus.*?#endif", "", text, flags=re.DOTALL)
     text = " ".join(re.sub(r"#.*", "", text).split())
     declarations = re.findall(r"[^;{ ][^;{]*(?:\{.*?\}[^;]*)?;", text)
-    return {*constants, *(re.sub(r"(?<=\w) \w+(?=[,)])|(?<=\*)\w+(?=[,)](?!\())", "", each) for each in declarations)}
+    return {*constants, *(entry for each in declarations for entry in entries(each))}
 
 
 def output_of(*command: str) -> str:

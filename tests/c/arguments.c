@@ -14,9 +14,9 @@ static void null_handles(void) {
     acc_array_release(NULL);
     acc_task_release(NULL);
     acc_task_cancel(NULL);
-    acc_program_profile(NULL, true);
+    acc_program_set_profiling(NULL, true);
     CHECK(!acc_program_kernel_count(NULL) && !acc_error_create(NULL));
-    FAILS(acc_program_kernel_stats(NULL, 0, &(acc_kernel_stats){0}, &err), ACC_ERR_ARGUMENT, "`program` is NULL");
+    FAILS(acc_program_kernel_stats(NULL, 0, &(acc_kernel_stats){0}, 8, &err), ACC_ERR_ARGUMENT, "`program` is NULL");
     acc_error_release(NULL);
     acc_string_release(NULL);
     CHECK(!acc_target_retain(NULL) && !acc_program_retain(NULL) && !acc_array_retain(NULL));
@@ -90,8 +90,8 @@ static void nowhere_to_put_the_result(void) {
     FAILS(acc_array_from_dlpack(target, STALE, NULL, &err), ACC_ERR_ARGUMENT, words);
     FAILS(acc_run_async(program, &x, 1, NULL, &err), ACC_ERR_ARGUMENT, words);
     FAILS(acc_run_into_async(program, &x, 1, &x, 1, NULL, &err), ACC_ERR_ARGUMENT, words);
-    FAILS(acc_target_memory_stats(target, NULL, &err), ACC_ERR_ARGUMENT, "`stats` is NULL");
-    FAILS(acc_program_kernel_stats(program, 0, NULL, &err), ACC_ERR_ARGUMENT, "`stats` is NULL");
+    FAILS(acc_target_memory_stats(target, NULL, 8, &err), ACC_ERR_ARGUMENT, "`stats` is NULL");
+    FAILS(acc_program_kernel_stats(program, 0, NULL, 8, &err), ACC_ERR_ARGUMENT, "`stats` is NULL");
     CHECK(acc_run(program, &x, 1, NULL, 1, NULL) == ACC_ERR_ARGUMENT);
     acc_array_release(x);
     acc_program_release(program);
@@ -124,7 +124,7 @@ static void unknown_enumerators(void) {
         REFUSED(text, acc_program_explain(program, unknown[i], &text, &err), ACC_ERR_ARGUMENT, "`form`");
         CHECK(acc_dtype_size(unknown[i]) == 0 && strcmp(acc_status_name(unknown[i]), "unknown") == 0);
     }
-    FAILS(acc_program_kernel_stats(program, SIZE_MAX, &(acc_kernel_stats){0}, &err), ACC_ERR_ARGUMENT, "`index`");
+    FAILS(acc_program_kernel_stats(program, SIZE_MAX, &(acc_kernel_stats){0}, 8, &err), ACC_ERR_ARGUMENT, "`index`");
     CHECK(!acc_program_input_name(program, 1) && !acc_program_output_name(program, SIZE_MAX));
     CHECK(!acc_program_input_dtype(program, SIZE_MAX) && acc_program_output_rank(program, 1) == -1);
     acc_program_release(program);

@@ -65,17 +65,17 @@ static void over_the_memory_cap(void) {
     for (size_t i = 0; i < COUNT(too_many); i++) {
         n = too_many[i];
         FAILS(acc_run(program, &input, 1, results, 2, &err), ACC_ERR_MEMORY, i == 0 ? "cap is 8.0 MiB" : "");
-        OK(acc_target_memory_stats(target, &stats, &err));
+        OK(acc_target_memory_stats(target, &stats, sizeof stats, &err));
         CHECK(stats.in_use < 65536 && stats.peak <= stats.limit && stats.limit == 8 << 20);
     }
 
     n = 100000;
     OK(acc_run(program, &input, 1, results, 2, &err));
-    OK(acc_target_memory_stats(target, &stats, &err));
+    OK(acc_target_memory_stats(target, &stats, sizeof stats, &err));
     CHECK(stats.in_use >= 1600000);
     RELEASE(input, results[0], results[1]);
     CHECK(acc_target_trim(target) >= 1600000);
-    OK(acc_target_memory_stats(target, &stats, &err));
+    OK(acc_target_memory_stats(target, &stats, sizeof stats, &err));
     CHECK(stats.in_use < 65536 && stats.cached == 0);
     acc_program_release(program);
 }

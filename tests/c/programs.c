@@ -71,7 +71,7 @@ static void time_per_kernel(void) {
     acc_program *program = build("pub fn f(xs: f32[n]) {\n let total = sum(xs);\n xs / total }");
     acc_array *x = vector(ACC_F32, 3, (float[]){1, 2, 5});
     for (int round = 0; round < 5; round++) {
-        if (round == 1 || round == 4) acc_program_profile(program, round == 1);
+        if (round == 1 || round == 4) acc_program_set_profiling(program, round == 1);
         OK(acc_run_into(program, &x, 1, &x, 1, &err));
     }
     char *plan;
@@ -79,7 +79,7 @@ static void time_per_kernel(void) {
     CHECK(acc_program_kernel_count(program) == (strstr(plan, "interpreted") ? 0 : 2));
     for (size_t i = 0; i < acc_program_kernel_count(program); i++) {
         acc_kernel_stats stats;
-        OK(acc_program_kernel_stats(program, i, &stats, &err));
+        OK(acc_program_kernel_stats(program, i, &stats, sizeof stats, &err));
         CHECK(stats.launches == 3 && stats.seconds > 0 && strstr(plan, stats.name));
     }
     acc_string_release(plan);
@@ -134,4 +134,16 @@ static void many_threads_on_one_target(void) {
     }
 }
 
-TESTS(introspection, background_runs, cancelling, time_per_kernel, many_threads_on_one_target)
+static void stats_for_older_and_newer_headers(void) {
+    struct {
+        acc_memory_stats known;
+        uint64_t added;
+    } stats = {.known.limit = 7, .added = 7};
+    OK(acc_target_memory_stats(target, &stats.known, offsetof(acc_memory_stats, limit), &err));
+    CHECK(stats.known.limit == 7);
+    OK(acc_target_memory_stats(target, &stats.known, sizeof stats, &err));
+    CHECK(stats.known.limit > 7 && stats.added == 0);
+}
+
+TESTS(introspection, background_runs, cancelling, time_per_kernel, many_threads_on_one_target,
+      stats_for_older_and_newer_headers)

@@ -237,7 +237,7 @@ void same_kernels_as_text() {
 
 void profiles() {
     auto dot = acc::compile(dot_product, acc::Target(), "", "dot");
-    dot.profile();
+    dot.set_profiling();
     dot(Floats(10), Floats(10));
     CHECK(dot.kernel_stats().at(0).launches == 1 && acc_program_name(dot.handle()) == std::string("dot"));
 }

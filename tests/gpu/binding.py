@@ -155,7 +155,7 @@ class Target(Handle):
 
     def memory(self) -> dict[str, int]:
         stats = (c_uint64 * 6)()
-        call("acc_target_memory_stats", self.handle, stats)
+        call("acc_target_memory_stats", self.handle, stats, c_size_t(ctypes.sizeof(stats)))
         return dict(zip(["in_use", "peak", "cached", "limit", "requests", "allocations"], stats))
 
 

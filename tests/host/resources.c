@@ -68,9 +68,9 @@ static void repeated_runs_reuse_their_memory(void) {
     acc_program *program = build("pub fn f(n: i64) { reverse(compute(iota(n) * 3)) }");
     acc_memory_stats before, after;
     OK(run_and_drop(program, 1 << 20));
-    OK(acc_target_memory_stats(target, &before, &err));
+    OK(acc_target_memory_stats(target, &before, sizeof before, &err));
     for (int round = 0; round < 10; round++) OK(run_and_drop(program, 1 << 20));
-    OK(acc_target_memory_stats(target, &after, &err));
+    OK(acc_target_memory_stats(target, &after, sizeof after, &err));
     CHECK(after.allocations == before.allocations && after.requests > before.requests && after.peak == before.peak);
     acc_program_release(program);
 }
@@ -107,7 +107,7 @@ static void each_allocation_of_a_run_may_fail(void) {
         if (status == ACC_OK) break;
         FAILS(status, ACC_ERR_MEMORY, "cannot allocate");
         acc_memory_stats stats;
-        OK(acc_target_memory_stats(target, &stats, &err));
+        OK(acc_target_memory_stats(target, &stats, sizeof stats, &err));
         CHECK(stats.in_use == 0);
     }
     CHECK(failures >= 4 && acc_array_shape(results[1])[0] == 13334 + 300);

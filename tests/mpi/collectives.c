@@ -12,7 +12,7 @@ static void scatter_and_gather_with_strides(void) {
         OK(acc_mpi_scatter(array, me == ranks - 1 ? from : NULL, ranks - 1, &err));
 
         int32_t mine[14];
-        for (int i = 0; i < 14; i++) mine[i] = 2 * acc_mpi_array_start(array) + i;
+        for (int i = 0; i < 14; i++) mine[i] = 2 * acc_mpi_array_first_row(array) + i;
         CHECK(holds(acc_mpi_array_block(array), mine, 8 * rows_here(array)));
         CHECK(rows_here(array) == rows / ranks + (me < rows % ranks));
         OK(acc_mpi_gather(array, me == 0 ? to : NULL, 0, &err));
@@ -24,7 +24,7 @@ static void scatter_and_gather_with_strides(void) {
 
 static void check_halos(int64_t rows, int64_t halo, bool periodic) {
     acc_mpi_array *array = split(ACC_I64, 1, &rows, halo, periodic);
-    int64_t start = acc_mpi_array_start(array), padded = rows_here(array) + 2 * halo, before[32], after[32];
+    int64_t start = acc_mpi_array_first_row(array), padded = rows_here(array) + 2 * halo, before[32], after[32];
     for (int64_t i = 0; i < padded; i++) {
         int64_t row = start - halo + i;
         before[i] = i >= halo && i < padded - halo ? row : -1;
@@ -144,8 +144,10 @@ static void null_handles(void) {
     acc_mpi *unmade;
     acc_mpi_array *array;
     acc_mpi_array_release(NULL);
-    CHECK(!acc_mpi_target(NULL) && !acc_mpi_traffic_so_far(NULL).messages && !acc_mpi_array_start(NULL));
+    CHECK(!acc_mpi_target(NULL) && !acc_mpi_array_first_row(NULL));
     CHECK(!acc_mpi_array_block(NULL) && !acc_mpi_array_padded(NULL));
+    FAILS(acc_mpi_traffic_stats(NULL, &(acc_mpi_traffic){0}, 8, &err), ACC_ERR_ARGUMENT, "`mpi` is NULL");
+    FAILS(acc_mpi_traffic_stats(mpi, NULL, 8, &err), ACC_ERR_ARGUMENT, "`stats` is NULL");
     FAILS(acc_mpi_create(MPI_COMM_NULL, NULL, &unmade, &err), ACC_ERR_ARGUMENT, "NULL");
     FAILS(acc_mpi_create(MPI_COMM_WORLD, NULL, NULL, &err), ACC_ERR_ARGUMENT, "NULL");
     FAILS(acc_mpi_agree(NULL, ACC_OK, &err), ACC_ERR_ARGUMENT, "NULL");

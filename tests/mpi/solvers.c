@@ -69,9 +69,15 @@ static void compare_with_one_process(const acc_mpi_array *result, int64_t rows, 
     RELEASE(input, steps, alone, together);
 }
 
+static acc_mpi_traffic traffic(void) {
+    acc_mpi_traffic stats;
+    OK(acc_mpi_traffic_stats(mpi, &stats, sizeof stats, &err));
+    return stats;
+}
+
 // Holds the steps since `before` to the figures in docs/mpi.md.
 static void check_traffic(acc_mpi_traffic before, uint64_t messages, uint64_t reductions, uint64_t reduction_bytes) {
-    acc_mpi_traffic now = acc_mpi_traffic_so_far(mpi);
+    acc_mpi_traffic now = traffic();
     CHECK(now.messages - before.messages == STEPS * messages);
     CHECK(now.message_bytes - before.message_bytes == STEPS * messages * Y * Z * sizeof(double));
     CHECK(now.reductions - before.reductions == STEPS * reductions);
@@ -101,7 +107,7 @@ static void periodic_heat_diffusion_overlaps_its_exchange(void) {
         int64_t rows = row_counts[i];
         acc_mpi_array *u[] = {scattered_start(rows, 1, true), scattered_start(rows, 1, true)};
         int64_t n = rows_here(u[0]);
-        acc_mpi_traffic before = acc_mpi_traffic_so_far(mpi);
+        acc_mpi_traffic before = traffic();
         for (int t = 0; t < STEPS; t++) {
             acc_mpi_array *from = u[t % 2], *to = u[1 - t % 2];
             OK(acc_mpi_halo_start(from, &err));
@@ -143,7 +149,7 @@ static void conjugate_gradients(void) {
         acc_mpi_array *x = split(ACC_F64, 3, DIMS(rows, Y, Z), 0, false), *q = scattered_start(rows, 0, false);
         acc_mpi_array *r = scattered_start(rows, 0, false), *p = scattered_start(rows, 1, false);
         double rr = inner(r, r);
-        acc_mpi_traffic before = acc_mpi_traffic_so_far(mpi);
+        acc_mpi_traffic before = traffic();
         for (int t = 0; t < STEPS; t++) {
             OK(acc_mpi_halo_start(p, &err));
             OK(acc_mpi_halo_finish(p, &err));
@@ -155,7 +161,7 @@ static void conjugate_gradients(void) {
             assign(p, next / rr, p, r);
             rr = next;
         }
-        int64_t first = acc_mpi_array_start(p), n = rows_here(p);
+        int64_t first = acc_mpi_array_first_row(p), n = rows_here(p);
         check_traffic(before, n > 0 ? (first > 0) + (first + n < rows) : 0, 7, 224);
         compare_with_one_process(x, rows, "cg", 1e-9);
         acc_mpi_array *arrays[] = {x, q, r, p};

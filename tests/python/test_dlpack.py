@@ -70,9 +70,9 @@ class DLPackTest(unittest.TestCase):
         self.addCleanup(accel.acc_target_release, self.target)
 
     def bytes_in_use(self) -> int:
-        stats = (c_uint64 * 6)()
-        call("acc_target_memory_stats", self.target, stats)
-        return int(stats[0])
+        in_use = c_uint64()
+        call("acc_target_memory_stats", self.target, byref(in_use), c_size_t(8))
+        return in_use.value
 
     def test_every_type_and_layout_comes_back_as_the_same_memory(self) -> None:
         for number, dtype in enumerate(DTYPES.split(), 1):

@@ -88,7 +88,7 @@ public:
 
     acc_memory_stats memory_stats() const {
         acc_memory_stats stats;
-        detail::check(acc_target_memory_stats, handle(), &stats);
+        detail::check(acc_target_memory_stats, handle(), &stats, sizeof stats);
         return stats;
     }
 

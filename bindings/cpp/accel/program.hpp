@@ -135,16 +135,18 @@ public:
     }
 
     // What it was compiled to: one of the `ACC_EXPLAIN_` forms.
-    std::string explain(acc_explanation form = ACC_EXPLAIN_PLAN) const {
+    std::string explain(acc_explain_form form = ACC_EXPLAIN_PLAN) const {
         return detail::Unique<char, acc_string_release>(detail::make<char>(acc_program_explain, handle(), form)).get();
     }
 
     // Starts timing the kernels, from zero, or stops.
-    void profile(bool on = true) const { acc_program_profile(handle(), on); }
+    void set_profiling(bool on = true) const { acc_program_set_profiling(handle(), on); }
 
     std::vector<acc_kernel_stats> kernel_stats() const {
         std::vector<acc_kernel_stats> stats(acc_program_kernel_count(handle()));
-        for (std::size_t k = 0; k < stats.size(); k++) detail::check(acc_program_kernel_stats, handle(), k, &stats[k]);
+        for (std::size_t k = 0; k < stats.size(); k++) {
+            detail::check(acc_program_kernel_stats, handle(), k, &stats[k], sizeof stats[k]);
+        }
         return stats;
     }
 

@@ -170,15 +170,15 @@ end
 Calls a compiled function or a `Program` once, and returns the `name`, `launches` and `seconds` of each kernel.
 """
 function kernel_times(program::Program, arguments...)
-    @c acc_program_profile(program::Handle, true::Bool)::Cvoid
+    @c acc_program_set_profiling(program::Handle, true::Bool)::Cvoid
     try
         execute(program, arguments)
         return map(0:Int(@c acc_program_kernel_count(program::Handle)::Csize_t)-1) do k
             stats = Ref{Tuple{Cstring,UInt64,Float64}}()
-            @checked @c acc_program_kernel_stats(program::Handle, k::Csize_t, stats::Ptr{Cvoid})
+            @checked @c acc_program_kernel_stats(program::Handle, k::Csize_t, stats::Ptr{Cvoid}, sizeof(stats)::Csize_t)
             (name=unsafe_string(stats[][1]), launches=Int(stats[][2]), seconds=stats[][3])
         end
     finally
-        @c acc_program_profile(program::Handle, false::Bool)::Cvoid
+        @c acc_program_set_profiling(program::Handle, false::Bool)::Cvoid
     end
 end

@@ -33,7 +33,7 @@ threads(target::Target=Target()) = Int(@c acc_target_threads(target::Handle)::In
 "The target's bytes `in_use`, at their `peak`, `cached` and its `limit`, and its buffer `requests` and `allocations`."
 function memory_stats(target::Target=Target())
     stats = Ref{NTuple{6,UInt64}}()
-    @checked @c acc_target_memory_stats(target::Handle, stats::Ptr{NTuple{6,UInt64}})
+    @checked @c acc_target_memory_stats(target::Handle, stats::Ptr{Cvoid}, sizeof(stats)::Csize_t)
     return NamedTuple{(:in_use, :peak, :cached, :limit, :requests, :allocations)}(stats[])
 end
 
