@@ -106,7 +106,7 @@ typedef struct {
     const acc_foreign_array *outputs;
     size_t output_count;
     // On a GPU, the `CUstream` on which the inputs become ready and the function queues its work. It need not wait for
-    // that, and the device's primary context is current. Elsewhere it is NULL.
+    // that, and the device's primary context is current. It is NULL only if the target is not a GPU.
     void *stream;
 } acc_foreign_call;
 

@@ -6,6 +6,7 @@ use super::error::{ACC_OK, acc_error, acc_status, kind_of};
 use super::target::{acc_target, or_default};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Call, Callback, View};
+use crate::memory::Location;
 use smallvec::SmallVec;
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
@@ -30,7 +31,7 @@ pub struct acc_foreign_call {
     pub outputs: *const acc_foreign_array,
     pub output_count: usize,
     /// On a GPU, the `CUstream` on which the inputs become ready and the function queues its work. It need not wait for
-    /// that, and the device's primary context is current. Elsewhere it is NULL.
+    /// that, and the device's primary context is current. It is NULL only if the target is not a GPU.
     pub stream: *mut c_void,
 }
 
@@ -43,6 +44,9 @@ pub type acc_foreign_function = Option<
 /// Frees a foreign function's user data.
 pub type acc_destructor = Option<unsafe extern "C" fn(user_data: *mut c_void)>;
 
+/// The default stream, under a handle that is not NULL.
+const CU_STREAM_LEGACY: *mut c_void = std::ptr::without_provenance_mut(1);
+
 struct Registered {
     function: acc_foreign_function,
     user_data: *mut c_void,
@@ -54,7 +58,7 @@ unsafe impl Send for Registered {}
 unsafe impl Sync for Registered {}
 
 impl Registered {
-    fn call(&self, call: &Call) -> Result<()> {
+    fn call(&self, call: &Call, location: Location) -> Result<()> {
         let describe = |view: &View| acc_foreign_array {
             data: view.data.cast(),
             shape: view.shape.as_ptr(),
@@ -68,7 +72,7 @@ impl Registered {
             input_count: inputs.len(),
             outputs: outputs.as_ptr(),
             output_count: outputs.len(),
-            stream: call.stream,
+            stream: if call.stream.is_null() && location != Location::Host { CU_STREAM_LEGACY } else { call.stream },
         };
         let mut error = std::ptr::null_mut();
         let status = self.function.map_or(ACC_OK, |function| unsafe { function(self.user_data, &call, &mut error) });
@@ -104,8 +108,10 @@ pub unsafe extern "C" fn acc_target_register_foreign(
     let registered = Registered { function, user_data, destroy };
     unsafe {
         attempt(err, || {
-            let callback = function.map(|_| Callback(Arc::new(move |call| registered.call(call))));
-            or_default(target)?.foreign().set(text(name, "name")?, callback);
+            let target = or_default(target)?;
+            let location = target.location();
+            let callback = function.map(|_| Callback(Arc::new(move |call| registered.call(call, location))));
+            target.foreign().set(text(name, "name")?, callback);
             Ok(())
         })
     }

@@ -190,6 +190,27 @@ static void is_called_from_a_builder(void) {
     withdraw();
 }
 
+static acc_status note_stream(void *data, const acc_foreign_call *call, acc_error **error) {
+    (void)error;
+    *(void **)data = call->stream;
+    return ACC_ERR_ASSERT;
+}
+
+static void has_a_stream_even_on_the_default_one(void) {
+    const char *spec = getenv("ACCEL_TEST_TARGET");
+    if (!spec || strncmp(spec, "ptx", 3) != 0) return;
+    acc_target_release(target);
+    OK(acc_target_create_on_stream(spec, NULL, &target, &err));
+    void *stream = NULL;
+    OK(acc_target_register_foreign(target, "scale", note_stream, &stream, NULL, &err));
+    acc_program *program = build(SCALE "; pub fn f() { scale(fill(2, 1f32)) }");
+    acc_array *out;
+    FAILS(acc_run(program, NULL, 0, &out, 1, &err), ACC_ERR_ASSERT, "scale");
+    CHECK(stream != NULL);
+    acc_program_release(program);
+}
+
 TESTS(runs_in_the_middle_of_a_program, gets_the_arrays_without_a_copy, programs_keep_what_they_were_built_with,
       belongs_to_one_target, can_fail_and_is_not_called_after_a_failure,
-      takes_and_gives_scalars_tuples_and_complex_numbers, is_called_from_a_builder)
+      takes_and_gives_scalars_tuples_and_complex_numbers, is_called_from_a_builder,
+      has_a_stream_even_on_the_default_one)
