@@ -51,7 +51,7 @@ void arguments() {
         float x, y;
     };
     std::vector<Point> points = {{1, 2}, {3, 4}};
-    CHECK(dot(acc::field(points, &Point::x), acc::field(points, &Point::y)) == 14);
+    CHECK(dot(acc::view(points, &Point::x), acc::view(points, &Point::y)) == 14);
 
     auto farthest = acc::compile([](Expr<std::tuple<float, float>, 1> p) { return maximum(p); }, target);
     CHECK(farthest(std::tie(built_in, standard)) == std::tuple(3.f, 6.f));
@@ -99,6 +99,7 @@ void arrays() {
     CHECK(target.memory_stats().in_use > 0 && !target.description().empty() && acc::version() == ACC_VERSION);
     CHECK(acc::Target("native:threads=3").threads() == 3);
     THROWS(ACC_ERR_ARGUMENT, "native", acc::Target("abacus"));
+    THROWS(ACC_ERR_ARGUMENT, "only a ptx target", acc::Target("native", acc::Stream{nullptr}));
 }
 
 void text() {
@@ -213,6 +214,10 @@ void same_kernels_as_text() {
     CHECK(same(acc::compile(dot_product), "pub fn f(x: f32[_], y: f32[_]) { sum(x * y) }"));
     CHECK(same(acc::compile([](Expr<float, 1> x) { return scanl1(std::plus<>(), x * 0.5); }),
                "pub fn f(x: f32[_]) { scanl1(+, x * 0.5) }"));
+
+    auto in_space = acc::compile([](Expr<float, 2> m) { return sum(reshape({extent(m, 0), 3}, m)); });
+    CHECK(same(in_space, "pub fn f(m: f32[n, 3]) { sum(m) }"));
+    THROWS(ACC_ERR_SHAPE, "[3, 2] to [3, 3]", in_space(Array<float, 2>::zeros({3, 2})));
 
     auto softmax = [](Expr<float, 2> x) {
         return generate(extent(x, 0), [&](auto i) {

@@ -69,7 +69,7 @@ struct Extent {
 
 // Host memory as an array, with no copy. Strides count elements, and may be negative or zero. `T` may be `const`.
 template <class T, int Rank = 1> struct View {
-    static_assert(detail::is_scalar<T>, "Accel: the elements of a View are scalars; for structs, see acc::field");
+    static_assert(detail::is_scalar<T>, "Accel: the elements of a View are scalars; for structs, see acc::view");
 
     View(T *data, const Shape<Rank> &shape) : data(data), shape(shape), strides(detail::dense_strides(shape)) {}
     View(T *data, const Shape<Rank> &shape, const Shape<Rank> &strides) : data(data), shape(shape), strides(strides) {}
@@ -129,8 +129,8 @@ View<T, n> view(T *data, const detail::Extent (&shape)[n], const detail::Extent 
     return {data, detail::to_shape(shape), detail::to_shape(strides)};
 }
 
-// One member of each struct in a container, where it lies: `acc::field(points, &Point::x)`.
-template <class Container, class Member, class Struct> auto field(Container &structs, Member Struct::*member) {
+// One member of each struct in a container, where it lies: `acc::view(points, &Point::x)`.
+template <class Container, class Member, class Struct> auto view(Container &structs, Member Struct::*member) {
     constexpr std::size_t bytes = sizeof(detail::Pointee<Container>);
     static_assert(bytes % sizeof(Member) == 0, "Accel: the size of the struct must be a multiple of the member's");
     auto *first = std::size(structs) == 0 ? nullptr : &(std::data(structs)->*member);

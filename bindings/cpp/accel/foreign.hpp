@@ -9,11 +9,6 @@
 
 namespace acc {
 
-// As a foreign function's last parameter, this gets the `CUstream` to queue work on. Without a GPU it is null.
-struct Stream {
-    void *handle;
-};
-
 namespace detail {
 
 template <class Scalar> struct ForeignParameter {
@@ -95,7 +90,8 @@ template <class F> acc_status enter_foreign(void *function, const acc_foreign_ca
 }  // namespace detail
 
 // Provides `f` to the programs that are built for `target` from now on. It takes the arguments, as scalars and as
-// `View`s of `const` elements, then a `View` for each result, and perhaps a `Stream`. An exception fails the run.
+// `View`s of `const` elements, then a `View` for each result, and perhaps the `Stream` to queue its work on, which is
+// null without a GPU. An exception fails the run.
 template <class F> void register_foreign(const std::string &name, F f, const Target &target = {}) {
     acc_destructor destroy = [](void *function) { delete static_cast<F *>(function); };
     detail::check(acc_target_register_foreign, target.handle(), name.c_str(), detail::enter_foreign<F>,

@@ -73,6 +73,11 @@ template <class T, class Call, class... Arguments> T *make(Call call, Arguments.
 // The version of the library that is loaded.
 inline std::string version() { return acc_version(); }
 
+// A `CUstream` or `cudaStream_t`.
+struct Stream {
+    void *handle;
+};
+
 // Where programs run. Copies share it.
 class Target {
 public:
@@ -80,6 +85,9 @@ public:
     Target() = default;
     // Such as "native:threads=4" or "ptx".
     explicit Target(const std::string &spec) : handle_(detail::make<acc_target>(acc_target_create, spec.c_str())) {}
+    // A `ptx` target whose runs and copies go to your stream, which must outlive it and its programs and arrays.
+    Target(const std::string &spec, Stream stream)
+        : handle_(detail::make<acc_target>(acc_target_create_on_stream, spec.c_str(), stream.handle)) {}
     // Shares a target of the C API.
     explicit Target(const acc_target *target) : handle_(target ? acc_target_retain(target) : nullptr) {}
 

@@ -11,11 +11,11 @@ namespace acc {
 
 using Axis = std::optional<int>;
 
-// A boundary of `extend` or `stencil`. An element, or a function of the index, is one too.
-struct Edge {
+// What lies outside an array. `extend` and `stencil` also take an element, or a function of the index.
+struct Boundary {
     const char *name;
 };
-inline constexpr Edge Clamp{"Clamp"}, Wrap{"Wrap"}, Mirror{"Mirror"};
+inline constexpr Boundary Clamp{"Clamp"}, Wrap{"Wrap"}, Mirror{"Mirror"};
 
 namespace detail {
 
@@ -68,11 +68,11 @@ template <std::size_t n> Expr<Index<n>> braced(const Point (&extents)[n]) {
 }
 
 // Puts the boundary into the second of the `arguments`.
-template <class T, int Rank, class Boundary>
-void lower_boundary(Values &arguments, acc_value array, Boundary &boundary) {
-    if constexpr (std::is_same_v<Boundary, Edge>) {
+template <class T, int Rank, class Beyond>
+void lower_boundary(Values &arguments, acc_value array, Beyond &boundary) {
+    if constexpr (std::is_same_v<Beyond, Boundary>) {
         arguments[1] = checked(acc_builder_builtin(builder(), boundary.name));
-    } else if constexpr (is_expr<Boundary> || is_scalar<Boundary> || is_tuple_like<Boundary>) {
+    } else if constexpr (is_expr<Beyond> || is_scalar<Beyond> || is_tuple_like<Beyond>) {
         arguments[1] = lower_as<Expr<T>>(boundary);
     } else {
         Values extension{array, 0};
@@ -330,7 +330,7 @@ auto sort_by_key(const Expr<K, Rank> &keys, const Expr<V, Other> &values, ACC_HE
 
 // ---- Stencils
 
-template <class T, int Rank, class Boundary> auto extend(const Expr<T, Rank> &a, Boundary boundary, ACC_HERE) {
+template <class T, int Rank, class Beyond> auto extend(const Expr<T, Rank> &a, Beyond boundary, ACC_HERE) {
     using namespace detail;
     At at(line);
     Values arguments{a.handle(), 0};
@@ -338,8 +338,8 @@ template <class T, int Rank, class Boundary> auto extend(const Expr<T, Rank> &a,
     return Extended<T, as_array<Rank>()>::from_handle(call("extend", arguments));
 }
 
-template <class F, class Boundary, class T, int Rank>
-auto stencil(F f, Boundary boundary, const Expr<T, Rank> &a, ACC_HERE) {
+template <class F, class Beyond, class T, int Rank>
+auto stencil(F f, Beyond boundary, const Expr<T, Rank> &a, ACC_HERE) {
     using namespace detail;
     At at(line);
     Values arguments{0, 0, a.handle()};
