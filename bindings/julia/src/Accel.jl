@@ -24,6 +24,7 @@ using .Tracing: Instance, Parameter, instantiate, in_julia_terms, is_tracing, wi
 eval(Expr(:public, setdiff(names(Tracing), [:Tracing, Symbol("@traced")])...))
 
 include("compile.jl")
+include("profiling.jl")
 include("precompile.jl")
 
 end

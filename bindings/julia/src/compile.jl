@@ -49,19 +49,6 @@ function run!(compiled::Compiled, outputs, arguments...)
     return outputs
 end
 
-function explain(compiled::Compiled, arguments...; form::Symbol=:plan)
-    found = instance(compiled, parameter(arguments), is_on_target(arguments), false)
-    text = explain(found.program; form)
-    return form == :plan ? with_files(text, found.files) : text
-end
-
-function kernel_times(compiled::Compiled, arguments...)
-    return with_instance(compiled, arguments, nothing) do instance
-        times = kernel_times(instance.program, arguments...)
-        [(; kernel..., name=with_files(kernel.name, instance.files)) for kernel in times]
-    end
-end
-
 with_omitted(result, ::Nothing) = result
 with_omitted(result::Record, omitted::Tuple) = by_field(with_omitted, result, omitted)
 function with_omitted(result::Array, dims::Vector{Int})

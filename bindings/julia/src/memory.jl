@@ -70,11 +70,29 @@ function TargetArray(array::AbstractArray{T,N}; target=nothing) where {T,N}
         @checked @blocking acc_array_create(
             Target(target)::Handle, dtype(T)::Int32, N::Int32, shape::Ptr{Int64}, dense::Ptr{T}, out::Ptr{Handle})
     end
-    held = TargetArray{T,N}(out[])
-    release(out[])
+    return adopt(TargetArray{T,N}, out[])
+end
+
+"""
+    unsafe_wrap(TargetArray, pointer::Ptr, size; target)
+
+Borrows dense memory where `target` keeps its arrays, such as another library's on a GPU, which must stay valid while
+it is used. `pointer(array)` leads the other way.
+"""
+function Base.unsafe_wrap(::Type{TargetArray}, data::Ptr{T}, size::Dims{N}; target=nothing) where {T,N}
+    shape, out = collect(Int64, reverse(size)), Ref(C_NULL)
+    @checked @c acc_array_wrap_device(Target(target)::Handle, dtype(T)::Int32, N::Int32, shape::Ptr{Int64},
+        C_NULL::Ptr{Int64}, data::Ptr{T}, out::Ptr{Handle})
+    return adopt(TargetArray{T,N}, out[])
+end
+
+function adopt(A::Type{<:TargetArray}, array::Handle)
+    held = A(array)
+    release(array)
     return held
 end
 
+Base.pointer(array::TargetArray{T}) where {T} = GC.@preserve array @c acc_array_data(array.handle::Handle)::Ptr{T}
 Base.size(array::TargetArray) = array.size
 Base.size(array::TargetArray, d::Integer) = d > ndims(array) ? 1 : array.size[d]
 Base.length(array::TargetArray) = prod(array.size)

@@ -36,7 +36,8 @@ function Program(source::AbstractString; target=nothing, options...)
         rank = Int(@c acc_program_output_rank(out[]::Handle, k::Csize_t)::Int32)
         rank == 0 ? T : Array{T,rank}
     end
-    return Program(out[], length(types) == 1 ? only(types) : Tuple{types...}, occursin(r"\b(while|for)\b", source))
+    has_loops = occursin(r"\b(while|for|loop)\b", source)
+    return Program(out[], length(types) == 1 ? only(types) : Tuple{types...}, has_loops)
 end
 
 function option_text(@nospecialize(options))
@@ -145,40 +146,5 @@ function run_in_background(program::Program, inputs::Vector{Handle}, outputs::Ve
     finally
         # This cancels a run that is still going and waits for it, so its arrays may then be collected.
         disable_sigint(() -> @blocking acc_task_release(task[]::Handle)::Cvoid)
-    end
-end
-
-"""
-    explain(f, arguments...; form=:plan)
-    explain(program; form=:plan)
-
-The kernels, stored arrays and checks that a function is compiled to for these arguments, as a string. The other forms
-are `:ir`, `:llvm` and `:assembly`.
-"""
-function explain(program::Program; form::Symbol=:plan)
-    code, out = findfirst(==(form), (:plan, :ir, :llvm, :assembly)), Ref{Ptr{UInt8}}()
-    isnothing(code) && throw(ArgumentError("the forms are :plan, :ir, :llvm and :assembly, not :$form"))
-    @checked @blocking acc_program_explain(program::Handle, (code - 1)::Int32, out::Ptr{Ptr{UInt8}})
-    text = unsafe_string(out[])
-    @c acc_string_release(out[]::Ptr{UInt8})::Cvoid
-    return text
-end
-
-"""
-    kernel_times(f, arguments...)
-
-Calls a compiled function or a `Program` once, and returns the `name`, `launches` and `seconds` of each kernel.
-"""
-function kernel_times(program::Program, arguments...)
-    @c acc_program_set_profiling(program::Handle, true::Bool)::Cvoid
-    try
-        execute(program, arguments)
-        return map(0:Int(@c acc_program_kernel_count(program::Handle)::Csize_t)-1) do k
-            stats = Ref{Tuple{Cstring,UInt64,Float64}}()
-            @checked @c acc_program_kernel_stats(program::Handle, k::Csize_t, stats::Ptr{Cvoid}, sizeof(stats)::Csize_t)
-            (name=unsafe_string(stats[][1]), launches=Int(stats[][2]), seconds=stats[][3])
-        end
-    finally
-        @c acc_program_set_profiling(program::Handle, false::Bool)::Cvoid
     end
 end

@@ -1,15 +1,21 @@
 """
     Target()
-    Target(spec)
+    Target(spec; stream)
 
 Where programs run: by default all CPU cores, or else as a spec such as `"native:threads=4"` or `"ptx"` says.
+
+A `ptx` target queues its runs and copies on `stream`, if one is given. That is a `CUstream`, as a `Ptr`, and must
+outlive the target and its programs and arrays.
 """
 mutable struct Target
     const handle::Handle
 
-    function Target(spec::Union{AbstractString,Nothing}=nothing)
+    function Target(spec::Union{AbstractString,Nothing}=nothing; stream::Union{Ptr,Nothing}=nothing)
         out = Ref(C_NULL)
-        if isnothing(spec)
+        if !isnothing(stream)
+            @checked @blocking acc_target_create_on_stream(
+                something(spec, "ptx")::Cstring, stream::Handle, out::Ptr{Handle})
+        elseif isnothing(spec)
             @checked @c acc_target_default(out::Ptr{Handle})
         else
             @checked @blocking acc_target_create(spec::Cstring, out::Ptr{Handle})

@@ -50,6 +50,11 @@ end
     @test doubled isa Accel.TargetArray{Int,2} && size(doubled) == (3, 4)
     @test Array(doubled) == 2a && total === sum(a)
     @test Array(compiled(x -> sum(x; dims=1))(doubled)) == 2sum(a; dims=1)
+    GC.@preserve doubled begin
+        first_columns = unsafe_wrap(Accel.TargetArray, pointer(doubled), (3, 2); target=TARGET)
+        Accel.run!(compiled(-), first_columns, first_columns)
+        @test Array(doubled) == 2a .* [-1 -1 1 1]
+    end
 end
 
 @testset "text programs" begin
@@ -62,10 +67,12 @@ end
     @test failure(() -> Accel.Program("pub fn (")).status == :syntax
     @test failure(() -> Accel.Program(source; colour=:red)).status == :argument
     @test repr(sums) == "Accel.Program(sums)"
+    @test !sums.has_loops && Accel.Program("pub fn f() { loop { break 1; } }"; target=INTERPRETER).has_loops
 end
 
 @testset "targets" begin
     @test Accel.version() == pkgversion(Accel)
     @test Accel.threads(Accel.Target("native:threads=3")) == 3
     @test contains(failure(() -> Accel.Target("abacus")).message, "native")
+    @test contains(failure(() -> Accel.Target("native"; stream=C_NULL)).message, "only a ptx target")
 end

@@ -1,0 +1,49 @@
+# What a program was compiled to, and where its time goes.
+
+"""
+    explain(f, arguments...; form=:plan)
+    explain(program; form=:plan)
+
+The kernels, stored arrays and checks that a function is compiled to for these arguments, as a string. The other forms
+are `:ir`, `:llvm` and `:assembly`.
+"""
+function explain(program::Program; form::Symbol=:plan)
+    code, out = findfirst(==(form), (:plan, :ir, :llvm, :assembly)), Ref{Ptr{UInt8}}()
+    isnothing(code) && throw(ArgumentError("the forms are :plan, :ir, :llvm and :assembly, not :$form"))
+    @checked @blocking acc_program_explain(program::Handle, (code - 1)::Int32, out::Ptr{Ptr{UInt8}})
+    text = unsafe_string(out[])
+    @c acc_string_release(out[]::Ptr{UInt8})::Cvoid
+    return text
+end
+
+function explain(compiled::Compiled, arguments...; form::Symbol=:plan)
+    found = instance(compiled, parameter(arguments), is_on_target(arguments), false)
+    text = explain(found.program; form)
+    return form == :plan ? with_files(text, found.files) : text
+end
+
+"""
+    kernel_times(f, arguments...)
+
+Calls a compiled function or a `Program` once, and returns the `name`, `launches` and `seconds` of each kernel.
+"""
+function kernel_times(program::Program, arguments...)
+    @c acc_program_set_profiling(program::Handle, true::Bool)::Cvoid
+    try
+        execute(program, arguments)
+        return map(0:Int(@c acc_program_kernel_count(program::Handle)::Csize_t)-1) do k
+            stats = Ref{Tuple{Cstring,UInt64,Float64}}()
+            @checked @c acc_program_kernel_stats(program::Handle, k::Csize_t, stats::Ptr{Cvoid}, sizeof(stats)::Csize_t)
+            (name=unsafe_string(stats[][1]), launches=Int(stats[][2]), seconds=stats[][3])
+        end
+    finally
+        @c acc_program_set_profiling(program::Handle, false::Bool)::Cvoid
+    end
+end
+
+function kernel_times(compiled::Compiled, arguments...)
+    return with_instance(compiled, arguments, nothing) do instance
+        times = kernel_times(instance.program, arguments...)
+        [(; kernel..., name=with_files(kernel.name, instance.files)) for kernel in times]
+    end
+end
