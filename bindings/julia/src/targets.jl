@@ -40,7 +40,7 @@ threads(target::Target=Target()) = Int(@c acc_target_threads(target::Handle)::In
 function memory_stats(target::Target=Target())
     stats = Ref{NTuple{6,UInt64}}()
     @checked @c acc_target_memory_stats(target::Handle, stats::Ptr{Cvoid}, sizeof(stats)::Csize_t)
-    return NamedTuple{(:in_use, :peak, :cached, :limit, :requests, :allocations)}(stats[])
+    return NamedTuple{(:in_use, :peak, :cached, :limit, :requests, :allocations)}(clamp.(stats[], Int))
 end
 
 "Gives the memory that the target keeps for reuse back to the system, and returns the number of bytes."

@@ -72,6 +72,7 @@ end
 
 @testset "targets" begin
     @test Accel.version() == pkgversion(Accel)
+    @test Accel.memory_stats(Accel.Target("interp:memory=1M")).limit === 1 << 20
     @test Accel.threads(Accel.Target("native:threads=3")) == 3
     @test contains(failure(() -> Accel.Target("abacus")).message, "native")
     @test contains(failure(() -> Accel.Target("native"; stream=C_NULL)).message, "only a ptx target")
