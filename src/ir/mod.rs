@@ -7,6 +7,7 @@
 mod builder;
 mod constant;
 pub mod eval;
+pub(crate) mod expr;
 mod foreign;
 mod function;
 mod op;

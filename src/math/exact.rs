@@ -47,7 +47,7 @@ impl<'a> Pair<'a> {
     /// The neighbour with an odd last bit, unless `high` is exact or `low` is NaN. Rounding that to a format with
     /// two bits fewer, or less, is the same as rounding the pair once. `high` must be the pair rounded to nearest.
     pub fn round_to_odd(self) -> Expr<'a> {
-        let inexact = self.low.abs().above(0.0);
+        let inexact = self.low.abs().gt(0.0);
         let overshot = (self.high.bits() ^ self.low.bits()) >> i64::from(self.high.scalar().bits() - 1);
         self.high.unless(inexact, ((self.high.bits() - overshot) | 1).float())
     }

@@ -47,7 +47,7 @@ pub fn exp_of_pair(x: Pair) -> (Whole, Expr) {
 
 /// Whether `x²` is lost beside `x`.
 fn is_tiny(x: Expr) -> Expr {
-    x.abs().below(two_to(-x.format().fraction_bits - 2))
+    x.abs().lt(two_to(-x.format().fraction_bits - 2))
 }
 
 pub fn expm1(x: Expr) -> Expr {

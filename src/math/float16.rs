@@ -1,7 +1,7 @@
 //! Arithmetic on `f16`, through `f32`. That has over twice the bits, so rounding twice gives the same as once.
 
 use super::exact::Pair;
-use super::expr::{Context, Expr, select};
+use super::expr::{Expr, Formula};
 use super::format::two_to;
 use super::{expand_wide, fma};
 use crate::ir::{BinaryOp, Op, Scalar, UnaryOp, Value};
@@ -14,8 +14,8 @@ const EXTRA_BITS: i64 = 13;
 const EXTRA_BIAS: i64 = 112;
 
 /// Expands an operation that has an `f16` operand or result.
-pub fn expand<'a>(context: &'a Context<'a>, op: &Op) -> Option<Expr<'a>> {
-    let expr = |value: Value| context.expr(value);
+pub fn expand<'a>(formula: &'a Formula<'a>, op: &Op) -> Option<Expr<'a>> {
+    let expr = |value: Value| formula.expr(value);
     let magnitude = |value: Value| expr(value).bits() & !SIGN;
     Some(match *op {
         Op::Select(..) | Op::Bitcast(..) => return None,
@@ -26,8 +26,8 @@ pub fn expand<'a>(context: &'a Context<'a>, op: &Op) -> Option<Expr<'a>> {
         Op::Fma(a, b, c) => narrow(fma::widened(widen(expr(a)), widen(expr(b)), widen(expr(c)))),
         _ => {
             let mut wide = op.clone();
-            wide.map_operands(|x| widen(expr(x)).value());
-            let result = expand_wide(context, &wide).unwrap_or_else(|| context.pure(wide));
+            wide.map_operands(|x| widen(expr(x)).value);
+            let result = expand_wide(formula, &wide).unwrap_or_else(|| formula.pure(wide));
             if result.is_single() { narrow(result) } else { result }
         }
     })
@@ -56,7 +56,7 @@ fn widen(x: Expr) -> Expr {
     let magnitude = bits & (SIGN - 1);
     let moved = magnitude << EXTRA_BITS;
     let special = (moved | moved.format().exponent_mask()).float();
-    let wide = select(magnitude.below(INFINITY), moved.float() * two_to(EXTRA_BIAS), special);
+    let wide = magnitude.lt(INFINITY).select(moved.float() * two_to(EXTRA_BIAS), special);
     wide.flip_sign((bits << 16).sign_bit())
 }
 
@@ -69,7 +69,7 @@ fn narrow(x: Expr) -> Expr {
     let subnormal = (a + 0.5).bits() - x.bits_of(0.5);
     let rebiased = a.bits() - (EXTRA_BIAS << x.format().fraction_bits);
     let to_even = ((a.bits() >> EXTRA_BITS) & 1) + ((1 << (EXTRA_BITS - 1)) - 1);
-    let magnitude = select(a.below(two_to(-14)), subnormal, (rebiased + to_even) >> EXTRA_BITS);
-    let magnitude = magnitude.unless(a.above(two_to(16)), INFINITY).unless(!x.equals(x), QUIET_NAN);
+    let magnitude = a.lt(two_to(-14)).select(subnormal, (rebiased + to_even) >> EXTRA_BITS);
+    let magnitude = magnitude.unless(a.gt(two_to(16)), INFINITY).unless(!x.eq(x), QUIET_NAN);
     (magnitude | (x.sign_bit() >> 16)).convert(Scalar::U16).bitcast(Scalar::F16)
 }

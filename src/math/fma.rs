@@ -28,15 +28,15 @@ fn double<'a>(a: Expr<'a>, b: Expr<'a>, c: Expr<'a>) -> Expr<'a> {
         [a, b, c].map(Expr::mantissa_and_exponent);
     let exponent = a_exponent + b_exponent;
     let gap = c_exponent - exponent;
-    let addend = scale(c_mantissa, gap.at_least(-FAR)).unless(c.equals(0.0), c);
+    let addend = scale(c_mantissa, gap.at_least(-FAR)).unless(c.eq(0.0), c);
 
     let product = Pair::product(a_mantissa, b_mantissa);
     let head = Pair::sum(addend, product.high);
     let sum = Pair::sum(head.high, Pair::sum(head.low, product.low).round_to_odd());
-    let result = scale_pair(sum, exponent).unless(sum.high.equals(0.0), 0.0);
+    let result = scale_pair(sum, exponent).unless(sum.high.eq(0.0), 0.0);
 
-    let is_ordinary = |x: Expr<'a>| x.is_finite() & !x.equals(0.0);
-    let addend_wins = !c.is_finite() | (gap.above(FAR) & !c.equals(0.0));
+    let is_ordinary = |x: Expr<'a>| x.is_finite() & !x.eq(0.0);
+    let addend_wins = !c.is_finite() | (gap.gt(FAR) & !c.eq(0.0));
     result.unless(addend_wins, c).unless(!(is_ordinary(a) & is_ordinary(b)), a * b + c)
 }
 
@@ -55,6 +55,6 @@ fn scale_pair<'a>(x: Pair<'a>, exponent: Expr<'a>) -> Expr<'a> {
     // Only if `x.high` lay halfway between two subnormal numbers does `x.low` have a say.
     let dropped = mantissa - scale(result, -exponent);
     let halfway = scale(mantissa.constant(1.0), -(format.bias + format.fraction_bits) as f64 - exponent);
-    let wrong_way = dropped.abs().equals(halfway) & (dropped * x.low).above(0.0);
+    let wrong_way = dropped.abs().eq(halfway) & (dropped * x.low).gt(0.0);
     result.unless(wrong_way, scale(mantissa + dropped, exponent))
 }

@@ -1,7 +1,8 @@
 //! The layout of `f32` and `f64`, and arithmetic on their bits.
 
-use super::expr::{Expr, Operand};
+use super::expr::Expr;
 use crate::ir::Scalar;
+use crate::ir::expr::Operand;
 
 pub fn two_to(exponent: i64) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
@@ -105,13 +106,13 @@ impl<'a> Expr<'a> {
     }
 
     /// The bits of `number` in this float's format.
-    pub fn bits_of(self, number: impl Operand<'a>) -> Self {
+    pub fn bits_of(self, number: impl Operand<Self>) -> Self {
         self.constant(number).bits()
     }
 
     /// Whether the top bit is set, as it is in -0.
     pub fn has_sign(self) -> Self {
-        self.signed_bits().below(0)
+        self.signed_bits().lt(0)
     }
 
     /// The bits, with all but the sign cleared.
@@ -125,7 +126,7 @@ impl<'a> Expr<'a> {
     }
 
     pub fn is_finite(self) -> Self {
-        self.abs().below(f64::INFINITY)
+        self.abs().lt(f64::INFINITY)
     }
 
     /// The value of an unsigned integer below `2^fraction_bits`, less `offset`, as a float of the same width.
@@ -137,7 +138,7 @@ impl<'a> Expr<'a> {
     /// A finite float other than zero as `mantissa * 2^exponent`, both floats, with `1 <= |mantissa| < 2`.
     pub fn mantissa_and_exponent(self) -> (Self, Self) {
         let format = self.format();
-        let subnormal = self.abs().below(format.least_normal());
+        let subnormal = self.abs().lt(format.least_normal());
         let bits = self.unless(subnormal, self * two_to(format.fraction_bits)).bits();
         let exponent = ((bits & format.exponent_mask()) >> format.fraction_bits).small_to_float(format.bias);
         let mantissa = ((bits & !format.exponent_mask()) | self.bits_of(1.0)).float();

@@ -1,15 +1,15 @@
 //! Inverse trigonometric functions.
 
 use super::coefficients::{ASIN, ATAN};
-use super::expr::{Expr, select};
+use super::expr::Expr;
 use std::f64::consts::{FRAC_PI_2, PI};
 
 /// Whether `|x| > ½`, and `asin|x|` if not, or else `acos|x| / 2`, which is `asin(√((1 - |x|) / 2))`.
 fn small_angle(x: Expr) -> (Expr, Expr) {
     let a = x.abs();
-    let steep = a.above(0.5);
-    let z = select(steep, a.mul_add(-0.5, 0.5), a * a);
-    let sine = select(steep, z.sqrt(), a);
+    let steep = a.gt(0.5);
+    let z = steep.select(a.mul_add(-0.5, 0.5), a * a);
+    let sine = steep.select(z.sqrt(), a);
     (steep, (sine * z).mul_add(z.polynomial(&ASIN), sine))
 }
 
@@ -21,7 +21,7 @@ pub fn asin(x: Expr) -> Expr {
 pub fn acos(x: Expr) -> Expr {
     let (steep, angle) = small_angle(x);
     let angle = angle.flip_sign(x.sign_bit());
-    select(steep, angle.mul_add(2.0, x.constant(0.0).unless(x.has_sign(), PI)), FRAC_PI_2 - angle)
+    steep.select(angle.mul_add(2.0, x.constant(0.0).unless(x.has_sign(), PI)), FRAC_PI_2 - angle)
 }
 
 /// The angle of a slope in `[0, 1]`, or its complement where `steep`.
@@ -33,15 +33,15 @@ fn first_quadrant<'a>(slope: Expr<'a>, steep: Expr<'a>) -> Expr<'a> {
 
 pub fn atan(x: Expr) -> Expr {
     let a = x.abs();
-    first_quadrant(a.at_most(1.0 / a), a.above(1.0)).flip_sign(x.sign_bit())
+    first_quadrant(a.at_most(1.0 / a), a.gt(1.0)).flip_sign(x.sign_bit())
 }
 
 pub fn atan2<'a>(y: Expr<'a>, x: Expr<'a>) -> Expr<'a> {
     let (rise, run) = (y.abs(), x.abs());
-    let steep = rise.above(run);
-    let slope = select(steep, run, rise) / select(steep, rise, run);
+    let steep = rise.gt(run);
+    let slope = steep.select(run, rise) / steep.select(rise, run);
     // Two zeros count as level, and two infinities as diagonal.
-    let slope = slope.unless(rise.equals(run), x.constant(1.0).unless(run.equals(0.0), 0.0));
+    let slope = slope.unless(rise.eq(run), x.constant(1.0).unless(run.eq(0.0), 0.0));
     let angle = first_quadrant(slope, steep);
     angle.unless(x.has_sign(), PI - angle).flip_sign(y.sign_bit())
 }

@@ -4,9 +4,10 @@ use super::coefficients::{
     LN_2_PIECES, LOG_COARSE, LOG_FINE, LOG_RATIO, LOG_RATIO_TAIL, LOG10_2_PIECES, TWO_THIRDS_PIECES,
 };
 use super::exact::{Pair, residual};
-use super::expr::{Expr, Table, rarely};
+use super::expr::{Expr, Table};
 use super::format::{Whole, two_to};
 use crate::ir::Scalar;
+use crate::ir::expr::rarely;
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_E};
 
 /// `n` and `m` of a positive normal number. Whatever `x` is, `m` is in its range.
@@ -27,7 +28,7 @@ fn decompose_normal(x: Expr) -> [Expr; 2] {
 /// Whether `x` is anything but a positive normal number, in one signed comparison.
 pub fn is_unusual(x: Expr) -> Expr {
     let to_lowest = x.bits_of(-0.0) - x.bits_of(x.format().least_normal());
-    (x.bits() + to_lowest).signed_bits().above((x.bits_of(f64::INFINITY) + to_lowest - 1).signed_bits())
+    (x.bits() + to_lowest).signed_bits().gt((x.bits_of(f64::INFINITY) + to_lowest - 1).signed_bits())
 }
 
 /// `n` and `m`. If the logarithm of `x` is infinite or NaN then so is `n`, and it carries that into any result.
@@ -36,7 +37,7 @@ pub fn decompose(x: Expr) -> [Expr; 2] {
         let shift = x.format().fraction_bits;
         let [n, m] = decompose_normal(x * two_to(shift));
         let n = (n - shift as f64).unless(!x.is_finite(), x);
-        [n.unless(x.equals(0.0), f64::NEG_INFINITY).unless(x.below(0.0), f64::NAN), m]
+        [n.unless(x.eq(0.0), f64::NEG_INFINITY).unless(x.lt(0.0), f64::NAN), m]
     })
 }
 
@@ -78,19 +79,19 @@ fn decompose_successor(x: Expr) -> [Expr; 2] {
     let [n, m] = decompose(sum);
     // The limits keep a huge, infinite or NaN argument from spoiling a correction that it does not need.
     let large = two_to(x.format().fraction_bits + 1);
-    let lost = x.constant(0.0).unless(x.abs().below(large), x - (sum - 1.0));
+    let lost = x.constant(0.0).unless(x.abs().lt(large), x - (sum - 1.0));
     let inverse = Whole::nearest(-n.at_most(64.0), x.format().bias).power_of_two(0);
     [n, lost.mul_add(inverse, m - 1.0)]
 }
 
 pub fn log1p(x: Expr) -> Expr {
     let [n, f] = decompose_successor(x);
-    recombine(n, f).unless(x.equals(0.0), x)
+    recombine(n, f).unless(x.eq(0.0), x)
 }
 
 /// `log1p(small)`, or `log(2x)` where `x` is so large that the two agree and `small` might have overflowed.
 fn inverse_hyperbolic<'a>(x: Expr<'a>, small: Expr<'a>) -> Expr<'a> {
-    let large = x.above(two_to(x.format().fraction_bits + 1));
+    let large = x.gt(two_to(x.format().fraction_bits + 1));
     let [n, f] = decompose_successor(small.unless(large, x));
     recombine(n.unless(large, n + 1.0), f)
 }
@@ -102,7 +103,7 @@ pub fn asinh(x: Expr) -> Expr {
 
 pub fn acosh(x: Expr) -> Expr {
     let t = x - 1.0;
-    inverse_hyperbolic(x, t + t.mul_add(t, t + t).sqrt()).unless(x.below(1.0), f64::NAN)
+    inverse_hyperbolic(x, t + t.mul_add(t, t + t).sqrt()).unless(x.lt(1.0), f64::NAN)
 }
 
 pub fn atanh(x: Expr) -> Expr {

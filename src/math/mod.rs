@@ -21,7 +21,7 @@ mod tests;
 mod trig;
 
 use crate::ir::{Builder, MathFn, Op, Scalar, Value};
-use expr::{Context, Expr};
+use expr::{Expr, Formula};
 
 /// What the target can do in hardware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,19 +42,19 @@ pub fn expand(b: &mut Builder, op: &Op, features: Features) -> Option<Value> {
     }
     let has_f16 =
         matches!(op, Op::Convert(Scalar::F16, _)) || op.operands().iter().any(|&x| b.scalar(x) == Scalar::F16);
-    let context = Context::new(b, features);
-    let result = if has_f16 { float16::expand(&context, op) } else { expand_wide(&context, op) };
-    result.map(Expr::value)
+    let formula = Formula::new(b, features);
+    let result = if has_f16 { float16::expand(&formula, op) } else { expand_wide(&formula, op) };
+    result.map(|result| result.value)
 }
 
 /// [`expand`] for every type but `f16`.
-fn expand_wide<'a>(context: &'a Context<'a>, op: &Op) -> Option<Expr<'a>> {
+fn expand_wide<'a>(formula: &'a Formula<'a>, op: &Op) -> Option<Expr<'a>> {
     match *op {
         Op::Math(function, ref operands) => {
-            Some(apply(function, context.expr(operands[0]), context.expr(operands[function.arity() - 1])))
+            Some(apply(function, formula.expr(operands[0]), formula.expr(operands[function.arity() - 1])))
         }
-        Op::Fma(a, b, c) if !context.features.fma => {
-            Some(fma::emulate(context.expr(a), context.expr(b), context.expr(c)))
+        Op::Fma(a, b, c) if !formula.knowledge.fma => {
+            Some(fma::emulate(formula.expr(a), formula.expr(b), formula.expr(c)))
         }
         _ => None,
     }

@@ -2,8 +2,9 @@
 
 use super::exact::Pair;
 use super::exp::{exp_of_pair, exponent_limit};
-use super::expr::{Expr, rarely};
+use super::expr::Expr;
 use super::log::log_as_pair;
+use crate::ir::expr::rarely;
 use std::f64::consts::LN_2;
 
 pub fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
@@ -15,14 +16,14 @@ pub fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let (n, factor) = exp_of_pair(Pair { high: product.high, low: y.mul_add(log.low, product.low) });
     let magnitude = n.scale(factor);
     // A zero, infinite or NaN operand makes the product infinite or NaN, unless the result is right as it is.
-    let in_range = product.high.abs().below(exponent_limit(x) * LN_2);
+    let in_range = product.high.abs().lt(exponent_limit(x) * LN_2);
     let [result] = rarely(!in_range | x.has_sign(), [magnitude], || {
         let extreme = (product.high * f64::INFINITY).at_least(0.0);
-        let is_one = y.equals(0.0) | x.equals(1.0) | (x.equals(-1.0) & y.abs().equals(f64::INFINITY));
-        let is_whole = |value: Expr<'a>| value.trunc().equals(value);
+        let is_one = y.eq(0.0) | x.eq(1.0) | (x.eq(-1.0) & y.abs().eq(f64::INFINITY));
+        let is_whole = |value: Expr<'a>| value.trunc().eq(value);
         let magnitude = magnitude.unless(!in_range, extreme);
         let signed = magnitude.unless(is_whole(y) & !is_whole(y * 0.5), magnitude.copysign(x));
-        [signed.unless(x.below(0.0) & x.is_finite() & !is_whole(y), f64::NAN).unless(is_one, 1.0)]
+        [signed.unless(x.lt(0.0) & x.is_finite() & !is_whole(y), f64::NAN).unless(is_one, 1.0)]
     });
     result
 }
@@ -30,7 +31,7 @@ pub fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
 /// The powers that three roundings or fewer can make, with no overflow on the way to a finite result.
 fn simple_power(x: Expr, exponent: f64) -> Option<Expr> {
     // Unlike `sqrt`, `pow` takes -0 and -∞ to positive results.
-    let root = || x.sqrt().abs().unless(x.equals(f64::NEG_INFINITY), f64::INFINITY);
+    let root = || x.sqrt().abs().unless(x.eq(f64::NEG_INFINITY), f64::INFINITY);
     Some(match exponent {
         -2.0 => (1.0 / x) * (1.0 / x),
         -1.0 => 1.0 / x,

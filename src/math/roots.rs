@@ -2,9 +2,10 @@
 
 use super::coefficients::CBRT;
 use super::exact::{Pair, residual};
-use super::expr::{Expr, rarely};
+use super::expr::Expr;
 use super::format::{Whole, two_to};
 use super::log::decompose;
+use crate::ir::expr::rarely;
 
 pub fn cbrt(x: Expr) -> Expr {
     const CBRT_2: f64 = 1.259_921_049_894_873_2;
@@ -18,7 +19,7 @@ pub fn cbrt(x: Expr) -> Expr {
     // One step of Halley's method, from a guess that is short enough to have an exact square.
     let (y, cube) = (Pair::halves(guess).high, m * Whole::nearest(rest, bias).power_of_two(0));
     let root = y.mul_add(residual(cube, y * y, y) / (y * y).mul_add(y + y, cube), y);
-    (root * third.power_of_two(0)).copysign(x).unless((x + x).equals(x), x)
+    (root * third.power_of_two(0)).copysign(x).unless((x + x).eq(x), x)
 }
 
 pub fn hypot<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
@@ -26,11 +27,11 @@ pub fn hypot<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let sum = squares(x, y);
     let shift = (x.format().bias + 1) * 3 / 4;
     let (up, down) = (two_to(shift), two_to(-shift));
-    let [length] = rarely(sum.below(down) | !sum.below(f64::INFINITY), [sum.sqrt()], || {
-        let either = |if_small: f64, if_large: f64| x.constant(if_large).unless(sum.below(1.0), if_small);
+    let [length] = rarely(sum.lt(down) | !sum.lt(f64::INFINITY), [sum.sqrt()], || {
+        let either = |if_small: f64, if_large: f64| x.constant(if_large).unless(sum.lt(1.0), if_small);
         let length = squares(x * either(up, down), y * either(up, down)).sqrt() * either(down, up);
         // An infinity wins even over a NaN.
-        [length.unless(x.abs().equals(f64::INFINITY) | y.abs().equals(f64::INFINITY), f64::INFINITY)]
+        [length.unless(x.abs().eq(f64::INFINITY) | y.abs().eq(f64::INFINITY), f64::INFINITY)]
     });
     length
 }

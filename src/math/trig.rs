@@ -2,9 +2,10 @@
 
 use super::coefficients::{COT, DIGIT_BITS, INVERSE_PI_DIGITS, PI_PIECES, PI_SHORT_PIECES, SIN};
 use super::exact::{Pair, precise_mul_add};
-use super::expr::{Expr, rarely, repeat, select};
+use super::expr::Expr;
 use super::format::{Whole, two_to};
 use crate::ir::Scalar;
+use crate::ir::expr::{rarely, repeat};
 use std::f64::consts::FRAC_1_PI;
 
 pub fn sin(x: Expr) -> Expr {
@@ -32,12 +33,12 @@ pub fn tan(x: Expr) -> Expr {
     let z = r * r;
     let r_cot_r = z.mul_add(z.polynomial(&COT), 1.0);
     let odd = parity.has_sign();
-    select(odd, -r_cot_r, r) / select(odd, r, r_cot_r)
+    odd.select(-r_cot_r, r) / odd.select(r, r_cot_r)
 }
 
 /// Whether `x` is too large for [`Grid::reduce`].
 fn is_huge(x: Expr) -> Expr {
-    x.abs().above(two_to(if !x.is_single() && x.features().fma { 40 } else { 18 }))
+    x.abs().gt(two_to(if !x.is_single() && x.features().fma { 40 } else { 18 }))
 }
 
 /// The points `(n - phase) step π` for whole `n`. To reduce `x` is to find its distance `r` from the nearest, and

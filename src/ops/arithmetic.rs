@@ -1,9 +1,10 @@
 //! Operators, conversions and functions of real scalars.
 
-use super::formula::{Expr, formula, formulas};
+use super::formula::{formula, formulas};
 use super::{Context, Term, Untyped, complex};
 use crate::error::{ErrorKind, Result};
 use crate::fail;
+use crate::ir::expr::Expr;
 use crate::ir::{BinaryOp, Direction, MathFn, Op, Scalar, UnaryOp, Value};
 
 /// The real types that an operation takes.
@@ -128,7 +129,7 @@ pub(super) fn div_floor(cx: &mut Context, x: &[Value]) -> Value {
     let quotient = divide(cx, x);
     formula(cx, [quotient, x[0], x[1]], |[quotient, a, b]| match a.scalar() {
         scalar if scalar.is_float() => quotient.unary(UnaryOp::Floor),
-        scalar if scalar.is_signed() => quotient - rounded_up(a % b, b).to(scalar),
+        scalar if scalar.is_signed() => quotient - rounded_up(a % b, b).convert(scalar),
         _ => quotient,
     })
 }
@@ -179,7 +180,7 @@ fn until_zero<const N: usize>(
 
 /// The magnitudes of two integers, which even for the least one fit in the unsigned type.
 fn magnitudes(cx: &mut Context, x: &[Value]) -> [Value; 2] {
-    formulas(cx, [x[0], x[1]], |x| x.map(|x| x.abs().to(x.scalar().unsigned())))
+    formulas(cx, [x[0], x[1]], |x| x.map(|x| x.abs().convert(x.scalar().unsigned())))
 }
 
 pub(super) fn gcd(cx: &mut Context, x: &[Value]) -> Value {
@@ -191,7 +192,7 @@ pub(super) fn gcd(cx: &mut Context, x: &[Value]) -> Value {
 pub(super) fn lcm(cx: &mut Context, x: &[Value]) -> Value {
     let ([a, b], scalar) = (magnitudes(cx, x), cx.ir.scalar(x[0]));
     let divisor = gcd(cx, &[a, b]);
-    formula(cx, [a, b, divisor], |[a, b, divisor]| (a / divisor * b).to(scalar))
+    formula(cx, [a, b, divisor], |[a, b, divisor]| (a / divisor * b).convert(scalar))
 }
 
 /// `base` to a positive power, by squaring.
@@ -243,11 +244,11 @@ fn integer_and_count(cx: &mut Context, operands: &[Term]) -> Result<[Value; 2]> 
 fn shift(cx: &mut Context, operands: &[Term], op: BinaryOp) -> Result<Term> {
     let values = integer_and_count(cx, operands)?;
     let shifted = formula(cx, values, |[x, count]| {
-        let (count, width) = (count.to(count.scalar().unsigned()), i64::from(x.scalar().bits()));
+        let (count, width) = (count.convert(count.scalar().unsigned()), i64::from(x.scalar().bits()));
         if op == BinaryOp::Shr && x.scalar().is_signed() {
-            x >> count.min(width - 1).to(x.scalar())
+            x >> count.min(width - 1).convert(x.scalar())
         } else {
-            count.lt(width).select(x.binary(op, count.to(x.scalar())), 0)
+            count.lt(width).select(x.binary(op, count.convert(x.scalar())), 0)
         }
     });
     Ok(cx.constant_if_made_of_them(operands, shifted.into()))
@@ -264,7 +265,7 @@ pub(super) fn shift_right(cx: &mut Context, operands: &[Term]) -> Result<Term> {
 pub(super) fn rotate(cx: &mut Context, operands: &[Term], direction: Direction) -> Result<Term> {
     let values = integer_and_count(cx, operands)?;
     let rotated = formula(cx, values, |[x, count]| {
-        let count = count.to(x.scalar());
+        let count = count.convert(x.scalar());
         x.binary(BinaryOp::Rotl, if direction == Direction::Left { count } else { -count })
     });
     Ok(cx.constant_if_made_of_them(operands, rotated.into()))

@@ -1,9 +1,10 @@
 //! Complex numbers, as arithmetic on their parts.
 
-use super::formula::{Expr, formula, formulas};
+use super::formula::{formula, formulas};
 use super::{Context, Term, arithmetic};
 use crate::error::Result;
 use crate::ir::MathFn::{Atan2, Cos, Cosh, Exp, Hypot, Log, Sin, Sinh};
+use crate::ir::expr::Expr;
 use crate::ir::{BinaryOp, Scalar, UnaryOp, Value};
 
 /// Gets the real and the imaginary part of each operand.
@@ -154,7 +155,7 @@ pub(super) fn pow(cx: &mut Context, z: &[Value]) -> Term {
         let [re, im] = exponential(product(logarithm([a, b]), [c, d]));
         let zeroth = c.eq(0) & d.eq(0);
         let general = !(zeroth | a.eq(0) & b.eq(0) & c.gt(0));
-        [general.select(re, zeroth.to(a.scalar())), general.select(im, 0)]
+        [general.select(re, zeroth.convert(a.scalar())), general.select(im, 0)]
     })
 }
 

@@ -1,9 +1,10 @@
 //! Counter-based random numbers: Philox4x32-10, of Salmon, Moraes, Dror and Shaw.
 
-use super::formula::{Expr, formula, formulas};
+use super::formula::{formula, formulas};
 use super::{Context, Kind, Term, Untyped};
 use crate::error::Result;
 use crate::ir::Scalar::{F64, I64, U32, U64};
+use crate::ir::expr::Expr;
 use crate::ir::{MathFn, Scalar, UnaryOp, Value};
 use std::f64::consts::TAU;
 
@@ -32,8 +33,8 @@ pub(super) fn philox(cx: &mut Context, operands: &[Term]) -> Result<Term> {
     let given = [cx.unpack(&operands[0], 4)?, cx.unpack(&operands[1], 2)?].concat();
     let words = given.iter().map(|term| word(cx, term, U32)).collect::<Result<Vec<_>>>()?;
     let result = formulas(cx, std::array::from_fn(|k| words[k]), |words: [Expr; 6]| {
-        let [a, b, c, d, k0, k1] = words.map(|word| word.to(U64));
-        rounds([a, b, c, d], [k0, k1]).map(|word| word.to(U32))
+        let [a, b, c, d, k0, k1] = words.map(|word| word.convert(U64));
+        rounds([a, b, c, d], [k0, k1]).map(|word| word.convert(U32))
     });
     Term::tuple(Kind::Plain, result.map(Term::Typed).to_vec())
 }
@@ -46,7 +47,7 @@ fn draw(cx: &mut Context, operands: &[Term]) -> Result<[Value; 2]> {
         ref other => cx.index_value(other, "the counter")?,
     };
     Ok(formulas(cx, [seed, counter], |[seed, counter]| {
-        let (counter, zero) = (counter.to(U64), seed.constant(0));
+        let (counter, zero) = (counter.convert(U64), seed.constant(0));
         let [a, b, c, d] = rounds([counter, counter >> 32, zero, zero], [seed, seed >> 32]);
         [a & LOW_HALF | b << 32, c & LOW_HALF | d << 32]
     }))
@@ -54,7 +55,7 @@ fn draw(cx: &mut Context, operands: &[Term]) -> Result<[Value; 2]> {
 
 /// The upper 53 bits, as a number in [0, 1).
 fn fraction(bits: Expr<'_>) -> Expr<'_> {
-    (bits >> 11).to(I64).to(F64) * (f64::EPSILON / 2.0)
+    (bits >> 11).convert(I64).convert(F64) * (f64::EPSILON / 2.0)
 }
 
 pub(super) fn bits(cx: &mut Context, operands: &[Term]) -> Result<Term> {

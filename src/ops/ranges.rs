@@ -79,8 +79,9 @@ impl Context {
                 let down = step.lt(0);
                 let (low, high) = (down.select(end, start), down.select(start, end));
                 let (any, excluded) = if range.includes_end { (low.le(high), 0) } else { (low.lt(high), 1) };
-                let further = (high.to(Scalar::U64) - low.to(Scalar::U64) - excluded) / step.abs().to(Scalar::U64);
-                any.select(further.min(i64::MAX - 1).to(Scalar::I64) + 1, 0)
+                let further =
+                    (high.convert(Scalar::U64) - low.convert(Scalar::U64) - excluded) / step.abs().convert(Scalar::U64);
+                any.select(further.min(i64::MAX - 1).convert(Scalar::I64) + 1, 0)
             })
         };
         Ok(Progression { start, step, count })

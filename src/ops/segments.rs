@@ -61,7 +61,10 @@ impl Segments {
         let least = cx.fold(&named("min"), Some(&Term::integer(1)), self.count, |cx, j| {
             let next = cx.shifted(j, 1);
             let ends = [self.offset(cx, j), self.offset(cx, next)];
-            Ok(formula(cx, ends, |[start, end]| end.gt(start).to(Scalar::I64) - end.lt(start).to(Scalar::I64)).into())
+            Ok(formula(cx, ends, |[start, end]| {
+                end.gt(start).convert(Scalar::I64) - end.lt(start).convert(Scalar::I64)
+            })
+            .into())
         })?;
         let [ordered, filled] = formulas(cx, [least.leaves()[0]], |[least]| [least.ge(0), least.gt(0)]);
         cx.check(ordered, ErrorKind::Bounds, "the offsets must not decrease", &[]);

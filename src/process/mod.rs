@@ -2,6 +2,9 @@
 
 pub mod environment;
 mod exit;
+mod float_mode;
 pub mod fork;
 pub mod panic;
 pub mod thread;
+
+pub use float_mode::FloatMode;

@@ -1,8 +1,7 @@
 //! Helper threads. They are named, take no signals but those of faults, and have the default floating-point mode.
 
-use super::{fork, panic};
+use super::{FloatMode, fork, panic};
 use crate::error::{Error, ErrorKind, Result};
-use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::thread::{self, Builder, JoinHandle};
@@ -23,7 +22,7 @@ pub fn recurse_deeply<T: Send>(name: &str, work: impl FnOnce() -> Result<T> + Se
         let builder = Builder::new().name(name.into()).stack_size(COMPILER_STACK);
         let helper = start(|| {
             builder.spawn_scoped(scope, || {
-                reset_float_mode();
+                let _mode = FloatMode::standard();
                 panic::catch(work)
             })
         })?;
@@ -64,7 +63,7 @@ pub fn stack_room() -> Option<usize> {
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     start(|| {
         Builder::new().name(name.into()).stack_size(RUN_STACK).spawn(|| {
-            reset_float_mode();
+            let _mode = FloatMode::standard();
             work()
         })
     })
@@ -85,14 +84,4 @@ fn start<T>(spawn: impl FnOnce() -> io::Result<T>) -> Result<T> {
         spawned
     };
     spawned.map_err(|cause| Error::new(ErrorKind::Memory, format!("cannot start a thread: {cause}")))
-}
-
-/// The caller's rounding mode is inherited too, and would leak into folded constants.
-fn reset_float_mode() {
-    unsafe extern "C" {
-        fn fesetenv(environment: *const c_void) -> c_int;
-    }
-    const FE_DFL_ENV: *const c_void = ptr::without_provenance(usize::MAX);
-    // SAFETY: the C library's own constant, and the mode that Rust assumes.
-    unsafe { fesetenv(FE_DFL_ENV) };
 }

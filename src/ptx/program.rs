@@ -16,7 +16,7 @@ use crate::memory::Pool;
 use crate::options::Options;
 use crate::passes::{self, FftLibrary};
 use crate::plan::Plan;
-use crate::sched::FloatMode;
+use crate::process::FloatMode;
 use crate::trace::{self, Activity, Profile};
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;

@@ -5,7 +5,6 @@
 mod board;
 mod crew;
 mod division;
-mod float_mode;
 mod gang;
 mod job;
 mod ordered;
@@ -17,7 +16,6 @@ mod tests;
 mod threads;
 
 pub use division::Division;
-pub use float_mode::FloatMode;
 pub use gang::{Config, Gang, Schedule};
 pub use job::{Action, Job, Observer};
 pub use ordered::Ordered;

@@ -1,7 +1,6 @@
 //! Worker threads as the operating system sees them.
 
 use super::crew::Crew;
-use super::float_mode::FloatMode;
 use crate::error::Result;
 use crate::fail;
 use crate::process::{fork, thread::spawn};
@@ -46,7 +45,6 @@ impl Threads {
         for seat in usize::from(cpus.is_none())..seats {
             let (crew, report, cpu) = (Arc::clone(&self.crew), report.clone(), cpus.map(|cpus| cpus[seat]));
             let serve = move || {
-                let _mode = FloatMode::standard();
                 _ = report.send(cpu.filter(|&cpu| !pin_to(cpu)));
                 // SAFETY: this is the only thread that is started for the seat.
                 unsafe { crew.serve(seat) }

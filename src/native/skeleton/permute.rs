@@ -120,7 +120,7 @@ impl Permuting<'_> {
 
     fn in_batches(&self, may_clash: bool) {
         let (s, zero) = (&self.s, self.s.i64(0));
-        let (extents, _) = s.collapsed(self.shape, self.element);
+        let (extents, extent) = s.collapsed(self.shape, self.element);
         let (updates, threads) = (s.product(&extents), s.threads());
         let work = s.total_work(updates, s.plus(s.element_work(self.inst), 8));
         let is_shared =
@@ -177,13 +177,7 @@ impl Permuting<'_> {
             };
             s.when(batch.sifts(), flush);
             let last = self.shape.len() - 1;
-            let sweep = Sweep::new(
-                *s,
-                self.element,
-                last,
-                s.collapsed(self.shape, self.element).1,
-                s.width(self.element, last).unrolled(1),
-            );
+            let sweep = Sweep::new(*s, self.element, last, extent, s.width(self.element, last).unrolled(1));
             let piece = Piece { worker: piece.worker, start: piece.start[1..].to_vec(), end: piece.end[1..].to_vec() };
             s.each_row(&piece, &|index| {
                 sweep.enter(index);

@@ -59,18 +59,13 @@ fn position(t: &Thread, side: usize, k: Reg) -> Reg {
 impl Product {
     pub fn or(f: &Function, inst: Inst, rows: Rows) -> Box<dyn Skeleton> {
         let is_suitable = |found: &Contraction| {
-            let is_foreign_product = |&field: &Value| {
-                matches!(f.producing_op(field), Some(Op::Fma(..)))
-                    && !f.producer(field).is_some_and(|inst| found.product.contains(&inst))
-            };
             // Rows are read first, and a column's check might be what makes that safe.
             let checks_column = |inst: &Inst| {
                 f.region_of(*inst) == f.region_of(found.fold)
                     && f.results(*inst).is_empty()
                     && !found.rows.insts.contains(inst)
             };
-            !f.yields(f.op(found.fold).regions()[0]).iter().any(is_foreign_product)
-                && !found.columns.insts.iter().any(checks_column)
+            !found.columns.insts.iter().any(checks_column)
         };
         let Some(contraction) = Contraction::find(f, inst).filter(is_suitable) else { return Box::new(rows) };
         let bytes = |values: &[Value]| values.iter().map(|&value| f.scalar(value).bytes() as i64).sum::<i64>();
@@ -157,7 +152,7 @@ impl Product {
                         t.bind_uniform(&slices[0].factor.packed, &rows[k / columns.len()]);
                         t.bind_uniform(&slices[1].factor.packed, &columns[k % columns.len()]);
                         t.insts(&self.contraction.product, Lanes::SCALAR);
-                        t.absorb(operator, sum, element, Lanes::SCALAR);
+                        t.absorb_part(operator, sum, element, &self.contraction.product, Lanes::SCALAR);
                     }
                 });
                 t.barrier();

@@ -92,7 +92,7 @@ mod host {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sched::tests::{gang, on_every_worker};
+    use crate::process::thread;
     use std::hint::black_box;
 
     fn arithmetic_is_standard() -> bool {
@@ -113,11 +113,10 @@ mod tests {
     }
 
     #[test]
-    fn workers_do_not_inherit_the_mode_of_their_creator() {
-        let ours = FloatMode::standard();
+    fn helper_threads_do_not_inherit_the_mode_of_their_creator() {
+        let _ours = FloatMode::standard();
         host::write(host::UNUSUAL);
-        let gang = gang(3);
-        drop(ours);
-        on_every_worker(&gang, |_| assert!(arithmetic_is_standard()));
+        thread::spawn("test", || assert!(arithmetic_is_standard())).unwrap().join().unwrap();
+        assert_eq!(thread::on_large_stack(|| Ok(arithmetic_is_standard())), Ok(true));
     }
 }
