@@ -1,7 +1,8 @@
 //! Rewrites each `Permute`, `Compact` and `Sort` inside an element function as loops that update an array.
 
 use super::rewrite::{Pass, Rewriter, rewrite_if};
-use crate::ir::{BinaryOp, Builder, CompareOp, Function, Inst, Op, Operator, Region, Scalar, UnaryOp, Value};
+use crate::ir::expr::{Expr, Formula};
+use crate::ir::{BinaryOp, Builder, Function, Inst, Op, Operator, Region, Scalar, Value};
 
 /// The longest vector that is sorted without loops.
 const FEW: i64 = 25;
@@ -75,11 +76,8 @@ impl Sequentialise {
 }
 
 /// Whether `x` sorts strictly before `y`.
-fn precedes(b: &mut Builder, x: Value, y: Value) -> Value {
-    let less = b.less(x, y);
-    let (x_is_number, y_is_nan) = (b.compare(CompareOp::Eq, x, x), b.compare(CompareOp::Ne, y, y));
-    let before_nan = b.and(x_is_number, y_is_nan);
-    b.binary(BinaryOp::Or, less, before_nan)
+fn precedes<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    x.lt(y) | x.eq(x) & y.nan()
 }
 
 /// Odd-even transposition sort. It has no branch, so lanes can share it, and it is stable since only neighbours swap.
@@ -88,7 +86,8 @@ fn sort_few(b: &mut Builder, columns: &[Value], length: usize) -> Vec<Value> {
     let mut records: Vec<Vec<Value>> = places.iter().map(|&place| read(b, columns, place)).collect();
     for left in (0..length).flat_map(|round| (round % 2..length - 1).step_by(2)) {
         let (first, second) = (records[left].clone(), records[left + 1].clone());
-        let swaps = precedes(b, second[0], first[0]);
+        let formula = Formula::new(b, ());
+        let swaps = precedes(formula.expr(second[0]), formula.expr(first[0])).value;
         for (field, (&x, &y)) in first.iter().zip(&second).enumerate() {
             [records[left][field], records[left + 1][field]] = match field == 0 && b.scalar(x).is_integer() {
                 true => [BinaryOp::Min, BinaryOp::Max].map(|op| b.binary(op, x, y)),
@@ -99,56 +98,47 @@ fn sort_few(b: &mut Builder, columns: &[Value], length: usize) -> Vec<Value> {
     (0..columns.len()).map(|field| b.pure(Op::Vector(records.iter().map(|record| record[field]).collect()))).collect()
 }
 
-/// Shell sort, on keys with their first positions to make it stable. It needs no second array, and for the short rows
-/// that element functions mostly sort it is insertion sort.
-fn sort(b: &mut Builder, keys: Value, payload: Option<Value>) -> Vec<Value> {
-    let shape = b.shape(keys).to_vec();
+/// Merge sort of each row, from the bottom up. `columns` are the keys, and what moves with them.
+fn sort(b: &mut Builder, columns: &[Value]) -> Vec<Value> {
+    let shape = b.shape(columns[0]).to_vec();
     let (rows, length) = (b.size(&shape[..shape.len() - 1]), shape[shape.len() - 1]);
-    let columns = b.generate(&shape, |b, index| vec![b.index(keys, index), b.offset(index, &shape)]);
-    let [one, three] = [1, 3].map(|number| b.i64(number));
-    let sorted = b.repeat(Some(rows), &columns, |b, row, columns| {
-        let start = b.mul(row, length);
-        let rounds = b.repeat(None, &[length, columns[0], columns[1]], |b, _, state| {
-            let goes_on = b.less(one, state[0]);
-            b.push(Op::While(goes_on));
-            let third = b.binary(BinaryOp::Div, state[0], three);
-            let gap = b.binary(BinaryOp::Or, third, one);
-            let trips = b.sub(length, gap);
-            let columns = b.repeat(Some(trips), &state[1..], |b, k, columns| {
-                let place = b.add(k, gap);
-                insert(b, columns, start, place, gap)
-            });
-            vec![gap, columns[0], columns[1]]
+    let one = b.i64(1);
+    let rounds = b.repeat(None, &[&[one], columns, columns].concat(), |b, _, state| {
+        let (run, (from, to)) = (state[0], state[1..].split_at(columns.len()));
+        let (goes_on, pair, last) = (b.less(run, length), b.add(run, run), b.sub(length, one));
+        b.push(Op::While(goes_on));
+        let further_pairs = b.binary(BinaryOp::Div, last, pair);
+        let pairs = b.add(further_pairs, one);
+        let merged = b.repeat(Some(rows), to, |b, row, to| {
+            b.repeat(Some(pairs), to, |b, k, to| {
+                let formula = Formula::new(b, ());
+                let [row, k, run, length] = [row, k, run, length].map(|value| formula.expr(value));
+                let bounds = [0, 1, 2].map(|runs| (row * length + ((k * 2 + runs) * run).min(length)).value);
+                merge(b, from, to, bounds)
+            })
         });
-        rounds[1..].to_vec()
+        [&[pair], &merged[..], from].concat()
     });
-    let moved = payload.map(|payload| {
-        b.generate(&shape, |b, index| {
-            let source = b.index(sorted[1], index);
-            vec![b.index(payload, &[source])]
-        })[0]
-    });
-    [sorted[0]].into_iter().chain(moved).collect()
+    rounds[1..][..columns.len()].to_vec()
 }
 
-/// Moves the element at `place`, in the row at `start`, left in steps of `gap` until it is in order.
-fn insert(b: &mut Builder, columns: &[Value], start: Value, place: Value, gap: Value) -> Vec<Value> {
-    let hole = b.add(start, place);
-    let item = read(b, columns, hole);
-    let state = b.repeat(None, &[hole, columns[0], columns[1]], |b, _, state| {
-        let left = b.sub(state[0], gap);
-        let (outside, safe) = (b.less(left, start), b.binary(BinaryOp::Max, left, start));
-        let other = read(b, &state[1..], safe);
-        let (before, after, earlier) =
-            (precedes(b, item[0], other[0]), precedes(b, other[0], item[0]), b.less(item[1], other[1]));
-        let (not_after, inside) = (b.unary(UnaryOp::Not, after), b.unary(UnaryOp::Not, outside));
-        let wins_tie = b.and(not_after, earlier);
-        let belongs_left = b.binary(BinaryOp::Or, before, wins_tie);
-        let moves = b.and(inside, belongs_left);
-        b.push(Op::While(moves));
-        [vec![left], update(b, &state[1..], state[0], &other)].concat()
+/// Merges two neighbouring runs. Only the length decides a branch, so none is mispredicted.
+fn merge(b: &mut Builder, from: &[Value], to: &[Value], [start, middle, end]: [Value; 3]) -> Vec<Value> {
+    let length = b.sub(end, start);
+    let state = b.repeat(Some(length), &[&[start, middle], to].concat(), |b, k, state| {
+        let formula = Formula::new(b, ());
+        let [left, right, middle, end] = [state[0], state[1], middle, end].map(|value| formula.expr(value));
+        let element = |array: Value, at: Expr| formula.pure(Op::Index { array, index: vec![at.value] });
+        let is_right_first = precedes(element(from[0], right.min(end - 1)), element(from[0], left));
+        let takes_right = left.eq(middle) | right.lt(end) & is_right_first;
+        let steps = [left + (!takes_right).convert(Scalar::I64), right + takes_right.convert(Scalar::I64)];
+        let steps = steps.map(|place| place.value);
+        let taken: Vec<Value> =
+            from.iter().map(|&column| element(column, takes_right.select(right, left)).value).collect();
+        let place = b.add(start, k);
+        [&steps[..], &update(b, &state[2..], place, &taken)].concat()
     });
-    update(b, &state[1..], state[0], &item)
+    state[2..].to_vec()
 }
 
 impl Pass for Sequentialise {
@@ -163,7 +153,7 @@ impl Pass for Sequentialise {
                 let operands = r.get_all(&op.operands());
                 match r.b.constant_size(r.b.shape(operands[0])).filter(|_| r.b.rank(operands[0]) == 1) {
                     Some(length @ 1..=FEW) => sort_few(&mut r.b, &operands, length as usize),
-                    _ => sort(&mut r.b, operands[0], operands.get(1).copied()),
+                    _ => sort(&mut r.b, &operands),
                 }
             }
         };

@@ -177,6 +177,12 @@ const CASES: &[(i64, &str)] = &[
          sum(i64(!(abs(f64(found) - exact) <= 4e-7 * exact || f64(found) == exact || is_nan(found) && is_nan(exact))))",
     ),
     (1 << 28, "i64(sum(generate(n, |i| f32(i >= 0))) != f32(n))"),
+    (
+        59_049,
+        "let x = table(3, n, |h| if h % 50 == 0 { f32(h % 2) / 0 } else { f32(h % 97) });
+         let bits = |a| compute(generate((3, n), |i, j| to_bits(a[i, j])));
+         wrong(bits(generate(3, |i| sort(x[i]))), bits(sort(x))) + wrong(generate(3, |i| argsort(x[i])), argsort(x))",
+    ),
 ];
 
 #[test]
