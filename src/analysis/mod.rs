@@ -16,7 +16,7 @@ pub use affine::Affine;
 pub use collapse::Collapse;
 pub use columns::column_fold;
 pub use contraction::{Contraction, Factor};
-pub use cost::{inst_cost, inst_count, region_cost};
+pub use cost::{inst_cost, inst_count, is_one_pass, region_cost};
 pub use facts::Facts;
 pub use interior::{Assumption, Edge, Interior};
 pub use intervals::{Interval, Intervals};
@@ -24,5 +24,5 @@ pub use operators::{
     conjuncts, equates, field_op, fieldwise_identity, has_effect, has_essential_check, is_heavy, picks_tuple,
     sums_floats,
 };
-pub use storage::{constant_items, is_kernel, reads_only_at, storage_root};
+pub use storage::{constant_items, is_kernel, may_be_made_in, reads_only_at, storage_root};
 pub use variation::{Variation, Variety};

@@ -1,7 +1,8 @@
 //! Which arrays share storage, and how they are read.
 
 use super::is_heavy;
-use crate::ir::{Constant, Definition, Function, Inst, Op, Value};
+use crate::ir::{Constant, Definition, Function, Inst, Op, Region, Value};
+use rustc_hash::FxHashSet;
 
 /// The array whose storage `array` is sure to have, once updates are made in place.
 pub fn storage_root(f: &Function, array: Value) -> Value {
@@ -30,6 +31,29 @@ fn predecessor(f: &Function, array: Value) -> Option<Value> {
         }
         _ => None,
     }
+}
+
+/// Whether `array` might have storage that was made inside `region`, and not only updated or passed around there.
+pub fn may_be_made_in(f: &Function, array: Value, region: Region) -> bool {
+    let (mut pending, mut seen) = (vec![array], FxHashSet::default());
+    while let Some(array) = pending.pop() {
+        if !f.defined_in(array, region) || !seen.insert(array) {
+            continue;
+        }
+        let (inst, k) = match f.definition(array) {
+            Definition::Result(inst, k) => (inst, k),
+            Definition::Parameter(body, k) => (f.owner(body).expect("only a loop's parameters are arrays"), k - 1),
+            _ => return true,
+        };
+        match f.op(inst) {
+            Op::Update { array, .. } => pending.push(*array),
+            Op::Permute { targets, .. } => pending.push(targets[k]),
+            Op::Loop { init, body, .. } => pending.extend([init[k], f.yields(*body)[k]]),
+            Op::If { then, otherwise, .. } => pending.extend([f.yields(*then)[k], f.yields(*otherwise)[k]]),
+            _ => return true,
+        }
+    }
+    false
 }
 
 /// Whether the device runs `inst`, which is outside all kernels, as one kernel. `forks` says that a kernel can start

@@ -3,6 +3,7 @@
 //! Safety, for every `unsafe` block here: a handle is only ever made by the `Code` whose context owns the object,
 //! and is not used after that is dropped. Operand types are checked by LLVM's verifier before code generation.
 
+use super::parts::Cuts;
 use super::{Block, Reg, Ty};
 use crate::ir::{Constant, Scalar};
 use inkwell::attributes::Attribute;
@@ -13,6 +14,7 @@ use inkwell::llvm_sys::prelude::*;
 use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp, LLVMAttributeFunctionIndex, LLVMLinkage, LLVMOpcode};
 use inkwell::module::Module;
 use inkwell::{FloatPredicate, IntPredicate};
+use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 
 const UNNAMED: *const c_char = c"".as_ptr();
@@ -21,6 +23,7 @@ const UNNAMED: *const c_char = c"".as_ptr();
 pub struct Code {
     pub module: Module<'static>,
     builder: Builder<'static>,
+    pub(super) cuts: RefCell<Cuts>,
     /// Last, so that it outlives the others.
     context: Box<Context>,
 }
@@ -30,7 +33,12 @@ impl Default for Code {
         let context = Box::new(Context::create());
         // The box keeps the context in place for as long as there is a module.
         let lasting: &'static Context = unsafe { &*std::ptr::from_ref(&*context) };
-        Code { module: lasting.create_module("accel"), builder: lasting.create_builder(), context }
+        Code {
+            module: lasting.create_module("accel"),
+            builder: lasting.create_builder(),
+            cuts: RefCell::default(),
+            context,
+        }
     }
 }
 
@@ -126,7 +134,7 @@ impl Code {
             unsafe { LLVMSetLinkage(function.0, LLVMLinkage::LLVMInternalLinkage) };
         }
         self.set_attribute(function, "nounwind", None);
-        self.move_to(Block(unsafe { LLVMAppendBasicBlockInContext(self.context.raw(), function.0, UNNAMED) }));
+        self.move_to(self.append_block(function));
         function
     }
 
@@ -139,16 +147,35 @@ impl Code {
         unsafe { LLVMAddAttributeAtIndex(function.0, LLVMAttributeFunctionIndex, attribute.as_mut_ptr()) }
     }
 
+    /// Promises that what `function` reaches through that parameter, it reaches in no other way.
+    pub(super) fn declare_unaliased(&self, function: Reg, parameter: u32) {
+        let attribute = self.context.create_enum_attribute(Attribute::get_named_enum_kind_id("noalias"), 0);
+        unsafe { LLVMAddAttributeAtIndex(function.0, parameter + 1, attribute.as_mut_ptr()) }
+    }
+
     pub fn here(&self) -> Block {
         Block(unsafe { LLVMGetInsertBlock(self.raw_builder()) })
     }
 
     pub fn current_function(&self) -> Reg {
-        Reg(unsafe { LLVMGetBasicBlockParent(self.here().0) })
+        self.here().function()
+    }
+
+    pub(super) fn append_block(&self, function: Reg) -> Block {
+        Block(unsafe { LLVMAppendBasicBlockInContext(self.context.raw(), function.0, UNNAMED) })
     }
 
     pub fn new_block(&self) -> Block {
-        Block(unsafe { LLVMAppendBasicBlockInContext(self.context.raw(), self.current_function().0, UNNAMED) })
+        let block = self.append_block(self.current_function());
+        self.cuts.borrow_mut().loose.push(block);
+        block
+    }
+
+    /// Ends this block, and goes on in a new one.
+    pub(super) fn next_block(&self) {
+        let next = self.new_block();
+        self.jump(next);
+        self.move_to(next);
     }
 
     pub fn move_to(&self, block: Block) {
@@ -173,6 +200,14 @@ impl Code {
 
     pub fn branch(&self, condition: Reg, then: Block, otherwise: Block) {
         unsafe { LLVMBuildCondBr(self.raw_builder(), condition.0, then.0, otherwise.0) };
+    }
+
+    /// Jumps to the target of that number.
+    pub(super) fn switch(&self, number: Reg, targets: &[Block]) {
+        let switch = unsafe { LLVMBuildSwitch(self.raw_builder(), number.0, targets[0].0, targets.len() as u32) };
+        for (k, target) in (0..).zip(targets).skip(1) {
+            unsafe { LLVMAddCase(switch, self.i32(k).0, target.0) };
+        }
     }
 
     /// A branch that is seldom taken to `then`.

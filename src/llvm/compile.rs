@@ -2,15 +2,26 @@
 
 use super::Code;
 use crate::error::{Error, ErrorKind, Result};
+use crate::fail;
+use crate::process::thread::RUN_STACK;
 use inkwell::OptimizationLevel;
+use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
+use std::ffi::CStr;
 use std::sync::Once;
 
 /// The code arrives fused, vectorised and hoisted, so little is left to do: make SSA form, tidy, and hoist address
 /// arithmetic. `instcombine` is left out on purpose. It is slow, and it narrows masks to vectors of `i1`, which
 /// CPUs without mask registers then pack and unpack in every loop.
 const PIPELINE: &str = "function(sroa,early-cse,simplifycfg,instsimplify,loop-mssa(licm),early-cse,adce)";
+
+/// What a worker's stack can hold, with room for spilled registers and the callers.
+const MAX_STACK: u64 = (RUN_STACK - (2 << 20)) as u64;
+
+/// Tighter limits on three searches whose time grows with the square of a function's size. Small ones never reach them.
+const SEARCH_LIMITS: [&CStr; 3] =
+    [c"-late-remat-update-threshold=8", c"-dag-maps-huge-region=200", c"-scev-addops-inline-threshold=16"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Output {
@@ -36,6 +47,9 @@ impl Compiler {
             let config = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
             Target::initialize_x86(&config);
             Target::initialize_nvptx(&config);
+            let arguments: Vec<_> = [c"accel"].iter().chain(&SEARCH_LIMITS).map(|text| text.as_ptr()).collect();
+            // SAFETY: the strings are static. This LLVM is the library's own, so no one else's settings change.
+            unsafe { LLVMParseCommandLineOptions(arguments.len() as i32, arguments.as_ptr(), c"".as_ptr()) };
         });
         let triple = TargetTriple::create(triple);
         let target = Target::from_triple(&triple).map_err(internal)?;
@@ -54,11 +68,22 @@ impl Compiler {
         // Malformed code would end the process further on.
         code.module.verify().map_err(internal)?;
         code.module.run_passes(PIPELINE, &self.machine, PassBuilderOptions::create()).map_err(internal)?;
+        if self.stack_bytes(code) > MAX_STACK {
+            fail!(Limit, "one kernel holds more than {} MiB of scalars and small arrays at once", MAX_STACK >> 20);
+        }
         let file = match output {
             Output::LlvmIr => return Ok(code.module.print_to_string().to_bytes().to_vec()),
             Output::Assembly => FileType::Assembly,
             Output::Object => FileType::Object,
         };
         Ok(self.machine.write_to_memory_buffer(&code.module, file).map_err(internal)?.as_slice().to_vec())
+    }
+
+    /// The size of all variables that did not become registers.
+    fn stack_bytes(&self, code: &Code) -> u64 {
+        let layout = self.machine.get_target_data();
+        let first_blocks = code.module.get_functions().filter_map(|function| function.get_first_basic_block());
+        let types = first_blocks.flat_map(|block| block.get_instructions()).flat_map(|inst| inst.get_allocated_type());
+        types.map(|ty| layout.get_abi_size(&ty)).sum()
     }
 }

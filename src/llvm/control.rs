@@ -2,7 +2,7 @@
 
 use super::emitter::Guess;
 use super::{Emitter, Lanes, Reg, Val, Var};
-use crate::analysis::{is_heavy, region_cost, storage_root};
+use crate::analysis::{is_heavy, may_be_made_in, region_cost};
 use crate::ir::{BinaryOp, Inst, Op, Region, Scalar, Type, Value};
 
 /// A side of a branch that costs no more than this runs without asking whether any lane takes it.
@@ -194,16 +194,14 @@ impl Emitter<'_> {
         if is_long || f.region_contains(body, &is_heavy) {
             self.machine.poll(self);
         }
-        for &inst in f.insts(body) {
-            match *f.op(inst) {
-                Op::While(condition) => {
-                    self.conjuncts(condition, body).into_iter().for_each(|part| stay_while(&mut lanes, part))
-                }
-                _ => self.inst(inst, lanes),
+        self.statements(f.insts(body), |&inst| match *f.op(inst) {
+            Op::While(condition) => {
+                self.conjuncts(condition, body).into_iter().for_each(|part| stay_while(&mut lanes, part))
             }
-        }
+            _ => self.inst(inst, lanes),
+        });
         let next = current.iter().zip(f.yields(body)).map(|(join, &source)| {
-            match f.is_array(source) && lanes.width == 1 && !self.takes_turns(body, join.value) {
+            match f.is_array(source) && lanes.width == 1 && may_be_made_in(f, join.value, body) {
                 true => self.carry_array(join.value, source),
                 false => self.arriving(join, source, lanes),
             }
@@ -241,21 +239,10 @@ impl Emitter<'_> {
         }
     }
 
-    /// Whether the array that the loop carries as `start` only changes places with others, in a cycle.
-    fn takes_turns(&self, body: Region, start: Value) -> bool {
-        let (carried, yields) = (&self.f.parameters(body)[1..], self.f.yields(body));
-        let source =
-            |&array: &Value| carried.iter().position(|&own| own == array).map(|k| storage_root(self.f, yields[k]));
-        std::iter::successors(source(&start), source).take(carried.len()).any(|array| array == start)
-    }
-
     /// The address at which `next` enters the next trip as `current`. The place in the body that made it will
-    /// reuse its storage, so unless it was updated in place it moves to whichever of two others is free.
+    /// reuse its storage, so unless it is still `current` it moves to whichever of two others is free.
     fn carry_array(&self, current: Value, next: Value) -> Reg {
         let old = self.uniform(current);
-        if storage_root(self.f, next) == current {
-            return old;
-        }
         let (address, first_store) = (self.var(old), self.function_var(self.pointer_type().zero()));
         let move_to_new = || {
             let storage = self.temporary(self.f.scalar(next), self.size(next), Lanes::SCALAR);

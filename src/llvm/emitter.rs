@@ -203,7 +203,7 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn insts(&self, insts: &[Inst], lanes: Lanes) {
-        insts.iter().for_each(|&inst| self.inst(inst, lanes));
+        self.statements(insts, |&inst| self.inst(inst, lanes));
     }
 
     /// Applies `operator` to registers as wide as `lanes`.

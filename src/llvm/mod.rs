@@ -6,15 +6,18 @@
 
 mod access;
 mod arithmetic;
+mod capture;
 mod cascade;
 mod code;
 mod compile;
 mod control;
+mod edit;
 mod emitter;
 mod flow;
 mod handles;
+mod inspect;
 mod lanes;
-mod outline;
+mod parts;
 mod sequential;
 mod shortcuts;
 mod unlinked;

@@ -58,7 +58,8 @@ impl Leaves<'_> {
             self.axes.push(match extent {
                 Extent::Any => Axis { value: None, name: None },
                 Extent::Fixed(fixed @ 0..=MAX_ELEMENTS) => Axis { value: Some(cx.ir.i64(*fixed)), name: None },
-                Extent::Fixed(fixed) => fail!(Type, "no array has the extent {fixed}"),
+                Extent::Fixed(fixed @ ..0) => fail!(Type, "no array has the extent {fixed}"),
+                Extent::Fixed(_) => fail!(Type, "no array has an extent above {MAX_ELEMENTS}"),
                 Extent::Named(name) => Axis { value: self.names.get(name).copied(), name: Some(name.clone()) },
             });
         }

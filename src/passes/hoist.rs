@@ -1,9 +1,10 @@
 //! Moves loops and costly arrays out of the loops that they do not depend on. (The builder moves arithmetic.)
 //!
-//! What cannot fail simply moves. What can, or follows a check that moves, runs only if the loop would have.
+//! What cannot fail simply moves. What can, or follows a check that moves, runs only if the loop would have. A
+//! branch may never be taken, so work leaves one only if it is no more than a pass over an input.
 
 use super::rewrite::{Pass, Rewriter, rewrite_if};
-use crate::analysis::{equates, has_effect, is_heavy, region_cost};
+use crate::analysis::{equates, has_effect, is_heavy, is_one_pass, region_cost};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, UnaryOp, Value};
 use rustc_hash::FxHashSet;
 
@@ -21,6 +22,15 @@ pub fn run(f: &Function, reach: Reach) -> Option<Function> {
     rewrite_if(f, |inst| !invariants(f, inst, reach).is_empty(), &mut Hoist { reach, moved: FxHashSet::default() })
 }
 
+/// When a place in a loop is reached, given that the loop runs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Runs {
+    Always,
+    /// Unless an inner loop makes no trip, or an exit test fails at once.
+    Mostly,
+    InBranch,
+}
+
 /// An instruction to move, and whether it needs the guard.
 type Move = (Inst, bool);
 
@@ -30,7 +40,7 @@ fn invariants(f: &Function, owner: Inst, reach: Reach) -> Vec<Move> {
         return vec![];
     }
     let mut search = Search { f, body, reach, found: Vec::new(), results: FxHashSet::default() };
-    search.visit(body, true, false);
+    search.visit(body, Runs::Always, false);
     // Only loops are worth it. The rest moves if one of them needs it.
     let (mut needed, mut guarded_later) = (FxHashSet::default(), false);
     let mut moves = search.found;
@@ -71,8 +81,8 @@ impl Search<'_> {
         })
     }
 
-    /// `certain` says that `region` runs whenever the loop does, and `checked` that an invariant check precedes it.
-    fn visit(&mut self, region: Region, mut certain: bool, mut checked: bool) {
+    /// `checked` says that an invariant check precedes `region`.
+    fn visit(&mut self, region: Region, mut runs: Runs, mut checked: bool) {
         let (f, mut after_varying_check) = (self.f, false);
         for &inst in f.insts(region) {
             let op = f.op(inst);
@@ -87,8 +97,9 @@ impl Search<'_> {
                 _ if after_varying_check && self.may_rely_on_checks(inst) => false,
                 // Under a guard it could not fuse any more.
                 Op::Generate { .. } if guarded && !f.results(inst).is_empty() => false,
-                _ if guarded => certain,
-                _ => certain || self.reach == Reach::ThroughBranches && op.is_parallel(),
+                _ if runs == Runs::Always => true,
+                _ if guarded || self.reach == Reach::Unconditional || !op.is_parallel() => false,
+                _ => runs == Runs::Mostly || is_one_pass(f, inst),
             };
             if invariant && movable {
                 self.found.push((inst, guarded));
@@ -96,11 +107,14 @@ impl Search<'_> {
             } else if equates(f, inst) {
                 return;
             } else if self.reach == Reach::ThroughBranches && !is_switch {
-                op.regions().into_iter().for_each(|nested| self.visit(nested, false, checked));
+                let inside = runs.max(if matches!(op, Op::If { .. }) { Runs::InBranch } else { Runs::Mostly });
+                op.regions().into_iter().for_each(|nested| self.visit(nested, inside, checked));
             }
             after_varying_check |= !invariant && f.results(inst).is_empty();
             checked |= invariant && f.results(inst).is_empty();
-            certain &= !matches!(op, Op::While(_));
+            if matches!(op, Op::While(_)) {
+                runs = runs.max(Runs::Mostly);
+            }
         }
     }
 }

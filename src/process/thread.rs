@@ -9,7 +9,7 @@ use std::{io, ptr};
 
 /// Only address space, until a deeply nested program needs it.
 const COMPILER_STACK: usize = 256 << 20;
-const RUN_STACK: usize = 8 << 20;
+pub const RUN_STACK: usize = 8 << 20;
 
 /// Does `work`, which may recurse deeply and use LLVM, on a thread of its own, and waits for it.
 pub fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

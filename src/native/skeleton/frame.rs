@@ -60,8 +60,10 @@ impl Skeleton<'_> {
     pub(super) fn closure(&self, name: &str, body: impl FnOnce(Reg)) -> Closure {
         let here = self.here();
         let function = self.function(name, false, body);
+        let captured = self.capture(function, function.parameter(1));
+        self.cut_if_huge(function);
         self.move_to(here);
-        Closure { function, captured: self.words(&self.capture(function, function.parameter(1))) }
+        Closure { function, captured: self.words(&captured) }
     }
 
     pub(super) fn invoke(&self, closure: Closure, arguments: Reg) {

@@ -57,7 +57,7 @@ pub fn emit_kernel(code: &Code, plan: &Plan, number: usize, cpu: &Cpu) {
     let (f, kernel) = (&plan.f, &plan.kernels[number]);
     let cores = Cores { cpu, frames: RefCell::default(), streamed_rows: RefCell::default() };
     let e = Emitter::new(code, f, &plan.intervals, &cores);
-    Skeleton { e: &e, cores: &cores }.function(&format!("kernel_{number}"), true, |words| {
+    let function = Skeleton { e: &e, cores: &cores }.function(&format!("kernel_{number}"), true, |words| {
         e.bind_uniform(&kernel.arguments, &e.load_words(words, &e.types_of(&kernel.arguments)));
         e.bind_tables(kernel.inst);
         for &result in
@@ -68,6 +68,7 @@ pub fn emit_kernel(code: &Code, plan: &Plan, number: usize, cpu: &Cpu) {
         e.inst(kernel.inst, Lanes::SCALAR);
         e.store_words(words, &e.uniforms(&kernel.returns));
     });
+    code.cut_if_huge(function);
 }
 
 /// How the kernel of that number uses the lanes, in words.

@@ -109,12 +109,14 @@ impl<'a> Sweep<'a> {
         let body = self.body.as_ref().expect("the sweep has a region");
         self.s.poll_before(body.region);
         self.s.bind(body.index, step.index);
-        for &inst in body.late.iter().filter(|&&inst| !replaces(inst)) {
-            self.s.inst(inst, step.lanes);
-            if body.streams.contains(&inst) {
-                self.s.prefetch(inst, step.lanes);
+        self.s.statements(&body.late, |&inst| {
+            if !replaces(inst) {
+                self.s.inst(inst, step.lanes);
+                if body.streams.contains(&inst) {
+                    self.s.prefetch(inst, step.lanes);
+                }
             }
-        }
+        });
         self.s.values(self.s.f.yields(body.region))
     }
 

@@ -49,6 +49,23 @@ fn kernels_and_temporaries_are_few() {
 }
 
 #[test]
+fn arrays_that_change_places_in_a_loop_are_not_copied() {
+    let copies = |swap: &str| {
+        let source = format!(
+            "pub fn f(x: i64[n]) {{ generate(2, |q| {{
+                var (a, b) = (x + q, x + 1);
+                for i in 1..n {{ {swap} a[i] = b[i - 1]; }}
+                a[n - 1]
+            }}) }}"
+        );
+        explain("native", &source, Explanation::LlvmIr).matches("call void @llvm.memcpy").count()
+    };
+    for swap in ["(a, b) = (b, a);", "if x[i] > 0 { (a, b) = (b, a); }", "for _ in 0..x[i] { (a, b) = (b, a); }"] {
+        assert_eq!(copies(swap), 0, "{swap}");
+    }
+}
+
+#[test]
 fn a_small_fold_asks_for_no_memory() {
     let program = Configuration::new("native").build("pub fn f(x: f32[n]) { sum(x * x) }", "").unwrap();
     let x = Array::create(program.target(), program.signature().inputs[0].element, &[1000], None).unwrap();

@@ -153,10 +153,8 @@ impl Product<'_> {
         if [&c.rows, &c.columns].iter().flat_map(|factor| &factor.insts).any(|&inst| has_effect(s.f, inst)) {
             let parameters = s.f.parameters(self.body);
             s.bind_uniform(&parameters[parameters.len() - 2..], &[tile.rows[0], tile.columns[0]]);
-            s.f.insts(self.body)
-                .iter()
-                .take_while(|&&inst| inst != c.fold)
-                .for_each(|&inst| s.inst(inst, Lanes::SCALAR));
+            let before_fold = s.f.insts(self.body).iter().take_while(|&&inst| inst != c.fold);
+            s.statements(before_fold, |&inst| s.inst(inst, Lanes::SCALAR));
             s.count(s.i64(0), length, |term| _ = s.region(self.element, &[Val::Uniform(term)], Lanes::SCALAR));
         }
     }

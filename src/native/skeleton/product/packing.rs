@@ -54,12 +54,12 @@ impl Product<'_> {
                 let row = s.sub(term, terms[0]);
                 Sweep::bare(*s, self.width).run(start, end, Hooks::default(), &|step| {
                     self.locate(0, step.index, Val::Uniform(term));
-                    for &inst in &factor.insts {
+                    s.statements(&factor.insts, |&inst| {
                         match turned.iter().find(|turned| turned.crossing.read == inst) {
                             Some(turned) => turned.read(s, row, step.place(s, start), step.lanes),
                             None => s.inst(inst, step.lanes),
                         }
-                    }
+                    });
                     let column = s.sub(step.position, tile.columns[0]);
                     let base = s.add(s.add(panel(column), s.times(row, unit)), s.and(column, s.i64(unit - 1)));
                     self.pack(factor, &tile.right, Val::Linear { base, stride: 1 }, step.lanes);
