@@ -11,6 +11,8 @@ use std::ptr::{null, null_mut};
 const MOST_STEPS: usize = 48;
 const NAMES: [&CStr; 4] = [c"a", c"n", c"", c"\"%s\n\u{5927}"];
 const OPTIONS: [&CStr; 4] = [c"", c"fusion=off", c"math=strict", c"math=fast,checks=off"];
+const COMPILERS: [&CStr; 4] =
+    [c"native:threads=1,isa=sse2", c"native:threads=1,isa=avx2", c"native:threads=1,isa=avx512", c"ptx"];
 
 /// One of the values so far, counted back from the newest, or else none or an invalid one.
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -283,6 +285,6 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Step>)| {
         };
     };
     if session.compiles(c"interp", options) {
-        assert!(session.compiles(c"native:threads=1", options));
+        assert!(session.compiles(one_of(COMPILERS, input.0 / OPTIONS.len() as u8), options));
     }
 });
