@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Err(error) => assert_ne!(error.kind, ErrorKind::Internal, "with options \"{options}\": {error}"),
         Ok(_) => {
             let error = build(compiler).err().filter(|error| error.kind != ErrorKind::Limit);
-            assert_eq!(error, None, "on {} with options \"{options}\"", compiler.backend().description());
+            assert_eq!(error, None, "on {:?} with options \"{options}\"", compiler.description());
         }
     }
 });
