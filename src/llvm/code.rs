@@ -147,12 +147,6 @@ impl Code {
         unsafe { LLVMAddAttributeAtIndex(function.0, LLVMAttributeFunctionIndex, attribute.as_mut_ptr()) }
     }
 
-    /// Promises that what `function` reaches through that parameter, it reaches in no other way.
-    pub(super) fn declare_unaliased(&self, function: Reg, parameter: u32) {
-        let attribute = self.context.create_enum_attribute(Attribute::get_named_enum_kind_id("noalias"), 0);
-        unsafe { LLVMAddAttributeAtIndex(function.0, parameter + 1, attribute.as_mut_ptr()) }
-    }
-
     pub fn here(&self) -> Block {
         Block(unsafe { LLVMGetInsertBlock(self.raw_builder()) })
     }

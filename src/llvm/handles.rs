@@ -13,7 +13,7 @@ pub struct Reg(pub LLVMValueRef);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ty(pub LLVMTypeRef);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Block(pub LLVMBasicBlockRef);
 
 impl Reg {

@@ -56,7 +56,6 @@ impl Code {
     fn extract_part(&self, whole: Reg, part: &Part) -> (Reg, Reg) {
         let function = self.define("part", self.int_type(32), &[self.pointer_type()], false);
         self.copy_attributes(whole, function);
-        self.declare_unaliased(function, 0);
         part.blocks.iter().for_each(|&block| self.adopt_block(function, block));
         self.jump(part.blocks[0]);
 
@@ -104,13 +103,16 @@ impl Code {
         let slot = |value: Reg| {
             self.address(self.int_type(8), frame(self.current_function()), self.i64(offsets[&value].into()))
         };
+        // Unless they are pinned, LLVM compares each of these accesses with every other, in the hope of merging them.
         for value in passed {
             self.move_after(if value.block().is_none() { own_frame } else { value });
-            self.store(slot(value), value);
+            self.pinned(self.store(slot(value), value));
         }
+        let mut loaded = FxHashMap::default();
         for found in uses {
             self.move_before(found.user);
-            self.replace(found, self.load(found.value.ty(), slot(found.value)));
+            let load = || self.pinned(self.load(found.value.ty(), slot(found.value)));
+            self.replace(found, *loaded.entry((self.here(), found.value)).or_insert_with(load));
         }
         for &(_, call) in calls {
             let no_frame = Use { user: call, operand: 0, value: self.pointer_type().zero() };
