@@ -25,6 +25,7 @@ mod sites;
 mod unflatten;
 mod unroll;
 mod uses;
+mod whole_rows;
 
 pub use fourier::FftLibrary;
 pub use link::link;
@@ -59,6 +60,8 @@ pub fn optimise(function: &Function, options: &Options, abilities: Abilities) ->
     let fusion = options.fusion;
 
     apply(true, &|f| fourier::run(f, abilities.fft))?;
+    // Until fusion, the offsets of a scatter still show which axes are those of a row.
+    apply(!abilities.has_cores, &whole_rows::run)?;
 
     // Cheap branches become selects first, which shows operators such as a hand-written maximum for what they are.
     apply(true, &branches::run)?;

@@ -149,6 +149,20 @@ class Skeletons(GpuTest):
             index = self.integers(4000, bins)
             self.check(program, [bins, index], 2 * np.bincount(index) % 256, entries=entries)
 
+    def test_one_writer_wins_a_whole_row(self) -> None:
+        for inner in ["w", "1, w", "3, w"]:
+            program = self.build(f"""pub fn main(k: i64, w: i64, i: i32[n], keep: bool[n]) {{
+                let rows = generate(n, |writer| fill(({inner}), writer));
+                reshape((k, size(rows) / n), scatter(fill((k, {inner}), -1), i, rows, keep))
+            }}""")
+            for rows, width in [(1, 700), (9, 45), (9, 0)]:
+                keep = self.integers(60, 4) > 0
+                index = np.where(keep, self.integers(60, rows), -5).astype(np.int32)
+                (result,) = program(rows, width, index, keep)
+                for number, row in enumerate(result if width else []):
+                    self.assertEqual(len(set(row)), 1)
+                    self.assertIn(row[0], list(np.flatnonzero(index == number)) or [-1])
+
     def test_matrix_products(self) -> None:
         program = self.build("pub fn main(a: f32[m, k], b: f32[k, n]) { matmul(a, b) + 1 }")
         for (m, k, n), entry in [
