@@ -177,8 +177,9 @@ unsafe fn exchange<T: Lane, const N: usize, const FLIP: usize>(registers: &mut [
     }
 }
 
-/// Batcher's bitonic network, in the form where each merge starts by mirroring.
-#[inline(always)]
+/// Batcher's bitonic network, in the form where each merge starts by mirroring. It is not forced inline, as
+/// a debug build would then give each level of the recursion a frame of 200 KiB.
+#[target_feature(enable = "avx512f,bmi2,popcnt")]
 unsafe fn by_network<T: Lane, const N: usize>(from: *const T, to: *mut T, count: usize) {
     let present = |k: usize| first_lanes(count.saturating_sub(k * T::LANES).min(T::LANES));
     unsafe {
