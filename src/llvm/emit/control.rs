@@ -1,9 +1,9 @@
 //! Checks, branches and loops, masked where the lanes may disagree.
 
-use super::emitter::Guess;
-use super::{Emitter, Lanes, Reg, Val, Var};
+use super::{Emitter, Guess, Lanes, Val};
 use crate::analysis::{is_heavy, may_be_made_in, region_cost};
 use crate::ir::{BinaryOp, Inst, Op, Region, Scalar, Type, Value};
+use crate::llvm::{Reg, Var};
 
 /// A side of a branch that costs no more than this runs without asking whether any lane takes it.
 const UNGUARDED_COST: u64 = 24;

@@ -1,6 +1,6 @@
 //! Changing what was written.
 //!
-//! Safety, for every `unsafe` block here: as for [`code`](super::code).
+//! Safety, for every `unsafe` block here: as for [`Code`].
 
 use super::inspect::Use;
 use super::{Block, Code, Reg};

@@ -1,7 +1,8 @@
 //! Pairwise combination of the results of blocks, so that rounding error grows with the logarithm of their number.
 
-use super::{Emitter, Lanes, Reg, Val};
+use super::{Emitter, Lanes, Val};
 use crate::ir::{Operator, Scalar, Value};
+use crate::llvm::Reg;
 
 /// More levels than any range of blocks can have.
 const LEVELS: i64 = 56;

@@ -3,8 +3,18 @@
 //! Safety, for every `unsafe` block here: a handle is only ever made by the `Code` whose context owns the object,
 //! and is not used after that is dropped. Operand types are checked by LLVM's verifier before code generation.
 
-use super::parts::Cuts;
-use super::{Block, Reg, Ty};
+mod capture;
+mod edit;
+mod flow;
+mod handles;
+mod inspect;
+mod integers;
+mod parts;
+mod words;
+
+pub use flow::Var;
+pub use handles::{Block, Reg, Ty};
+
 use crate::ir::{Constant, Scalar};
 use inkwell::attributes::Attribute;
 use inkwell::builder::Builder;
@@ -14,6 +24,7 @@ use inkwell::llvm_sys::prelude::*;
 use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp, LLVMAttributeFunctionIndex, LLVMLinkage, LLVMOpcode};
 use inkwell::module::Module;
 use inkwell::{FloatPredicate, IntPredicate};
+use parts::Cuts;
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 
@@ -23,7 +34,7 @@ const UNNAMED: *const c_char = c"".as_ptr();
 pub struct Code {
     pub module: Module<'static>,
     builder: Builder<'static>,
-    pub(super) cuts: RefCell<Cuts>,
+    cuts: RefCell<Cuts>,
     /// Last, so that it outlives the others.
     context: Box<Context>,
 }
@@ -155,7 +166,7 @@ impl Code {
         self.here().function()
     }
 
-    pub(super) fn append_block(&self, function: Reg) -> Block {
+    fn append_block(&self, function: Reg) -> Block {
         Block(unsafe { LLVMAppendBasicBlockInContext(self.context.raw(), function.0, UNNAMED) })
     }
 
@@ -166,7 +177,7 @@ impl Code {
     }
 
     /// Ends this block, and goes on in a new one.
-    pub(super) fn next_block(&self) {
+    fn next_block(&self) {
         let next = self.new_block();
         self.jump(next);
         self.move_to(next);
@@ -197,7 +208,7 @@ impl Code {
     }
 
     /// Jumps to the target of that number.
-    pub(super) fn switch(&self, number: Reg, targets: &[Block]) {
+    fn switch(&self, number: Reg, targets: &[Block]) {
         let switch = unsafe { LLVMBuildSwitch(self.raw_builder(), number.0, targets[0].0, targets.len() as u32) };
         for (k, target) in (0..).zip(targets).skip(1) {
             unsafe { LLVMAddCase(switch, self.i32(k).0, target.0) };
@@ -336,7 +347,7 @@ impl Code {
         self.at_entry(|| self.stack_here(ty))
     }
 
-    pub(super) fn stack_here(&self, ty: Ty) -> Reg {
+    fn stack_here(&self, ty: Ty) -> Reg {
         Reg(unsafe { LLVMBuildAlloca(self.raw_builder(), ty.0, UNNAMED) })
     }
 

@@ -1,8 +1,8 @@
 //! Values across lanes, and the masks that say which lanes are active.
 
-use super::{Code, Reg, Ty};
 use crate::analysis::Variation;
 use crate::ir::{Scalar, Value};
+use crate::llvm::{Code, Reg, Ty};
 use inkwell::llvm_sys::LLVMOpcode::{LLVMAShr, LLVMShl};
 
 /// What an IR value is, across the lanes.

@@ -1,10 +1,10 @@
 //! Arithmetic across lanes. Index arithmetic stays scalar where it is linear in the lane, or can be guessed to be,
 //! and narrow where it fits in 32 bits. Whatever is left becomes vector code.
 
-use super::emitter::Guess;
-use super::{Emitter, Lanes, Reg, Val};
+use super::{Emitter, Guess, Lanes, Val};
 use crate::analysis::Assumption;
 use crate::ir::{BinaryOp, CompareOp, Op, Scalar, Value};
+use crate::llvm::Reg;
 use rustc_hash::FxHashMap;
 
 /// Beyond this a stride is no use, and lane offsets might not fit a mask's integer.

@@ -1,7 +1,8 @@
 //! The arithmetic primitives on registers, all of one width.
 
-use super::{Emitter, Lanes, Reg};
+use super::{Emitter, Lanes};
 use crate::ir::{BinaryOp, CompareOp, Constant, Op, Scalar, UnaryOp};
+use crate::llvm::Reg;
 use inkwell::llvm_sys::LLVMOpcode::*;
 use inkwell::{FloatPredicate, IntPredicate};
 

@@ -1,8 +1,20 @@
 //! Walks regions of the IR, keeping track of what each value is in LLVM.
 
-use super::{Code, Lanes, Reg, Ty, Val};
+mod access;
+mod arithmetic;
+mod cascade;
+mod control;
+mod lanes;
+mod sequential;
+mod shortcuts;
+
+pub use cascade::Cascade;
+pub use lanes::{Lanes, Val};
+pub use sequential::SUM_BLOCK;
+
 use crate::analysis::{Assumption, Interior, Intervals, constant_items};
 use crate::ir::{Function, Inst, Op, Operator, Region, Scalar, Value};
+use crate::llvm::{Code, Reg, Ty};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::ops::Deref;
@@ -48,7 +60,7 @@ pub trait Machine {
 
 /// A varying value that equals a uniform or linear one whenever the scalar `when` holds, as it mostly does.
 #[derive(Clone, Copy)]
-pub(super) struct Guess {
+struct Guess {
     pub when: Reg,
     pub value: Val,
 }
@@ -56,16 +68,16 @@ pub(super) struct Guess {
 pub struct Emitter<'a> {
     pub f: &'a Function,
     pub intervals: &'a Intervals,
-    pub(super) machine: &'a dyn Machine,
+    machine: &'a dyn Machine,
     code: &'a Code,
     values: RefCell<FxHashMap<Value, Val>>,
-    pub(super) guesses: RefCell<FxHashMap<Reg, Guess>>,
+    guesses: RefCell<FxHashMap<Reg, Guess>>,
     /// For vectors of `i64` that were widened, the same numbers as `i32`.
-    pub(super) narrow: RefCell<FxHashMap<Reg, Reg>>,
+    narrow: RefCell<FxHashMap<Reg, Reg>>,
     /// For vectors that are `base + lane * stride` with a stride that only the run knows, those two.
-    pub(super) strides: RefCell<FxHashMap<Reg, (Reg, Reg)>>,
+    strides: RefCell<FxHashMap<Reg, (Reg, Reg)>>,
     /// By function.
-    pub(super) spill_areas: RefCell<FxHashMap<Reg, Reg>>,
+    spill_areas: RefCell<FxHashMap<Reg, Reg>>,
     destinations: RefCell<FxHashMap<Value, Reg>>,
     assumptions: RefCell<FxHashMap<Value, Assumption>>,
 }
@@ -191,7 +203,7 @@ impl<'a> Emitter<'a> {
         result
     }
 
-    pub(super) fn assumption(&self, value: Value) -> Option<Assumption> {
+    fn assumption(&self, value: Value) -> Option<Assumption> {
         self.assumptions.borrow().get(&value).copied()
     }
 

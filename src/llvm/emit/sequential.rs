@@ -1,8 +1,9 @@
 //! The parallel primitives as plain loops, for where the threads and lanes are already spent.
 
-use super::{Cascade, Emitter, Lanes, Reg, Val, Var};
+use super::{Cascade, Emitter, Lanes, Val};
 use crate::analysis::{field_op, is_heavy, storage_root, sums_floats};
 use crate::ir::{BinaryOp, Direction, Inst, Op, Operator, Region, Value};
+use crate::llvm::{Reg, Var};
 
 /// How many terms of a float sum one accumulator takes before results combine pairwise.
 pub const SUM_BLOCK: i64 = 128;

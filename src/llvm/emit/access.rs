@@ -1,7 +1,8 @@
 //! Reading and writing array elements across lanes. An inactive lane touches no memory outside its array.
 
-use super::{Emitter, Lanes, Reg, Ty, Val};
+use super::{Emitter, Lanes, Val};
 use crate::ir::{Scalar, Value};
+use crate::llvm::{Reg, Ty};
 
 /// Up to this stride, whole vectors and a shuffle beat a gather.
 const MAX_SHUFFLED_STRIDE: i64 = 4;
