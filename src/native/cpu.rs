@@ -158,20 +158,21 @@ impl Cpu {
         let number = |value: f64| e.float(Scalar::F32, value, x);
         let estimate = self.estimate_rsqrt(e, x);
         let root = e.binary(LLVMFMul, x, estimate);
-        // A step of Newton's method always falls short, which for the coarser estimate is worth offsetting.
-        let one = number(if self.isa == Isa::Avx512 { 1.0 } else { 1.0 + f64::from(f32::EPSILON) });
-        let error = e.apply("fma", &[e.negate_float(root), estimate, one]);
+        let error_from = |one: f64| e.apply("fma", &[e.negate_float(root), estimate, number(one)]);
+        if self.isa == Isa::Avx512 {
+            // For zeros and infinities the estimate is right, and the error is NaN. Any positive one keeps it right.
+            let (error, most) = (error_from(1.0), number(0.01));
+            let error = e.select(e.compare_floats(FloatPredicate::OLT, error, most), error, most);
+            return Some(e.apply("fma", &[e.binary(LLVMFMul, estimate, number(0.5)), error, estimate]));
+        }
+        // A step of Newton's method always falls short, which for this coarser estimate is worth offsetting.
+        let error = error_from(1.0 + f64::from(f32::EPSILON));
         // Lowering the exponent halves it, and leaves the multipliers free.
         let half = e.bitcast(e.plus(e.bitcast(estimate, e.int_type(32).times(x.ty().width())), -(1 << 23)), x.ty());
         let refined = e.apply("fma", &[half, error, estimate]);
-        // Zeros, infinities and negative numbers all fail this. The coarser estimate takes subnormals for zeros, which
-        // leaves an infinite error of either sign.
-        let is_close = match self.isa {
-            Isa::Avx512 => e.compare_floats(FloatPredicate::OGT, error, number(-0.01)),
-            _ => e.compare_floats(FloatPredicate::OLT, e.apply("fabs", &[error]), number(0.01)),
-        };
-        let all_close =
-            e.all(e.resize(is_close, if self.isa == Isa::Avx512 || x.ty().width() == 1 { 1 } else { 32 }, true));
+        // Zeros, infinities and negative numbers all fail this. So do subnormals, which the estimate takes for zeros.
+        let is_close = e.compare_floats(FloatPredicate::OLT, e.apply("fabs", &[error]), number(0.01));
+        let all_close = e.all(e.resize(is_close, if x.ty().width() == 1 { 1 } else { 32 }, true));
         let exact = || e.binary(LLVMFDiv, number(1.0), e.apply("sqrt", &[x]));
         Some(e.choose(all_close, x.ty(), || refined, || e.select(is_close, refined, exact())))
     }
