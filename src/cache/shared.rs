@@ -2,9 +2,10 @@
 
 use crate::error::Result;
 use crate::process::fork::PerProcess;
+use crate::process::lock;
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 pub struct Shared<K, V>(PerProcess<Mutex<HashMap<K, Slot<V>>>>);
 
@@ -38,10 +39,6 @@ impl<K: Eq + Hash, V> Shared<K, V> {
         *current = Arc::downgrade(&value);
         Ok(value)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

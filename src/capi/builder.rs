@@ -10,9 +10,10 @@ use crate::error::Result;
 use crate::fail;
 use crate::ir::Position;
 use crate::ops::limits::MAX_OPERATIONS;
+use crate::process::lock;
 use crate::runtime::{Program, parse_options};
-use parking_lot::Mutex;
 use std::ffi::c_char;
+use std::sync::Mutex;
 
 /// Builds one entry point by calls, instead of from source text.
 ///
@@ -50,7 +51,7 @@ pub const ACC_KIND_TEXT: acc_kind = 8;
 
 /// The body of each function whose errors stick.
 pub(super) unsafe fn with<T>(builder: *mut acc_builder, work: impl FnOnce(&mut Builder) -> Result<T>) -> Option<T> {
-    unsafe { peek(builder) }?.lock().attempt(work)
+    lock(unsafe { peek(builder) }?).attempt(work)
 }
 
 pub(super) unsafe fn make(
@@ -80,7 +81,7 @@ pub unsafe extern "C" fn acc_builder_create(
 /// The builder's first error, if it has had one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_builder_status(builder: *const acc_builder, err: *mut *mut acc_error) -> acc_status {
-    unsafe { attempt(err, || borrow(builder, "builder")?.lock().status()) }
+    unsafe { attempt(err, || lock(borrow(builder, "builder")?).status()) }
 }
 
 /// Compiles the entry point that returns `result`, as `acc_program_build` does. The builder does not change, and can
@@ -97,7 +98,7 @@ pub unsafe extern "C" fn acc_builder_compile(
     unsafe {
         produce(out, err, || {
             let options = parse_options(if options.is_null() { "" } else { text(options, "options")? })?;
-            let program = borrow(builder, "builder")?.lock().finish(result, &options)?;
+            let program = lock(borrow(builder, "builder")?).finish(result, &options)?;
             Program::from_ir(&or_default(target)?, &program, &options).map(into_handle)
         })
     }
@@ -107,7 +108,7 @@ pub unsafe extern "C" fn acc_builder_compile(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_builder_set_position(builder: *mut acc_builder, line: u32, column: u32) {
     if let Some(builder) = unsafe { peek(builder) } {
-        builder.lock().position = Position { line, column };
+        lock(builder).position = Position { line, column };
     }
 }
 

@@ -9,9 +9,10 @@ use super::{Allocator, Location, Size, seat};
 use crate::error::Result;
 use crate::fail;
 use crate::process::fork::PerProcess;
+use crate::process::lock;
 use std::iter;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 const GRANULE: usize = 64;
 const MAX_SMALL: usize = 512 << 10;
@@ -63,7 +64,6 @@ struct Source {
 #[repr(align(128))]
 struct Depot {
     source: Arc<Source>,
-    /// The standard mutex, because `parking_lot` queues waiters in a global table that a fork may leave locked.
     shelf: PerProcess<Mutex<Shelf>>,
     is_large: bool,
 }
@@ -192,7 +192,7 @@ impl Source {
 
 impl Depot {
     fn lock(&self) -> MutexGuard<'_, Shelf> {
-        self.shelf.get().lock().unwrap_or_else(PoisonError::into_inner)
+        lock(self.shelf.get())
     }
 
     fn take(&self, bytes: usize) -> Option<Block> {

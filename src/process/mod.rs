@@ -8,3 +8,4 @@ pub mod panic;
 pub mod thread;
 
 pub use float_mode::FloatMode;
+pub use panic::lock;

@@ -5,7 +5,7 @@ use crate::fail;
 use std::any::Any;
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
@@ -41,6 +41,11 @@ fn install_hook() {
             print(info);
         }
     }));
+}
+
+/// A panic that was caught fails one call, and must not fail the later ones that take the same lock.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

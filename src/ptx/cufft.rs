@@ -4,6 +4,7 @@ use super::driver::{Address, Gpu, StreamHandle};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Scalar, Sense};
 use crate::plan::Transform;
+use crate::process::lock;
 use once_cell::race::OnceBox;
 use std::ffi::{CStr, c_void};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -161,7 +162,7 @@ impl Plans {
     }
 
     pub fn take(&self, transform: &Transform) -> Result<Plan> {
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = lock(&self.idle);
         let found = idle.iter().rposition(|plan| plan.suits(transform)).map(|place| idle.remove(place));
         drop(idle);
         found.map_or_else(|| Plan::new(Geometry::of(transform)), Ok)
@@ -170,7 +171,7 @@ impl Plans {
     /// No work that uses `plans` is queued any more.
     pub fn put_back(&self, plans: &mut Vec<Plan>) {
         if !plans.is_empty() {
-            let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut idle = lock(&self.idle);
             idle.append(plans);
             let excess = idle.len().saturating_sub(MAX_IDLE);
             idle.drain(..excess);

@@ -1,9 +1,9 @@
 //! The foreign functions that the host has registered for a target.
 
 use crate::ir::Callback;
-use crate::process::fork;
+use crate::process::{fork, lock};
 use rustc_hash::FxHashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// The functions at one moment. A build sees one of these throughout.
 #[derive(Clone, Default)]
@@ -36,6 +36,6 @@ impl Registry {
     }
 
     fn locked<T>(&self, work: impl FnOnce(&mut Arc<Functions>) -> T) -> T {
-        fork::postponed(|| work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
+        fork::postponed(|| work(&mut lock(&self.0)))
     }
 }

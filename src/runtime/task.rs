@@ -4,9 +4,9 @@ use super::{Array, Program, check};
 use crate::backend::Control;
 use crate::error::Result;
 use crate::fail;
-use crate::process::{fork, panic, thread};
+use crate::process::{fork, lock, panic, thread};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -60,7 +60,7 @@ impl Task {
             return true;
         }
         if outcome.get().is_none() && !timeout.is_zero() {
-            let guard = waiting.lock().unwrap_or_else(PoisonError::into_inner);
+            let guard = lock(waiting);
             drop(finished.wait_timeout_while(guard, timeout, |()| outcome.get().is_none()));
         }
         outcome.get().is_some()

@@ -5,6 +5,7 @@ use super::event::{Event, Phase, now, quoted};
 use super::file::ArrayFile;
 use crate::process::environment::warn;
 use crate::process::fork::{self, PerProcess};
+use crate::process::lock;
 use crate::sched::Observer;
 use crossbeam_utils::CachePadded;
 use std::cell::{Cell, RefCell};
@@ -12,7 +13,7 @@ use std::ffi::CStr;
 use std::fmt::Display;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 /// A long run is written out as it goes.
 const MOST_UNWRITTEN: usize = 256 << 10;
@@ -143,8 +144,4 @@ impl Observer for Timeline {
         };
         self.add(&event, false);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

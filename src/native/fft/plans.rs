@@ -4,10 +4,11 @@ use crate::error::Result;
 use crate::fail;
 use crate::native::team::Plain;
 use crate::process::fork::PerProcess;
+use crate::process::lock;
 use rustfft::num_complex::Complex;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 use std::any::Any;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// The most plans that are kept, and the most that their lengths add up to, the latest one's aside.
 const MAX_PLANS: usize = 64;
@@ -49,12 +50,12 @@ pub struct Plans(PerProcess<Mutex<Vec<Kept>>>);
 impl Plans {
     pub(super) fn get<T: Real>(&self, length: usize, backward: bool) -> Result<Plan<T>> {
         let direction = if backward { FftDirection::Inverse } else { FftDirection::Forward };
-        let lock = || self.0.get().lock().unwrap_or_else(PoisonError::into_inner);
+        let cached = || lock(self.0.get());
         let wanted = |kept: &Kept| {
             let plan = Some(&kept.plan).filter(|_| kept.length == length)?.downcast_ref::<Plan<T>>()?;
             (plan.fft_direction() == direction).then(|| plan.clone())
         };
-        let mut all = lock();
+        let mut all = cached();
         if let Some((place, plan)) = all.iter().enumerate().rev().find_map(|(k, kept)| Some((k, wanted(kept)?))) {
             all[place..].rotate_left(1);
             return Ok(plan);
@@ -67,7 +68,7 @@ impl Plans {
         }
         // A new planner each time, since what one has planned before affects its choices, and so the rounding.
         let plan = FftPlanner::new().plan_fft(length, direction);
-        let mut all = lock();
+        let mut all = cached();
         while all.len() >= MAX_PLANS || all.iter().map(|kept| kept.length).sum::<usize>() > MAX_TOTAL_LENGTH {
             all.remove(0);
         }

@@ -4,7 +4,7 @@ use super::queue::Equipment;
 use super::{During, trampolines};
 use crate::error::Result;
 use crate::fail;
-use crate::process::fork;
+use crate::process::{fork, lock};
 use cust::context::Context;
 use cust::device::{Device, DeviceAttribute};
 use cust::error::CudaError;
@@ -130,7 +130,7 @@ impl Gpu {
     }
 
     pub(super) fn idle(&self) -> MutexGuard<'_, Vec<Equipment>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.idle)
     }
 }
 
