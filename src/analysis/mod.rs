@@ -6,6 +6,7 @@ mod columns;
 mod contraction;
 mod cost;
 mod facts;
+mod injectivity;
 mod interior;
 mod intervals;
 mod operators;
@@ -18,6 +19,7 @@ pub use columns::column_fold;
 pub use contraction::{Contraction, Factor};
 pub use cost::{inst_cost, inst_count, is_one_pass, region_cost};
 pub use facts::Facts;
+pub use injectivity::is_injective;
 pub use interior::{Assumption, Edge, Interior};
 pub use intervals::{Interval, Intervals};
 pub use operators::{

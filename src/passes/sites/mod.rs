@@ -2,11 +2,12 @@
 //!
 //! Consumers are decided before their producers, so each producer can be asked where it would end up: its *sites*.
 //! Reads at the same index in the same place are one site, however many paths lead there. A producer fuses if it
-//! has one site that reads each element once, or if recomputing it costs less than a trip through memory.
+//! has one site that reads each element once, or if recomputing it costs less than a trip through memory. One with
+//! loops of its own needs a proof that no element is read twice, since a wrong guess would make the run quadratic.
 
 mod index;
 
-use crate::analysis::{Contraction, is_heavy, region_cost};
+use crate::analysis::{Contraction, is_heavy, is_injective, region_cost};
 use crate::ir::{Function, Inst, Op, Region, Scalar, Value};
 use index::{Index, Indices, describe, hash};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -62,6 +63,8 @@ struct Sites<'a> {
     hosts: FxHashMap<Inst, Guest>,
     /// Of the producers that fuse. `None` stands for more than `MAX_SITES`.
     sites: FxHashMap<Inst, Option<Vec<Site>>>,
+    /// Those of them that might compute an element many times.
+    repeated: FxHashSet<Inst>,
 }
 
 /// The producers to fuse. Without `fusion`, those are only the ones whose shape differs from element to element.
@@ -76,6 +79,7 @@ pub fn delayed(f: &Function, fusion: bool) -> FxHashSet<Inst> {
         order: vec![0; f.inst_count()],
         costs: FxHashMap::default(),
         sites: FxHashMap::default(),
+        repeated: FxHashSet::default(),
     };
     let mut all = Vec::new();
     f.walk_region(Function::ROOT, &mut |inst| all.push(inst));
@@ -146,6 +150,9 @@ impl Sites<'_> {
                         self.hosts.extend(sites.iter().flatten().filter_map(|site| Some((site.anchor?, guest))));
                     }
                     self.sites.insert(inst, sites);
+                    if !self.is_read_once(inst) {
+                        self.repeated.insert(inst);
+                    }
                 }
             }
         }
@@ -158,10 +165,16 @@ impl Sites<'_> {
         if sites.iter().any(|site| self.outlives_source(inst, site)) {
             return false;
         }
-        if ragged || is_view && reads <= 1 {
+        if is_view && reads <= 1 {
             return true;
         }
         let cost = if is_view { region_cost(f, body).min(TRIVIAL) } else { self.costs[&inst] };
+        if cost > ROUND_TRIP && f.region_contains(body, &is_heavy) && !self.is_read_once(inst) {
+            return false;
+        }
+        if ragged {
+            return true;
+        }
         let in_loops = sites.iter().filter(|site| !self.loop_indices(site).is_empty());
         let mut repeating = in_loops.clone().filter(|site| self.rereads(site)).peekable();
         if repeating.peek().is_some() {
@@ -270,10 +283,24 @@ impl Sites<'_> {
             || site.index.iter().any(|index| count(&index.summed) > 1)
     }
 
+    /// Whether each read of `producer` is sure to take no element twice, wherever that read ends up.
+    fn is_read_once(&self, producer: Inst) -> bool {
+        let (f, home) = (self.f, self.f.region_of(producer));
+        self.reads_of(producer).all(|read| {
+            let around = f.ancestors(f.region_of(read)).take_while(|&region| region != home);
+            around.filter_map(|region| f.owner(region)).all(|owner| !self.repeated.contains(&owner))
+                && is_injective(f, read, home)
+        })
+    }
+
+    fn reads_of(&self, producer: Inst) -> impl Iterator<Item = Inst> {
+        self.f.results(producer).iter().filter_map(|result| self.reads.get(result)).flatten().copied()
+    }
+
     fn sites_of(&self, producer: Inst) -> Option<Vec<Site>> {
         let f = self.f;
         let (mut sites, mut seen) = (Vec::new(), FxHashSet::default());
-        for &read in f.results(producer).iter().filter_map(|result| self.reads.get(result)).flatten() {
+        for read in self.reads_of(producer) {
             let Op::Index { index, .. } = f.op(read) else { unreachable!("reads are `Index`") };
             for context in self.contexts(f.region_of(read), f.region_of(producer))? {
                 let mut known: FxHashMap<Value, Index> = context.arguments.into_iter().collect();
