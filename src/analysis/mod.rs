@@ -17,7 +17,7 @@ pub use affine::Affine;
 pub use collapse::Collapse;
 pub use columns::column_fold;
 pub use contraction::{Contraction, Factor};
-pub use cost::{inst_cost, inst_count, is_one_pass, region_cost};
+pub use cost::{inst_cost, inst_count, region_cost};
 pub use facts::Facts;
 pub use injectivity::is_injective;
 pub use interior::{Assumption, Edge, Interior};

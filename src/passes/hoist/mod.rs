@@ -1,0 +1,137 @@
+//! Moves loops and costly arrays out of the loops that they do not depend on. (The builder moves arithmetic.)
+//!
+//! What is [modest](modest) and cannot fail simply moves, even out of a branch. Anything else moves only if each trip
+//! would reach it, and runs only if the loop would have. The folds that are left may still be [speculated](speculate).
+
+mod modest;
+mod search;
+mod speculate;
+
+use super::rewrite::{Pass, Rewriter, rewrite_if};
+use crate::ir::{BinaryOp, Function, Inst, Op, UnaryOp, Value};
+use rustc_hash::FxHashSet;
+use search::{Guard, invariants};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Before fusion no read in a parallel operation relies on a branch around that operation.
+    ThroughBranches,
+    Unconditional,
+}
+
+pub fn run(f: &Function, reach: Reach) -> Option<Function> {
+    let has_invariants = |inst| {
+        !invariants(f, inst, reach).is_empty()
+            || reach == Reach::ThroughBranches && !speculate::folds(f, inst, &FxHashSet::default()).is_empty()
+    };
+    rewrite_if(f, has_invariants, &mut Hoist { reach, moved: FxHashSet::default() })
+}
+
+struct Hoist {
+    reach: Reach,
+    moved: FxHashSet<Inst>,
+}
+
+impl Hoist {
+    fn guarded(&mut self, r: &mut Rewriter, inst: Inst, runs: Value) {
+        let old = r.old;
+        if let Op::Check { holds, failure, details } = old.op(inst) {
+            let (holds, skipped) = (r.get(*holds), r.b.unary(UnaryOp::Not, runs));
+            let check = Op::Check {
+                holds: r.b.binary(BinaryOp::Or, holds, skipped),
+                failure: failure.clone(),
+                details: r.get_all(details),
+            };
+            r.b.push(check);
+            return;
+        }
+        r.b.open_branch();
+        self.rebuild(r, inst);
+        let results = r.get_all(old.results(inst));
+        let then = r.b.close(results.clone());
+        r.b.open_branch();
+        let placeholders = results.iter().map(|&result| {
+            let (zero, none) = (r.b.zero(r.b.scalar(result)), r.b.i64(0));
+            let shape: Vec<Value> =
+                r.b.shape(result)
+                    .iter()
+                    .map(|&extent| if r.b.depth_of(extent).is_some() { extent } else { none })
+                    .collect();
+            if shape.is_empty() { zero } else { r.b.generate(&shape, |_, _| vec![zero])[0] }
+        });
+        let placeholders = placeholders.collect();
+        let otherwise = r.b.close(placeholders);
+        let results = r.b.push(Op::If { condition: runs, then, otherwise });
+        r.set_results(inst, &results);
+    }
+
+    fn emptied(&mut self, r: &mut Rewriter, inst: Inst, runs: Value) {
+        let mut op = r.translate(self, inst);
+        let (Op::Generate { shape, .. } | Op::Scan { shape, .. }) = &mut op else { unreachable!("it has a shape") };
+        let none = r.b.i64(0);
+        shape[0] = r.b.select(runs, shape[0], none);
+        let results = r.b.push(op);
+        r.set_results(inst, &results);
+    }
+
+    fn rebuild(&mut self, r: &mut Rewriter, inst: Inst) {
+        let old = r.old;
+        for (invariant, guard) in invariants(old, inst, self.reach) {
+            if !self.moved.insert(invariant) {
+                continue;
+            }
+            r.b.position = old.position(invariant);
+            if guard == Guard::None {
+                self.rebuild(r, invariant);
+                continue;
+            }
+            let runs = runs(r, inst);
+            if guard == Guard::Branch { self.guarded(r, invariant, runs) } else { self.emptied(r, invariant, runs) }
+        }
+        if self.reach == Reach::ThroughBranches {
+            for fold in speculate::folds(old, inst, &self.moved) {
+                let runs = runs(r, inst);
+                fold.emit(r, runs, &self.moved);
+                self.moved.insert(fold.inst);
+            }
+        }
+        r.b.position = old.position(inst);
+        r.copy(self, inst);
+    }
+}
+
+/// Whether the loop `inst` has any trip.
+fn runs(r: &mut Rewriter, inst: Inst) -> Value {
+    let op = r.old.op(inst);
+    let limits = if let Op::Loop { trips, .. } = op { trips.as_slice() } else { op.space().unwrap_or_default() };
+    let (limits, zero, always) = (r.get_all(limits), r.b.i64(0), r.b.bool(true));
+    limits.into_iter().fold(always, |runs, limit| {
+        let positive = r.b.less(zero, limit);
+        r.b.and(runs, positive)
+    })
+}
+
+/// Where `inst` stood, shows its emptied arrays in their true shapes, which those of other arrays may follow.
+fn restore_shapes(r: &mut Rewriter, inst: Inst) {
+    let old = r.old;
+    for &result in old.results(inst) {
+        let (array, shape) = (r.get(result), r.get_all(old.shape(result)));
+        let is_emptied = |(&extent, &wanted): (&Value, &Value)| {
+            extent != wanted && (r.b.integer(extent) == Some(0) || matches!(r.b.producing_op(extent), Some(Op::Select(..))))
+        };
+        if r.b.shape(array).iter().zip(&shape).any(is_emptied) {
+            let view = r.b.generate(&shape, |b, index| vec![b.index(array, index)]);
+            r.set(result, view[0]);
+        }
+    }
+}
+
+impl Pass for Hoist {
+    fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
+        if !self.moved.contains(&inst) {
+            self.rebuild(r, inst);
+        } else if self.reach == Reach::ThroughBranches {
+            restore_shapes(r, inst);
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Computes ahead of a loop the invariant folds that stand behind a check, in a branch or in an operator.
+//!
+//! The checks stay where they are, since no trip may reach them. Outside, the fold runs if their conditions hold, and
+//! otherwise gives zeros that nothing gets to read.
+
+use super::modest::is_modest;
+use crate::analysis::{equates, has_effect, inst_cost, is_heavy};
+use crate::ir::{Function, Inst, Op, Region, UnaryOp, Value};
+use crate::passes::rewrite::{Pass, Rewriter};
+use rustc_hash::FxHashSet;
+
+/// A fold up to this cost is no dearer than a kernel of its own.
+const CHEAP: u64 = 64;
+/// Each condition is a nested branch, so no fold gets more of them.
+const MAX_CONDITIONS: usize = 32;
+
+#[derive(Clone, Copy)]
+enum Step {
+    Compute(Inst),
+    /// What follows is reached only if the condition has this truth.
+    Require(Value, bool),
+}
+
+pub struct Fold {
+    pub inst: Inst,
+    /// What it needs from inside the loop, in order.
+    steps: Vec<Step>,
+}
+
+/// The folds to take out of the loop `owner`, which the instructions in `moved` have left already.
+pub fn folds(f: &Function, owner: Inst, moved: &FxHashSet<Inst>) -> Vec<Fold> {
+    let regions = f.op(owner).regions();
+    let has_fold = |&region: &Region| f.region_contains(region, &|op| matches!(op, Op::Fold { .. }));
+    let mut search = Search { f, owner, moved, invariant: FxHashSet::default(), path: Vec::new(), found: Vec::new() };
+    if is_heavy(f.op(owner)) {
+        regions.into_iter().filter(has_fold).for_each(|region| search.visit(region, None));
+    }
+    search.found
+}
+
+struct Search<'a> {
+    f: &'a Function,
+    owner: Inst,
+    moved: &'a FxHashSet<Inst>,
+    /// The values of the loop that can be had outside it.
+    invariant: FxHashSet<Value>,
+    /// The invariant steps that lead to the current instruction.
+    path: Vec<Step>,
+    found: Vec<Fold>,
+}
+
+impl Search<'_> {
+    fn is_invariant(&self, value: Value) -> bool {
+        let f = self.f;
+        self.invariant.contains(&f.defining_value(value))
+            || f.op(self.owner).regions().iter().all(|&region| !f.defined_in(value, region))
+    }
+
+    fn uses_only_invariants(&self, inst: Inst) -> bool {
+        self.f.free_values(inst).into_iter().all(|value| self.is_invariant(value))
+    }
+
+    fn is_harmless(&self, inst: Inst) -> bool {
+        let (f, op) = (self.f, self.f.op(inst));
+        op.is_arithmetic()
+            || matches!(op, Op::Index { .. } | Op::Vector(_) | Op::Compute(_))
+            || op.is_parallel() && !has_effect(f, inst) && is_modest(f, inst, self.owner)
+    }
+
+    fn visit(&mut self, region: Region, entry: Option<Step>) {
+        let (f, mark) = (self.f, self.path.len());
+        self.path.extend(entry);
+        for &inst in f.insts(region) {
+            match *f.op(inst) {
+                Op::Check { holds, .. } | Op::While(holds) if self.is_invariant(holds) => {
+                    self.path.push(Step::Require(holds, true))
+                }
+                _ if self.moved.contains(&inst) => self.invariant.extend(f.results(inst)),
+                // What follows may rely on these, and they have no condition that could be tested outside.
+                _ if equates(f, inst) => break,
+                _ if f.results(inst).is_empty() && self.uses_only_invariants(inst) => break,
+                Op::If { condition, then, otherwise } => {
+                    for (side, truth) in [(then, true), (otherwise, false)] {
+                        self.visit(side, self.is_invariant(condition).then_some(Step::Require(condition, truth)));
+                    }
+                }
+                ref op => {
+                    op.regions().into_iter().for_each(|nested| self.visit(nested, None));
+                    if self.uses_only_invariants(inst) && self.is_harmless(inst) {
+                        self.take(inst);
+                    }
+                }
+            }
+        }
+        self.path.truncate(mark);
+    }
+
+    fn take(&mut self, inst: Inst) {
+        let f = self.f;
+        self.invariant.extend(f.results(inst));
+        let conditions = || self.path.iter().filter(|step| matches!(step, Step::Require(..))).count();
+        if !matches!(f.op(inst), Op::Fold { .. }) || inst_cost(f, inst) <= CHEAP || conditions() > MAX_CONDITIONS {
+            return self.path.push(Step::Compute(inst));
+        }
+        let uses = |inst: Inst| f.free_values(inst).into_iter().map(|value| f.defining_value(value));
+        let (mut needed, mut steps) = (uses(inst).collect::<FxHashSet<_>>(), vec![Step::Compute(inst)]);
+        for &step in self.path.iter().rev() {
+            match step {
+                Step::Require(condition, _) => _ = needed.insert(condition),
+                Step::Compute(inst) if f.results(inst).iter().any(|r| needed.contains(r)) => needed.extend(uses(inst)),
+                Step::Compute(_) => continue,
+            }
+            steps.push(step);
+        }
+        steps.reverse();
+        self.found.push(Fold { inst, steps });
+    }
+}
+
+impl Fold {
+    /// Emits the fold and maps its results. `runs` says whether the loop has any trip.
+    pub fn emit(&self, r: &mut Rewriter, runs: Value, moved: &FxHashSet<Inst>) {
+        let (old, mut pass) = (r.old, Without(moved));
+        let mut conditions = Vec::new();
+        let mut require = |r: &mut Rewriter, condition: Value| {
+            if !conditions.contains(&condition) && !r.b.constant(condition).is_some_and(|known| known.is_true()) {
+                conditions.push(condition);
+                r.b.open_branch();
+            }
+        };
+        require(r, runs);
+        for &step in &self.steps {
+            match step {
+                Step::Require(condition, truth) => {
+                    let condition = r.get(condition);
+                    let holds = if truth { condition } else { r.b.unary(UnaryOp::Not, condition) };
+                    require(r, holds);
+                }
+                Step::Compute(inst) => {
+                    // Without index checks, a read may rely on a branch that varies.
+                    if let Op::Index { array, index } = old.op(inst) {
+                        let inside = is_inside(r, *array, index);
+                        require(r, inside);
+                    }
+                    r.visit(&mut pass, inst);
+                }
+            }
+        }
+        let mut results = r.get_all(old.results(self.inst));
+        let zeros: Vec<Value> = old.results(self.inst).iter().map(|&result| r.b.zero(old.scalar(result))).collect();
+        for condition in conditions.into_iter().rev() {
+            let then = r.b.close(results);
+            r.b.open_branch();
+            let otherwise = r.b.close(zeros.clone());
+            results = r.b.push(Op::If { condition, then, otherwise });
+        }
+        r.set_results(self.inst, &results);
+    }
+}
+
+fn is_inside(r: &mut Rewriter, array: Value, index: &[Value]) -> Value {
+    let (index, shape) = (r.get_all(index), r.get_all(r.old.shape(array)));
+    let limits = if index.len() == shape.len() { shape } else { vec![r.b.size(&shape)] };
+    index.into_iter().zip(limits).fold(r.b.bool(true), |all, (at, limit)| {
+        let inside = r.b.in_bounds(at, limit);
+        r.b.and(all, inside)
+    })
+}
+
+/// Copies all but these instructions, whose results are mapped already.
+struct Without<'a>(&'a FxHashSet<Inst>);
+
+impl Pass for Without<'_> {
+    fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
+        if !self.0.contains(&inst) {
+            r.copy(self, inst);
+        }
+    }
+}
