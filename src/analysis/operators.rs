@@ -77,3 +77,23 @@ pub fn conjuncts(f: &Function, condition: Value) -> FxHashSet<Value> {
     }
     found
 }
+
+/// From how many places `body` reads, if it only moves elements.
+pub fn view_reads(f: &Function, body: Region) -> Option<usize> {
+    let (mut is_view, mut reads) = (true, 0);
+    let mut loaded = FxHashSet::default();
+    f.walk_region(body, &mut |inst| match f.op(inst) {
+        Op::Index { index, .. } => {
+            reads += 1;
+            is_view &= index.iter().all(|at| !loaded.contains(at));
+            loaded.insert(f.results(inst)[0]);
+        }
+        Op::Select(condition, ..) => is_view &= !loaded.contains(condition),
+        op if op.is_arithmetic() => {
+            is_view &= matches!(f.scalar(f.results(inst)[0]), Scalar::I64 | Scalar::Bool)
+                && op.operands().iter().all(|operand| !loaded.contains(operand));
+        }
+        op => is_view &= !is_heavy(op),
+    });
+    is_view.then_some(reads)
+}

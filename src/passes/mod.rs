@@ -25,6 +25,7 @@ mod sites;
 mod unflatten;
 mod unroll;
 mod uses;
+mod views;
 mod whole_rows;
 
 pub use fourier::FftLibrary;
@@ -34,6 +35,9 @@ use crate::error::Result;
 use crate::ir::{Function, verify};
 use crate::math::Features;
 use crate::options::{MathMode, Options};
+
+/// A view is followed through this many branches, one after or inside another.
+const MAX_CHOICE_DEPTH: usize = 8;
 
 /// What the passes need to know of the device.
 #[derive(Clone, Copy)]
@@ -48,14 +52,13 @@ pub struct Abilities {
 /// `Compute` only marks [`cells`], and no `Permute`, `Compact` or routine is nested in a parallel operation.
 pub fn optimise(function: &Function, options: &Options, abilities: Abilities) -> Result<Function> {
     let mut f = prune::run(function);
-    let mut apply = |enabled: bool, pass: &dyn Fn(&Function) -> Option<Function>| -> Result<()> {
-        if let Some(changed) = enabled.then(|| pass(&f)).flatten() {
-            if cfg!(debug_assertions) {
-                verify(&changed)?;
-            }
-            f = prune::run(&changed);
+    let mut apply = |enabled: bool, pass: &dyn Fn(&Function) -> Option<Function>| -> Result<bool> {
+        let Some(changed) = enabled.then(|| pass(&f)).flatten() else { return Ok(false) };
+        if cfg!(debug_assertions) {
+            verify(&changed)?;
         }
-        Ok(())
+        f = prune::run(&changed);
+        Ok(true)
     };
     let fusion = options.fusion;
 
@@ -63,7 +66,15 @@ pub fn optimise(function: &Function, options: &Options, abilities: Abilities) ->
     // Until fusion, the offsets of a scatter still show which axes are those of a row.
     apply(!abilities.has_cores, &whole_rows::run)?;
 
-    // Cheap branches become selects first, which shows operators such as a hand-written maximum for what they are.
+    // Views leave branches and loops while they are still plain to see, before anything has fused into them.
+    for _ in 0..MAX_CHOICE_DEPTH {
+        if !apply(fusion, &views::chosen::run)? {
+            break;
+        }
+    }
+    apply(fusion, &views::carried::run)?;
+
+    // Cheap branches become selects early, which shows operators such as a hand-written maximum for what they are.
     apply(true, &branches::run)?;
     apply(true, &|f| hoist::run(f, hoist::Reach::ThroughBranches))?;
 

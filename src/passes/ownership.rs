@@ -23,7 +23,8 @@ enum Use {
     Yield(Region, usize),
 }
 
-fn updated_classes(f: &Function) -> FxHashSet<Value> {
+/// The arrays of the classes that are updated.
+pub fn updated_classes(f: &Function) -> FxHashSet<Value> {
     let (mut links, mut pending) = (FxHashMap::<Value, Vec<Value>>::default(), Vec::new());
     f.walk_region(Function::ROOT, &mut |inst| {
         for (k, &result) in f.results(inst).iter().enumerate().filter(|&(_, &result)| f.is_array(result)) {

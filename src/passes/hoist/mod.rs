@@ -117,7 +117,8 @@ fn restore_shapes(r: &mut Rewriter, inst: Inst) {
     for &result in old.results(inst) {
         let (array, shape) = (r.get(result), r.get_all(old.shape(result)));
         let is_emptied = |(&extent, &wanted): (&Value, &Value)| {
-            extent != wanted && (r.b.integer(extent) == Some(0) || matches!(r.b.producing_op(extent), Some(Op::Select(..))))
+            extent != wanted
+                && (r.b.integer(extent) == Some(0) || matches!(r.b.producing_op(extent), Some(Op::Select(..))))
         };
         if r.b.shape(array).iter().zip(&shape).any(is_emptied) {
             let view = r.b.generate(&shape, |b, index| vec![b.index(array, index)]);

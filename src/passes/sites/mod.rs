@@ -7,8 +7,8 @@
 
 mod index;
 
-use crate::analysis::{Contraction, is_heavy, is_injective, region_cost};
-use crate::ir::{Function, Inst, Op, Region, Scalar, Value};
+use crate::analysis::{Contraction, is_heavy, is_injective, region_cost, view_reads};
+use crate::ir::{Function, Inst, Op, Region, Value};
 use index::{Index, Indices, describe, hash};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -160,12 +160,13 @@ impl Sites<'_> {
 
     fn should_fuse(&self, inst: Inst, body: Region, sites: Option<&[Site]>, ragged: bool) -> bool {
         let f = self.f;
-        let (is_view, reads) = self.view_reads(body);
-        let Some(sites) = sites else { return is_view && reads <= 1 };
+        let reads = view_reads(f, body);
+        let (is_view, is_plain_view) = (reads.is_some(), reads.is_some_and(|reads| reads <= 1));
+        let Some(sites) = sites else { return is_plain_view };
         if sites.iter().any(|site| self.outlives_source(inst, site)) {
             return false;
         }
-        if is_view && reads <= 1 {
+        if is_plain_view {
             return true;
         }
         let cost = if is_view { region_cost(f, body).min(TRIVIAL) } else { self.costs[&inst] };
@@ -230,26 +231,6 @@ impl Sites<'_> {
             _ if any(|index| index.is_clamped) => 8 * ROUND_TRIP,
             _ => u64::MAX,
         }
-    }
-
-    /// Whether `body` only moves elements, and from how many places.
-    fn view_reads(&self, body: Region) -> (bool, usize) {
-        let (f, mut is_view, mut reads) = (self.f, true, 0);
-        let mut loaded = FxHashSet::default();
-        f.walk_region(body, &mut |inst| match f.op(inst) {
-            Op::Index { index, .. } => {
-                reads += 1;
-                is_view &= index.iter().all(|at| !loaded.contains(at));
-                loaded.insert(f.results(inst)[0]);
-            }
-            Op::Select(condition, ..) => is_view &= !loaded.contains(condition),
-            op if op.is_arithmetic() => {
-                is_view &= matches!(f.scalar(f.results(inst)[0]), Scalar::I64 | Scalar::Bool)
-                    && op.operands().iter().all(|operand| !loaded.contains(operand));
-            }
-            op => is_view &= !is_heavy(op),
-        });
-        (is_view, reads)
     }
 
     /// Whether fusing would read an array after its update, which could then not be made in place.

@@ -1,0 +1,245 @@
+//! A loop variable that is always a strided view of one array is carried as an offset, strides and extents.
+
+use super::{Handover, handovers};
+use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Region, Value};
+use crate::passes::rewrite::{Pass, Rewriter, rewrite};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// An index is followed back through this many operations.
+const DEPTH: u32 = 6;
+
+pub fn run(f: &Function) -> Option<Function> {
+    let (handovers, mut bases) = (handovers(f), FxHashMap::default());
+    f.walk_region(Function::ROOT, &mut |inst| {
+        let Op::Loop { body, .. } = *f.op(inst) else { return };
+        for &variable in f.parameters(body).iter().filter(|&&variable| f.is_array(variable)) {
+            if !bases.contains_key(&variable)
+                && let Some((base, joins)) = family(f, &handovers, inst, variable)
+            {
+                bases.extend(joins.into_iter().map(|join| (join, base)));
+            }
+        }
+    });
+    (!bases.is_empty()).then(|| rewrite(f, &mut Carried { bases, layouts: FxHashMap::default() }))
+}
+
+/// The one array from outside the loop `owner` of which `variable` is always a view, and the *joins* that such views
+/// pass through: carried values, and results of loops and branches.
+fn family(
+    f: &Function,
+    handovers: &FxHashMap<Value, Vec<Handover>>,
+    owner: Inst,
+    variable: Value,
+) -> Option<(Value, Vec<Value>)> {
+    let body = f.op(owner).regions()[0];
+    let is_inside = |array: Value| f.defined_in(array, body) || f.producer(array) == Some(owner);
+    let mut around = f.ancestors(f.region_of(owner)).filter_map(|region| f.owner(region));
+    let is_repeated = around.any(|outer| matches!(f.op(outer), Op::Loop { .. }));
+    let (mut pending, mut seen) = (vec![variable], FxHashSet::default());
+    let (mut base, mut joins, mut saves_a_copy) = (None, Vec::new(), false);
+    while let Some(array) = pending.pop() {
+        if !seen.insert(array) {
+            continue;
+        }
+        // A view of an array that is handed on may have to be stored, which costs less than keeping that array.
+        let source = Strided::of(f, array).map(|view| view.source);
+        if let Some(source) = source.filter(|source| is_inside(array) || !handovers.contains_key(source)) {
+            saves_a_copy |= is_inside(array);
+            pending.push(source);
+        } else if is_inside(array) {
+            joins.push(array);
+            pending.extend(joined(f, array)?);
+            for &Handover { to, .. } in handovers.get(&array).into_iter().flatten() {
+                match is_inside(to) {
+                    true => pending.push(to),
+                    // The result is copied for that, which might be dearer than the loop.
+                    false if is_repeated => return None,
+                    false => {}
+                }
+            }
+        } else if base.replace(array).is_some() {
+            return None;
+        }
+    }
+    base.filter(|_| saves_a_copy).map(|base| (base, joins))
+}
+
+/// The arrays that are one variable with `array`, if that is a join.
+fn joined(f: &Function, array: Value) -> Option<Vec<Value>> {
+    let (inst, k) = match f.definition(array) {
+        Definition::Parameter(region, k) => (f.owner(region)?, k - 1),
+        Definition::Result(inst, k) => (inst, k),
+        _ => return None,
+    };
+    match f.op(inst) {
+        Op::If { then, otherwise, .. } => Some(vec![f.yields(*then)[k], f.yields(*otherwise)[k]]),
+        Op::Loop { init, body, .. } => {
+            Some(vec![init[k], f.yields(*body)[k], f.parameters(*body)[k + 1], f.results(inst)[k]])
+        }
+        _ => None,
+    }
+}
+
+/// A view whose index into its source is linear in its own.
+struct Strided<'a> {
+    f: &'a Function,
+    body: Region,
+    source: Value,
+    index: &'a [Value],
+}
+
+impl<'a> Strided<'a> {
+    fn of(f: &'a Function, array: Value) -> Option<Self> {
+        let Definition::Result(inst, field) = f.definition(array) else { return None };
+        let Op::Generate { body, .. } = *f.op(inst) else { return None };
+        let element = f.yields(body)[field];
+        let Op::Index { array: source, index } = f.producing_op(element)? else { return None };
+        let view = Strided { f, body, source: *source, index };
+        let is_plain = f.home(element) == body
+            && index.len() == f.rank(*source)
+            && !f.region_contains(body, &|op| !op.is_arithmetic() && !matches!(op, Op::Index { .. }))
+            && !view.varies(*source);
+        (is_plain && index.iter().all(|&at| view.is_linear(at, DEPTH))).then_some(view)
+    }
+
+    fn varies(&self, value: Value) -> bool {
+        self.f.home(value) == self.body
+    }
+
+    fn is_linear(&self, value: Value, depth: u32) -> bool {
+        let both = |a, b| depth > 0 && self.is_linear(a, depth - 1) && self.is_linear(b, depth - 1);
+        match self.f.producing_op(value).filter(|_| self.varies(value)) {
+            None => true,
+            Some(&Op::Binary(BinaryOp::Add | BinaryOp::Sub, a, b)) => both(a, b),
+            Some(&Op::Binary(BinaryOp::Mul, a, b)) => !(self.varies(a) && self.varies(b)) && both(a, b),
+            Some(_) => false,
+        }
+    }
+
+    /// How much `value` grows with the index `along`, or without one, what it is at the first element.
+    fn term(&self, r: &mut Rewriter, value: Value, along: Option<Value>) -> Value {
+        match self.f.producing_op(value) {
+            _ if !self.varies(value) && along.is_none() => r.get(value),
+            Some(&Op::Binary(op, a, b)) if self.varies(value) => {
+                let is_factor = |operand| op == BinaryOp::Mul && !self.varies(operand);
+                let [a, b] = [a, b].map(|operand| self.term(r, operand, along.filter(|_| !is_factor(operand))));
+                r.b.binary(op, a, b)
+            }
+            _ => r.b.i64((Some(value) == along).into()),
+        }
+    }
+}
+
+/// Where a view lies in its base: the offset of its first element, a stride per axis, and an extent per axis.
+type Layout = Vec<Value>;
+
+struct Carried {
+    /// Of each join.
+    bases: FxHashMap<Value, Value>,
+    layouts: FxHashMap<Value, Layout>,
+}
+
+impl Carried {
+    fn layout(&self, r: &mut Rewriter, array: Value, base: Value) -> Layout {
+        let (old, zero) = (r.old, r.b.i64(0));
+        let extents = r.get_all(old.shape(array));
+        let steps: Vec<Value> = if array == base {
+            [zero].into_iter().chain((1..=extents.len()).map(|inner| r.b.size(&extents[inner..]))).collect()
+        } else if let Some(view) = Strided::of(old, array) {
+            let source = self.layout(r, view.source, base);
+            let step = |along: Option<Value>| {
+                let start = if along.is_none() { source[0] } else { zero };
+                view.index.iter().zip(&source[1..]).fold(start, |sum, (&at, &stride)| {
+                    let term = view.term(r, at, along);
+                    let distance = r.b.mul(term, stride);
+                    r.b.add(sum, distance)
+                })
+            };
+            [None].into_iter().chain(old.parameters(view.body).iter().copied().map(Some)).map(step).collect()
+        } else {
+            self.layouts[&array][..=extents.len()].to_vec()
+        };
+        [steps, extents].concat()
+    }
+
+    /// What stands for `arrays` as they become `joins`: the other values first, then the layouts.
+    fn pack(&self, r: &mut Rewriter, arrays: &[Value], joins: &[Value]) -> (Vec<Value>, Vec<Layout>) {
+        let (mut others, mut layouts) = (Vec::new(), Vec::new());
+        for (&array, join) in arrays.iter().zip(joins) {
+            match self.bases.get(join) {
+                Some(&base) => layouts.push(self.layout(r, array, base)),
+                None => others.push(r.get(array)),
+            }
+        }
+        (others, layouts)
+    }
+
+    /// Maps `values` from what [`Self::pack`] made of them. `shift` is added to the offsets.
+    fn unpack(&mut self, r: &mut Rewriter, values: &[Value], packed: &[Value], shift: Value) {
+        let (old, others) = (r.old, self.others(values));
+        r.set_all(&others, packed);
+        let mut rest = packed[others.len()..].iter().copied();
+        for (&join, &base) in values.iter().filter_map(|value| self.bases.get_key_value(value)) {
+            let rank = old.rank(join);
+            let mut layout: Layout = rest.by_ref().take(1 + 2 * rank).collect();
+            layout[0] = r.b.add(layout[0], shift);
+            old.own_extents(join).for_each(|(axis, extent)| r.set(extent, layout[1 + rank + axis]));
+            let (base, shape) = (r.get(base), r.get_all(old.shape(join)));
+            let view = r.b.generate(&shape, |b, index| {
+                let offset = index.iter().zip(&layout[1..]).fold(layout[0], |sum, (&at, &stride)| {
+                    let distance = b.mul(at, stride);
+                    b.add(sum, distance)
+                });
+                vec![b.index(base, &[offset])]
+            });
+            r.set(join, view[0]);
+            self.layouts.insert(join, layout);
+        }
+    }
+
+    fn others(&self, values: &[Value]) -> Vec<Value> {
+        values.iter().copied().filter(|value| !self.bases.contains_key(value)).collect()
+    }
+
+    fn branch(&mut self, r: &mut Rewriter, results: &[Value], condition: Value, sides: [Region; 2]) {
+        let condition = r.get(condition);
+        let [then, otherwise] = [0, 1].map(|k| {
+            r.b.open_branch();
+            self.body(r, sides[k]);
+            let (others, mut layouts) = self.pack(r, r.old.yields(sides[k]), results);
+            // Even where both sides give one offset, a read must depend on the branch, or its checks could be lost.
+            let shift = r.b.i64(k as i64);
+            layouts.iter_mut().for_each(|layout| layout[0] = r.b.sub(layout[0], shift));
+            r.b.close([others, layouts.concat(), vec![shift]].concat())
+        });
+        let packed = r.push_as(&self.others(results), Op::If { condition, then, otherwise });
+        self.unpack(r, results, &packed, packed[packed.len() - 1]);
+    }
+
+    fn repeat(&mut self, r: &mut Rewriter, inst: Inst, trips: Option<Value>, init: &[Value], body: Region) {
+        let (old, results, zero) = (r.old, r.old.results(inst), r.b.i64(0));
+        let (trips, (others, layouts)) = (trips.map(|trips| r.get(trips)), self.pack(r, init, results));
+        let init = [others, layouts.concat()].concat();
+        let places: Vec<usize> = (0..results.len()).filter(|&k| !self.bases.contains_key(&results[k])).collect();
+        let (counter, carried) = r.b.open_loop(&init, |k, axis| Rewriter::resizes(old, inst, places[k], axis));
+        r.set(old.parameters(body)[0], counter);
+        self.unpack(r, &old.parameters(body)[1..], &carried, zero);
+        self.body(r, body);
+        let (others, layouts) = self.pack(r, old.yields(body), results);
+        let body = r.b.close([others, layouts.concat()].concat());
+        let packed = r.b.push(Op::Loop { trips, init, body });
+        self.unpack(r, results, &packed, zero);
+    }
+}
+
+impl Pass for Carried {
+    fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
+        let results = r.old.results(inst);
+        match *r.old.op(inst) {
+            _ if !results.iter().any(|result| self.bases.contains_key(result)) => r.copy(self, inst),
+            Op::If { condition, then, otherwise } => self.branch(r, results, condition, [then, otherwise]),
+            Op::Loop { trips, ref init, body } => self.repeat(r, inst, trips, init, body),
+            _ => unreachable!("only branches and loops have joins"),
+        }
+    }
+}

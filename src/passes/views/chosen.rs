@@ -1,0 +1,214 @@
+//! An array that a branch chooses, and that is then only read, becomes a view that branches at each read.
+
+use super::{Handover, handovers};
+use crate::analysis::{has_essential_check, view_reads};
+use crate::ir::{Definition, Function, Inst, Op, Region, Value};
+use crate::passes::ownership::updated_classes;
+use crate::passes::rewrite::{Pass, Rewriter, rewrite};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The most views of one side that are inlined in a read.
+const MAX_VIEWS: usize = 32;
+
+/// Where a branch chooses the result of another, a run takes the inner one, and the next run the outer.
+pub fn run(f: &Function) -> Option<Function> {
+    let mut consumed: FxHashSet<Value> = f.yields(Function::ROOT).iter().copied().collect();
+    let mut branches = Vec::new();
+    f.walk_region(Function::ROOT, &mut |inst| match f.op(inst) {
+        Op::If { .. } => branches.extend(f.results(inst).iter().any(|&result| f.is_array(result)).then_some(inst)),
+        Op::Index { .. } => {}
+        op => consumed.extend(op.regions().iter().flat_map(|&region| f.yields(region)).chain(&op.operands())),
+    });
+    if branches.is_empty() {
+        return None;
+    }
+    let handovers = handovers(f);
+    let mut search = Search { f, updated: updated_classes(f), handovers: &handovers, only_read: FxHashSet::default() };
+    // Instructions are numbered as they end, so this puts a branch before all those whose results it passes on.
+    branches.sort_by_key(|&branch| std::cmp::Reverse(branch));
+    for &result in branches.iter().flat_map(|&branch| f.results(branch)) {
+        let is_read = |handover: &Handover| search.only_read.contains(&handover.to);
+        if f.is_array(result) && !consumed.contains(&result) && search.handovers_of(result).all(is_read) {
+            search.only_read.insert(result);
+        }
+    }
+    let choices = branches.into_iter().map(|branch| (branch, search.choices(branch)));
+    let choices: FxHashMap<_, _> = choices.filter(|(_, choices)| !choices.is_empty()).collect();
+    (!choices.is_empty()).then(|| rewrite(f, &mut Chosen(choices)))
+}
+
+/// A result of a branch that becomes a view.
+struct Choice {
+    field: usize,
+    sides: [Side; 2],
+}
+
+/// How to read, after the branch, the array that one side yields.
+#[derive(Default)]
+struct Side {
+    /// The views of this side that lead to it.
+    views: Vec<Inst>,
+    /// The arrays from outside the branch that it shows.
+    sources: Vec<Value>,
+    /// What the side must yield in its place: the scalars that the views use, or the array if it is no such view.
+    captured: Vec<Value>,
+}
+
+struct Search<'a> {
+    f: &'a Function,
+    updated: FxHashSet<Value>,
+    handovers: &'a FxHashMap<Value, Vec<Handover>>,
+    /// The results of branches that nothing needs whole.
+    only_read: FxHashSet<Value>,
+}
+
+impl Search<'_> {
+    fn handovers_of(&self, array: Value) -> impl Iterator<Item = &Handover> {
+        self.handovers.get(&array).into_iter().flatten()
+    }
+
+    fn view(&self, array: Value) -> Option<(Inst, Region)> {
+        let (f, inst) = (self.f, self.f.producer(array)?);
+        let Op::Generate { ref shape, body } = *f.op(inst) else { return None };
+        let is_flat = f.results(inst).iter().all(|&result| f.rank(result) == shape.len());
+        (is_flat && view_reads(f, body).is_some() && !has_essential_check(f, inst)).then_some((inst, body))
+    }
+
+    /// Follows `array` through the views of `region` to arrays outside it.
+    fn follow(&self, array: Value, region: Region, side: &mut Side) -> Option<()> {
+        let f = self.f;
+        if !f.defined_in(array, region) {
+            side.sources.push(array);
+            return Some(());
+        }
+        let (view, body) = self.view(array).filter(|_| side.views.len() < MAX_VIEWS)?;
+        side.views.push(view);
+        side.captured.extend(f.free_values(view).into_iter().filter(|&v| !f.is_array(v) && f.defined_in(v, region)));
+        let mut read = Vec::new();
+        f.walk_region(body, &mut |inst| read.extend(f.op(inst).operands().into_iter().filter(|&v| f.is_array(v))));
+        read.into_iter().try_for_each(|array| self.follow(array, region, side))
+    }
+
+    fn choices(&self, branch: Inst) -> Vec<Choice> {
+        let fields = self.f.results(branch).iter().enumerate().filter(|(_, result)| self.only_read.contains(result));
+        fields.filter_map(|(field, _)| self.choice(branch, field)).collect()
+    }
+
+    fn choice(&self, branch: Inst, field: usize) -> Option<Choice> {
+        let (f, regions) = (self.f, self.f.op(branch).regions());
+        let arrays = [0, 1].map(|k| f.yields(regions[k])[field]);
+        let sides = [0, 1].map(|k| {
+            let mut side = Side::default();
+            self.follow(arrays[k], regions[k], &mut side).map(|()| side)
+        });
+        let stores = sides.iter().any(Option::is_none);
+        let updated = || sides.iter().flatten().flat_map(|side| &side.sources).filter(|a| self.updated.contains(a));
+        let copies_a_view = (0..2).any(|k| {
+            sides[k].is_some() && self.view(arrays[k]).is_some() && f.constant_size(f.shape(arrays[k])) != Some(0)
+        });
+        // An array that is updated later would be copied too. But one that the branch itself gives up can't be read
+        // after it without a copy.
+        let is_given_up = |&source: &Value| {
+            self.handovers_of(source).any(|handover| {
+                let is_inside = handover.by == branch || regions.iter().any(|&side| f.defined_in(handover.to, side));
+                is_inside && !self.only_read.contains(&handover.to)
+            })
+        };
+        let saves_a_copy = copies_a_view || !stores && updated().next().is_some();
+        // In an element function, the side that makes no array could not stand in with an empty one.
+        if !saves_a_copy || updated().any(is_given_up) || stores && f.in_parallel(f.region_of(branch)) {
+            return None;
+        }
+        let mut stored = arrays.into_iter().map(|array| Side { captured: vec![array], ..Side::default() });
+        Some(Choice { field, sides: sides.map(|side| side.or(stored.next()).expect("there are two sides")) })
+    }
+}
+
+struct Chosen(FxHashMap<Inst, Vec<Choice>>);
+
+impl Pass for Chosen {
+    fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
+        let old = r.old;
+        let (Some(choices), &Op::If { condition, then, otherwise }) = (self.0.remove(&inst), old.op(inst)) else {
+            return r.copy(self, inst);
+        };
+        let (regions, results) = ([then, otherwise], old.results(inst));
+        let unchanged = (0..results.len()).filter(|&k| choices.iter().all(|choice| choice.field != k));
+        // Each new result: the value that it becomes, and what the sides yield for it.
+        let yielded = |k: usize| regions.map(|side| old.yields(side)[k]);
+        let mut outputs: Vec<(Value, [Option<Value>; 2])> =
+            unchanged.map(|k| (results[k], yielded(k).map(Some))).collect();
+        let kept: Vec<Value> = outputs.iter().map(|output| output.0).collect();
+        for Choice { field, sides } in &choices {
+            let extents = old.own_extents(results[*field]);
+            outputs.extend(extents.map(|(axis, own)| (own, yielded(*field).map(|array| Some(old.shape(array)[axis])))));
+            outputs.extend(sides[0].captured.iter().map(|&value| (value, [Some(value), None])));
+            outputs.extend(sides[1].captured.iter().map(|&value| (value, [None, Some(value)])));
+        }
+
+        let condition = r.get(condition);
+        let [then, otherwise] = [0, 1].map(|k| {
+            r.b.open_branch();
+            self.body(r, regions[k]);
+            let mut yields: Vec<Value> = Vec::new();
+            for &(like, values) in &outputs {
+                yields.push(if let Some(value) = values[k] { r.get(value) } else { placeholder(r, like) });
+            }
+            // The reads test this and not the condition, so that they depend on the checks of the side.
+            yields.push(r.b.bool(k == 0));
+            r.b.close(yields)
+        });
+        let new = r.push_as(&kept, Op::If { condition, then, otherwise });
+        outputs.iter().zip(&new).for_each(|(output, &new)| r.set(output.0, new));
+
+        for Choice { field, sides } in &choices {
+            let shape = r.get_all(old.shape(results[*field]));
+            let index = r.b.open_indexed(shape.len());
+            let [then, otherwise] = [0, 1].map(|k| {
+                r.b.open_branch();
+                let element = Inline(&sides[k].views).read(r, yielded(*field)[k], index.clone());
+                r.b.close(vec![element])
+            });
+            let element = r.b.push(Op::If { condition: new[outputs.len()], then, otherwise });
+            let body = r.b.close(element);
+            let view = r.b.push(Op::Generate { shape, body });
+            r.set(results[*field], view[0]);
+        }
+    }
+}
+
+/// Zero, or an empty array, of the type of the old value `like`.
+fn placeholder(r: &mut Rewriter, like: Value) -> Value {
+    let (zero, shape) = (r.b.zero(r.old.scalar(like)), vec![r.b.i64(0); r.old.rank(like)]);
+    if shape.is_empty() { zero } else { r.b.generate(&shape, |_, _| vec![zero])[0] }
+}
+
+/// Replaces the reads of these views with their code.
+struct Inline<'a>(&'a [Inst]);
+
+impl Inline<'_> {
+    fn read(&mut self, r: &mut Rewriter, array: Value, mut index: Vec<Value>) -> Value {
+        let old = r.old;
+        if let Definition::Result(view, field) = old.definition(array)
+            && let Op::Generate { shape, body } = old.op(view)
+            && self.0.contains(&view)
+        {
+            if index.len() < shape.len() {
+                let shape = r.get_all(shape);
+                index = r.b.unflatten(index[0], &shape);
+            }
+            return r.inline(self, *body, &index)[field];
+        }
+        let array = r.get(array);
+        r.b.index(array, &index)
+    }
+}
+
+impl Pass for Inline<'_> {
+    fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
+        let Op::Index { array, index } = r.old.op(inst) else { return r.copy(self, inst) };
+        let index = r.get_all(index);
+        let element = self.read(r, *array, index);
+        r.set_results(inst, &[element]);
+    }
+}
