@@ -16,6 +16,8 @@ pub const PRODUCTIONS: &[(usize, Production)] = &[
     (3, assignments),
     (3, assignment_loop),
     (2, growing_loop),
+    (3, chosen_view),
+    (3, carried_view),
 ];
 
 impl Generator {
@@ -73,6 +75,25 @@ impl Generator {
         let (index, value) = (list(self.indices(outer)), self.value_of(kind.ty, inner));
         let operator = if kind.ty.part() == Scalar::Bool { "=" } else { self.choose.pick(&["=", "+="]) };
         format!("{name}[{index}] {operator} {value};")
+    }
+
+    /// A view of `array`, which is of that kind and some more along `axis`, with `shed` fewer along it.
+    fn view_of(&mut self, array: &str, kind: &Kind, axis: usize, shed: usize) -> String {
+        let turned = self.choose.below(kind.rank());
+        let rest = format!("{array}{}", on_axis(axis, &format!("{shed}..")));
+        match self.choose.below(3) {
+            0 => rest,
+            1 => format!("reverse({rest}, {turned})"),
+            _ => format!("reverse({array}, {turned}){}", on_axis(axis, &format!("{shed}.."))),
+        }
+    }
+
+    /// Now and then, assigns to a part of `variable`.
+    fn disturb(&mut self, variable: &Variable) {
+        if variable.kind.size() > 0 && self.choose.one_in(4) {
+            let statement = self.partial_assignment(variable);
+            self.statement(statement);
+        }
     }
 
     /// The statements of a loop's body. It returns the last.
@@ -192,4 +213,47 @@ fn growing_loop(g: &mut Generator, kind: &Kind) -> Option<String> {
         body.replace('\n', "\n    ")
     );
     Some(g.fold_vector(ty, 4 * extent, vector))
+}
+
+/// A branch between views, whose source may be updated before they are read.
+fn chosen_view(g: &mut Generator, kind: &Kind) -> Option<String> {
+    require(kind.is_array())?;
+    let (axis, shed) = (g.choose.below(kind.rank()), g.choose.below(3));
+    Some(g.block(Block::branch(), |g| {
+        let whole = g.mutable(&kind.with_extent(axis, kind.shape[axis] + shed));
+        let side = |g: &mut Generator| match g.choose.one_in(4) {
+            true => g.steady_value(kind),
+            false => format!("reshape({}, {})", g.shape(&kind.shape), g.view_of(&whole.name, kind, axis, shed)),
+        };
+        let sides: Vec<_> = (0..=g.choose.below(2))
+            .map(|_| format!("if {} {} else", g.condition(), g.block(Block::branch(), side)))
+            .collect();
+        let last = g.block(Block::branch(), side);
+        let chosen = g.bind(kind, format!("{} {last}", sides.join(" ")));
+        g.disturb(&whole);
+        chosen
+    }))
+}
+
+/// A loop that turns and shortens a view, whose source may be updated meanwhile.
+fn carried_view(g: &mut Generator, kind: &Kind) -> Option<String> {
+    require(kind.is_array() && g.fits(&[kind.size(), 3]))?;
+    let (axis, trips) = (g.choose.below(kind.rank()), g.choose.pick(&[3, 1, 0, 2]));
+    let shed = usize::from(!g.in_element_function() && !g.choose.one_in(3));
+    Some(g.block(Block::branch(), |g| {
+        let (whole, view) = (g.mutable(&kind.with_extent(axis, kind.shape[axis] + shed * trips)), g.name("t"));
+        g.statement(format!("var {view} = {};", whole.name));
+        let body = g.block(Block::loop_body(trips, vec![]), |g| {
+            g.disturb(&whole);
+            let [next, other] = [(); 2].map(|()| g.view_of(&view, kind, axis, shed));
+            match g.choose.one_in(2) {
+                true => format!("if {} {{ {view} = {next}; }} else {{ {view} = {other}; }}", g.condition()),
+                false => format!("{view} = {next};"),
+            }
+        });
+        let trips = g.extent(trips);
+        g.statement(format!("for _ in 0..{trips} {body}"));
+        g.disturb(&whole);
+        format!("reshape({}, {view})", g.shape(&kind.shape))
+    }))
 }
