@@ -23,8 +23,8 @@ pub use injectivity::is_injective;
 pub use interior::{Assumption, Edge, Interior};
 pub use intervals::{Interval, Intervals};
 pub use operators::{
-    conjuncts, equates, field_op, fieldwise_identity, has_effect, has_essential_check, is_heavy, picks_tuple,
-    sums_floats, view_reads,
+    conjuncts, equates, field_op, fieldwise_identity, has_effect, has_essential_check, is_heavy, order_tests,
+    picks_tuple, sums_floats, view_reads,
 };
 pub use storage::{constant_items, is_kernel, may_be_made_in, reads_only_at, storage_root};
 pub use variation::{Variation, Variety};

@@ -56,6 +56,23 @@ pub fn picks_tuple(f: &Function, operator: Region) -> bool {
         && !f.region_contains(operator, &|op| !op.is_arithmetic())
 }
 
+/// Where a fold picks the index of an element, starting from 0: the operator's tests whether its right operand has
+/// the lower index. None of them holds while the elements are taken in order.
+pub fn order_tests(f: &Function, operator: &Operator, element: Region) -> Vec<Value> {
+    let (picked, mut tests) = (f.yields(operator.region), Vec::new());
+    let (left, right) = f.parameters(operator.region).split_at(picked.len());
+    for (k, first) in operator.identity.iter().flatten().enumerate() {
+        if f.yields(element)[k] == f.parameters(element)[0]
+            && first.as_i64() == 0
+            && matches!(f.producing_op(picked[k]), Some(&Op::Select(_, a, b)) if [a, b] == [right[k], left[k]])
+        {
+            let is_test = |&&inst: &&Inst| *f.op(inst) == Op::Compare(CompareOp::Lt, right[k], left[k]);
+            tests.extend(f.insts(operator.region).iter().filter(is_test).map(|&inst| f.results(inst)[0]));
+        }
+    }
+    tests
+}
+
 /// Whether `inst` checks that two integers are equal. What follows may use either for the other, and so depend on the
 /// check without mentioning anything that the check does.
 pub fn equates(f: &Function, inst: Inst) -> bool {

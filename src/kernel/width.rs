@@ -46,8 +46,10 @@ impl Width {
             counts[f.scalar(value).bytes().ilog2() as usize] += u32::from(f.scalar(value) != Scalar::Bool)
         };
         f.yields(region).iter().for_each(|&value| count(value));
-        // The most values that a loop inside carries.
-        let mut carried = 0;
+        let is_near = |offset: Value| matches!(variation.variety(offset), Variety::Stride(-4..=4));
+        let jumps = |op: &Op| matches!(op, Op::Index { index, .. } if !is_near(index[0]));
+        // Of the innermost loops, where the time goes: the most values that one carries, and whether one gathers.
+        let (mut carried, mut gathers_in_loop) = (0, false);
         f.walk_region(region, &mut |inst| {
             let op = f.op(inst);
             let is_index = |value: Value| {
@@ -58,7 +60,8 @@ impl Width {
                 .iter()
                 .filter(|&&value| variation.varies(value) && !is_index(value))
                 .for_each(|&value| count(value));
-            if is_heavy(op) && is_on_common_path(f, f.region_of(inst), region) {
+            if is_heavy(op) && is_on_common_path(f, f.region_of(inst), region) && !has_inner_loop(f, inst) {
+                gathers_in_loop |= f.contains(inst, &jumps);
                 carried = carried.max(f.results(inst).len() as u32 + u32::from(matches!(op, Op::Loop { .. })));
             }
         });
@@ -66,8 +69,7 @@ impl Width {
         let widest = sizes().next_back().unwrap_or(0);
         let usual = sizes().max_by_key(|&size| (counts[size], 3 - size)).unwrap_or(0).max(widest.saturating_sub(1));
         let width = Width::of_elements(8 << usual, registers);
-        let jumps = |offset: Value| !matches!(variation.variety(offset), Variety::Stride(-4..=4));
-        let gathers = f.region_contains(region, &|op| matches!(op, Op::Index { index, .. } if jumps(index[0])));
+        let gathers = f.region_contains(region, &jumps);
         let reads_in_loops =
             |&inst: &Inst| is_heavy(f.op(inst)) && f.contains(inst, &|op| matches!(op, Op::Index { .. }));
         let unroll = match inst_count(f, region) {
@@ -79,7 +81,8 @@ impl Width {
                 (RECURRENCE_LANES / width.register).clamp(1, 4)
             }
             ..200 if carried > 0 => {
-                (registers.count / 3 / carried).clamp(if carried <= 4 { 2 } else { 1 }, if gathers { 2 } else { 4 })
+                let (least, most) = (if carried <= 4 { 2 } else { 1 }, if gathers_in_loop { 2 } else { 4 });
+                (registers.count / 3 / carried).clamp(least, most)
             }
             0..=16 => 4,
             17..=250 => 2,
@@ -110,6 +113,11 @@ impl Width {
     pub fn lanes(self, width: u32) -> Lanes<'static> {
         if width == 1 { Lanes::SCALAR } else { Lanes { width, mask_bits: self.mask_bits, mask: None, variation: None } }
     }
+}
+
+/// Whether each trip of the loop `inst` runs another.
+fn has_inner_loop(f: &Function, inst: Inst) -> bool {
+    f.op(inst).regions().iter().flat_map(|&region| f.insts(region)).any(|&nested| is_heavy(f.op(nested)))
 }
 
 /// Whether no branch lies between `inner` and `outer`.

@@ -88,6 +88,12 @@ impl Cpu {
         Registers { bits: 128 << self.isa as u32, count: if has_masks { 32 } else { 16 }, has_masks }
     }
 
+    /// More targets of a scatter than this are worth asking for ahead of their updates. AMD's third-level cache is
+    /// near enough to wait for.
+    pub fn cached_targets(&self) -> i64 {
+        if self.model.starts_with("znver") { 1 << 21 } else { 1 << 18 }
+    }
+
     pub fn set_attributes(&self, code: &Code, function: Reg) {
         code.set_attribute(function, "prefer-vector-width", Some(&self.registers().bits.to_string()));
         // A frame that is larger than the guard page must not step over it.
@@ -101,11 +107,9 @@ impl Cpu {
     /// How many elements fit in the two registers that a shuffle can pick from.
     pub fn lookup_entries(&self, scalar: Scalar, width: u32) -> i64 {
         let native = self.registers().bits / 8 / scalar.bytes() as u32;
-        if self.isa >= Isa::Avx2 && scalar.bytes() >= 4 && width >= 4 && 2 * width >= native {
-            2 * i64::from(native)
-        } else {
-            0
-        }
+        // Four lanes are loaded one by one in less time.
+        let pays = scalar.bytes() >= 4 && native >= 8 && width >= 4 && 2 * width >= native;
+        if pays { 2 * i64::from(native) } else { 0 }
     }
 
     pub fn lookup(&self, code: &Code, scalar: Scalar, [base, size]: [Reg; 2], offsets: Reg) -> Reg {
@@ -128,17 +132,7 @@ impl Cpu {
                     &[low, index, high],
                 );
             }
-            let words = code.int_type(32).times(8);
-            let order = match bits {
-                32 => index,
-                _ => code.add(
-                    code.times(code.shuffle(code.bitcast(index, words), words.zero(), (0..8).map(|word| word & !1)), 2),
-                    code.ints(32, (0..8).map(|word| word & 1)),
-                ),
-            };
-            let pick = |half: Reg| {
-                code.bitcast(code.intrinsic("x86.avx2.permd", &[], &[code.bitcast(half, words), order]), index.ty())
-            };
+            let pick = |half: Reg| code.intrinsic("x86.avx2.permd", &[], &[half, index]);
             code.select(code.less(index, code.int(index.ty(), native.into())), pick(low), pick(high))
         };
         let all = code.concatenate(&(0..width).step_by(native as usize).map(part).collect::<Vec<_>>());
@@ -171,7 +165,7 @@ impl Cpu {
         let half = e.bitcast(e.plus(e.bitcast(estimate, e.int_type(32).times(x.ty().width())), -(1 << 23)), x.ty());
         let refined = e.apply("fma", &[half, error, estimate]);
         // Zeros, infinities and negative numbers all fail this. So do subnormals, which the estimate takes for zeros.
-        let is_close = e.compare_floats(FloatPredicate::OLT, e.apply("fabs", &[error]), number(0.01));
+        let is_close = e.compare_floats(FloatPredicate::OLT, root, number(f64::INFINITY));
         let all_close = e.all(e.resize(is_close, if x.ty().width() == 1 { 1 } else { 32 }, true));
         let exact = || e.binary(LLVMFDiv, number(1.0), e.apply("sqrt", &[x]));
         Some(e.choose(all_close, x.ty(), || refined, || e.select(is_close, refined, exact())))

@@ -107,7 +107,8 @@ pub(super) fn locate(cx: &mut Context, op: BinaryOp, subject: &[Term]) -> Result
     cx.check_not_empty(&array, axis);
     let fields = array.term.leaves();
     let worst = fields.iter().map(|&field| op.identity(cx.ir.scalar(field)));
-    let identity = worst.chain([BinaryOp::Min.identity(Scalar::I64)]).collect();
+    // If nothing beats the worst value the answer is 0, so that pair is as good as neutral. No index comes before it.
+    let identity = worst.chain([BinaryOp::Add.identity(Scalar::I64)]).collect();
     cx.tabulate(&removed(&array.shape, axis), |cx, outer| {
         let k = cx.open_indexed(1)[0];
         let indexed = Term::pair(cx.read(&array.term, &inserted(outer, axis, k)), k.into());

@@ -25,6 +25,7 @@ use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp, LLVMAttributeFun
 use inkwell::module::Module;
 use inkwell::{FloatPredicate, IntPredicate};
 use parts::Cuts;
+use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 
@@ -35,6 +36,8 @@ pub struct Code {
     pub module: Module<'static>,
     builder: Builder<'static>,
     cuts: RefCell<Cuts>,
+    /// By their contents.
+    tables: RefCell<FxHashMap<Vec<u8>, Reg>>,
     /// Last, so that it outlives the others.
     context: Box<Context>,
 }
@@ -48,6 +51,7 @@ impl Default for Code {
             module: lasting.create_module("accel"),
             builder: lasting.create_builder(),
             cuts: RefCell::default(),
+            tables: RefCell::default(),
             context,
         }
     }
@@ -117,7 +121,7 @@ impl Code {
 
     /// The address of read-only data that starts on a cache line.
     pub fn table(&self, bytes: &[u8]) -> Reg {
-        unsafe {
+        *self.tables.borrow_mut().entry(bytes.to_vec()).or_insert_with(|| unsafe {
             let data = LLVMConstStringInContext2(self.context.raw(), bytes.as_ptr().cast(), bytes.len(), 1);
             let global = LLVMAddGlobal(self.module.as_mut_ptr(), LLVMTypeOf(data), c"table".as_ptr());
             LLVMSetInitializer(global, data);
@@ -125,7 +129,7 @@ impl Code {
             LLVMSetLinkage(global, LLVMLinkage::LLVMPrivateLinkage);
             LLVMSetAlignment(global, 64);
             Reg(global)
-        }
+        })
     }
 }
 

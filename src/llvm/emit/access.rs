@@ -2,10 +2,20 @@
 
 use super::{Emitter, Lanes, Val};
 use crate::ir::{Scalar, Value};
-use crate::llvm::{Reg, Ty};
+use crate::llvm::{Block, Reg, Ty};
 
 /// Up to this stride, whole vectors and a shuffle beat a gather.
 const MAX_SHUFFLED_STRIDE: i64 = 4;
+/// So many offsets fit in the scalar registers, from the gather of one field of a tuple to that of the next.
+const MAX_KEPT_OFFSETS: u32 = 8;
+
+/// What two gathers must have in common to share the offsets of their lanes.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Gather {
+    block: Block,
+    offsets: Reg,
+    mask: Option<Reg>,
+}
 
 impl Emitter<'_> {
     pub fn element_address(&self, scalar: Scalar, base: Reg, offset: Reg) -> Reg {
@@ -163,13 +173,25 @@ impl Emitter<'_> {
 
     /// Lane by lane, which on many processors is faster than a gather instruction.
     fn gather(&self, scalar: Scalar, base: Reg, offsets: Reg, lanes: Lanes) -> Reg {
-        // Some lane is active, so the array has a first element for the others to read.
-        let offsets = self.blend_active(lanes, offsets, offsets.ty().zero());
-        // Loading an offset back takes one instruction, and extracting it two or three.
         let (ty, place, spilled) = (self.stored_type(scalar), offsets.ty().element(), self.spill_area());
-        self.pinned(self.store(spilled, offsets));
-        let offset = |lane: i64| self.pinned(self.load(place, self.address(place, spilled, self.i64(lane))));
-        self.assemble(ty.times(lanes.width), (0..).map(|lane| self.load(ty, self.address(ty, base, offset(lane)))))
+        let key = Gather { block: self.here(), offsets, mask: lanes.mask };
+        let mut unpacked = self.gathers.borrow_mut().remove(&key).unwrap_or_default();
+        if unpacked.is_empty() {
+            // Some lane is active, so the array has a first element for the others to read.
+            self.pinned(self.store(spilled, self.blend_active(lanes, offsets, offsets.ty().zero())));
+        }
+        let element = |lane: usize| {
+            if lane == unpacked.len() {
+                // Loading an offset back takes one instruction, and extracting it two or three.
+                unpacked.push(self.pinned(self.load(place, self.address(place, spilled, self.i64(lane as i64)))));
+            }
+            self.load(ty, self.address(ty, base, unpacked[lane]))
+        };
+        let vector = self.assemble(ty.times(lanes.width), (0..).map(element));
+        if lanes.width <= MAX_KEPT_OFFSETS {
+            self.gathers.borrow_mut().insert(key, unpacked);
+        }
+        vector
     }
 
     /// Room for a word per lane, which all of the current function shares.

@@ -43,8 +43,11 @@ impl Emitter<'_> {
                     self.each_active(lanes, |lane| report(self.not(self.lane_of(holds, lane)), &|| lane));
                 },
             ),
-            (holds, None) => {
-                let failing = self.active(self.restrict(lanes, self.not(holds.reg())));
+            (mask, None) => {
+                let outside = self.f.producing_op(holds).and_then(|op| self.out_of_bounds(op, lanes));
+                let failing = outside.unwrap_or_else(|| self.not(mask.reg()));
+                let active = lanes.mask.map(|active| self.resize(active, failing.ty().bits(), true));
+                let failing = active.map_or(failing, |active| self.and(active, failing));
                 report(self.any(failing), &|| self.first_active(failing));
             }
         }

@@ -12,9 +12,10 @@ pub use cascade::Cascade;
 pub use lanes::{Lanes, Val};
 pub use sequential::SUM_BLOCK;
 
-use crate::analysis::{Assumption, Interior, Intervals, constant_items};
+use crate::analysis::{Assumption, Intervals, constant_items};
 use crate::ir::{Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::llvm::{Code, Reg, Ty};
+use access::Gather;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::ops::Deref;
@@ -76,6 +77,8 @@ pub struct Emitter<'a> {
     narrow: RefCell<FxHashMap<Reg, Reg>>,
     /// For vectors that are `base + lane * stride` with a stride that only the run knows, those two.
     strides: RefCell<FxHashMap<Reg, (Reg, Reg)>>,
+    /// The offset of each lane.
+    gathers: RefCell<FxHashMap<Gather, Vec<Reg>>>,
     /// By function.
     spill_areas: RefCell<FxHashMap<Reg, Reg>>,
     destinations: RefCell<FxHashMap<Value, Reg>>,
@@ -104,6 +107,7 @@ impl<'a> Emitter<'a> {
             guesses: RefCell::default(),
             narrow: RefCell::default(),
             strides: RefCell::default(),
+            gathers: RefCell::default(),
             spill_areas: RefCell::default(),
             destinations: RefCell::default(),
             assumptions: RefCell::default(),
@@ -195,11 +199,11 @@ impl<'a> Emitter<'a> {
         if lanes.width == 1 { Val::Uniform(address) } else { Val::PerLane(address) }
     }
 
-    /// Emits with the comparisons that `interior` decides taken as decided.
-    pub fn assuming<T>(&self, interior: &Interior, emit: impl FnOnce() -> T) -> T {
-        self.assumptions.borrow_mut().extend(&interior.assumptions);
+    /// Emits with these values taken as decided.
+    pub fn assuming<T>(&self, decided: &FxHashMap<Value, Assumption>, emit: impl FnOnce() -> T) -> T {
+        self.assumptions.borrow_mut().extend(decided);
         let result = emit();
-        self.assumptions.borrow_mut().retain(|value, _| !interior.assumptions.contains_key(value));
+        self.assumptions.borrow_mut().retain(|value, _| !decided.contains_key(value));
         result
     }
 

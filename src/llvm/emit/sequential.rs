@@ -1,7 +1,7 @@
 //! The parallel primitives as plain loops, for where the threads and lanes are already spent.
 
 use super::{Cascade, Emitter, Lanes, Val};
-use crate::analysis::{field_op, is_heavy, storage_root, sums_floats};
+use crate::analysis::{Assumption, field_op, is_heavy, order_tests, storage_root, sums_floats};
 use crate::ir::{BinaryOp, Direction, Inst, Op, Operator, Region, Value};
 use crate::llvm::{Reg, Var};
 
@@ -139,6 +139,7 @@ impl Emitter<'_> {
     }
 
     /// Combines `running` with the scalars that the emitted region `element` yields, in the active lanes.
+    /// Each accumulator must meet its elements in order.
     pub fn absorb(&self, operator: &Operator, running: &[Var], element: Region, lanes: Lanes) {
         self.absorb_part(operator, running, element, self.f.insts(element), lanes);
     }
@@ -147,7 +148,10 @@ impl Emitter<'_> {
     pub fn absorb_part(&self, operator: &Operator, running: &[Var], element: Region, emitted: &[Inst], lanes: Lanes) {
         let fields = &self.f.yields(element)[..running.len()];
         let old = self.get_all(running);
-        let combined = self.combine(operator, &old, &self.spread_all(&self.values(fields), lanes), lanes);
+        let in_order = order_tests(self.f, operator, element).into_iter().map(|test| (test, Assumption::Truth(false)));
+        let combined = self.assuming(&in_order.collect(), || {
+            self.combine(operator, &old, &self.spread_all(&self.values(fields), lanes), lanes)
+        });
         for (k, &field) in fields.iter().enumerate() {
             // The contraction pass writes a product that may fuse with the sum as `a * b + -0.0`.
             let new = match self.f.producing_op(field) {

@@ -198,6 +198,7 @@ impl Emitter<'_> {
             Op::Convert(Scalar::I64, _) if from.is_integer() && (from.bits() < 32 || from == Scalar::I32) => {
                 Some(self.widen(self.resize(operands[0].reg(), 32, from.is_signed())))
             }
+            _ if from == Scalar::Bool => Some(self.not(self.to_mask(self.out_of_bounds(op, lanes)?, lanes))),
             _ if from != Scalar::I64 => None,
             Op::Convert(to, x) if to.is_integer() && to.bits() < 64 => Some(match self.as_words(x, lanes) {
                 Some(words) => self.resize(words, to.bits(), true),
@@ -222,6 +223,24 @@ impl Emitter<'_> {
             }
             _ => None,
         }
+    }
+
+    /// If `op` tests that scattered indices are in bounds: where they are not, as wide as the indices are kept.
+    pub(super) fn out_of_bounds(&self, op: &Op, lanes: Lanes) -> Option<Reg> {
+        let (f, &Op::Binary(BinaryOp::And, above, below)) = (self.f, op) else { return None };
+        let (&Op::Compare(CompareOp::Le, zero, index), &Op::Compare(CompareOp::Lt, same, extent)) =
+            (f.producing_op(above)?, f.producing_op(below)?)
+        else {
+            return None;
+        };
+        let is_test = index == same && f.integer(zero) == Some(0) && f.scalar(index) == Scalar::I64;
+        let operands = is_test.then(|| (self.value(index), self.value(extent)));
+        let (Val::Varying(wide), Val::Uniform(extent)) = operands? else { return None };
+        let indices = self.as_words(index, lanes).unwrap_or(wide);
+        let bits = indices.ty().bits();
+        let limit = self.clamp(extent, self.i64(0), self.i64(if bits == 32 { 1 << 31 } else { i64::MAX }));
+        let is_inside = self.below(indices, self.splat(self.resize(limit, bits, false), lanes.width));
+        Some(self.resize(self.not(is_inside), if lanes.mask_bits == 1 { 1 } else { bits }, true))
     }
 
     fn all_fit_words(&self, value: Val, lanes: Lanes) -> Reg {

@@ -17,8 +17,6 @@ use crate::kernel::Width;
 use crate::llvm::{Lanes, Reg, Val};
 use crate::native::services::GRAIN;
 
-/// More targets than this are worth asking for ahead of their updates.
-const CACHED_TARGETS: i64 = 1 << 18;
 /// The copies may always take this much, and beyond it a byte for every four updates.
 const COPIES_BYTES: i64 = 6 << 20;
 /// About what an atomic update costs, in the units of [`region_cost`] on all the lanes.
@@ -167,7 +165,7 @@ impl Permuting<'_> {
             let batch = Batch::new(self);
             let apply = s.closure("apply", |count| {
                 let count = s.load(zero.ty(), count);
-                s.when(s.less(s.i64(CACHED_TARGETS), self.size), || batch.prefetch(&targets, count));
+                s.when(s.less(s.i64(s.cpu().cached_targets()), self.size), || batch.prefetch(&targets, count));
                 s.either(collides, || batch.apply_shared(count, lock), || batch.apply(&targets, count));
             });
             let flush = || {

@@ -137,7 +137,7 @@ impl<'a> Sweep<'a> {
         let last = s.add(first, s.and(s.sub(high, first), s.i64(-full)));
         let main = || {
             s.when(s.less(first, last), || {
-                s.assuming(interior, || self.steps(first, last, full as u32, false, visit));
+                s.assuming(&interior.assumptions, || self.steps(first, last, full as u32, false, visit));
                 hooks.after_main.inspect(|after| after());
             })
         };
@@ -145,7 +145,9 @@ impl<'a> Sweep<'a> {
             true => self.steps(s.min(outer_start, inner_start), s.max(outer_end, inner_end), 1, false, visit),
             false => {
                 s.when(s.bool(has_edges), || self.steps(outer_start, outer_end, 1, false, visit));
-                s.assuming(interior, || self.steps(inner_start, inner_end, self.width.register, true, visit));
+                s.assuming(&interior.assumptions, || {
+                    self.steps(inner_start, inner_end, self.width.register, true, visit)
+                });
             }
         };
         let (before, after) = ([start, low, low, first], [high, end, last, high]);

@@ -134,7 +134,7 @@ impl Tiles {
             let are_inside = lines.iter().map(|line| self.is_inside(t, &edges, &replaced(index, down, line.position)));
             t.usually(
                 are_inside.fold(t.at_most(batch_end, end), |all, one| t.and(all, one)),
-                || t.assuming(&interior, || run(index, &lines)),
+                || t.assuming(&interior.assumptions, || run(index, &lines)),
                 || t.count(index[down], t.min(batch_end, end), |position| run(index, &[line(position)])),
             );
         });
