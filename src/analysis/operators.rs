@@ -61,8 +61,15 @@ pub fn picks_tuple(f: &Function, operator: Region) -> bool {
 pub fn order_tests(f: &Function, operator: &Operator, element: Region) -> Vec<Value> {
     let (picked, mut tests) = (f.yields(operator.region), Vec::new());
     let (left, right) = f.parameters(operator.region).split_at(picked.len());
+    let counter = f.parameters(element)[0];
+    let counts_up = |index: Value| match f.producing_op(index) {
+        Some(&Op::Binary(BinaryOp::Add, a, b)) => {
+            [(a, b), (b, a)].into_iter().any(|(own, start)| own == counter && !f.defined_in(start, element))
+        }
+        _ => index == counter,
+    };
     for (k, first) in operator.identity.iter().flatten().enumerate() {
-        if f.yields(element)[k] == f.parameters(element)[0]
+        if counts_up(f.yields(element)[k])
             && first.as_i64() == 0
             && matches!(f.producing_op(picked[k]), Some(&Op::Select(_, a, b)) if [a, b] == [right[k], left[k]])
         {

@@ -45,7 +45,19 @@ impl Emitter<'_> {
 
     pub(super) fn index(&self, array: Value, offset: Value, lanes: Lanes) -> Val {
         let (scalar, storage, at) = (self.f.scalar(array), self.value(array), self.value(offset));
-        let (Val::Uniform(base), Val::Varying(_)) = (storage, at) else { return self.read(scalar, storage, at, lanes) };
+        let read = |at: Val| match (storage, at) {
+            (Val::Uniform(base), Val::Linear { base: first, stride: stride @ -1..=MAX_SHUFFLED_STRIDE })
+                if lanes.mask.is_some() =>
+            {
+                // Inactive lanes may read too, so long as they stay in the array.
+                let (last, size) = (self.plus(first, stride * i64::from(lanes.width - 1)), self.size(array));
+                let is_inside = self.and(self.below(first, size), self.below(last, size));
+                let line = self.read_line(scalar, base, first, stride, lanes, Some(is_inside));
+                Val::Varying(self.loaded(scalar, line, lanes))
+            }
+            _ => self.read(scalar, storage, at, lanes),
+        };
+        let (Val::Uniform(base), Val::Varying(_)) = (storage, at) else { return read(at) };
         let Some(guess) = self.guessed(at) else {
             if let Some((first, stride)) = self.strided(at) {
                 return Val::Varying(self.loaded(scalar, self.read_strided(scalar, base, first, stride, lanes), lanes));
@@ -53,7 +65,7 @@ impl Emitter<'_> {
             let offsets = self.as_words(offset, lanes).unwrap_or(at.reg());
             return Val::Varying(self.read_anywhere(scalar, [base, self.size(array)], offsets, lanes));
         };
-        let direct = || self.spread(self.read(scalar, storage, guess.value, lanes), lanes);
+        let direct = || self.spread(read(guess.value), lanes);
         let by_lane =
             || self.loaded(scalar, self.read_by_lane(scalar, base, lanes, |lane| self.lane_of(offset, lane)), lanes);
         Val::Varying(self.choose(guess.when, self.lane_type(scalar, lanes), direct, by_lane))
@@ -97,7 +109,7 @@ impl Emitter<'_> {
             }
             (_, Val::Uniform(at)) => return Val::Uniform(self.read_scalar(scalar, storage.reg(), at)),
             (_, Val::Linear { base, stride }) if (-1..=MAX_SHUFFLED_STRIDE).contains(&stride) => {
-                self.read_line(scalar, storage.reg(), base, stride, lanes)
+                self.read_line(scalar, storage.reg(), base, stride, lanes, None)
             }
             (_, Val::Linear { base, stride }) => {
                 self.read_strided(scalar, storage.reg(), base, self.i64(stride), lanes)
@@ -120,7 +132,16 @@ impl Emitter<'_> {
         self.shuffle(vector, vector, (0..vector.ty().width()).rev())
     }
 
-    fn read_line(&self, scalar: Scalar, base: Reg, first: Reg, stride: i64, lanes: Lanes) -> Reg {
+    /// `is_inside` says whether all lanes have an element, where more is known of that than the mask tells.
+    fn read_line(
+        &self,
+        scalar: Scalar,
+        base: Reg,
+        first: Reg,
+        stride: i64,
+        lanes: Lanes,
+        is_inside: Option<Reg>,
+    ) -> Reg {
         let width = i64::from(lanes.width);
         let ty = self.stored_type(scalar).times(lanes.width);
         let address = |offset: i64| self.element_address(scalar, base, self.plus(first, offset));
@@ -142,7 +163,7 @@ impl Emitter<'_> {
             return self.intrinsic("masked.load", &[ty, self.pointer_type()], &arguments);
         }
         let by_lane = || self.read_by_lane(scalar, base, lanes, |lane| self.add(first, self.times(lane, stride)));
-        self.choose(self.all(mask), ty, whole, by_lane)
+        self.choose(is_inside.unwrap_or_else(|| self.all(mask)), ty, whole, by_lane)
     }
 
     fn read_strided(&self, scalar: Scalar, base: Reg, first: Reg, stride: Reg, lanes: Lanes) -> Reg {
@@ -258,13 +279,31 @@ impl Emitter<'_> {
                     &[stored, address, self.mask_to_bits(mask)],
                 );
             } else {
-                self.each_active(lanes, |lane| {
-                    self.store(self.element_address(scalar, address, lane), self.extract(stored, lane));
-                });
+                self.write_without_mask(address, stored, lanes);
             }
         };
         // Masked stores are slow on CPUs without mask registers even when the mask is full.
         self.either(if lanes.mask_bits == 1 { self.bool(false) } else { self.all(mask) }, whole, part);
+    }
+
+    /// Writes the active lanes by plain stores. The first so many, as at the end of a row, take one for each bit of
+    /// their count.
+    fn write_without_mask(&self, address: Reg, stored: Reg, lanes: Lanes) {
+        let (element, buffer) = (stored.ty().element(), self.stack(stored.ty()));
+        self.store(buffer, stored);
+        let copy = |ty: Ty, at: Reg| {
+            self.store(self.address(element, address, at), self.load(ty, self.address(element, buffer, at)));
+        };
+        let active = self.bitset(self.active(lanes));
+        let by_bits = || {
+            let count = self.apply("ctpop", &[active]);
+            for part in (0..=lanes.width.ilog2()).map(|bit| 1i64 << bit) {
+                let is_needed = self.non_zero(self.and(count, self.i64(part)));
+                self.when(is_needed, || copy(element.times(part as u32), self.and(count, self.i64(-2 * part))));
+            }
+        };
+        let are_first = self.is_zero(self.and(active, self.plus(active, 1)));
+        self.either(are_first, by_bits, || self.each_active(lanes, |lane| copy(element, lane)));
     }
 
     /// Writes the elements of `array` to `storage`, from `start` on.

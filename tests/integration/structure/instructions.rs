@@ -57,3 +57,21 @@ fn math_calls_no_library() {
 fn strict_math_fuses_no_multiply() {
     assert!(!explain("native:isa=avx2/math=strict", DOT, Explanation::Assembly).contains("vfmadd"));
 }
+
+#[test]
+fn the_fields_of_a_tuple_share_the_offsets_of_a_gather() {
+    let offset_loads = |element: &str| {
+        let source = format!("pub fn f(at: i32[n], x: {element}[_]) {{ gather(at, x) }}");
+        explain("native:isa=avx2", &source, Explanation::LlvmIr).matches("load volatile i32").count()
+    };
+    assert!(offset_loads("f64") > 0);
+    assert_eq!(offset_loads("(f64, f64, f64)"), offset_loads("f64"));
+}
+
+#[test]
+fn a_search_compares_indices_only_to_merge_its_lanes() {
+    let module = explain("native:isa=avx2", "pub fn f(x: f64[n]) { argmin(x) }", Explanation::LlvmIr);
+    let main_loop: Vec<_> = module.lines().filter(|line| line.contains("icmp slt <16 x i64>")).collect();
+    // What is left turns a mask into bits.
+    assert!(!main_loop.is_empty() && main_loop.iter().all(|line| line.ends_with("zeroinitializer")), "{module}");
+}
