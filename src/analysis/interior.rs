@@ -188,7 +188,7 @@ impl Variation {
         let mut after_check = false;
         f.insts(region).iter().partition(|&&inst| {
             let op = f.op(inst);
-            let waits = f.free_values(inst).iter().any(|value| self.varies(*value) || late.contains(value))
+            let waits = f.free_values(inst).iter().any(|&value| self.varies(value) || late.contains(&f.defining_value(value)))
                 || f.results(inst).iter().any(|&result| self.varies(result) || f.is_array(result))
                 // A read may be safe only because of a check before it.
                 || after_check && f.contains(inst, &|op| matches!(op, Op::Index { .. } | Op::Loop { trips: None, .. }));

@@ -1,8 +1,7 @@
 //! The front end for programs that are built by calls, without callbacks.
 //!
 //! A [`Builder`] records each call as a step of a trace. `draft` types the step at once, so that the caller can ask
-//! what it has made. `replay` makes the IR at the end, when the options are known, running the steps of a closure as
-//! often as `ops` applies it.
+//! what it has made. `replay` makes the IR at the end, running the steps of a closure as often as `ops` applies it.
 
 mod draft;
 mod regions;
@@ -88,7 +87,7 @@ impl Builder {
             position: Position::default(),
             trace: Vec::new(),
             drafts: Vec::new(),
-            scratch: Context::new(&Options::default()),
+            scratch: Context::default(),
             open: Vec::new(),
             failure: None,
         }
@@ -154,7 +153,7 @@ impl Builder {
             fail!(Argument, "there is no entry point `{entry}`; this builder's is `{}`", self.name);
         }
         let (trace, name, result) = (&self.trace, &self.name, self.in_scope(&[result])?[0]);
-        thread::recurse_deeply("accel-build", || replay::replay(trace, name, result, options))
+        thread::recurse_deeply("accel-build", || replay::replay(trace, name, result))
     }
 
     fn id(&self, handle: Handle) -> Result<Id> {

@@ -5,16 +5,15 @@ use super::step::{Axis, Id, Item, Node, Step};
 use crate::error::Result;
 use crate::ir;
 use crate::ops::{Arm, Branch, Context, Extent, Function, Kind, Loop, NamedExtents, Resizes, Term};
-use crate::options::Options;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
 
 /// The regions of `trace` must be balanced, and each operand in scope.
-pub fn replay(trace: &[Node], name: &str, result: Id, options: &Options) -> Result<ir::Program> {
+pub fn replay(trace: &[Node], name: &str, result: Id) -> Result<ir::Program> {
     let items = RefCell::new(vec![None; trace.len()]);
     let replay = Rc::new(Replay { trace: trace.to_vec(), items, resizes: RefCell::default() });
-    let mut cx = Context::new(options);
+    let mut cx = Context::default();
     let program = replay.program(&mut cx, name, result);
     // The closures among them hold the replay.
     replay.items.take();

@@ -125,11 +125,18 @@ pub struct Failure {
     pub kind: ErrorKind,
     /// The message, source position included, cut at each place where a detail goes.
     pub text: Vec<String>,
+    /// Whether `checks=off` drops the check.
+    pub is_optional: bool,
 }
 
 impl Failure {
     /// The most details that a check may have: an index and a shape, and a little more.
     pub const MAX_DETAILS: usize = 20;
+
+    /// Each `{}` in the message stands for a detail.
+    pub fn new(kind: ErrorKind, message: &str) -> Self {
+        Failure { kind, text: message.split("{}").map(String::from).collect(), is_optional: false }
+    }
 
     /// Whether the check must run even where nothing needs the value that it guards.
     pub fn is_essential(&self) -> bool {
@@ -150,7 +157,8 @@ impl Failure {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Operator {
     pub region: Region,
-    /// Present only if the operator is commutative, cannot fail, and has this neutral element.
+    /// Present only if the operator is commutative and cannot fail. Any number of these may be folded in without
+    /// changing the total.
     pub identity: Option<Vec<Constant>>,
 }
 

@@ -33,7 +33,7 @@ pub fn compile(source: &str, options: &Options) -> Result<ir::Program> {
     let source = source.strip_prefix('\u{feff}').unwrap_or(source);
     let module = parser::parse(source).map_err(|fault| report::render(source, fault, &[]))?;
     let entry = choose_entry(&module, options.entry.as_deref())?;
-    eval::build(module, &entry, options).map_err(|(fault, calls)| report::render(source, fault, &calls))
+    eval::build(module, &entry).map_err(|(fault, calls)| report::render(source, fault, &calls))
 }
 
 fn choose_entry(module: &ast::Module, wanted: Option<&str>) -> Result<Rc<ast::Function>> {

@@ -6,13 +6,11 @@ use super::{Term, builtin};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
 use crate::ir::{Builder, Failure, Port, Region, Value};
-use crate::options::Options;
 use rustc_hash::FxHashMap;
 
 pub struct Context {
     /// A front end sets `ir.position` before each operation.
     pub ir: Builder,
-    pub(super) checks_indices: bool,
     pub(super) inputs: Vec<Port>,
     /// The name of the operation that is being defined, for messages.
     pub(super) operation: &'static str,
@@ -26,11 +24,10 @@ pub struct Context {
     depth: usize,
 }
 
-impl Context {
-    pub fn new(options: &Options) -> Self {
+impl Default for Context {
+    fn default() -> Self {
         Context {
             ir: Builder::default(),
-            checks_indices: options.checks,
             inputs: Vec::new(),
             operation: "[]",
             nesting: Nesting::default(),
@@ -41,7 +38,9 @@ impl Context {
             depth: 0,
         }
     }
+}
 
+impl Context {
     /// Applies the operation that has this name.
     pub fn call(&mut self, name: &str, arguments: &[Term]) -> Result<Term> {
         let Some(function) = builtin(name) else { fail!(Type, "there is no operation `{name}`") };
@@ -121,14 +120,19 @@ impl Context {
             }
             self.established.insert(holds, self.ir.current());
         }
-        self.fail_unless(holds, kind, message.split("{}").map(String::from).collect(), details);
+        self.fail_unless(holds, Failure::new(kind, message), details);
     }
 
-    fn fail_unless(&mut self, holds: Value, kind: ErrorKind, mut text: Vec<String>, details: &[Value]) {
+    /// The same for an index, which `checks=off` leaves unchecked.
+    pub(super) fn check_optionally(&mut self, holds: Value, message: &str, details: &[Value]) {
+        self.fail_unless(holds, Failure { is_optional: true, ..Failure::new(ErrorKind::Bounds, message) }, details);
+    }
+
+    fn fail_unless(&mut self, holds: Value, mut failure: Failure, details: &[Value]) {
         if self.ir.position.line > 0 {
-            text[0].insert_str(0, &format!("{}: ", self.ir.position));
+            failure.text[0].insert_str(0, &format!("{}: ", self.ir.position));
         }
-        self.ir.check(holds, Failure { kind, text }, details.to_vec());
+        self.ir.check(holds, failure, details.to_vec());
     }
 }
 
@@ -141,7 +145,7 @@ pub(super) fn assert(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
         None => "assertion failed".into(),
     };
     cx.spend(message.len() / 16)?;
-    cx.fail_unless(holds, ErrorKind::Assert, vec![message], &[]);
+    cx.fail_unless(holds, Failure { kind: ErrorKind::Assert, text: vec![message], is_optional: false }, &[]);
     Ok(Term::unit())
 }
 

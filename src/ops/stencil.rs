@@ -4,7 +4,7 @@ use super::context::slots;
 use super::formula::formula;
 use super::shapes::Array;
 use super::{Context, Term};
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::fail;
 use crate::ir::Value;
 use std::rc::Rc;
@@ -60,11 +60,11 @@ impl Extended {
             index = centre.iter().zip(given).map(|(&centre, &offset)| cx.ir.add(centre, offset)).collect();
         }
         if let Term::Edge(edge) = self.boundary {
-            if self.centre.is_none() && cx.checks_indices {
+            if self.centre.is_none() {
                 let origin = vec![cx.ir.i64(0); shape.len()];
                 let holds = cx.is_inside(&origin, shape);
                 let message = format!("an extended array of shape {} has no element to read", slots(shape.len()));
-                cx.check(holds, ErrorKind::Bounds, &message, shape);
+                cx.check_optionally(holds, &message, shape);
             }
             for axis in open_axes {
                 index[axis] = edge.inside(cx, index[axis], shape[axis])?;

@@ -3,7 +3,7 @@
 use super::context::slots;
 use super::shapes::Array;
 use super::{Context, Progression, Range, Term};
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::fail;
 use crate::ir::{BinaryOp, Op, UnaryOp, Value};
 
@@ -106,16 +106,13 @@ impl Context {
 
     /// Checks an index into the outer axes of `shape`, unless `wanted` is false.
     pub(super) fn check_index(&mut self, index: &[Value], shape: &[Value], wanted: Option<Value>) {
-        if !self.checks_indices {
-            return;
-        }
         let mut holds = self.is_inside(index, shape);
         if let Some(wanted) = wanted {
             let unwanted = self.ir.unary(UnaryOp::Not, wanted);
             holds = self.ir.binary(BinaryOp::Or, unwanted, holds);
         }
         let message = format!("index {} is out of bounds for shape {}", slots(index.len()), slots(shape.len()));
-        self.check(holds, ErrorKind::Bounds, &message, &[index, shape].concat());
+        self.check_optionally(holds, &message, &[index, shape].concat());
     }
 
     pub(super) fn is_inside(&mut self, index: &[Value], shape: &[Value]) -> Value {
@@ -158,10 +155,10 @@ impl Context {
         let leading: Vec<Value> = axes.iter().map_while(fixed).collect();
         self.check_index(&leading, &array.shape, None);
         for (k, axis) in axes.iter().enumerate().skip(leading.len()) {
-            if let Some(point) = fixed(axis).filter(|_| self.checks_indices) {
+            if let Some(point) = fixed(axis) {
                 let holds = self.ir.in_bounds(point, array.shape[k]);
                 let message = format!("index {{}} is out of bounds for axis {k} of shape {}", slots(array.rank()));
-                self.check(holds, ErrorKind::Bounds, &message, &[&[point], &array.shape[..]].concat());
+                self.check_optionally(holds, &message, &[&[point], &array.shape[..]].concat());
             }
         }
         for &extent in &array.shape[axes.len()..] {

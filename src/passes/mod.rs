@@ -22,6 +22,7 @@ mod sequentialise;
 mod share;
 mod siblings;
 mod sites;
+mod unchecked;
 mod unflatten;
 mod unroll;
 mod uses;
@@ -100,6 +101,8 @@ pub fn optimise(function: &Function, options: &Options, abilities: Abilities) ->
     }
 
     // From here on, reads may rely on checks that they do not mention, so nothing moves without proof.
+    // Until now even unwanted checks were needed, to keep a read from leaving the branch that guards it.
+    apply(!options.checks, &unchecked::run)?;
     apply(true, &ranges::run)?;
     apply(true, &share::run)?;
     apply(true, &sequentialise::run)?;

@@ -16,6 +16,7 @@ static const char *const vector_programs[] = {
     "gather(min(i64(a), n - 1), b)",
     "generate(n, |i| if i + 1 < n { a[i + 1] } else { b[i] })",
     "(a[0..n by 2], b[0..n by 3])",
+    "(a[0..n by 4], sum(b[0..n by 4]))",
     "permute(+, fill(3, T(0)), i64(a), b)",
     "(filter(|x| x > 0, a), sort(b))",
     "fold_seg(+, 0, a, [0, n / 3, n])",
@@ -47,6 +48,7 @@ static void fill(acc_array *array) {
     for (size_t i = 0; i < count; i++) {
         if (acc_array_dtype(array) == ACC_U8) ((uint8_t *)acc_array_data(array))[i] = i * i / 7 % 3;
         if (acc_array_dtype(array) == ACC_F32) ((float *)acc_array_data(array))[i] = i * i / 7 % 3;
+        if (acc_array_dtype(array) == ACC_I64) ((int64_t *)acc_array_data(array))[i] = i * i / 7 % 3;
     }
 }
 
@@ -75,13 +77,24 @@ static acc_program *build_for(const char *type, const char *extents, const char 
 
 static const char *const types[] = {"u8", "f32"};
 
-static void vectors(void) {
-    const int64_t lengths[] = {0, 1, 2, 3, 7, 8, 9, 15, 17, 31, 32, 33, 63, 65, 127, 129, 255, 1025, 70001};
-    for (size_t p = 0; p < 2 * COUNT(vector_programs); p++) {
-        acc_program *program = build_for(types[p % 2], "n", vector_programs[p / 2]);
+static void vectors_of(const char *type) {
+    const int64_t lengths[] = {0, 1, 2, 3, 5, 7, 8, 9, 15, 17, 31, 32, 33, 37, 63, 65, 127, 129, 255, 1025, 70001};
+    for (size_t p = 0; p < COUNT(vector_programs); p++) {
+        acc_program *program = build_for(type, "n", vector_programs[p]);
         for (size_t i = 0; i < 2 * COUNT(lengths); i++) run_guarded(program, i % 2, 1, &lengths[i / 2]);
         acc_program_release(program);
     }
+}
+
+static void vectors(void) {
+    for (size_t t = 0; t < COUNT(types); t++) vectors_of(types[t]);
+}
+
+// With two lanes, a stride can be longer than a register.
+static void narrowest_registers(void) {
+    acc_target_release(target);
+    OK(acc_target_create("native:isa=sse2", &target, &err));
+    vectors_of("i64");
 }
 
 static void matrices(void) {
@@ -93,4 +106,4 @@ static void matrices(void) {
     }
 }
 
-TESTS(vectors, matrices)
+TESTS(vectors, narrowest_registers, matrices)

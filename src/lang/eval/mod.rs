@@ -13,16 +13,15 @@ use super::report::{Call, Fault};
 use crate::error::{Error, Result};
 use crate::ir::{self, Position};
 use crate::ops::{Context, Resizes, Term};
-use crate::options::Options;
 use flow::{Guard, Jump};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
 
 /// On failure, also gives the calls that were being inlined.
-pub fn build(module: Module, entry: &Function, options: &Options) -> Result<ir::Program, (Fault, Vec<Call>)> {
+pub fn build(module: Module, entry: &Function) -> Result<ir::Program, (Fault, Vec<Call>)> {
     let session = Rc::new(Session { module, ..Session::default() });
-    let mut cx = Context::new(options);
+    let mut cx = Context::default();
     let program = Frame::new(&session, FxHashMap::default()).entry(&mut cx, entry);
     // A constant may be a closure, which holds the session.
     session.constants.take();

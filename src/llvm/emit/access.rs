@@ -149,8 +149,8 @@ impl Emitter<'_> {
             1 => self.load(ty, address(0)),
             -1 => self.reversed(self.load(ty, address(1 - width))),
             _ => {
-                // The last vector is moved back, to end at the last element that is wanted.
-                let start = |part: i64| part * width - if part == stride - 1 { stride - 1 } else { 0 };
+                // No vector reaches past the last element that is wanted.
+                let start = |part: i64| (part * width).min((width - 1) * (stride - 1));
                 let parts: Vec<Reg> = (0..stride).map(|part| self.load(ty, address(start(part)))).collect();
                 let place = |offset: i64| offset + offset / width * width - start(offset / width);
                 let all = self.concatenate(&parts);

@@ -137,7 +137,7 @@ impl Fold {
                     require(r, holds);
                 }
                 Step::Compute(inst) => {
-                    // Without index checks, a read may rely on a branch that varies.
+                    // A read that needs no check may rely on a branch that varies.
                     if let Op::Index { array, index } = old.op(inst) {
                         let inside = is_inside(r, *array, index);
                         require(r, inside);

@@ -14,7 +14,7 @@ pub fn run(f: &Function) -> Option<Function> {
         let Op::Loop { body, .. } = *f.op(inst) else { return };
         for &variable in f.parameters(body).iter().filter(|&&variable| f.is_array(variable)) {
             if !bases.contains_key(&variable)
-                && let Some((base, joins)) = family(f, &handovers, inst, variable)
+                && let Some((base, joins)) = family(f, &handovers, &bases, inst, variable)
             {
                 bases.extend(joins.into_iter().map(|join| (join, base)));
             }
@@ -28,6 +28,7 @@ pub fn run(f: &Function) -> Option<Function> {
 fn family(
     f: &Function,
     handovers: &FxHashMap<Value, Vec<Handover>>,
+    bases: &FxHashMap<Value, Value>,
     owner: Inst,
     variable: Value,
 ) -> Option<(Value, Vec<Value>)> {
@@ -57,8 +58,12 @@ fn family(
                     false => {}
                 }
             }
-        } else if base.replace(array).is_some() {
-            return None;
+        } else {
+            // Going back to the base of an earlier loop keeps the reads of a chain of loops short.
+            let root = *bases.get(&array).unwrap_or(&array);
+            if *base.get_or_insert(root) != root {
+                return None;
+            }
         }
     }
     base.filter(|_| saves_a_copy).map(|base| (base, joins))
