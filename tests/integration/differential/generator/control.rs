@@ -18,6 +18,7 @@ pub const PRODUCTIONS: &[(usize, Production)] = &[
     (2, growing_loop),
     (3, chosen_view),
     (3, carried_view),
+    (2, chosen_extent),
 ];
 
 impl Generator {
@@ -256,4 +257,12 @@ fn carried_view(g: &mut Generator, kind: &Kind) -> Option<String> {
         g.disturb(&whole);
         format!("reshape({}, {view})", g.shape(&kind.shape))
     }))
+}
+
+/// A branch between arrays of two extents, which goes the same way for all elements.
+fn chosen_extent(g: &mut Generator, kind: &Kind) -> Option<String> {
+    require(!kind.is_array())?;
+    let extents = [g.any_extent(&[])?, g.any_extent(&[])?];
+    let (condition, [a, b]) = g.hoisted(|g| (g.condition(), extents.map(|extent| g.value_of(kind.ty, &[extent]))));
+    Some(g.fold_vector(kind.ty, extents[0].max(extents[1]), format!("if {condition} {{ {a} }} else {{ {b} }}")))
 }
