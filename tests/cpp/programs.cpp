@@ -216,7 +216,8 @@ void same_kernels_as_text() {
                "pub fn f(x: f32[_]) { scanl1(+, x * 0.5) }"));
 
     auto in_space = acc::compile([](Expr<float, 2> m) { return sum(reshape({extent(m, 0), 3}, m)); });
-    CHECK(same(in_space, "pub fn f(m: f32[n, 3]) { sum(m) }"));
+    CHECK(same(in_space, "pub fn f(m: f32[n, _]) { sum(reshape((n, 3), m)) }"));
+    CHECK(in_space.explain(ACC_EXPLAIN_IR).find("fold") == std::string::npos);
     THROWS(ACC_ERR_SHAPE, "[3, 2] to [3, 3]", in_space(Array<float, 2>::zeros({3, 2})));
 
     auto softmax = [](Expr<float, 2> x) {
