@@ -1,7 +1,7 @@
 //! The interior of a loop: the range of its index in which clamps do nothing, boundary tests pass and bounds checks
 //! hold. There the body needs none of them, and its reads are plain vector loads.
 
-use super::{Affine, Intervals, Variation, conjuncts};
+use super::{Affine, Intervals, conjuncts};
 use crate::ir::{BinaryOp, CompareOp, Function, Inst, Op, Region, Scalar, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -178,25 +178,5 @@ impl Finder<'_> {
         let local = room_in(self.region);
         (local.factor(self.index) == slope && (required || at_worst_end.terms.is_empty() && outside <= longest))
             .then(|| Edge { room: local.plus(&Affine::atom(self.index), -slope), slope: slope as i64 })
-    }
-}
-
-impl Variation {
-    /// The instructions of `region` that do not vary and can run once, ahead of the loop, and the others.
-    pub fn split(&self, f: &Function, region: Region) -> (Vec<Inst>, Vec<Inst>) {
-        let mut late: FxHashSet<Value> = FxHashSet::default();
-        let mut after_check = false;
-        f.insts(region).iter().partition(|&&inst| {
-            let op = f.op(inst);
-            let waits = f.free_values(inst).iter().any(|&value| self.varies(value) || late.contains(&f.defining_value(value)))
-                || f.results(inst).iter().any(|&result| self.varies(result) || f.is_array(result))
-                // A read may be safe only because of a check before it.
-                || after_check && f.contains(inst, &|op| matches!(op, Op::Index { .. } | Op::Loop { trips: None, .. }));
-            if waits {
-                late.extend(f.results(inst));
-                after_check |= f.results(inst).is_empty() && !op.is_arithmetic();
-            }
-            !waits
-        })
     }
 }

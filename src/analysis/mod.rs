@@ -6,6 +6,7 @@ mod columns;
 mod contraction;
 mod cost;
 mod facts;
+mod handover;
 mod injectivity;
 mod interior;
 mod intervals;
@@ -19,6 +20,7 @@ pub use columns::column_fold;
 pub use contraction::{Contraction, Factor};
 pub use cost::{inst_cost, inst_count, region_cost};
 pub use facts::Facts;
+pub use handover::{Handovers, handed_from, loop_result, may_be_made_in};
 pub use injectivity::is_injective;
 pub use interior::{Assumption, Edge, Interior};
 pub use intervals::{Interval, Intervals};
@@ -26,5 +28,5 @@ pub use operators::{
     conjuncts, equates, field_op, fieldwise_identity, has_effect, has_essential_check, is_heavy, order_tests,
     picks_tuple, sums_floats, view_reads,
 };
-pub use storage::{constant_items, is_kernel, may_be_made_in, reads_only_at, storage_root};
+pub use storage::{constant_items, is_kernel, reads_only_at, storage_root, used_whole};
 pub use variation::{Variation, Variety};

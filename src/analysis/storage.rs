@@ -1,8 +1,7 @@
 //! Which arrays share storage, and how they are read.
 
 use super::is_heavy;
-use crate::ir::{Constant, Definition, Function, Inst, Op, Region, Value};
-use rustc_hash::FxHashSet;
+use crate::ir::{Constant, Definition, Function, Inst, Op, Value};
 
 /// The array whose storage `array` is sure to have, once updates are made in place.
 pub fn storage_root(f: &Function, array: Value) -> Value {
@@ -31,29 +30,6 @@ fn predecessor(f: &Function, array: Value) -> Option<Value> {
         }
         _ => None,
     }
-}
-
-/// Whether `array` might have storage that was made inside `region`, and not only updated or passed around there.
-pub fn may_be_made_in(f: &Function, array: Value, region: Region) -> bool {
-    let (mut pending, mut seen) = (vec![array], FxHashSet::default());
-    while let Some(array) = pending.pop() {
-        if !f.defined_in(array, region) || !seen.insert(array) {
-            continue;
-        }
-        let (inst, k) = match f.definition(array) {
-            Definition::Result(inst, k) => (inst, k),
-            Definition::Parameter(body, k) => (f.owner(body).expect("only a loop's parameters are arrays"), k - 1),
-            _ => return true,
-        };
-        match f.op(inst) {
-            Op::Update { array, .. } => pending.push(*array),
-            Op::Permute { targets, .. } => pending.push(targets[k]),
-            Op::Loop { init, body, .. } => pending.extend([init[k], f.yields(*body)[k]]),
-            Op::If { then, otherwise, .. } => pending.extend([f.yields(*then)[k], f.yields(*otherwise)[k]]),
-            _ => return true,
-        }
-    }
-    false
 }
 
 /// Whether the device runs `inst`, which is outside all kernels, as one kernel. `forks` says that a kernel can start
@@ -85,16 +61,20 @@ fn has_light_steps(f: &Function, inst: Inst) -> bool {
     stored <= 1 && !f.contains(inst, &|op| op.is_routine() || matches!(op, Op::Compact { .. }))
 }
 
+/// The arrays that `inst` itself uses other than by reading an element.
+pub fn used_whole(f: &Function, inst: Inst) -> impl Iterator<Item = Value> + '_ {
+    let op = f.op(inst);
+    let yields = op.regions().into_iter().flat_map(|region| f.yields(region)).copied();
+    op.operands().into_iter().chain(yields).filter(move |&value| f.is_array(value) && !matches!(op, Op::Index { .. }))
+}
+
 /// Whether `reader` uses `array` only to read the element at `index`.
 pub fn reads_only_at(f: &Function, reader: Inst, array: Value, index: &[Value]) -> bool {
     let mut only = true;
     f.walk(reader, &mut |inst| {
-        let op = f.op(inst);
-        only &= match op {
+        only &= match f.op(inst) {
             Op::Index { array: read, index: at } => *read != array || at == index,
-            _ => {
-                !op.operands().contains(&array) && op.regions().iter().all(|&region| !f.yields(region).contains(&array))
-            }
+            _ => used_whole(f, inst).all(|used| used != array),
         };
     });
     only

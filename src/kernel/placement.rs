@@ -59,7 +59,8 @@ impl Placement {
 
     /// Whether the lanes go across, where only one version of the loop is emitted.
     pub fn is_usually_across(&self) -> bool {
-        matches!(self, Placement::Across(conditions) if conditions.iter().all(|&condition| condition == Condition::Many))
+        let Placement::Across(conditions) = self else { return false };
+        conditions.iter().all(|&condition| condition == Condition::Many)
     }
 }
 
@@ -79,7 +80,9 @@ fn per_lane_lengths(f: &Function, region: Region) -> Option<Vec<Condition>> {
     f.walk_region(region, &mut |inst| {
         let passes_on = matches!(f.op(inst), Op::If { .. } | Op::Loop { .. });
         // One that is kept only for its checks has no result to show that it is ragged.
-        fits &= !matches!(f.op(inst), Op::Generate { shape, .. } | Op::Scan { shape, .. } if shape.iter().any(|&extent| f.defined_in(extent, region)));
+        if let Op::Generate { shape, .. } | Op::Scan { shape, .. } = f.op(inst) {
+            fits &= !shape.iter().any(|&extent| f.defined_in(extent, region));
+        }
         for &array in f.results(inst).iter().filter(|&&result| f.is_array(result)) {
             match *f.shape(array) {
                 _ if passes_on && storage_root(f, array) == array => fits = false,

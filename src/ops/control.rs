@@ -305,15 +305,9 @@ impl Context {
         })
     }
 
-    /// Zeros. An array is empty, except in an element function, where its shape must not depend on the path taken.
+    /// In an element function, the shape of an array must not depend on the path taken.
     fn placeholder(&mut self, like: Value) -> Value {
-        let (zero, empty) = (self.ir.zero(self.ir.scalar(like)), self.ir.i64(0));
-        if !self.ir.is_array(like) {
-            return zero;
-        }
-        let keeps_shape = self.in_element_function();
-        let extent = |&extent: &Value| if keeps_shape && self.ir.depth_of(extent).is_some() { extent } else { empty };
-        let shape: Vec<Value> = self.ir.shape(like).iter().map(extent).collect();
-        self.ir.generate(&shape, |_, _| vec![zero])[0]
+        let keeps_shape = self.ir.is_array(like) && self.in_element_function();
+        self.ir.placeholder(like, keeps_shape)
     }
 }

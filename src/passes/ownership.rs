@@ -4,11 +4,12 @@
 //! is updated, each such step *moves* the array, as an update does: the source must be owned and dead afterwards.
 
 use super::rewrite::{Pass, Rewriter, rewrite};
+use crate::analysis::Handovers;
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub fn run(f: &Function) -> Function {
-    let mut analysis = Ownership { f, updated: updated_classes(f), copies: FxHashSet::default() };
+    let mut analysis = Ownership { f, updated: Handovers::of(f).updated_classes(f), copies: FxHashSet::default() };
     if analysis.updated.is_empty() {
         return f.clone();
     }
@@ -21,34 +22,6 @@ pub fn run(f: &Function) -> Function {
 enum Use {
     Operand(Inst, usize),
     Yield(Region, usize),
-}
-
-/// The arrays of the classes that are updated.
-pub fn updated_classes(f: &Function) -> FxHashSet<Value> {
-    let (mut links, mut pending) = (FxHashMap::<Value, Vec<Value>>::default(), Vec::new());
-    f.walk_region(Function::ROOT, &mut |inst| {
-        for (k, &result) in f.results(inst).iter().enumerate().filter(|&(_, &result)| f.is_array(result)) {
-            let linked = match f.op(inst) {
-                Op::If { then, otherwise, .. } => vec![f.yields(*then)[k], f.yields(*otherwise)[k]],
-                Op::Loop { init, body, .. } => vec![init[k], f.parameters(*body)[k + 1], f.yields(*body)[k]],
-                Op::Update { array, .. } => vec![*array],
-                Op::Permute { targets, .. } => vec![targets[k]],
-                _ => continue,
-            };
-            if matches!(f.op(inst), Op::Update { .. } | Op::Permute { .. }) {
-                pending.push(result);
-            }
-            linked.iter().for_each(|&other| links.entry(other).or_default().push(result));
-            links.entry(result).or_default().extend(linked);
-        }
-    });
-    let mut updated = FxHashSet::default();
-    while let Some(array) = pending.pop() {
-        if updated.insert(array) {
-            pending.extend(links.get(&array).into_iter().flatten());
-        }
-    }
-    updated
 }
 
 struct Ownership<'a> {

@@ -14,7 +14,10 @@ fn row_length(f: &Function, inst: Inst) -> Option<Value> {
     let Op::Fold { length, element, ref operator, .. } = *f.op(inst) else { return None };
     let &Op::Binary(BinaryOp::Mul, a, b) = f.producing_op(length)? else { return None };
     let divides = |by: Value| {
-        f.region_contains(element, &|op| matches!(*op, Op::Binary(BinaryOp::Div | BinaryOp::Rem, k, n) if k == f.parameters(element)[0] && n == by))
+        f.region_contains(element, &|op| match *op {
+            Op::Binary(BinaryOp::Div | BinaryOp::Rem, k, n) => k == f.parameters(element)[0] && n == by,
+            _ => false,
+        })
     };
     let is_plain = operator.identity.is_some() && f.results(inst).iter().all(|&result| !f.is_array(result));
     [b, a].into_iter().find(|&columns| is_plain && divides(columns))

@@ -105,6 +105,21 @@ impl Builder {
         self.push(Op::Generate { shape: shape.to_vec(), body })
     }
 
+    /// An array of zeros, or for an empty `shape` the scalar.
+    pub fn zeros(&mut self, scalar: Scalar, shape: &[Value]) -> Value {
+        let zero = self.zero(scalar);
+        if shape.is_empty() { zero } else { self.generate(shape, |_, _| vec![zero])[0] }
+    }
+
+    /// Zeros that stand for `like` on a path that does not make it. An array is empty, except that with `keeps_shape`
+    /// it has those of the extents that are known here.
+    pub fn placeholder(&mut self, like: Value, keeps_shape: bool) -> Value {
+        let empty = self.i64(0);
+        let extent = |&extent: &Value| if keeps_shape && self.depth_of(extent).is_some() { extent } else { empty };
+        let shape: Vec<Value> = self.shape(like).iter().map(extent).collect();
+        self.zeros(self.scalar(like), &shape)
+    }
+
     pub fn branch(
         &mut self,
         condition: Value,

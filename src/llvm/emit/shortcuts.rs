@@ -260,7 +260,7 @@ impl Emitter<'_> {
             (Some((a, a_stride)), Some((b, b_stride))) if self.intervals.is_tame(x) && self.intervals.is_tame(y) => {
                 (self.ramp(32, a_stride - b_stride, lanes), limited(self.sub(b, a), i32::MIN, i32::MAX))
             }
-            // `x < y` is `x <= y - 1`, and a limit past the last word admits them all. An extent is never below the first.
+            // `x < y` is `x <= y - 1`, and a limit past the last word admits them all. No extent is below the first.
             (None, Some((b, 0))) if op == CompareOp::Lt && self.intervals.of(y).least > i32::MIN.into() => {
                 let words = self.as_words(x, lanes)?;
                 return Some(self.at_most(words, limited(self.plus(b, -1), i32::MIN, i32::MAX)));

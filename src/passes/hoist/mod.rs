@@ -8,6 +8,7 @@ mod search;
 mod speculate;
 
 use super::rewrite::{Pass, Rewriter, rewrite_if};
+use crate::analysis::used_whole;
 use crate::ir::{BinaryOp, Function, Inst, Op, UnaryOp, Value};
 use rustc_hash::FxHashSet;
 use search::{Guard, invariants};
@@ -24,26 +25,15 @@ pub fn run(f: &Function, reach: Reach) -> Option<Function> {
         !invariants(f, inst, reach).is_empty()
             || reach == Reach::ThroughBranches && !speculate::folds(f, inst, &FxHashSet::default()).is_empty()
     };
-    rewrite_if(f, has_invariants, &mut Hoist { reach, moved: FxHashSet::default(), needed_whole: needed_whole(f) })
-}
-
-/// The arrays that have another use than to be indexed.
-fn needed_whole(f: &Function) -> FxHashSet<Value> {
-    let mut needed = FxHashSet::default();
-    f.walk_region(Function::ROOT, &mut |inst| {
-        let op = f.op(inst);
-        if !matches!(op, Op::Index { .. }) {
-            let (regions, operands) = (op.regions(), op.operands());
-            let used = regions.iter().flat_map(|&region| f.yields(region)).chain(&operands);
-            needed.extend(used.filter(|&&value| f.is_array(value)));
-        }
-    });
-    needed
+    let mut needed_whole = FxHashSet::default();
+    f.walk_region(Function::ROOT, &mut |inst| needed_whole.extend(used_whole(f, inst)));
+    rewrite_if(f, has_invariants, &mut Hoist { reach, moved: FxHashSet::default(), needed_whole })
 }
 
 struct Hoist {
     reach: Reach,
     moved: FxHashSet<Inst>,
+    /// The arrays that have another use than to be indexed.
     needed_whole: FxHashSet<Value>,
 }
 
@@ -66,13 +56,9 @@ impl Hoist {
         let then = r.b.close(results.clone());
         r.b.open_branch();
         let placeholders = results.iter().zip(old.results(inst)).map(|(&result, original)| {
-            let (zero, none) = (r.b.zero(r.b.scalar(result)), r.b.i64(0));
             // After fusion every read that moves is guarded too, so an array that is only read can be left empty.
             let is_unseen = self.reach == Reach::Unconditional && !self.needed_whole.contains(original);
-            let keeps = |extent: Value| !is_unseen && r.b.depth_of(extent).is_some();
-            let shape: Vec<Value> =
-                r.b.shape(result).iter().map(|&extent| if keeps(extent) { extent } else { none }).collect();
-            if shape.is_empty() { zero } else { r.b.generate(&shape, |_, _| vec![zero])[0] }
+            r.b.placeholder(result, !is_unseen)
         });
         let placeholders = placeholders.collect();
         let otherwise = r.b.close(placeholders);

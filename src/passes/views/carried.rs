@@ -1,6 +1,6 @@
 //! A loop variable that is always a strided view of one array is carried as an offset, strides and extents.
 
-use super::{Handover, handovers};
+use crate::analysis::{Handovers, handed_from, loop_result};
 use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const DEPTH: u32 = 6;
 
 pub fn run(f: &Function) -> Option<Function> {
-    let (handovers, mut bases) = (handovers(f), FxHashMap::default());
+    let (handovers, mut bases) = (Handovers::of(f), FxHashMap::default());
     f.walk_region(Function::ROOT, &mut |inst| {
         let Op::Loop { body, .. } = *f.op(inst) else { return };
         for &variable in f.parameters(body).iter().filter(|&&variable| f.is_array(variable)) {
@@ -27,7 +27,7 @@ pub fn run(f: &Function) -> Option<Function> {
 /// pass through: carried values, and results of loops and branches.
 fn family(
     f: &Function,
-    handovers: &FxHashMap<Value, Vec<Handover>>,
+    handovers: &Handovers,
     bases: &FxHashMap<Value, Value>,
     owner: Inst,
     variable: Value,
@@ -44,13 +44,17 @@ fn family(
         }
         // A view of an array that is handed on may have to be stored, which costs less than keeping that array.
         let source = Strided::of(f, array).map(|view| view.source);
-        if let Some(source) = source.filter(|source| is_inside(array) || !handovers.contains_key(source)) {
+        if let Some(source) = source.filter(|&source| is_inside(array) || handovers.from(source).is_empty()) {
             saves_a_copy |= is_inside(array);
             pending.push(source);
         } else if is_inside(array) {
+            // Of the arrays that no instruction produces, only a carried value can be inside.
+            if f.producing_op(array).is_some_and(|op| !matches!(op, Op::If { .. } | Op::Loop { .. })) {
+                return None;
+            }
             joins.push(array);
-            pending.extend(joined(f, array)?);
-            for &Handover { to, .. } in handovers.get(&array).into_iter().flatten() {
+            pending.extend(handed_from(f, array).into_iter().chain(loop_result(f, array)));
+            for to in handovers.from(array).iter().map(|handover| handover.to) {
                 match is_inside(to) {
                     true => pending.push(to),
                     // The result is copied for that, which might be dearer than the loop.
@@ -67,22 +71,6 @@ fn family(
         }
     }
     base.filter(|_| saves_a_copy).map(|base| (base, joins))
-}
-
-/// The arrays that are one variable with `array`, if that is a join.
-fn joined(f: &Function, array: Value) -> Option<Vec<Value>> {
-    let (inst, k) = match f.definition(array) {
-        Definition::Parameter(region, k) => (f.owner(region)?, k - 1),
-        Definition::Result(inst, k) => (inst, k),
-        _ => return None,
-    };
-    match f.op(inst) {
-        Op::If { then, otherwise, .. } => Some(vec![f.yields(*then)[k], f.yields(*otherwise)[k]]),
-        Op::Loop { init, body, .. } => {
-            Some(vec![init[k], f.yields(*body)[k], f.parameters(*body)[k + 1], f.results(inst)[k]])
-        }
-        _ => None,
-    }
 }
 
 /// A view whose index into its source is linear in its own.

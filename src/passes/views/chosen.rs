@@ -1,9 +1,7 @@
 //! An array that a branch chooses, and that is then only read, becomes a view that branches at each read.
 
-use super::{Handover, handovers};
-use crate::analysis::{has_essential_check, view_reads};
+use crate::analysis::{Handovers, has_essential_check, used_whole, view_reads};
 use crate::ir::{Definition, Function, Inst, Op, Region, Value};
-use crate::passes::ownership::updated_classes;
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -16,19 +14,18 @@ pub fn run(f: &Function) -> Option<Function> {
     let mut branches = Vec::new();
     f.walk_region(Function::ROOT, &mut |inst| match f.op(inst) {
         Op::If { .. } => branches.extend(f.results(inst).iter().any(|&result| f.is_array(result)).then_some(inst)),
-        Op::Index { .. } => {}
-        op => consumed.extend(op.regions().iter().flat_map(|&region| f.yields(region)).chain(&op.operands())),
+        _ => consumed.extend(used_whole(f, inst)),
     });
     if branches.is_empty() {
         return None;
     }
-    let handovers = handovers(f);
-    let mut search = Search { f, updated: updated_classes(f), handovers: &handovers, only_read: FxHashSet::default() };
+    let handovers = Handovers::of(f);
+    let mut search = Search { f, updated: handovers.updated_classes(f), handovers, only_read: FxHashSet::default() };
     // Instructions are numbered as they end, so this puts a branch before all those whose results it passes on.
     branches.sort_by_key(|&branch| std::cmp::Reverse(branch));
     for &result in branches.iter().flat_map(|&branch| f.results(branch)) {
-        let is_read = |handover: &Handover| search.only_read.contains(&handover.to);
-        if f.is_array(result) && !consumed.contains(&result) && search.handovers_of(result).all(is_read) {
+        let stays_read = search.handovers.from(result).iter().all(|handover| search.only_read.contains(&handover.to));
+        if f.is_array(result) && !consumed.contains(&result) && stays_read {
             search.only_read.insert(result);
         }
     }
@@ -57,16 +54,12 @@ struct Side {
 struct Search<'a> {
     f: &'a Function,
     updated: FxHashSet<Value>,
-    handovers: &'a FxHashMap<Value, Vec<Handover>>,
+    handovers: Handovers,
     /// The results of branches that nothing needs whole.
     only_read: FxHashSet<Value>,
 }
 
 impl Search<'_> {
-    fn handovers_of(&self, array: Value) -> impl Iterator<Item = &Handover> {
-        self.handovers.get(&array).into_iter().flatten()
-    }
-
     fn view(&self, array: Value) -> Option<(Inst, Region)> {
         let (f, inst) = (self.f, self.f.producer(array)?);
         let Op::Generate { ref shape, body } = *f.op(inst) else { return None };
@@ -109,7 +102,7 @@ impl Search<'_> {
         // An array that is updated later would be copied too. But one that the branch itself gives up can't be read
         // after it without a copy.
         let is_given_up = |&source: &Value| {
-            self.handovers_of(source).any(|handover| {
+            self.handovers.from(source).iter().any(|handover| {
                 let is_inside = handover.by == branch || regions.iter().any(|&side| f.defined_in(handover.to, side));
                 is_inside && !self.only_read.contains(&handover.to)
             })
@@ -179,8 +172,8 @@ impl Pass for Chosen {
 
 /// Zero, or an empty array, of the type of the old value `like`.
 fn placeholder(r: &mut Rewriter, like: Value) -> Value {
-    let (zero, shape) = (r.b.zero(r.old.scalar(like)), vec![r.b.i64(0); r.old.rank(like)]);
-    if shape.is_empty() { zero } else { r.b.generate(&shape, |_, _| vec![zero])[0] }
+    let shape = vec![r.b.i64(0); r.old.rank(like)];
+    r.b.zeros(r.old.scalar(like), &shape)
 }
 
 /// Replaces the reads of these views with their code.

@@ -50,8 +50,8 @@ impl Parameters {
     }
 }
 
-/// How many blocks must fit on a multiprocessor, which tells the assembler how many registers it may use. Left to itself
-/// it uses few, which suits a small kernel, and spills a larger one rather than fit a block less.
+/// How many blocks must fit on a multiprocessor, which tells the assembler how many registers it may use. Left to
+/// itself it uses few, which suits a small kernel, and spills a larger one rather than fit a block less.
 fn blocks_to_fit(f: &Function, inst: Inst) -> Option<&'static str> {
     match f.op(inst).regions().iter().map(|&region| inst_count(f, region)).sum::<u64>() {
         ..=16 if !matches!(f.op(inst), Op::Scan { .. }) => None,

@@ -183,7 +183,8 @@ impl Queue<'_> {
     }
 
     /// # Safety
-    /// The entry's module stays loaded, its parameters are `words`, one by one or as one array, and it is safe to run on them.
+    /// The entry's module stays loaded, its parameters are `words`, one by one or as one array, and it is safe to run
+    /// on them.
     pub unsafe fn launch(&mut self, entry: Entry, blocks: u32, words: &[u64]) -> Result<()> {
         let mut arguments: smallvec::SmallVec<[_; 32]> = words.iter().map(ptr::from_ref).collect();
         let (arguments, stream) = (arguments.as_mut_ptr().cast(), self.stream());

@@ -51,7 +51,7 @@ impl Map {
     }
 }
 
-/// From an offset in `shape` to the arguments of `body`. If that only puts the offset together again, nothing is divided.
+/// From an offset in `shape` to the arguments of `body`. If that only rebuilds the offset, nothing is divided.
 pub fn indexer<'i>(
     t: &Thread,
     shape: &[Value],

@@ -40,7 +40,7 @@ impl Pass {
         Pass { rows, length, chunks, chunk_length, shift, counts: t.global(counts) }
     }
 
-    /// Runs `body` on each of the block's chunks, with its row, its range of offsets, and its count of this thread's digit.
+    /// Runs `body` on each of the block's chunks, with its row, its offsets, and its count of this thread's digit.
     fn each_chunk(&self, t: &Thread, team: &Team, body: impl FnOnce(Reg, [Reg; 2], Reg)) {
         t.step(t.block(), t.mul(self.rows, self.chunks), t.blocks(), |task| {
             let (row, chunk) = (t.div(task, self.chunks), t.rem(task, self.chunks));
