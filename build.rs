@@ -15,6 +15,8 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{SONAME}");
     // Workers and fork handlers run our code after `dlclose`, so it has to stay.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    // A part of LLVM that src/llvm/link leaves out is then missed by the linker, and not by the loader.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,defs");
     // See src/process/exit.rs.
     println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=__cxa_atexit");
     // See src/cache/build_id.rs.

@@ -9,7 +9,7 @@ use inkwell::OptimizationLevel;
 use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
-use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
+use inkwell::targets::{CodeModel, FileType, RelocMode, Target, TargetMachine, TargetTriple};
 use std::ffi::CStr;
 use std::sync::Once;
 
@@ -49,9 +49,7 @@ impl Compiler {
     pub fn new(triple: &str, cpu: &str, features: &str) -> Result<Self> {
         static TARGETS: Once = Once::new();
         TARGETS.call_once(|| {
-            let config = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
-            Target::initialize_x86(&config);
-            Target::initialize_nvptx(&config);
+            super::targets::register();
             let arguments: Vec<_> = [c"accel"].iter().chain(&SEARCH_LIMITS).map(|text| text.as_ptr()).collect();
             // SAFETY: the strings are static. This LLVM is the library's own, so no one else's settings change.
             unsafe { LLVMParseCommandLineOptions(arguments.len() as i32, arguments.as_ptr(), c"".as_ptr()) };

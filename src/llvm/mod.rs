@@ -8,7 +8,9 @@ mod code;
 mod compile;
 mod compilers;
 mod emit;
-mod unlinked;
+mod targets;
+
+use accel_llvm_link as _;
 
 pub use code::{Block, Code, Reg, Ty, Var};
 pub use compile::{Compiler, Output};
