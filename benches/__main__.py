@@ -24,7 +24,7 @@ def parse_options() -> argparse.Namespace:
     known = [*GROUPS, *WORKLOADS, *SECTIONS]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all of: {', '.join(known)}")
-    parser.add_argument("--rounds", type=int, default=5, help="how many turns each contestant gets (default: 5)")
+    parser.add_argument("--rounds", type=int, default=5, help="the least turns for each contestant (default: 5)")
     parser.add_argument("--peers", type=lambda text: text.split(","), default=PEERS, help=f"of {','.join(PEERS)}")
     parser.add_argument("--variants", action="store_true", help="also time checks=off and fewer threads")
     mode = parser.add_mutually_exclusive_group()
@@ -68,7 +68,7 @@ def main() -> int:
     if len(outcomes) > 1:
         print(f"\n{report.summary(outcomes)}")
     if options.report and outcomes:
-        report.write_page(outcomes, sections)
+        report.write_page(outcomes, sections, options.rounds)
     return status
 
 

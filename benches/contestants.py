@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import accel
+from . import accel, futhark
 from .workloads import ROOT, Case, Workload
 
 BUILD = ROOT / "build/benches"
 OPENMP = ["gcc", "clang", "gcc512", "clang512"]
 ISPC = ["ispc", "ispc512"]
-PEERS = [*OPENMP, *ISPC, "tbb", "numpy"]
-# Who can be fastest at a workload, where that is not just OpenMP.
+PEERS = [*OPENMP, *ISPC, "tbb", "numpy", "futhark"]
+# Who can be fastest at a workload, where that is not just OpenMP. Futhark joins wherever it has a program.
 RIVALS = {
     "dot": [*OPENMP, "tbb"],
     "blackscholes": [*OPENMP, *ISPC],
@@ -71,6 +71,10 @@ def with_numpy(workload: Workload, case: Case, outputs: list[np.ndarray]) -> Ent
     return Entrant({"sort": sort, "matmul": matmul}[workload.name])
 
 
+def with_futhark(workload: Workload, case: Case, outputs: list[np.ndarray]) -> Entrant:
+    return Entrant(futhark.Call("workloads", workload.name, case.inputs, [output.dtype for output in outputs]).run)
+
+
 def load(peer: str, pinned: bool = True) -> ctypes.CDLL:
     # Unpinned, two OpenMP threads can end up spinning on one core. But pinning also confines the calling thread.
     os.environ["OMP_PROC_BIND"] = str(pinned)
@@ -99,6 +103,11 @@ def is_available(peer: str) -> bool:
     """Builds the peer, or says why it is skipped."""
     if peer == "numpy":
         return True
+    if peer == "futhark":
+        if not futhark.is_installed():
+            print("skipping futhark, which is not installed", file=sys.stderr)
+            return False
+        return futhark.build("workloads", (ROOT / "benches/peers/workloads.fut").read_text())
     if peer.endswith("512") and "avx512bw" not in Path("/proc/cpuinfo").read_text():
         return False
     command = ["make", "-s", "-C", str(ROOT / "benches/peers"), f"OUT={BUILD}", str(BUILD / f"{peer}.so")]
@@ -111,4 +120,9 @@ def is_available(peer: str) -> bool:
 
 def rivals(workload: Workload, allowed: Sequence[str]) -> dict[str, Contestant]:
     peers = [peer for peer in RIVALS.get(workload.name, OPENMP) if peer in allowed and is_available(peer)]
-    return {peer: with_numpy if peer == "numpy" else functools.partial(with_library, peer) for peer in peers}
+    found: dict[str, Contestant] = {}
+    for peer in peers:
+        found[peer] = with_numpy if peer == "numpy" else functools.partial(with_library, peer)
+    if "futhark" in allowed and is_available("futhark") and workload.name in futhark.entry_points("workloads"):
+        found["futhark"] = with_futhark
+    return found

@@ -1,23 +1,17 @@
 """Gradients of the tasks of GradBench: beside the functions themselves, and beside JAX's and Futhark's."""
 
-import ctypes
 import functools
 import importlib.util
-import json
-import shutil
-import subprocess
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import ArrayLike
 
-from . import accel
-from .contestants import BUILD, Contestant, Entrant
+from . import accel, futhark
+from .contestants import Contestant, Entrant
 from .race import Failure, Record, Runner, disagreement, speedup
 from .workloads import ROOT, Case, Workload
 
@@ -110,68 +104,22 @@ def with_jax(workload: Workload, case: Case, outputs: list[np.ndarray]) -> Entra
     return Entrant(gradients_jax.gradient(workload.name, case.inputs, len(outputs)))
 
 
-@functools.cache
 def build_futhark(name: str) -> bool:
     """Compiles that entry point alone, so that one which Futhark fails at spares the others."""
-    stem = BUILD / f"futhark_{name}"
-    source, library = stem.with_suffix(".fut"), stem.with_suffix(".so")
-    if library.exists() and library.stat().st_mtime > FUTHARK_SOURCE.stat().st_mtime:
-        return True
-    BUILD.mkdir(parents=True, exist_ok=True)
-    source.write_text(
-        FUTHARK_SOURCE.read_text().replace("\nentry ", "\ndef ").replace(f"def {name} ", f"entry {name} ")
-    )
-    flags = ["-O3", "-march=native", "-ffast-math", "-shared", "-fPIC", "-lm", "-lpthread"]
-    for command in (
-        ["futhark", "multicore", "--library", "-o", str(stem), str(source)],
-        ["gcc", str(stem.with_suffix(".c")), "-o", str(library), *flags],
-    ):
-        made = subprocess.run(command, capture_output=True, text=True, check=False)
-        if made.returncode:
-            print(f"skipping Futhark's {name}, which does not build: {made.stderr.splitlines()[0]}", file=sys.stderr)
-            return False
-    return True
+    source = FUTHARK_SOURCE.read_text().replace("\nentry ", "\ndef ").replace(f"def {name} ", f"entry {name} ")
+    return futhark.build(f"gradient_{name}", source)
 
 
 def with_futhark(workload: Workload, case: Case, outputs: list[np.ndarray]) -> Entrant:
-    stem = BUILD / f"futhark_{workload.name}"
-    library, manifest = ctypes.CDLL(str(stem.with_suffix(".so"))), json.loads(stem.with_suffix(".json").read_text())
-    entry = manifest["entry_points"][workload.name]
-
-    def call(function: str, *arguments: object) -> ctypes.c_void_p:
-        return ctypes.c_void_p(ctypes.CFUNCTYPE(ctypes.c_void_p)((function, library))(*arguments))
-
-    context = call("futhark_context_new", call("futhark_context_config_new"))
-
-    def on_array(operation: str, port: dict[str, str], *arguments: object) -> ctypes.c_void_p:
-        return call(manifest["types"][port["type"]]["ops"][operation], context, *arguments)
-
-    def argument(port: dict[str, str], array: np.ndarray) -> object:
-        if array.ndim == 0:
-            return np.ctypeslib.as_ctypes(array)
-        return on_array("new", port, ctypes.c_void_p(array.ctypes.data), *map(ctypes.c_int64, array.shape))
-
-    arguments = [argument(port, array) for port, array in zip(entry["inputs"], case.inputs, strict=True)]
-    results = [ctypes.c_void_p() for _ in outputs]
-
-    def run() -> Sequence[ArrayLike]:
-        for port, result in zip(entry["outputs"], results, strict=True):
-            if result:
-                on_array("free", port, result)
-        if library[entry["cfun"]](context, *map(ctypes.byref, results), *arguments):
-            raise Failure(f"Futhark failed in {workload.name}")
-        addresses = (on_array("values_raw", port, result) for port, result in zip(entry["outputs"], results))
-        pointers = (ctypes.cast(address, ctypes.POINTER(ctypes.c_double)) for address in addresses)
-        return [np.ctypeslib.as_array(pointer, output.shape) for pointer, output in zip(pointers, outputs)]
-
-    return Entrant(run)
+    result_types = [output.dtype for output in outputs]
+    return Entrant(futhark.Call(f"gradient_{workload.name}", workload.name, case.inputs, result_types).run)
 
 
 def peers(workload: Workload) -> dict[str, Contestant]:
     found: dict[str, Contestant] = {}
     if importlib.util.find_spec("jax"):
         found["JAX"] = with_jax
-    if shutil.which("futhark") and build_futhark(workload.name):
+    if futhark.is_installed() and build_futhark(workload.name):
         found["Futhark"] = with_futhark
     return found
 

@@ -10,7 +10,7 @@ import os
 import signal
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -27,6 +27,10 @@ from .workloads import Case, Workload, empty
 TURN_SECONDS = 0.06
 # A peer that takes this many times as long as another in two rounds is out of the race.
 HOPELESS = 1.5
+# The peers that stay in the race however slow they are, because the report has a column for them.
+ALWAYS_REPORTED = ["futhark"]
+# A ratio is steady if most of the rounds give it to within this share.
+STEADY_WITHIN = 0.05
 PR_SET_PDEATHSIG = 1
 
 
@@ -42,6 +46,21 @@ class Record:
     temporary: int
     # The median of each round.
     seconds: list[float] = field(default_factory=list)
+
+
+@dataclass
+class Ratio:
+    """How many times as fast as another a contestant is: the median, over the rounds, of the ratio within a round."""
+
+    median: float
+    is_steady: bool
+
+    @staticmethod
+    def of(subject: Record, other: Record) -> "Ratio":
+        ratios = [theirs / ours for ours, theirs in zip(subject.seconds, other.seconds, strict=True)]
+        middle = median(ratios)
+        near = [ratio for ratio in ratios if abs(ratio / middle - 1) <= STEADY_WITHIN]
+        return Ratio(middle, is_steady=2 * len(near) > len(ratios))
 
 
 def status_bytes(key: str) -> int:
@@ -141,10 +160,27 @@ def disagreement(workload: Workload, results: Sequence[np.ndarray], expected: Se
     return None
 
 
+def without_hopeless(runners: list[Runner], peers: Collection[str]) -> list[Runner]:
+    best = {runner.name: min(runner.record.seconds) for runner in runners if runner.name in peers}
+    hopeless = [name for name, seconds in best.items() if seconds >= HOPELESS * min(best.values())]
+    return [runner for runner in runners if runner.name not in hopeless or runner.name in ALWAYS_REPORTED]
+
+
+def fastest_peer(subject: Record, records: dict[str, Record], peers: Collection[str]) -> str:
+    return min((name for name in records if name in peers), key=lambda name: speedup(subject, records[name]))
+
+
+def is_settled(subject: Record, records: dict[str, Record], peers: Collection[str]) -> bool:
+    return not peers or Ratio.of(subject, records[fastest_peer(subject, records, peers)]).is_steady
+
+
 def race(
     workload: Workload, subjects: dict[str, Contestant], peers: dict[str, Contestant], rounds: int
 ) -> dict[str, Record]:
-    """The records of those who ran every round. All must agree with the published result, or else with the first."""
+    """The records of those who ran every round. All must agree with the published result, or else with the first.
+
+    While the first subject's speed-up over the fastest peer is not steady, the race goes on for up to twice `rounds`.
+    """
     case = workload.case()
     with ExitStack() as stack:
         runners = [Runner(name, contestant, workload, case, stack) for name, contestant in (peers | subjects).items()]
@@ -152,15 +188,16 @@ def race(
         for runner in runners:
             if fault := disagreement(workload, runner.results(), expected):
                 raise Failure(f"{runner.name} disagrees with {source}: {fault}")
-        for finished in range(rounds):
-            if finished == 2 and peers:
-                best = {runner.name: min(runner.record.seconds) for runner in runners if runner.name in peers}
-                runners = [runner for runner in runners if best.get(runner.name, 0) < HOPELESS * min(best.values())]
+        for finished in range(2 * rounds):
+            if finished == 2:
+                runners = without_hopeless(runners, peers)
+            records = {runner.name: runner.record for runner in runners}
+            if finished >= rounds and is_settled(records[next(iter(subjects))], records, peers):
+                break
             for runner in runners[:: -1 if finished % 2 else 1]:
                 runner.take_turn()
-        return {runner.name: runner.record for runner in runners}
+        return records
 
 
 def speedup(subject: Record, other: Record) -> float:
-    """The median, over the rounds, of the ratio within a round."""
-    return median(theirs / ours for ours, theirs in zip(subject.seconds, other.seconds, strict=True))
+    return Ratio.of(subject, other).median

@@ -1,4 +1,4 @@
-"""Results as Markdown tables, and their place in docs/performance.md."""
+"""Results as Markdown tables, and their place in docs/performance.md. The README repeats the summary."""
 
 import os
 import platform
@@ -14,10 +14,12 @@ from . import chart
 from .gradients import Gradient
 from .latency import Build, Call, Cancellation
 from .libraries import Comparison
-from .throughput import MIB, Outcome, fewer_threads
+from .race import STEADY_WITHIN, Ratio
+from .throughput import MIB, Outcome, thread_counts
 from .workloads import GROUPS, ROOT, WORKLOADS
 
 PAGE = ROOT / "docs/performance.md"
+README = ROOT / "README.md"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], words: Sequence[int] = (0,)) -> str:
@@ -46,27 +48,55 @@ def times(ratio: float) -> str:
     return f"{ratio:.2f}×"
 
 
+def speedup_cell(ratio: Ratio | None) -> str:
+    """One that the rounds do not agree on is marked, and loses a digit."""
+    if ratio is None:
+        return ""
+    return times(ratio.median) if ratio.is_steady else f"≈{ratio.median:.1f}×"
+
+
+def checks_cell(cost: Ratio | None) -> str:
+    """Checks cannot make a program faster, so such a figure is noise, and is left out like one that is not steady."""
+    if cost is None:
+        return "none"
+    if not cost.is_steady or cost.median < 1 - STEADY_WITHIN:
+        return ""
+    return f"under {STEADY_WITHIN:.0%}" if cost.median < 1 + STEADY_WITHIN else f"{cost.median - 1:.0%}"
+
+
+def scaling_cell(threads: int, gain: Ratio) -> str:
+    """A gain of more than the number of threads is noise too."""
+    return times(gain.median) if gain.is_steady and gain.median <= threads else ""
+
+
 def by_group(outcomes: list[Outcome]) -> dict[str, list[Outcome]]:
     groups = {group: [o for o in outcomes if WORKLOADS[o.name].group == group] for group in GROUPS}
     return {group: members for group, members in groups.items() if members}
 
 
 def summary(outcomes: list[Outcome]) -> str:
-    def row(group: str, members: list[Outcome]) -> list[str]:
-        ranked = sorted(members, key=lambda outcome: outcome.speedup)
-        ends = [f"{times(outcome.speedup)} ({outcome.name})" for outcome in (ranked[0], ranked[-1])]
-        return [group.capitalize(), str(len(members)), times(geometric_mean(o.speedup for o in members)), *ends]
-
-    rows = [row(group, members) for group, members in by_group(outcomes).items()]
-    return table(["Group", "Workloads", "Geometric mean", "Least", "Greatest"], rows, words=(0, 3, 4))
+    rows = []
+    for group, members in by_group(outcomes).items():
+        ranked = sorted(members, key=lambda outcome: outcome.speedup.median)
+        ends = [f"{speedup_cell(outcome.speedup)} ({outcome.name})" for outcome in (ranked[0], ranked[-1])]
+        mean = times(geometric_mean(outcome.speedup.median for outcome in members))
+        over_futhark = [outcome.over_futhark.median for outcome in members if outcome.over_futhark]
+        futhark_mean = times(geometric_mean(over_futhark)) if over_futhark else ""
+        rows.append([group.capitalize(), str(len(members)), mean, *ends, futhark_mean])
+    header = ["Group", "Workloads", "Geometric mean", "Least", "Greatest", "Mean over Futhark"]
+    return table(header, rows, words=(0, 3, 4))
 
 
 def speeds(outcomes: list[Outcome]) -> str:
     header = ["Workload", "", "Accel, ms", "Fastest peer", "Peer, ms", "Speed-up"]
     rows = [
-        [o.name, WORKLOADS[o.name].description, ms(o.seconds), o.peer, ms(o.peer_seconds), times(o.speedup)]
+        [o.name, WORKLOADS[o.name].description, ms(o.seconds), o.peer, ms(o.peer_seconds), speedup_cell(o.speedup)]
         for o in outcomes
     ]
+    if any(outcome.over_futhark for outcome in outcomes):
+        header.append("Over Futhark")
+        for row, outcome in zip(rows, outcomes, strict=True):
+            row.append(speedup_cell(outcome.over_futhark))
     return table(header, rows, words=(0, 1, 3))
 
 
@@ -76,17 +106,11 @@ def peak_memory(outcomes: list[Outcome]) -> str:
 
 
 def costs(outcomes: list[Outcome]) -> str:
-    def ratios(outcome: Outcome) -> list[float]:
-        alone = outcome.variants.get("threads=1", 1)
-        gains = [outcome.variants[f"threads={count}"] / alone for count in fewer_threads()[1:]]
-        return [outcome.variants["checks=off"], *gains, 1 / alone]
-
-    def cells(checks: float, *gains: float) -> list[str]:
-        return [f"{checks - 1:+.0%}", *map(times, gains)]
-
-    threads = [f"{count} threads over 1" for count in [*fewer_threads()[1:], len(os.sched_getaffinity(0))]]
-    rows = [[o.name, f"{o.data / MIB:.1f}", f"{o.temporary / MIB:.1f}", *cells(*ratios(o))] for o in outcomes]
-    rows.append(["Geometric mean", "", "", *cells(*map(geometric_mean, zip(*map(ratios, outcomes))))])
+    rows = []
+    for o in outcomes:
+        gains = [scaling_cell(threads, gain) for threads, gain in o.scaling.items()]
+        rows.append([o.name, f"{o.data / MIB:.1f}", f"{o.temporary / MIB:.1f}", checks_cell(o.cost_of_checks), *gains])
+    threads = [f"{count} threads over 1" for count in thread_counts()[1:]]
     return table(["Workload", "Data, MiB", "Temporaries, MiB", "Cost of checks", *threads], rows)
 
 
@@ -129,7 +153,8 @@ def gradients(results: Iterable[Gradient]) -> str:
 
 def tool_versions() -> Iterable[str]:
     clang = os.environ.get("CLANG") or shutil.which("clang-22") or "clang"
-    for name, command in ("gcc", "gcc"), ("clang", clang), ("ISPC", os.environ.get("ISPC", "ispc")):
+    compilers = {"gcc": "gcc", "clang": clang, "ISPC": os.environ.get("ISPC", "ispc"), "Futhark": "futhark"}
+    for name, command in compilers.items():
         if shutil.which(command):
             printed = subprocess.run([command, "--version"], capture_output=True, text=True, check=True).stdout
             yield " ".join([name, *re.findall(r"\d+\.\d+\.\d+", printed)[:1]])
@@ -137,7 +162,7 @@ def tool_versions() -> Iterable[str]:
     yield from (f"{name} {installed[name.lower()]}" for name in ("NumPy", "SciPy", "JAX") if name.lower() in installed)
 
 
-def machine() -> str:
+def machine(rounds: int) -> str:
     cpu = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     flags = cpu["flags"].split()
     vectors = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else "SSE"
@@ -147,15 +172,16 @@ def machine() -> str:
         ["Cores", f"{len(os.sched_getaffinity(0))}{place}"],
         ["System", platform.freedesktop_os_release()["PRETTY_NAME"]],
         ["Peers", ", ".join(tool_versions())],
+        ["Command", f"`scripts/bench --report --rounds {rounds}`"],
     ]
     return table(["", ""], rows, words=(0, 1))
 
 
-def write_page(outcomes: list[Outcome], sections: dict[str, str]) -> None:
+def write_page(outcomes: list[Outcome], sections: dict[str, str], rounds: int) -> None:
     """Replaces what lies between each `<!-- NAME -->` and the next `<!-- end -->`, and draws the chart."""
     groups = by_group(outcomes)
     sections = sections | {group: speeds(members) for group, members in groups.items()}
-    sections |= {"summary": summary(outcomes), "costs": costs(outcomes), "machine": machine()}
+    sections |= {"summary": summary(outcomes), "costs": costs(outcomes), "machine": machine(rounds)}
     sections["memory"] = peak_memory(groups.get("applications", []))
     if missing := [name for name in WORKLOADS if name not in {outcome.name for outcome in outcomes}]:
         sections["summary"] += f"\n\nThese failed, and are left out: {', '.join(missing)}."
@@ -163,6 +189,7 @@ def write_page(outcomes: list[Outcome], sections: dict[str, str]) -> None:
     def filled(match: re.Match[str]) -> str:
         return f"<!-- {match[1]} -->\n{sections.get(match[1], 'This measurement failed.')}\n<!-- end -->"
 
-    PAGE.write_text(re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", filled, PAGE.read_text(), flags=re.DOTALL))
-    bars = {group: [(o.name, o.speedup, o.peer) for o in members] for group, members in groups.items()}
+    for page in PAGE, README:
+        page.write_text(re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", filled, page.read_text(), flags=re.DOTALL))
+    bars = {group: [(o.name, o.speedup.median, o.peer) for o in members] for group, members in groups.items()}
     PAGE.with_suffix(".svg").write_text(chart.bars(bars))

@@ -13,7 +13,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from benches import accel, gradients, report
 from benches.__main__ import SECTIONS
 from benches.contestants import Entrant, with_accel
-from benches.race import Failure, disagreement, race
+from benches.race import Failure, Ratio, Record, disagreement, race
+from benches.throughput import kernels_have_checks
 from benches.workloads import GROUPS, WORKLOADS, Case
 
 
@@ -49,6 +50,24 @@ class Benches(unittest.TestCase):
         self.assertFalse(agrees(1.001, 2))
         self.assertFalse(agrees(np.nan, 2))
         self.assertFalse(agrees(1))
+
+    def test_a_ratio_is_steady_if_most_rounds_agree(self) -> None:
+        def ratio(*seconds: float) -> Ratio:
+            return Ratio.of(Record(0, 0, 0, [1.0] * len(seconds)), Record(0, 0, 0, list(seconds)))
+
+        self.assertEqual(ratio(2.0, 2.05, 4.0), Ratio(2.05, is_steady=True))
+        self.assertEqual(ratio(1.5, 2.0, 4.0), Ratio(2.0, is_steady=False))
+
+    def test_the_report_leaves_out_noise(self) -> None:
+        costs = [None, Ratio(0.81, True), Ratio(0.99, True), Ratio(1.13, True), Ratio(1.39, False)]
+        self.assertEqual([report.checks_cell(cost) for cost in costs], ["none", "", "under 5%", "13%", ""])
+        gains = [Ratio(1.9, True), Ratio(1.9, False), Ratio(4.08, True)]
+        self.assertEqual([report.scaling_cell(2, gain) for gain in gains], ["1.90×", "", ""])
+        self.assertEqual([report.speedup_cell(Ratio(1.28, steady)) for steady in (True, False)], ["1.28×", "≈1.3×"])
+
+    def test_checks_are_timed_only_where_a_kernel_has_them(self) -> None:
+        self.assertFalse(kernels_have_checks("pub fn f(a: f32[n]) { generate(n, |i| 2 * a[i]) }", "f"))
+        self.assertTrue(kernels_have_checks("pub fn f(a: f32[n], k: i32[m]) { gather(k, a) }", "f"))
 
     def test_the_page_has_a_place_for_every_table(self) -> None:
         places = re.findall(r"<!-- (\w+) -->\n.*?<!-- end -->", report.PAGE.read_text(), re.DOTALL)
