@@ -17,7 +17,7 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     // A part of LLVM that src/llvm/link leaves out is then missed by the linker, and not by the loader.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,defs");
-    // See src/process/exit.rs.
+    // See src/llvm/exit.rs.
     println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=__cxa_atexit");
     // See src/cache/build_id.rs.
     println!("cargo::rustc-link-arg=-Wl,--build-id");

@@ -1,6 +1,7 @@
 //! Accel: data-parallel array programs, compiled at run time.
 //!
-//! `docs/architecture.md` follows a program through these modules.
+//! This crate is the compiler and its C API, and `accel_runtime` runs what it makes. `docs/architecture.md` follows a
+//! program through both.
 
 pub mod analysis;
 pub mod backend;
@@ -8,22 +9,19 @@ pub mod builder;
 pub mod cache;
 pub mod capi;
 pub mod derivatives;
-pub mod error;
 pub mod interp;
 pub mod ir;
+pub mod jit;
 pub mod lang;
 pub mod llvm;
 pub mod math;
-pub mod memory;
 pub mod native;
 pub mod ops;
 pub mod options;
 pub mod passes;
 pub mod plan;
-pub mod process;
 pub mod ptx;
-pub mod runtime;
-pub mod sched;
 pub mod schedule;
 pub mod testing;
-pub mod trace;
+
+pub use accel_runtime::{error, fail, memory, process, sched, trace};

@@ -1,5 +1,7 @@
 //! The choices that a user makes when building a program.
 
+use crate::error::Result;
+use accel_runtime::settings::{Setter, apply};
 use std::path::PathBuf;
 
 /// How far floating-point code may stray from what is written.
@@ -31,5 +33,47 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Options { entry: None, math: MathMode::Default, checks: true, fusion: true, search_path: Vec::new() }
+    }
+}
+
+/// Reads `entry=main,math=strict`.
+pub fn parse_options(text: &str) -> Result<Options> {
+    const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
+    const MATH: [(&str, MathMode); 4] = [
+        ("strict", MathMode::Strict),
+        ("sums", MathMode::Sums),
+        ("default", MathMode::Default),
+        ("fast", MathMode::Fast),
+    ];
+    let keys: &[(&str, Setter<Options>)] = &[
+        ("entry", |options, setting| setting.name().map(|name| options.entry = Some(name))),
+        ("math", |options, setting| setting.one_of(&MATH).map(|mode| options.math = mode)),
+        ("checks", |options, setting| setting.one_of(&SWITCH).map(|on| options.checks = on)),
+        ("fusion", |options, setting| setting.one_of(&SWITCH).map(|on| options.fusion = on)),
+        ("path", |options, setting| setting.folders().map(|folders| options.search_path = folders)),
+    ];
+    let mut options = Options::default();
+    apply(&mut options, "option", text, keys)?;
+    Ok(options)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn case_and_spaces_do_not_matter_except_in_names() {
+        let options = parse_options("ENTRY = Main, math=Fast, checks=on, checks=OFF").unwrap();
+        assert_eq!(
+            options,
+            Options { entry: Some("Main".into()), math: MathMode::Fast, checks: false, ..Options::default() }
+        );
+    }
+
+    #[test]
+    fn a_mistake_is_told_what_is_valid() {
+        for (options, hint) in [("fuse=off", "`fusion`"), ("math=quick", "`strict`"), ("entry=", "`pub fn`")] {
+            assert!(parse_options(options).unwrap_err().message.contains(hint), "{options}");
+        }
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::failure::{Failure, counted};
 use crate::program::read_sources;
+use accel::jit::{check_sources, parse_options};
 use accel::lang::{Diagnostic, Severity};
-use accel::runtime::{check_sources, parse_options};
 use std::io::{self, Write};
 use std::path::PathBuf;
 

@@ -1,7 +1,7 @@
 //! `accel devices`
 
 use crate::failure::Failure;
-use accel::runtime::Target;
+use accel::jit::Target;
 use std::io::{self, Write};
 
 pub fn main() -> Result<(), Failure> {

@@ -3,8 +3,8 @@
 use crate::failure::{Failure, counted};
 use crate::npy;
 use accel::ir::{Constant, Element, Port, Scalar};
+use accel::jit::{Array, Layout, Program, Target};
 use accel::ops::element_named;
-use accel::runtime::{Array, Layout, Program, Target};
 use accel::testing::Tensor;
 use std::ffi::OsString;
 use std::path::Path;

@@ -3,7 +3,7 @@
 //! The header is a Python literal such as `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
 
 use accel::ir::{Element, Scalar};
-use accel::runtime::{Array, Layout};
+use accel::jit::{Array, Layout};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;

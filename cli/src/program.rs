@@ -2,9 +2,9 @@
 
 use crate::failure::Failure;
 use accel::error::{Error, Result};
+use accel::jit::{Program, Target, parse_options};
 use accel::lang::{MAX_SOURCE_BYTES, Sources};
 use accel::options::Options;
-use accel::runtime::{Program, Target, parse_options};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -6,7 +6,7 @@ use crate::npy;
 use crate::program::Selection;
 use crate::signals::Interrupt;
 use accel::ir::{Constant, Element};
-use accel::runtime::{Array, Task};
+use accel::jit::{Array, Task};
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 

@@ -1,7 +1,7 @@
 //! Ctrl-C, and readers that have gone away.
 
 use crate::failure::Failure;
-use accel::runtime::Task;
+use accel::jit::Task;
 use signal_hook::consts::{SIGINT, SIGPIPE};
 use signal_hook::flag;
 use std::io;

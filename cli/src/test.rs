@@ -2,8 +2,8 @@
 
 use crate::failure::{Failure, counted};
 use crate::program::{Settings, read_sources};
+use accel::jit::{Program, Target, check_sources, parse_options};
 use accel::lang::{Severity, Sources};
-use accel::runtime::{Program, Target, check_sources, parse_options};
 use accel::testing::{self, Case, Expectation};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};

@@ -6,8 +6,8 @@ use super::target::{acc_target, or_default};
 use crate::error::Result;
 use crate::fail;
 use crate::ir::{Element, MAX_RANK, Scalar};
+use crate::jit::{Array, Layout};
 use crate::memory::Location;
-use crate::runtime::{Array, Layout};
 use std::ffi::c_void;
 use std::ptr;
 

@@ -9,9 +9,9 @@ use crate::builder::{Builder, Sort};
 use crate::error::Result;
 use crate::fail;
 use crate::ir::Position;
+use crate::jit::{Program, parse_options};
 use crate::ops::limits::MAX_OPERATIONS;
 use crate::process::lock;
-use crate::runtime::{Program, parse_options};
 use std::ffi::c_char;
 use std::sync::Mutex;
 

@@ -4,7 +4,7 @@ use super::array::acc_array;
 use super::boundary::{borrow, into_handle, null, produce, share};
 use super::error::{acc_error, acc_status};
 use super::target::acc_target;
-use crate::runtime::dlpack::{self, ManagedTensor};
+use crate::jit::dlpack::{self, ManagedTensor};
 use std::ptr::NonNull;
 
 /// Makes an array of a DLPack 1.x tensor on the host or a CUDA device, with no copy.

@@ -4,7 +4,7 @@ use super::boundary::{attempt, borrow, fill, peek};
 use super::error::{acc_error, acc_status};
 use super::program::acc_program;
 use crate::fail;
-use crate::runtime::Program;
+use crate::jit::Program;
 use crate::trace::KernelTime;
 use std::ffi::c_char;
 

@@ -5,7 +5,7 @@ use super::boundary::{Handle, attempt, borrow, borrow_all, into_handle, list, nu
 use super::error::{acc_error, acc_status};
 use super::program::acc_program;
 use crate::error::Result;
-use crate::runtime::{Array, Program, Task};
+use crate::jit::{Array, Program, Task};
 use std::time::Duration;
 use std::{ptr, slice};
 

@@ -3,9 +3,9 @@
 use super::boundary::{Handle, attempt, fill, into_handle, produce, release, retain, share, text};
 use super::error::{acc_error, acc_status};
 use crate::error::Result;
+use crate::jit::Target;
 use crate::memory::Statistics;
 use crate::process::panic;
-use crate::runtime::Target;
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
@@ -113,7 +113,7 @@ pub unsafe extern "C" fn acc_target_memory_stats(
 /// Gives the memory that the target keeps for reuse back to the system, and returns the number of bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_target_trim(target: *const acc_target) -> usize {
-    unsafe { query(target, 0, Target::trim) }
+    unsafe { query(target, 0, |target| target.trim()) }
 }
 
 /// Adds a reference, and returns `target`.

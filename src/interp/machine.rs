@@ -2,12 +2,12 @@
 
 use super::array::{Array, Axes};
 use super::liveness::Liveness;
-use crate::backend::Control;
 use crate::error::Result;
 use crate::fail;
 use crate::ir::{Constant, Function, Inst, Op, Region, Value, eval, interpolate};
 use crate::memory::Pool;
 use crate::process::output::Line;
+use accel_runtime::executable::Control;
 use smallvec::{SmallVec, smallvec};
 use std::sync::Arc;
 

@@ -9,13 +9,15 @@ mod liveness;
 mod machine;
 mod parallel;
 
-use crate::backend::{Backend, Control, Dense, Executable, Explanation};
+use crate::backend::{Backend, Compiled, Explanation};
 use crate::error::Result;
 use crate::fail;
 use crate::ir::{Function, Program, verify};
 use crate::memory::Pool;
 use crate::options::Options;
 use crate::process::thread;
+use accel_runtime::context::Context;
+use accel_runtime::executable::{Control, Dense, Executable};
 use array::Array;
 use liveness::Liveness;
 use machine::{Datum, Machine};
@@ -39,18 +41,14 @@ impl Default for Interp {
 }
 
 impl Backend for Interp {
-    fn compile(&self, program: Program, _: &Options) -> Result<Box<dyn Executable>> {
+    fn compile(&self, program: Program, _: &Options) -> Result<Arc<dyn Compiled>> {
         let function = program.function;
         verify(&function)?;
-        Ok(Box::new(Interpreted { liveness: Liveness::new(&function), function, pool: self.pool.clone() }))
+        Ok(Arc::new(Interpreted { liveness: Liveness::new(&function), function, pool: self.pool.clone() }))
     }
 
-    fn pool(&self) -> &Arc<Pool> {
-        &self.pool
-    }
-
-    fn threads(&self) -> usize {
-        1
+    fn context(&self) -> Context {
+        Context::new(self.pool.clone())
     }
 
     fn description(&self) -> String {
@@ -102,7 +100,9 @@ impl Executable for Interpreted {
         }
         Ok(())
     }
+}
 
+impl Compiled for Interpreted {
     fn explain(&self, form: Explanation) -> Result<String> {
         match form {
             Explanation::Plan => Ok("interpreted one operation at a time, storing every array\n".into()),

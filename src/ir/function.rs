@@ -1,12 +1,27 @@
 //! A function: arenas of values, instructions and regions, and queries on them.
 
-use super::{Callback, Constant, Op, Reason, Scalar, Type};
+use super::{Callback, Constant, Op, Reason, Scalar, Signature};
 use crate::error::Location;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+
+/// What a front end makes. The function has a parameter per input and a yield per output.
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
+pub struct Program {
+    pub name: String,
+    pub signature: Signature,
+    pub function: Function,
+}
+
+/// A scalar has rank 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    pub scalar: Scalar,
+    pub rank: usize,
+}
 
 macro_rules! entity {
     ($(#[$doc:meta])* $name:ident) => {

@@ -5,26 +5,25 @@
 //! Functions are made by a [`Builder`] and never changed afterwards; a pass builds a new one.
 
 mod builder;
-mod constant;
 pub mod eval;
 pub(crate) mod expr;
-mod foreign;
 mod function;
 mod op;
 mod reason;
-mod signature;
 mod simplify;
 mod text;
-mod types;
 mod verify;
 
 pub use builder::Builder;
-pub use constant::Constant;
-pub use foreign::{Call, Callback, Foreign, Form, Located, View};
-pub use function::{Definition, Function, Inst, Position, Region, Value};
-pub use op::{BinaryOp, CompareOp, Direction, Failure, MathFn, Mode, Op, Operator, Sense, UnaryOp, interpolate};
+pub use function::{Definition, Function, Inst, Position, Program, Region, Type, Value};
+pub use op::{Direction, MathFn, Mode, Op, Operator};
 pub use reason::Reason;
-pub use signature::{Dimension, Element, Port, Program, Signature};
 pub use text::{Style, mnemonic, parse};
-pub use types::{MAX_ELEMENTS, MAX_RANK, Scalar, Type};
 pub use verify::verify;
+
+// A compiled program still needs these when it runs.
+pub use accel_runtime::failure::{Failure, interpolate};
+pub use accel_runtime::foreign::{Call, Callback, Foreign, Form, Located, View};
+pub use accel_runtime::plan::Sense;
+pub use accel_runtime::scalar::{BinaryOp, CompareOp, Constant, MAX_ELEMENTS, MAX_RANK, Scalar, UnaryOp};
+pub use accel_runtime::signature::{Dimension, Element, Port, Signature};

@@ -1,86 +1,10 @@
 //! The primitives, and what each means.
 
-use super::{Constant, Foreign, Region, Scalar, Value};
-use crate::error::{Error, ErrorKind, Location};
+use super::{BinaryOp, CompareOp, Constant, Failure, Foreign, Region, Scalar, Sense, UnaryOp, Value};
+use accel_runtime::scalar::{Arithmetic, Elementary};
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 use std::sync::Arc;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum UnaryOp {
-    Neg,
-    /// Of integers and `bool`.
-    Not,
-    Abs,
-    Popcount,
-    /// The width at zero.
-    Clz,
-    /// The width at zero.
-    Ctz,
-    Sqrt,
-    /// Within 4 ULP.
-    Rsqrt,
-    Floor,
-    Ceil,
-    Trunc,
-    /// To even on ties.
-    Round,
-}
-
-/// Both operands and the result have one type. None of these can fail, and integers wrap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum BinaryOp {
-    Add,
-    Sub,
-    Mul,
-    /// An integer divisor of zero acts as one: a [`Op::Check`] comes first where it may occur.
-    Div,
-    /// Of integers only, with a divisor as for `Div`.
-    Rem,
-    /// Returns the operand that is not NaN. Between the two zeros it may return either.
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    /// Shifts and rotations count modulo the width.
-    Shl,
-    /// Arithmetic on signed types.
-    Shr,
-    Rotl,
-    Copysign,
-}
-
-impl BinaryOp {
-    pub fn is_commutative(self) -> bool {
-        use BinaryOp::*;
-        matches!(self, Add | Mul | Min | Max | And | Or | Xor)
-    }
-
-    /// The right operand that leaves the left one as it is, for the commutative operations.
-    pub fn identity(self, scalar: Scalar) -> Option<Constant> {
-        use BinaryOp::*;
-        Some(match self {
-            Add => Constant::from_float(scalar, -0.0),
-            Mul => Constant::from_integer(scalar, 1),
-            Min | Max if scalar.is_float() => Constant::from_float(scalar, f64::NAN),
-            Min => Constant::from_integer(scalar, scalar.range().1),
-            Max => Constant::from_integer(scalar, scalar.range().0),
-            And => Constant::from_bits(scalar, u64::MAX),
-            Or | Xor => Constant::zero(scalar),
-            _ => return None,
-        })
-    }
-}
-
-/// With a NaN operand only `Ne` holds. For greater-than, swap the operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum CompareOp {
-    Eq,
-    Ne,
-    Lt,
-    Le,
-}
 
 /// Float functions that stay whole until a pass expands them, so that `interp` checks the expansion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -118,54 +42,20 @@ impl MathFn {
     pub fn arity(self) -> usize {
         if matches!(self, MathFn::Atan2 | MathFn::Hypot | MathFn::Pow | MathFn::Fmod) { 2 } else { 1 }
     }
-}
 
-/// What a failed check reports.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Failure {
-    pub kind: ErrorKind,
-    /// The message, cut at each place where a detail goes.
-    pub text: Vec<String>,
-    /// The type whose bits each detail holds, unless all are `i64`.
-    pub types: Option<Vec<Scalar>>,
-    pub location: Option<Location>,
-    /// The lines that follow the message, and name the calls that led here.
-    pub calls: Option<String>,
-    /// Whether `checks=off` drops the check.
-    pub is_optional: bool,
-}
-
-impl Failure {
-    /// The most details that a check may have: an index and a shape, and a little more.
-    pub const MAX_DETAILS: usize = 20;
-
-    /// Each `{}` in the message stands for a detail.
-    pub fn new(kind: ErrorKind, message: &str) -> Self {
-        let text = message.split("{}").map(String::from).collect();
-        Failure { kind, text, types: None, location: None, calls: None, is_optional: false }
+    /// The same function, if a GPU has an instruction that approximates it in `f32`.
+    pub fn as_elementary(self) -> Option<Elementary> {
+        Some(match self {
+            MathFn::Exp => Elementary::Exp,
+            MathFn::Exp2 => Elementary::Exp2,
+            MathFn::Log => Elementary::Log,
+            MathFn::Log2 => Elementary::Log2,
+            MathFn::Log10 => Elementary::Log10,
+            MathFn::Sin => Elementary::Sin,
+            MathFn::Cos => Elementary::Cos,
+            _ => return None,
+        })
     }
-
-    /// Whether the check must run even where nothing needs the value that it guards.
-    pub fn is_essential(&self) -> bool {
-        matches!(self.kind, ErrorKind::Shape | ErrorKind::Assert)
-    }
-
-    pub fn report(&self, details: &[i64]) -> Error {
-        let scalar = |k: usize| self.types.as_ref().map_or(Scalar::I64, |types| types[k]);
-        let details = details.iter().enumerate().map(|(k, &bits)| Constant::from_bits(scalar(k), bits as u64));
-        let message = interpolate(&self.text, details) + self.calls.as_deref().unwrap_or_default();
-        Error::new(self.kind, message).at(self.location.clone())
-    }
-}
-
-/// The pieces of `text`, with one of `values` between each two.
-pub fn interpolate(text: &[String], values: impl Iterator<Item = Constant>) -> String {
-    let mut message = text[0].clone();
-    for (value, after) in values.zip(&text[1..]) {
-        message += &value.without_suffix();
-        message += after;
-    }
-    message
 }
 
 /// An associative operator on k scalars: a region from 2k parameters, the left operand's first, to k results.
@@ -183,17 +73,6 @@ pub enum Direction {
     Left,
     /// `y[k] = f(x[k], y[k + 1])`
     Right,
-}
-
-/// Of a Fourier transform of length n.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Sense {
-    /// `y[k] = Σ x[j] exp(-2πi j k / n)`
-    Forward,
-    /// The same with the opposite sign.
-    Backward,
-    /// `Backward`, divided by n.
-    Inverse,
 }
 
 /// Which way derivatives flow.
@@ -450,6 +329,20 @@ impl Op {
             self,
             Unary(..) | Binary(..) | Compare(..) | Select(..) | Fma(..) | Convert(..) | Bitcast(..) | Math(..)
         )
+    }
+
+    /// The operation as the host evaluates it, if it is arithmetic and no math function.
+    pub fn as_arithmetic<V>(&self, mut operand: impl FnMut(Value) -> V) -> Option<Arithmetic<V>> {
+        Some(match *self {
+            Op::Unary(op, a) => Arithmetic::Unary(op, operand(a)),
+            Op::Binary(op, a, b) => Arithmetic::Binary(op, operand(a), operand(b)),
+            Op::Compare(op, a, b) => Arithmetic::Compare(op, operand(a), operand(b)),
+            Op::Select(condition, a, b) => Arithmetic::Select(operand(condition), operand(a), operand(b)),
+            Op::Fma(a, b, c) => Arithmetic::Fma(operand(a), operand(b), operand(c)),
+            Op::Convert(to, a) => Arithmetic::Convert(to, operand(a)),
+            Op::Bitcast(to, a) => Arithmetic::Bitcast(to, operand(a)),
+            _ => return None,
+        })
     }
 
     /// Whether this works on many elements, in no fixed order.

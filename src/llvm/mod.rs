@@ -8,6 +8,7 @@ mod code;
 mod compile;
 mod compilers;
 mod emit;
+mod exit;
 mod targets;
 
 use accel_llvm_link as _;

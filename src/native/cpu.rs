@@ -5,40 +5,10 @@ use crate::llvm::{Code, Compiler, Compilers, Emitter, Reg};
 use crate::math::Features;
 use crate::passes::{Abilities, FftLibrary};
 use crate::schedule::{Processor, Registers, Width};
+use accel_runtime::native::{Isa, streaming_bytes};
 use inkwell::FloatPredicate;
 use inkwell::llvm_sys::LLVMOpcode::{LLVMFDiv, LLVMFMul};
 use inkwell::targets::TargetMachine;
-
-/// The instruction sets that code can be limited to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Isa {
-    Sse2,
-    Avx2,
-    Avx512,
-}
-
-impl Isa {
-    pub const NAMED: [(&str, Isa); 3] = [("sse2", Isa::Sse2), ("avx2", Isa::Avx2), ("avx512", Isa::Avx512)];
-
-    /// The best that this machine runs.
-    pub fn host() -> Isa {
-        macro_rules! has {
-            ($($feature:tt)+) => { $(is_x86_feature_detected!($feature))&&+ };
-        }
-        match (
-            has!("avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "movbe"),
-            has!("avx512f" "avx512vl" "avx512bw" "avx512dq" "avx512cd"),
-        ) {
-            (true, true) => Isa::Avx512,
-            (true, false) => Isa::Avx2,
-            (false, _) => Isa::Sse2,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        Self::NAMED[self as usize].0
-    }
-}
 
 #[derive(Clone, Debug, Hash)]
 pub struct Cpu {
@@ -60,8 +30,6 @@ impl Cpu {
             }
             Some(isa) => (["x86-64", "x86-64-v3", "x86-64-v4"][isa as usize].into(), String::new()),
         };
-        // SAFETY: this only asks.
-        let cache = unsafe { libc::sysconf(libc::_SC_LEVEL3_CACHE_SIZE) };
         let isa = isa.unwrap_or_else(Isa::host);
         let has_masks = isa == Isa::Avx512;
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as i64);
@@ -70,7 +38,7 @@ impl Cpu {
             cores,
         );
         let processor = seed.map_or(core, |seed| core.with_random_schedules(seed));
-        Cpu { isa, model, features, streaming_bytes: (cache / 2).clamp(4 << 20, 16 << 20), processor }
+        Cpu { isa, model, features, streaming_bytes: streaming_bytes(), processor }
     }
 
     pub fn compilers(&self) -> Compilers {

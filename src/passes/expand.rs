@@ -2,13 +2,9 @@
 
 use super::Context;
 use super::rewrite::{Pass, Rewriter, rewrite};
-use crate::ir::{Function, Inst, MathFn, Op, Scalar};
+use crate::ir::{Function, Inst, Op, Scalar};
 use crate::math::{self, Features};
 use crate::options::MathMode;
-
-/// A GPU has instructions that approximate these in `f32`.
-const APPROXIMATED: [MathFn; 7] =
-    [MathFn::Exp, MathFn::Exp2, MathFn::Log, MathFn::Log2, MathFn::Log10, MathFn::Sin, MathFn::Cos];
 
 pub fn run(f: &Function, context: Context) -> Option<Function> {
     let approximates = context.options.math == MathMode::Fast && !context.abilities.has_cores;
@@ -23,7 +19,7 @@ struct Expand {
 impl Expand {
     fn leaves_to_hardware(&self, f: &Function, inst: Inst) -> bool {
         self.approximates
-            && matches!(f.op(inst), Op::Math(function, _) if APPROXIMATED.contains(function))
+            && matches!(f.op(inst), Op::Math(function, _) if function.as_elementary().is_some())
             && f.scalar(f.results(inst)[0]) == Scalar::F32
     }
 }

@@ -11,10 +11,6 @@ use crate::ir::{Function, Inst, Op, Region, Value};
 /// A loop with more kernels than this seldom works on short arrays, and its driver would add to each build. The reverse
 /// derivative of a loop has several times the kernels of the loop itself.
 pub const MAX_CALLEES: usize = 128;
-/// One pass over an array of this size takes some microseconds, beside which a launch costs little.
-const SMALL_BYTES: usize = 64 << 10;
-/// Copying this much takes far less time than one trip on the host.
-const BYTES_PER_TRIP: usize = 64;
 /// A loop over scalars of up to this many instructions is compiled into the driver again, which spares the call.
 const SHORT_LOOP: u64 = 64;
 
@@ -23,11 +19,6 @@ pub fn calls(f: &Function, inst: Inst) -> bool {
     let is_short_loop = matches!(*f.op(inst), Op::Loop { body, .. } if inst_count(f, body) <= SHORT_LOOP)
         && !f.contains(inst, &|op| op.is_parallel() || matches!(op, Op::Independent(_)));
     is_kernel(f, inst, true) && !is_short_loop
-}
-
-/// The size up to which the arrays of a loop leave it to its driver.
-pub fn most_bytes(trips: i64) -> usize {
-    (trips.max(0) as usize).saturating_mul(BYTES_PER_TRIP).max(SMALL_BYTES)
 }
 
 /// The carried arrays of the loop `inst` that may end up in other storage than they began in, by their numbers.

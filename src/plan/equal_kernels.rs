@@ -4,7 +4,7 @@
 //! from outside: types, shapes, bounds, and the arithmetic that made them. Positions and messages are left out, since
 //! code reports a failed check by its place among [`super::Kernel::checks`].
 
-use super::Plan;
+use super::Planned;
 use crate::analysis::constant_items;
 use crate::cache::Recorder;
 use crate::ir::{Function, Inst, Op, Value};
@@ -23,7 +23,7 @@ pub struct DistinctKernels {
     pub code_of: Vec<usize>,
 }
 
-impl Plan {
+impl Planned {
     pub fn distinct_kernels(&self) -> DistinctKernels {
         let (mut originals, mut code_of, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
         for number in 0..self.kernels.len() {
@@ -37,9 +37,9 @@ impl Plan {
     }
 }
 
-fn spell(plan: &Plan, number: usize) -> Vec<u8> {
-    let kernel = &plan.kernels[number];
-    let mut speller = Speller { plan, numbers: FxHashMap::default(), spelling: Recorder::default() };
+fn spell(planned: &Planned, number: usize) -> Vec<u8> {
+    let kernel = &planned.kernels[number];
+    let mut speller = Speller { planned, numbers: FxHashMap::default(), spelling: Recorder::default() };
     speller.inst(kernel.inst, MAX_DEFINITION_DEPTH);
     for values in [&kernel.arguments, &kernel.returns, &kernel.cells, &kernel.gives] {
         speller.uses(values, MAX_DEFINITION_DEPTH);
@@ -59,7 +59,7 @@ enum Mention {
 }
 
 struct Speller<'a> {
-    plan: &'a Plan,
+    planned: &'a Planned,
     numbers: FxHashMap<Value, usize>,
     spelling: Recorder,
 }
@@ -70,7 +70,7 @@ impl Speller<'_> {
     }
 
     fn inst(&mut self, inst: Inst, depth: u32) {
-        let (f, op) = (&self.plan.f, self.plan.f.op(inst));
+        let (f, op) = (&self.planned.f, self.planned.f.op(inst));
         self.operation(op);
         self.uses(&op.operands(), depth);
         for region in op.regions() {
@@ -103,7 +103,7 @@ impl Speller<'_> {
     }
 
     fn uses(&mut self, values: &[Value], depth: u32) {
-        let f = &self.plan.f;
+        let f = &self.planned.f;
         self.write(values.len());
         for &value in values {
             let arithmetic = f.producer(value).filter(|&inst| f.op(inst).is_arithmetic());
@@ -120,7 +120,7 @@ impl Speller<'_> {
     }
 
     fn introduce(&mut self, value: Value, mention: Mention, depth: u32) {
-        let Plan { f, intervals, spaced, .. } = self.plan;
+        let Planned { f, intervals, spaced, .. } = self.planned;
         self.numbers.insert(value, self.numbers.len());
         let interval = intervals.of(value);
         self.write((mention, f.scalar(value), f.constant(value), interval.least, interval.greatest));

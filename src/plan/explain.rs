@@ -1,58 +1,45 @@
 //! A plan in the user's terms.
 
-use super::{Allocation, Plan, Step};
-use crate::analysis::used_whole;
+use super::Planned;
+use crate::analysis::{is_kernel, used_whole};
 use crate::ir::{Function, Inst, Op, Value};
 use crate::schedule::Product;
-use crate::trace::Profile;
+use accel_runtime::plan::{Allocation, Step};
 use std::collections::BTreeSet;
 
-impl Plan {
+impl Planned {
     /// `strategy` says how the target runs the kernel of that number.
     pub fn explain(&self, strategy: &dyn Fn(usize) -> String) -> String {
-        let f = &self.f;
+        let (f, origins) = (&self.f, &self.origins);
         let mut lines = Vec::new();
-        for step in &self.steps {
+        for (position, step) in self.plan.steps.iter().enumerate() {
+            let origin = || origins.insts[&position];
             match *step {
-                Step::Allocate(Allocation { array, .. }) if matches!(f.producing_op(array), Some(Op::Copy(_))) => {}
                 Step::Allocate(Allocation { array, output: None, .. }) => {
-                    let place = f.producer(array).map(|inst| place(f, inst)).unwrap_or_default();
-                    lines.push(format!("temporary {}{place}: {}", array_type(f, array), reason_to_store(f, array)));
+                    lines.extend(describe_temporary(f, origins.values[&array]));
                 }
-                Step::Launch(number) => {
-                    let inst = self.kernels[number].inst;
-                    lines.push(format!(
-                        "kernel {number}: {}{}; {}",
-                        self.kernel_name(number),
-                        source_lines(f, inst),
-                        strategy(number)
-                    ));
-                    lines.extend(inner_notes(f, inst));
-                }
-                Step::Drive(number) => lines.push(format!(
+                Step::Launch(number) if self.is_driver(number) => lines.push(format!(
                     "where its arrays are short, the loop{} runs whole, as kernel {number}",
                     place(f, self.kernels[number].inst)
                 )),
-                Step::Routine(inst) => {
-                    let provider = if let Op::Foreign { .. } = f.op(inst) { "host" } else { "library" };
-                    lines.push(format!("kernel of the {provider}: {}{}", routine_name(f.op(inst)), place(f, inst)))
+                Step::Launch(number) => {
+                    let (inst, name) = (self.kernels[number].inst, &self.plan.kernels[number].name);
+                    lines.push(format!("kernel {number}: {name}{}; {}", source_lines(f, inst), strategy(number)));
+                    lines.extend(inner_notes(f, inst));
                 }
-                Step::Copy { to, .. } => lines.push(describe_copy(f, to)),
-                Step::Check(inst) => lines.extend(check(f, inst).map(|text| format!("check, once: {text}"))),
-                Step::Print(inst) => {
-                    let line = format!("print{}, by the host", place(f, inst));
+                Step::Routine { ref routine, .. } => {
+                    let provider = if let Op::Foreign { .. } = f.op(origin()) { "host" } else { "library" };
+                    lines.push(format!("kernel of the {provider}: {}{}", routine.name(), place(f, origin())))
+                }
+                Step::Copy { to, .. } => lines.push(describe_copy(f, origins.values[&to])),
+                Step::Check { .. } => lines.extend(check(f, origin()).map(|text| format!("check, once: {text}"))),
+                Step::Print { .. } => {
+                    let line = format!("print{}, by the host", place(f, origin()));
                     if lines.last() != Some(&line) {
                         lines.push(line);
                     }
                 }
-                Step::Repeat { to, .. } => {
-                    let launches = self.steps[to..].iter().take_while(|other| !std::ptr::eq(*other, step));
-                    let numbers = launches.filter_map(|step| {
-                        if let Step::Launch(number) = step { Some(number.to_string()) } else { None }
-                    });
-                    let numbers: Vec<String> = numbers.collect();
-                    lines.extend((!numbers.is_empty()).then(|| format!("loop over kernels {}", numbers.join(", "))));
-                }
+                Step::Repeat { to, .. } => lines.extend(self.describe_loop(&self.plan.steps[to..position])),
                 _ => {}
             }
         }
@@ -62,34 +49,47 @@ impl Plan {
         lines.join("\n") + "\n"
     }
 
-    /// Such as `fold at 3:14`.
-    pub fn kernel_name(&self, number: usize) -> String {
-        let (f, inst) = (&self.f, self.kernels[number].inst);
-        let kind = match f.op(inst) {
-            _ if Product::find(f, inst).is_some() => "matrix product",
-            Op::Generate { .. } if f.results(inst).is_empty() => "checks",
-            Op::Generate { .. } if f.contains(inst, &|op| matches!(op, Op::Fold { .. })) => "map of folds",
-            Op::Generate { .. } => "map",
-            Op::Tiles { .. } => "tiles",
-            Op::Fold { .. } => "fold",
-            Op::Scan { .. } => "scan",
-            Op::Permute { .. } => "permute",
-            Op::Compact { .. } => "filter",
-            _ => "sequential loop",
-        };
-        format!("{kind}{}", place(f, inst))
+    fn is_driver(&self, kernel: usize) -> bool {
+        !is_kernel(&self.f, self.kernels[kernel].inst, self.abilities.has_cores)
     }
 
-    /// Counters for the kernels, by their numbers. After them comes one for each kind of routine.
-    pub fn profile(&self) -> Profile {
-        let names = (0..self.kernels.len()).map(|number| self.kernel_name(number)).chain(self.routines.clone());
-        Profile::new(names).located(self.kernels.iter().map(|kernel| self.f.location(kernel.inst)))
+    fn describe_loop(&self, body: &[Step]) -> Option<String> {
+        let mut numbers = Vec::new();
+        for step in body {
+            if let Step::Launch(number) = *step
+                && !self.is_driver(number)
+            {
+                numbers.push(number.to_string());
+            }
+        }
+        (!numbers.is_empty()).then(|| format!("loop over kernels {}", numbers.join(", ")))
     }
+}
 
-    /// The number of the counter for `sort`, `fft` or a foreign function.
-    pub fn counter_of(&self, routine: &str) -> usize {
-        self.kernels.len() + self.routines.iter().position(|name| name == routine).expect("the plan has that routine")
+/// Such as `fold at 3:14`.
+pub(super) fn kernel_name(f: &Function, inst: Inst) -> String {
+    let kind = match f.op(inst) {
+        _ if Product::find(f, inst).is_some() => "matrix product",
+        Op::Generate { .. } if f.results(inst).is_empty() => "checks",
+        Op::Generate { .. } if f.contains(inst, &|op| matches!(op, Op::Fold { .. })) => "map of folds",
+        Op::Generate { .. } => "map",
+        Op::Tiles { .. } => "tiles",
+        Op::Fold { .. } => "fold",
+        Op::Scan { .. } => "scan",
+        Op::Permute { .. } => "permute",
+        Op::Compact { .. } => "filter",
+        _ => "sequential loop",
+    };
+    format!("{kind}{}", place(f, inst))
+}
+
+/// A copy is described where it is made.
+fn describe_temporary(f: &Function, array: Value) -> Option<String> {
+    if matches!(f.producing_op(array), Some(Op::Copy(_))) {
+        return None;
     }
+    let place = f.producer(array).map(|inst| place(f, inst)).unwrap_or_default();
+    Some(format!("temporary {}{place}: {}", array_type(f, array), reason_to_store(f, array)))
 }
 
 /// What a pass has recorded, or else the use or the operation that leaves no choice.
@@ -123,7 +123,7 @@ fn describe_copy(f: &Function, copy: Value) -> String {
     format!("copy of {}{place}: {}", array_type(f, copy), reason_to_store(f, copy))
 }
 
-pub(super) fn routine_name(op: &Op) -> &str {
+fn routine_name(op: &Op) -> &str {
     match op {
         Op::Foreign { function, .. } => &function.name,
         Op::Fft { .. } => "fft",

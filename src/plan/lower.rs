@@ -1,45 +1,69 @@
 //! From the instructions outside all kernels to steps.
 
-use super::outputs::{destinations, works_in_place};
-use super::{Allocation, Kernel, Slot, Step, driver};
+use super::explain::kernel_name;
+use super::outputs::{destinations, overwritable, works_in_place};
+use super::{Kernel, SpacedArray, driver};
 use crate::analysis::{constant_items, is_kernel, prints};
-use crate::ir::{Function, Inst, Op, Region, Value};
+use crate::ir::{Function, Inst, Op, Region, Scalar, Value};
+use accel_runtime::plan::{self, Allocation, Gap, KernelInterface, Plan, Routine, Slot, SlotType, Step};
+use accel_runtime::scalar::Arithmetic;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-const NO_SLOT: Slot = Slot::MAX;
 /// The slot that holds zero.
-const ZERO: Slot = 0;
+const ZERO: Slot = Slot(0);
+/// The target of a jump until [`Lowering::land`] sets it.
+const PENDING: usize = usize::MAX;
 
 pub struct Lowered {
+    pub plan: Plan,
     pub kernels: Vec<Kernel>,
-    pub steps: Vec<Step>,
-    pub slots: Vec<Slot>,
-    pub initial: Vec<u64>,
+    pub origins: Origins,
 }
 
-pub fn lower(f: &Function, forks: bool) -> Lowered {
-    let out =
-        Lowered { kernels: Vec::new(), steps: Vec::new(), slots: vec![NO_SLOT; f.value_count()], initial: vec![0] };
+/// Where the parts of a plan come from, for explaining it.
+#[derive(Default)]
+pub struct Origins {
+    /// By the numbers of the checks, prints and routines among the steps.
+    pub insts: FxHashMap<usize, Inst>,
+    pub values: FxHashMap<Slot, Value>,
+}
+
+/// `forks` says whether a kernel can start parallel work itself.
+pub fn lower(f: &Function, forks: bool, spaced: &[SpacedArray]) -> Lowered {
     let mut lowering = Lowering {
         f,
         forks,
-        out,
+        spaced,
+        plan: Plan { overwritable: overwritable(f), ..Plan::default() },
+        kernels: Vec::new(),
+        origins: Origins::default(),
+        slots: vec![None; f.value_count()],
         destinations: destinations(f),
         on_host: FxHashSet::default(),
         cells: FxHashMap::default(),
         exit: None,
     };
+    assert_eq!(lowering.new_word(), ZERO);
     lowering.find_host_uses(Function::ROOT);
-    lowering.declare(f.parameters(Function::ROOT));
+    lowering.plan.inputs = lowering.slots_of(f.parameters(Function::ROOT));
     lowering.region(Function::ROOT);
-    lowering.declare(f.yields(Function::ROOT));
-    lowering.out
+    lowering.plan.outputs = lowering.slots_of(f.yields(Function::ROOT));
+    lowering.plan.spaced = spaced.iter().map(|array| lowering.spaced_array(array)).collect();
+    let Lowering { mut plan, kernels, origins, .. } = lowering;
+    plan.routines.sort();
+    plan.routines.dedup();
+    Lowered { plan, kernels, origins }
 }
 
 struct Lowering<'a> {
     f: &'a Function,
     forks: bool,
-    out: Lowered,
+    spaced: &'a [SpacedArray],
+    plan: Plan,
+    kernels: Vec<Kernel>,
+    origins: Origins,
+    /// The slot of each value that the host knows, by [`Value::index`].
+    slots: Vec<Option<Slot>>,
     destinations: FxHashMap<Value, usize>,
     /// The values that something other than a kernel uses.
     on_host: FxHashSet<Value>,
@@ -64,37 +88,103 @@ impl Lowering<'_> {
         }
     }
 
-    fn new_slot(&mut self, initial: u64) -> Slot {
-        self.out.initial.push(initial);
-        self.out.initial.len() as Slot - 1
+    fn new_slot(&mut self, ty: SlotType, initial: u64) -> Slot {
+        self.plan.types.push(ty);
+        self.plan.initial.push(initial);
+        Slot(self.plan.initial.len() as u32 - 1)
+    }
+
+    /// A slot that no value has, and that is only assigned to and from.
+    fn new_word(&mut self) -> Slot {
+        self.new_slot(SlotType { scalar: Scalar::U64, extents: Vec::new() }, 0)
     }
 
     fn slot(&mut self, value: Value) -> Slot {
-        if self.out.slots[value.index()] == NO_SLOT {
-            self.out.slots[value.index()] = self.new_slot(self.f.constant(value).map_or(0, |constant| constant.bits()));
-            self.declare(self.f.shape(value));
+        if let Some(slot) = self.slots[value.index()] {
+            return slot;
         }
-        self.out.slots[value.index()]
+        let ty = SlotType { scalar: self.f.scalar(value), extents: self.slots_of(self.f.shape(value)) };
+        let slot = self.new_slot(ty, self.f.constant(value).map_or(0, |constant| constant.bits()));
+        self.slots[value.index()] = Some(slot);
+        self.origins.values.insert(slot, value);
+        slot
     }
 
-    fn declare(&mut self, values: &[Value]) {
-        values.iter().for_each(|&value| _ = self.slot(value));
+    fn slots_of(&mut self, values: &[Value]) -> Vec<Slot> {
+        values.iter().map(|&value| self.slot(value)).collect()
+    }
+
+    fn spaced_array(&mut self, spaced: &SpacedArray) -> plan::SpacedArray<Slot> {
+        let gaps =
+            spaced.gaps.iter().map(|gap| Gap { first_axis: gap.first_axis, skip: self.slot(gap.skip) }).collect();
+        let (array, step) = (self.slot(spaced.array), self.slot(spaced.step));
+        plan::SpacedArray { array, step, known_step: spaced.known_step, gaps }
     }
 
     /// Returns the step's number.
     fn push(&mut self, step: Step) -> usize {
-        self.out.steps.push(step);
-        self.out.steps.len() - 1
+        self.plan.steps.push(step);
+        self.plan.steps.len() - 1
+    }
+
+    fn push_for(&mut self, inst: Inst, step: Step) {
+        let number = self.push(step);
+        self.origins.insts.insert(number, inst);
     }
 
     /// Points an earlier jump at the next step.
     fn land(&mut self, jump: usize) {
-        let here = self.out.steps.len();
-        if let Step::Jump(to) | Step::JumpUnless(_, to) | Step::JumpIfDone { to, .. } | Step::JumpIfSmall { to, .. } =
-            &mut self.out.steps[jump]
+        let here = self.plan.steps.len();
+        if let Step::Jump { to }
+        | Step::JumpUnless { to, .. }
+        | Step::JumpIfDone { to, .. }
+        | Step::JumpIfSmall { to, .. } = &mut self.plan.steps[jump]
         {
             *to = here;
         }
+    }
+
+    /// Adds the kernel to the plan, and a step that launches it.
+    fn push_launch(&mut self, mut kernel: Kernel) {
+        let f = self.f;
+        let mut spacings = Vec::new();
+        for spaced in self.spaced.iter().filter(|spaced| kernel.arguments.contains(&spaced.array)) {
+            spacings.push(spaced.step);
+            spacings.extend(spaced.gaps.iter().map(|gap| gap.skip));
+        }
+        kernel.arguments.splice(..0, spacings);
+        let failure = |check: Inst| match f.op(check) {
+            Op::Check { failure, .. } => failure.clone(),
+            _ => unreachable!("it is a check"),
+        };
+        let interface = KernelInterface {
+            name: kernel_name(f, kernel.inst),
+            location: f.location(kernel.inst),
+            arguments: self.slots_of(&kernel.arguments),
+            returns: self.slots_of(&kernel.returns),
+            gives: self.slots_of(&kernel.gives),
+            failures: kernel.checks(f).into_iter().map(failure).collect(),
+        };
+        self.push(Step::Launch(self.kernels.len()));
+        self.plan.kernels.push(interface);
+        self.kernels.push(kernel);
+    }
+
+    fn push_allocation(&mut self, array: Value, recycles: Option<Value>) {
+        let allocation = Allocation {
+            array: self.slot(array),
+            output: self.destinations.get(&array).copied(),
+            recycles: recycles.map(|old| self.slot(old)),
+            is_filtered: matches!(self.f.producing_op(array), Some(Op::Compact { .. })),
+        };
+        self.push(Step::Allocate(allocation));
+    }
+
+    fn push_routine(&mut self, inst: Inst, routine: Routine, arguments: &[Value], dying: &[Value]) {
+        self.allocate(inst, dying);
+        let (arguments, results) = (self.slots_of(arguments), self.slots_of(self.f.results(inst)));
+        self.plan.routines.push(routine.name().into());
+        self.push_for(inst, Step::Routine { routine, arguments, results });
     }
 
     fn release(&mut self, values: &[Value]) {
@@ -116,7 +206,7 @@ impl Lowering<'_> {
         let mut moves = Vec::new();
         for (to, from) in pairs {
             let (target, source) = (self.slot(to), self.slot(from));
-            let spare = written.contains(&from).then(|| self.new_slot(0));
+            let spare = written.contains(&from).then(|| self.new_word());
             spare.inspect(|&spare| _ = self.push(Step::Assign { to: spare, from: source }));
             moves.push((target, source, spare));
         }
@@ -167,35 +257,38 @@ impl Lowering<'_> {
         for &array in &arrays {
             let recycles =
                 spare.iter().position(|&old| works_in_place(f, inst, old, array)).map(|k| spare.swap_remove(k));
-            self.declare(&[array]);
-            self.push(Step::Allocate(Allocation { array, output: self.destinations.get(&array).copied(), recycles }));
+            self.push_allocation(array, recycles);
         }
         arrays
     }
 
     fn inst(&mut self, inst: Inst, dying: &[Value]) {
         let (f, op, results) = (self.f, self.f.op(inst), self.f.results(inst));
-        self.declare(&op.operands());
         match *op {
             _ if is_kernel(f, inst, self.forks) => self.launch(inst, dying),
-            Op::Check { .. } => _ = self.push(Step::Check(inst)),
-            Op::Print { .. } => _ = self.push(Step::Print(inst)),
+            Op::Check { holds, ref failure, ref details } => {
+                let (holds, details) = (self.slot(holds), self.slots_of(details));
+                self.push_for(inst, Step::Check { holds, failure: failure.clone(), details });
+            }
+            Op::Print { ref text, ref values } => {
+                let values = self.slots_of(values);
+                self.push_for(inst, Step::Print { text: text.clone(), values });
+            }
             Op::If { condition, then, otherwise } => {
                 let condition = self.slot(condition);
-                let skip_then = self.push(Step::JumpUnless(condition, 0));
+                let skip_then = self.push(Step::JumpUnless { condition, to: PENDING });
                 self.region_into(then, results);
-                let skip_otherwise = self.push(Step::Jump(0));
+                let skip_otherwise = self.push(Step::Jump { to: PENDING });
                 self.land(skip_then);
                 self.region_into(otherwise, results);
                 self.land(skip_otherwise);
             }
             Op::Loop { trips, ref init, body } if self.can_drive(inst) => {
-                let arrays = driver::deciding_arrays(f, inst);
-                arrays.iter().for_each(|&array| self.declare(f.shape(array)));
-                let (first_callee, trips_slot) = (self.out.kernels.len(), trips.map_or(ZERO, |trips| self.slot(trips)));
-                let to_driver = self.push(Step::JumpIfSmall { arrays, trips: trips_slot, to: 0 });
+                let arrays = self.slots_of(&driver::deciding_arrays(f, inst));
+                let (first_callee, trips_slot) = (self.kernels.len(), trips.map_or(ZERO, |trips| self.slot(trips)));
+                let to_driver = self.push(Step::JumpIfSmall { arrays, trips: trips_slot, to: PENDING });
                 self.repeat(inst, trips, init, body, dying);
-                let skip_driver = self.push(Step::Jump(0));
+                let skip_driver = self.push(Step::Jump { to: PENDING });
                 self.land(to_driver);
                 self.drive(inst, init, first_callee);
                 self.land(skip_driver);
@@ -203,33 +296,49 @@ impl Lowering<'_> {
             Op::Loop { trips, ref init, body } => self.repeat(inst, trips, init, body, dying),
             Op::While(condition) => {
                 let condition = self.slot(condition);
-                self.exit = Some(self.push(Step::JumpUnless(condition, 0)));
+                self.exit = Some(self.push(Step::JumpUnless { condition, to: PENDING }));
             }
             Op::Index { array, ref index } => {
                 let [to, array, offset] = [results[0], array, index[0]].map(|value| self.slot(value));
-                self.push(Step::Read { to, scalar: f.scalar(results[0]), array, offset });
+                self.push(Step::Read { to, array, offset });
             }
             Op::Update { array: old, ref index, value } => {
                 let [from, array, offset] = [value, old, index[0]].map(|value| self.slot(value));
-                self.push(Step::Write { from, scalar: f.scalar(value), array, offset });
+                self.push(Step::Write { from, array, offset });
                 self.assign(results, &[old]);
             }
             Op::Compute(_) | Op::Independent(_) => {}
             Op::Vector(ref items) if self.cells.contains_key(&items[0]) => {}
             Op::Vector(_) if !self.on_host.contains(&results[0]) && constant_items(f, results[0]).is_some() => {}
-            Op::Vector(_) | Op::Copy(_) | Op::Sort { .. } | Op::Fft { .. } | Op::Foreign { .. } => {
+            Op::Vector(ref items) => {
                 self.allocate(inst, dying);
-                self.push(match *op {
-                    Op::Vector(_) => Step::Fill(inst),
-                    Op::Copy(from) => Step::Copy { to: results[0], from },
-                    _ => Step::Routine(inst),
-                });
+                let step = Step::Fill { array: self.slot(results[0]), items: self.slots_of(items) };
+                self.push(step);
+            }
+            Op::Copy(from) => {
+                self.allocate(inst, dying);
+                let step = Step::Copy { to: self.slot(results[0]), from: self.slot(from) };
+                self.push(step);
+            }
+            Op::Sort { .. } => self.push_routine(inst, Routine::Sort, &op.operands(), dying),
+            Op::Fft { array, axis, sense } => self.push_routine(inst, Routine::Fft { axis, sense }, &[array], dying),
+            Op::Foreign { ref function, ref arguments, .. } => {
+                let routine = Routine::Foreign { function: function.clone(), location: f.location(inst) };
+                self.push_routine(inst, routine, arguments, dying);
             }
             _ => {
-                self.declare(results);
-                self.push(Step::Arithmetic(inst));
+                let step = Step::Arithmetic { operation: self.arithmetic(op), to: self.slot(results[0]) };
+                self.push(step);
             }
         }
+    }
+
+    fn arithmetic(&mut self, op: &Op) -> Arithmetic<Slot> {
+        if let Op::Math(function, operands) = op {
+            let function = function.as_elementary().expect("the other functions have been expanded");
+            return Arithmetic::Elementary(function, self.slot(operands[0]));
+        }
+        op.as_arithmetic(|operand| self.slot(operand)).expect("all other instructions are arithmetic")
     }
 
     fn repeat(&mut self, inst: Inst, trips: Option<Value>, init: &[Value], body: Region, dying: &[Value]) {
@@ -243,9 +352,10 @@ impl Lowering<'_> {
             &init.iter().copied().filter(|first| dying.contains(first) && !inside.contains(first)).collect::<Vec<_>>(),
         );
 
-        let (head, outer_exit) = (self.out.steps.len(), self.exit.take());
-        let done =
-            trips.map(|trips| self.slot(trips)).map(|trips| self.push(Step::JumpIfDone { counter, trips, to: 0 }));
+        let (head, outer_exit) = (self.plan.steps.len(), self.exit.take());
+        let done = trips
+            .map(|trips| self.slot(trips))
+            .map(|trips| self.push(Step::JumpIfDone { counter, trips, to: PENDING }));
         self.region_into(body, carried);
         self.push(Step::Repeat { counter, to: head });
         let exit = std::mem::replace(&mut self.exit, outer_exit);
@@ -290,11 +400,9 @@ impl Lowering<'_> {
         }
         let mut arguments = f.free_values(inst);
         arguments.retain(|&value| constant_items(f, value).is_none());
-        self.declare(&arguments);
-        let is_callee = |&number: &usize| driver::calls(f, self.out.kernels[number].inst);
-        let callees = (first_callee..self.out.kernels.len()).filter(is_callee).collect();
-        self.out.kernels.push(Kernel { inst, arguments, returns, cells: Vec::new(), callees, gives });
-        self.push(Step::Drive(self.out.kernels.len() - 1));
+        let is_callee = |&number: &usize| driver::calls(f, self.kernels[number].inst);
+        let callees = (first_callee..self.kernels.len()).filter(is_callee).collect();
+        self.push_launch(Kernel { inst, arguments, returns, cells: Vec::new(), callees, gives });
     }
 
     fn launch(&mut self, inst: Inst, dying: &[Value]) {
@@ -307,44 +415,37 @@ impl Lowering<'_> {
                 let arrays = results.iter().zip(updated).filter(|&(&result, _)| f.is_array(result));
                 arrays.for_each(|(&result, &old)| self.assign(&[result], &[old]));
             }
-            Op::Compact { .. } => return self.filter(inst, arguments, dying),
+            Op::Compact { length, .. } => return self.filter(inst, *length, arguments, dying),
             _ => arguments.extend(self.allocate(inst, dying)),
         }
         let cells: Vec<Value> = returns.iter().filter_map(|scalar| self.cells.get(scalar)).copied().collect();
         for &array in &cells {
             returns.clear();
             arguments.push(array);
-            self.push(Step::Allocate(Allocation {
-                array,
-                output: self.destinations.get(&array).copied(),
-                recycles: None,
-            }));
+            self.push_allocation(array, None);
         }
-        self.declare(&arguments);
-        self.declare(&returns);
-        self.out.kernels.push(Kernel { inst, arguments, returns, cells, callees: Vec::new(), gives: Vec::new() });
-        self.push(Step::Launch(self.out.kernels.len() - 1));
+        self.push_launch(Kernel { inst, arguments, returns, cells, callees: Vec::new(), gives: Vec::new() });
     }
 
-    fn filter(&mut self, inst: Inst, mut arguments: Vec<Value>, dying: &[Value]) {
-        let results = self.f.results(inst);
-        let (kernel, extent) = (self.out.kernels.len(), self.f.shape(results[0])[0]);
-        let output = results.iter().find_map(|result| self.destinations.get(result)).copied();
-        self.push(Step::Reserve { kernel, output });
-        let start = self.out.steps.len();
+    /// Reserves room for the results, and launches the filter again if they did not fit.
+    fn filter(&mut self, inst: Inst, length: Value, mut arguments: Vec<Value>, dying: &[Value]) {
+        let arrays = self.f.results(inst);
+        let extent = self.f.shape(arrays[0])[0];
+        let (length, results) = (self.slot(length), self.slots_of(arrays));
+        let output = arrays.iter().find_map(|array| self.destinations.get(array)).copied();
+        self.push(Step::Reserve { kernel: self.kernels.len(), length, results: results.clone(), output });
+        let start = self.plan.steps.len();
         arguments.extend(self.allocate(inst, dying));
         arguments.push(extent);
-        self.declare(&arguments);
+        let (room, reserved) = (self.new_word(), self.slot(extent));
+        self.push(Step::Assign { to: room, from: reserved });
         let (returns, cells) = (vec![extent], Vec::new());
-        self.out.kernels.push(Kernel { inst, arguments, returns, cells, callees: Vec::new(), gives: Vec::new() });
-        let (room, extent) = (self.new_slot(0), self.slot(extent));
-        self.push(Step::Assign { to: room, from: extent });
-        self.push(Step::Launch(kernel));
-        for &array in results {
-            if let Some(&output) = self.destinations.get(&array) {
-                self.push(Step::Fit { output, array });
+        self.push_launch(Kernel { inst, arguments, returns, cells, callees: Vec::new(), gives: Vec::new() });
+        for (array, &slot) in arrays.iter().zip(&results) {
+            if let Some(&output) = self.destinations.get(array) {
+                self.push(Step::Fit { output, array: slot });
             }
         }
-        self.push(Step::RepeatIfFull { filter: inst, room, to: start });
+        self.push(Step::RepeatIfFull { results, room, to: start });
     }
 }

@@ -4,42 +4,19 @@
 //! a result do not depend on where its inputs lie. Only the step from a row-major offset to an address differs. The
 //! numbers that this step needs are further scalar inputs, after the program's own.
 
-use super::Plan;
+use super::{Planned, SpacedArray};
 use crate::analysis::{is_heavy, used_whole};
-use crate::backend::Spacing;
 use crate::ir::{Function, Inst, Op, Region, Scalar, Value};
+use accel_runtime::executable::Spacing;
+use accel_runtime::plan::Gap;
 use rustc_hash::FxHashSet;
 
 /// Reading an element in each of so few trips costs less than copying it first.
 const FEW_TRIPS: i64 = 8;
 
-/// An array of a plan whose element at a row-major offset is `offset * step` scalars from the first, and for each gap
-/// a further `skip` for every whole block before it.
-#[derive(Clone, Hash)]
-pub struct SpacedArray {
-    pub array: Value,
-    pub step: Value,
-    /// The value of `step`, if the kernels are compiled for it.
-    pub known_step: Option<i64>,
-    pub gaps: Vec<Gap>,
-}
-
-#[derive(Clone, Copy, Hash)]
-pub struct Gap {
-    /// A block has this axis and all inside it.
-    pub first_axis: usize,
-    pub skip: Value,
-}
-
-impl SpacedArray {
-    fn numbers(&self) -> impl Iterator<Item = Value> {
-        [self.step].into_iter().chain(self.gaps.iter().map(|gap| gap.skip))
-    }
-}
-
-impl Plan {
+impl Planned {
     /// The plan for ports that are spaced so, the inputs first. Each that is not dense [`Self::admits_spacing`].
-    pub fn with_spacings(&self, spacings: &[Option<Spacing>]) -> Plan {
+    pub fn with_spacings(&self, spacings: &[Option<Spacing>]) -> Planned {
         let mut function = self.f.clone();
         let mut spaced = Vec::new();
         for (array, spacing) in ports(&self.f).zip(spacings) {
@@ -51,25 +28,12 @@ impl Plan {
             }
             spaced.push(SpacedArray { array, step, known_step: spacing.step, gaps });
         }
-        let mut plan = Plan::new(function, self.abilities);
-        for kernel in &mut plan.kernels {
-            let used = spaced.iter().filter(|spaced| kernel.arguments.contains(&spaced.array));
-            let numbers: Vec<Value> = used.flat_map(SpacedArray::numbers).collect();
-            kernel.arguments.splice(..0, numbers);
-        }
-        plan.spaced = spaced;
-        plan
+        Planned::with_spaced_arrays(function, self.abilities, spaced)
     }
 
     /// Whether that input, or output after the inputs, is best read or written where it lies.
     pub fn admits_spacing(&self, port: usize) -> bool {
         self.admits_spacing.get_or_init(|| Box::new(ports_that_admit_spacing(&self.f, self.abilities.has_cores)))[port]
-    }
-
-    /// The input that this output is, unchanged.
-    pub fn forwarded_input(&self, output: usize) -> Option<usize> {
-        let result = self.f.yields(Function::ROOT)[output];
-        self.f.parameters(Function::ROOT).iter().position(|&input| input == result && self.f.is_array(input))
     }
 }
 

@@ -25,12 +25,12 @@ mod stream;
 
 pub use driver::{StreamHandle, owner_of};
 
-use crate::backend::{Backend, Executable};
+use crate::backend::{Backend, Compiled};
 use crate::error::Result;
 use crate::ir::{Function, Op, Program};
-use crate::memory::Pool;
 use crate::options::Options;
 use crate::passes;
+use accel_runtime::context::Context;
 use driver::Gpu;
 use resources::Resources;
 use std::sync::Arc;
@@ -58,16 +58,12 @@ impl Backend for Ptx {
         !function.region_contains(Function::ROOT, &|op| matches!(op, Op::Fft { .. }))
     }
 
-    fn compile(&self, program: Program, options: &Options) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(program::Compiled::new(&self.0, program.function, options)?))
+    fn compile(&self, program: Program, options: &Options) -> Result<Arc<dyn Compiled>> {
+        Ok(Arc::new(program::Compiled::new(&self.0, program.function, options)?))
     }
 
-    fn pool(&self) -> &Arc<Pool> {
-        &self.0.pool
-    }
-
-    fn threads(&self) -> usize {
-        1
+    fn context(&self) -> Context {
+        Context::new(self.0.pool.clone())
     }
 
     fn description(&self) -> String {

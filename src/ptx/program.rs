@@ -5,7 +5,7 @@ use super::modules::{LazyModule, Modules};
 use super::resources::Resources;
 use super::session::{Parts, Session};
 use super::source::Source;
-use crate::backend::{Control, Dense, Executable, Explanation, Spacing};
+use crate::backend::Explanation;
 use crate::cache;
 use crate::error::Result;
 use crate::ir::{Builder, Dimension, Function, Op, Scalar, Sense};
@@ -13,10 +13,11 @@ use crate::llvm::Output;
 use crate::math::Features;
 use crate::options::{MathMode, Options};
 use crate::passes::{self, FftLibrary};
-use crate::plan::{Plan, is_element_wise};
+use crate::plan::{Planned, is_element_wise};
 use crate::process::{FloatMode, thread};
 use crate::schedule::Processor;
 use crate::trace::Profile;
+use accel_runtime::executable::{Control, Dense, Executable, Spacing};
 use once_cell::race::OnceBox;
 use std::sync::Arc;
 
@@ -44,12 +45,12 @@ impl Compiled {
     /// `optimised` has been through the passes.
     pub fn new(target: &Arc<Resources>, optimised: Function, options: &Options) -> Result<Compiled> {
         let fft = cufft::library_for(&optimised);
-        let plan = Plan::new(optimised, abilities(fft));
-        let profile = plan.profile();
+        let plan = Planned::new(optimised, abilities(fft));
+        let profile = plan.plan.profile();
         Compiled::from_plan(target, plan, options.math, Arc::new(profile))
     }
 
-    fn from_plan(target: &Arc<Resources>, plan: Plan, math: MathMode, profile: Arc<Profile>) -> Result<Compiled> {
+    fn from_plan(target: &Arc<Resources>, plan: Planned, math: MathMode, profile: Arc<Profile>) -> Result<Compiled> {
         let (source, gpu) = (Source::new(plan, math), &target.gpu);
         let compile = || Ok(cache::join(&source.generate(gpu.architecture, Output::Assembly)?));
         let load = |joined: &[u8]| {
@@ -94,15 +95,15 @@ impl Executable for Compiled {
         let own_transform = &|scalar, sense| self.own_transform(scalar, sense);
         let parts = Parts { resources: target, source, modules, profile, own_transform };
         // SAFETY: the caller's promises, and the session runs this plan's kernels.
-        unsafe { source.plan.run(&mut Session::new(parts, control)?, inputs, outputs, control) }
+        unsafe { source.plan.plan.run(&mut Session::new(parts, control)?, inputs, outputs, control) }
     }
 
     fn may_overwrite(&self, output: usize, input: usize) -> bool {
-        self.source.plan.may_overwrite(output, input)
+        self.source.plan.plan.may_overwrite(output, input)
     }
 
     fn forwarded_input(&self, output: usize) -> Option<usize> {
-        self.source.plan.forwarded_input(output)
+        self.source.plan.plan.forwarded_input(output)
     }
 
     fn admits_spacing(&self, port: usize) -> bool {
@@ -110,8 +111,11 @@ impl Executable for Compiled {
     }
 
     fn with_spacings(&self, spacings: &[Option<Spacing>]) -> Result<Box<dyn Executable>> {
-        let plan = self.source.plan.with_spacings(spacings);
-        Ok(Box::new(Compiled::from_plan(&self.target, plan, self.source.math, self.profile.clone())?))
+        let variant = thread::on_large_stack(self.source.plan.f.inst_count(), || {
+            let plan = self.source.plan.with_spacings(spacings);
+            Compiled::from_plan(&self.target, plan, self.source.math, self.profile.clone())
+        })?;
+        Ok(Box::new(variant))
     }
 
     fn runs_in_chunks(&self) -> bool {
@@ -121,7 +125,9 @@ impl Executable for Compiled {
     fn profile(&self) -> Option<&Profile> {
         Some(&self.profile)
     }
+}
 
+impl crate::backend::Compiled for Compiled {
     fn explain(&self, form: Explanation) -> Result<String> {
         let Source { plan, kernels, .. } = &self.source;
         let texts = match form {
@@ -133,7 +139,7 @@ impl Executable for Compiled {
         let comment = if form == Explanation::LlvmIr { ";" } else { "//" };
         let title = |number: usize| {
             if number < kernels.len() {
-                format!("kernel {number}: {}", plan.kernel_name(number))
+                format!("kernel {number}: {}", plan.plan.kernels[number].name)
             } else {
                 "sort".into()
             }

@@ -8,12 +8,12 @@ use super::resources::Resources;
 use super::skeleton::Sort;
 use super::source::Source;
 use super::stream::Stream;
-use crate::backend::{Control, Dense, Executable};
 use crate::error::Result;
 use crate::ir::{Scalar, Sense, Value};
 use crate::memory::{Buffer, Pool};
-use crate::plan::{Column, Device, Transform};
 use crate::trace::Profile;
+use accel_runtime::executable::{Control, Dense, Executable};
+use accel_runtime::plan::{Column, Device, Transform};
 use smallvec::smallvec;
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -82,7 +82,7 @@ impl<'s> Session<'s> {
     }
 
     fn run_routine(&mut self, name: &str, queue: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.timed(self.program.source.plan.counter_of(name), queue)
+        self.timed(self.program.source.plan.plan.counter_of(name), queue)
     }
 
     fn queue_sort(&mut self, rows: usize, length: usize, keys: Column, payload: Option<Column>) -> Result<()> {

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::ir::{Failure, Function, Op};
 use crate::llvm::Output;
 use crate::options::MathMode;
-use crate::plan::Plan;
+use crate::plan::Planned;
 use crate::process::thread;
 use crate::sched;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use std::sync::atomic::AtomicI64;
 
 /// All that the modules are made from.
 pub struct Source {
-    pub plan: Plan,
+    pub plan: Planned,
     pub math: MathMode,
     pub kernels: Vec<KernelSource>,
     pub sorts: Vec<Sort>,
@@ -30,7 +30,7 @@ pub struct KernelSource {
 }
 
 impl Source {
-    pub fn new(plan: Plan, math: MathMode) -> Source {
+    pub fn new(plan: Planned, math: MathMode) -> Source {
         let (f, mut kernels, mut sorts, mut failures) = (&plan.f, Vec::new(), Vec::new(), Vec::new());
         for kernel in &plan.kernels {
             let first_check = record::FIRST_CHECK + failures.len() as u64;

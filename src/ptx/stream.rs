@@ -8,12 +8,12 @@ use super::cufft;
 use super::driver::{Address, Operation, Queue, RECORD_WORDS};
 use super::replay::Replay;
 use super::resources::Resources;
-use crate::backend::Control;
 use crate::error::{ErrorKind, Result};
 use crate::fail;
 use crate::ir::Failure;
 use crate::memory::Buffer;
-use crate::plan::Transform;
+use accel_runtime::executable::Control;
+use accel_runtime::plan::Transform;
 use std::sync::Arc;
 
 const _: () = assert!(record::WORDS == RECORD_WORDS);
@@ -220,7 +220,7 @@ impl Stream<'_> {
     /// Queues the transform, unless cuFFT can make no plan for it.
     ///
     /// # Safety
-    /// As for [`crate::plan::Device::fft`].
+    /// As for [`accel_runtime::plan::Device::fft`].
     pub unsafe fn transform_with_library(&mut self, transform: Transform) -> Option<Result<()>> {
         let plan = match self.fft_plans.iter().position(|plan| plan.suits(&transform)) {
             Some(place) => self.fft_plans.swap_remove(place),

@@ -1,7 +1,7 @@
 //! The ways in which a caller's array may lie in memory.
 
 use super::Tensor;
-use crate::runtime::{self, Array};
+use crate::jit::{self, Array};
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -64,7 +64,7 @@ impl Layout {
             memory[address(place)..].iter_mut().zip(bytes).for_each(|(to, byte)| *to = byte);
         }
         let original = memory.clone();
-        let layout = runtime::Layout::new(tensor.element, &shape, Some(&strides)).unwrap();
+        let layout = jit::Layout::new(tensor.element, &shape, Some(&strides)).unwrap();
         // SAFETY: every element was just written to `memory`, which `Placed` keeps with the array.
         let array = unsafe { Array::wrap(layout, memory.as_mut_ptr().add(address(0)), None) }.unwrap();
         Placed { array, memory, original }

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::ir::{Constant, Element, Scalar};
-use crate::runtime::Array;
+use crate::jit::Array;
 use std::fmt;
 
 /// Dense and row-major. A complex element is two scalars.

@@ -3,11 +3,11 @@
 use crate::programs::{find, name, read, root};
 use accel::error::{Error, ErrorKind, Result};
 use accel::ir::{self, Function, Style};
+use accel::jit::parse_options;
 use accel::lang;
 use accel::options::Options;
 use accel::passes::{Abilities, Context, FftLibrary, PIPELINE};
 use accel::process::thread::on_large_stack;
-use accel::runtime::parse_options;
 use accel::schedule::{Processor, Registers};
 use std::{env, fs};
 

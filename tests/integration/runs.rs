@@ -3,7 +3,7 @@
 use crate::support::Configuration;
 use accel::error::ErrorKind;
 use accel::ir::{Element, Scalar};
-use accel::runtime::{Array, Layout, Task};
+use accel::jit::{Array, Layout, Task};
 use std::time::Duration;
 
 #[test]

@@ -3,7 +3,7 @@
 use crate::support::{Configuration, Layout, Likeness, Tensor, run};
 use accel::error::ErrorKind;
 use accel::ir::{Constant, Element, Scalar};
-use accel::runtime::{self, Array, Program};
+use accel::jit::{self, Array, Program};
 use std::env;
 
 const F32: Element = Element::Real(Scalar::F32);
@@ -26,7 +26,7 @@ fn peak_bytes(program: &Program) -> usize {
 /// The block of `parent` that starts at an element, and has that shape and those strides.
 fn view(program: &Program, parent: &Array, start: usize, shape: &[i64], strides: &[i64]) -> Array {
     let element = parent.layout().element();
-    let layout = runtime::Layout::new(element, shape, Some(strides)).unwrap();
+    let layout = jit::Layout::new(element, shape, Some(strides)).unwrap();
     // SAFETY: each test keeps its views inside a parent that outlives them.
     unsafe { Array::wrap(layout, parent.data().add(start * element.bytes()), Some(program.target())) }.unwrap()
 }

@@ -18,8 +18,8 @@ use super::sweep::{Hooks, Step, Sweep};
 use crate::analysis::region_cost;
 use crate::ir::Scalar;
 use crate::llvm::{Lanes, Reg, SUM_BLOCK, Val, Var};
-use crate::native::services::GRAIN;
 use crate::schedule::Width;
+use accel_runtime::native::services::GRAIN;
 use inkwell::llvm_sys::LLVMOpcode::{LLVMLShr, LLVMShl};
 
 /// As many as a batch has room for. Holding one back costs about as much as fifty updates.

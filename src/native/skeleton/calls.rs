@@ -3,8 +3,8 @@
 use super::Skeleton;
 use crate::ir::{Op, Value};
 use crate::llvm::{Lanes, Reg, Val};
-use crate::native::services::Service;
 use crate::plan::Kernel;
+use accel_runtime::native::services::Service;
 
 impl Skeleton<'_> {
     pub(super) fn call_kernel(&self, distance: i64, kernel: &Kernel) {

@@ -5,8 +5,8 @@ use super::jobs::Steps;
 use super::sweep::{Hooks, Sweep};
 use crate::ir::{Inst, Region, Scalar, Value};
 use crate::llvm::{Lanes, Reg, Val, Var};
-use crate::native::stream::CACHE_LINE;
-use crate::plan::{MAX_SAMPLING_PITCH, ROOM_FOR_SAMPLING, SAMPLING_RATIO};
+use accel_runtime::native::stream::CACHE_LINE;
+use accel_runtime::plan::{MAX_SAMPLING_PITCH, ROOM_FOR_SAMPLING, SAMPLING_RATIO};
 use inkwell::llvm_sys::LLVMOpcode::LLVMLShr;
 
 /// [`Skeleton::append`] may write this many elements past those that it keeps.

@@ -8,8 +8,8 @@ use super::{Skeleton, suits_lanes};
 use crate::analysis::{deciding_total, inst_count, is_heavy};
 use crate::ir::{Constant, Inst, Op, Operator, Region, Value};
 use crate::llvm::{Cascade, Lanes, Reg, SUM_BLOCK, Val, Var};
-use crate::native::services::GRAIN;
 use crate::schedule::Width;
+use accel_runtime::native::services::GRAIN;
 use inkwell::llvm_sys::LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic;
 
 const MOST_CHUNKS: i64 = 1024;

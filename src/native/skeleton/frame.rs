@@ -3,7 +3,7 @@
 use super::Skeleton;
 use crate::ir::{Failure, Inst};
 use crate::llvm::{Block, Reg, Ty, Var};
-use crate::native::services::{Field, Service};
+use accel_runtime::native::services::{Field, Service};
 use inkwell::llvm_sys::LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic;
 
 pub struct Frame {
@@ -33,7 +33,7 @@ impl Skeleton<'_> {
         self.cores.frames.borrow().len()
     }
 
-    /// Defines a function of the type [`crate::native::services::Entry`]. `body` gets the address of its arguments.
+    /// Defines a function of the type [`accel_runtime::native::services::Entry`]. `body` gets the address of its arguments.
     pub(super) fn function(&self, name: &str, exported: bool, body: impl FnOnce(Reg)) -> Reg {
         let function = self.define(name, self.int_type(32), &[self.pointer_type(); 3], exported);
         self.cpu().set_attributes(self, function);

@@ -8,8 +8,8 @@ use crate::analysis::access::TransposedRead;
 use crate::analysis::{Collapse, storage_root};
 use crate::ir::{Inst, Op, Region, Scalar, Value};
 use crate::llvm::{Lanes, Reg, Val};
-use crate::native::stream::CACHE_LINE;
 use crate::schedule::{Condition, Nest, Processor, Strategy, Tiling, Traversal, Version, Width};
+use accel_runtime::native::stream::CACHE_LINE;
 
 /// A row of this many vectors is worth aligning.
 const LONG_ROW: i64 = 8;

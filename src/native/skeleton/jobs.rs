@@ -3,7 +3,7 @@
 use super::Skeleton;
 use crate::ir::Inst;
 use crate::llvm::{Reg, Ty};
-use crate::native::services::{GRAIN, Service};
+use accel_runtime::native::services::{GRAIN, Service};
 
 /// A box of indices that is not empty.
 pub struct Piece {

@@ -28,7 +28,7 @@ use super::cpu::Cpu;
 use crate::analysis::is_heavy;
 use crate::ir::{Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::llvm::{Code, Emitter, Lanes, Machine, Reg};
-use crate::plan::{Kernel, Plan};
+use crate::plan::{Kernel, Planned};
 use crate::schedule::{Nest, Product, Scheduler, Width, fits_lanes};
 use frame::Frame;
 use rustc_hash::FxHashMap;
@@ -65,12 +65,12 @@ impl<'a> Deref for Skeleton<'a> {
 }
 
 /// Adds the kernel of that number to `code`, as its one exported function.
-pub fn emit_kernel(code: &Code, plan: &Plan, number: usize, name: &str, cpu: &Cpu) {
-    let (f, kernel) = (&plan.f, &plan.kernels[number]);
+pub fn emit_kernel(code: &Code, planned: &Planned, number: usize, name: &str, cpu: &Cpu) {
+    let (f, kernel) = (&planned.f, &planned.kernels[number]);
     let callees = kernel
         .callees
         .iter()
-        .map(|&callee| (plan.kernels[callee].inst, (callee as i64 - number as i64, &plan.kernels[callee])));
+        .map(|&callee| (planned.kernels[callee].inst, (callee as i64 - number as i64, &planned.kernels[callee])));
     let checks = kernel.checks(f).into_iter().zip(0..).collect();
     let cores = Cores {
         cpu,
@@ -80,12 +80,12 @@ pub fn emit_kernel(code: &Code, plan: &Plan, number: usize, name: &str, cpu: &Cp
         frames: RefCell::default(),
         streamed_rows: RefCell::default(),
     };
-    let e = Emitter::new(code, f, &plan.intervals, &cores);
+    let e = Emitter::new(code, f, &planned.intervals, &cores);
     let function = Skeleton { e: &e, cores: &cores }.function(name, true, |words| {
         cores.number.get_or_init(|| e.to_word(e.current_function().parameter(1)));
         e.bind_uniform(&kernel.arguments, &e.load_words(words, &e.types_of(&kernel.arguments)));
         e.bind_tables(kernel.inst);
-        e.bind_spacings(&plan.spaced, &kernel.arguments);
+        e.bind_spacings(&planned.spaced, &kernel.arguments);
         for &result in
             f.results(kernel.inst).iter().filter(|result| f.is_array(**result) && kernel.arguments.contains(result))
         {
@@ -99,9 +99,9 @@ pub fn emit_kernel(code: &Code, plan: &Plan, number: usize, name: &str, cpu: &Cp
 }
 
 /// The schedule of the kernel of that number, in words. Those of the loops inside follow, a line each.
-pub fn describe(plan: &Plan, number: usize, cpu: &Cpu) -> String {
-    let scheduler = Scheduler { f: &plan.f, intervals: &plan.intervals, processor: &cpu.processor };
-    scheduler.describe(plan.kernels[number].inst)
+pub fn describe(planned: &Planned, number: usize, cpu: &Cpu) -> String {
+    let scheduler = Scheduler { f: &planned.f, intervals: &planned.intervals, processor: &cpu.processor };
+    scheduler.describe(planned.kernels[number].inst)
 }
 
 impl Machine for Cores<'_> {
@@ -203,15 +203,15 @@ fn suits_lanes(f: &Function, operator: &Operator) -> bool {
         && fits_lanes(f, operator.region)
 }
 
-/// The most stack that a kernel of `plan` takes: a few registers for each value, and its small arrays.
-pub fn stack_bytes(plan: &Plan) -> usize {
+/// The most stack that a kernel of `planned` takes: a few registers for each value, and its small arrays.
+pub fn stack_bytes(planned: &Planned) -> usize {
     let of_kernel = |kernel: &Kernel| {
         let mut bytes = 0;
-        plan.f.walk(kernel.inst, &mut |inst| {
-            bytes += plan.f.results(inst).len()
-                * if is_heavy(plan.f.op(inst)) || matches!(plan.f.op(inst), Op::Vector(_)) { 2048 } else { 256 };
+        planned.f.walk(kernel.inst, &mut |inst| {
+            bytes += planned.f.results(inst).len()
+                * if is_heavy(planned.f.op(inst)) || matches!(planned.f.op(inst), Op::Vector(_)) { 2048 } else { 256 };
         });
         bytes
     };
-    plan.kernels.iter().map(of_kernel).max().unwrap_or(0)
+    planned.kernels.iter().map(of_kernel).max().unwrap_or(0)
 }

@@ -16,8 +16,8 @@ use super::{Skeleton, suits_lanes};
 use crate::analysis::{Polynomial, Variation, Variety, inst_count, permute_rounds, region_cost};
 use crate::ir::{Inst, MAX_ELEMENTS, Op, Operator, Region, Scalar, Value};
 use crate::llvm::{Lanes, Reg, Val};
-use crate::native::services::GRAIN;
 use crate::schedule::Width;
+use accel_runtime::native::services::GRAIN;
 
 /// The copies may always take this much, and beyond it a byte for every four updates.
 pub const COPIES_BYTES: i64 = 6 << 20;

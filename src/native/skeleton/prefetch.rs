@@ -6,7 +6,7 @@ use super::Skeleton;
 use crate::analysis::{Polynomial, Variation, Variety, inst_count};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Value};
 use crate::llvm::{Lanes, Reg, Val};
-use crate::native::stream::CACHE_LINE;
+use accel_runtime::native::stream::CACHE_LINE;
 use rustc_hash::FxHashSet;
 
 const DISTANCE_BYTES: i64 = 2048;

@@ -9,8 +9,8 @@ use super::{Skeleton, suits_lanes};
 use crate::analysis::region_cost;
 use crate::ir::{Direction, Inst, Op, Operator, Region, Scalar, Value};
 use crate::llvm::{Groups, Lanes, Reg, SUM_BLOCK, Tally, Val};
-use crate::native::services::GRAIN;
 use crate::schedule::{Width, fits_lanes};
+use accel_runtime::native::services::GRAIN;
 
 /// With this many rows, threads need not share one.
 const MANY_ROWS: i64 = 64;

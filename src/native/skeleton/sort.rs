@@ -3,7 +3,7 @@
 use super::Skeleton;
 use crate::ir::{Inst, Value};
 use crate::llvm::Lanes;
-use crate::native::services::Service;
+use accel_runtime::native::services::Service;
 
 impl Skeleton<'_> {
     pub(super) fn sort(&self, inst: Inst, keys: Value) {

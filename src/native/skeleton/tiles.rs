@@ -5,7 +5,7 @@ use super::jobs::Space;
 use crate::analysis::storage_root;
 use crate::ir::{Inst, Op};
 use crate::llvm::{Lanes, Val};
-use crate::native::services::GRAIN;
+use accel_runtime::native::services::GRAIN;
 
 impl Skeleton<'_> {
     pub(super) fn tiles(&self, inst: Inst) {

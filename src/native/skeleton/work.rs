@@ -4,8 +4,8 @@ use super::Skeleton;
 use crate::analysis::{inst_cost, is_heavy};
 use crate::ir::{Inst, Op, Region, Value};
 use crate::llvm::Reg;
-use crate::native::services::GRAIN;
 use crate::schedule::Processor;
+use accel_runtime::native::services::GRAIN;
 
 /// Factors are cut off here, so that their products don't overflow.
 const MOST: i64 = 1 << 31;

@@ -6,7 +6,7 @@ use crate::analysis::inst_count;
 use crate::error::{ErrorKind, Result};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use crate::llvm::{Code, Compiler, Emitter, Output, Reg, Val};
-use crate::plan::{Kernel, Plan};
+use crate::plan::{Kernel, Planned};
 use inkwell::llvm_sys::{LLVMCallConv, core::LLVMSetFunctionCallConv};
 use std::cell::Cell;
 
@@ -72,7 +72,7 @@ fn resident_threads(architecture: u32) -> i64 {
 
 pub struct ModuleBuilder<'a> {
     code: &'a Code,
-    plan: &'a Plan,
+    plan: &'a Planned,
     /// As in `sm_90`.
     pub architecture: u32,
     /// A sort has none.
@@ -99,7 +99,7 @@ impl Generator {
     /// The text of a module with the entries that `emit` adds.
     pub fn build(
         &self,
-        plan: &Plan,
+        plan: &Planned,
         kernel: Option<&Kernel>,
         output: Output,
         emit: impl Fn(&ModuleBuilder),

@@ -5,12 +5,12 @@ use super::{Skeleton, div_ceil};
 use crate::error::Result;
 use crate::ir::{Function, Inst, Region, Scalar};
 use crate::llvm::Reg;
-use crate::plan::{MAX_SAMPLING_PITCH, ROOM_FOR_SAMPLING, SAMPLING_RATIO};
 use crate::ptx::code::{
     BLOCK, Batch, Fields, Layout, LookBack, ModuleBuilder, Monoid, Pace, Streams, Team, Thread, WARP, WARPS, WarpTile,
     arguments, items_per_thread,
 };
 use crate::ptx::launch::Launch;
+use accel_runtime::plan::{MAX_SAMPLING_PITCH, ROOM_FOR_SAMPLING, SAMPLING_RATIO};
 
 /// The words of look-back for each tile, whose count has 64 bits.
 const LOOK_BACK_WORDS: i64 = 4;

@@ -22,7 +22,7 @@ use super::launch::Launch;
 use crate::error::Result;
 use crate::ir::{Inst, Op};
 use crate::options::MathMode;
-use crate::plan::Plan;
+use crate::plan::Planned;
 use crate::schedule::{Processor, Scheduler, Strategy};
 
 pub trait Skeleton: Send + Sync {
@@ -36,7 +36,7 @@ pub trait Skeleton: Send + Sync {
 }
 
 /// `inst` is one of a plan's kernels.
-pub fn choose(plan: &Plan, inst: Inst, math: MathMode) -> Box<dyn Skeleton> {
+pub fn choose(plan: &Planned, inst: Inst, math: MathMode) -> Box<dyn Skeleton> {
     let f = &plan.f;
     let strategy = || {
         let scheduler = Scheduler { f, intervals: &plan.intervals, processor: &Processor::GPU };

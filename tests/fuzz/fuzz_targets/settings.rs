@@ -3,7 +3,7 @@
 #![no_main]
 
 use accel::error::{ErrorKind, Result};
-use accel::runtime::{Program, Target, parse_options};
+use accel::jit::{Program, Target, parse_options};
 
 const SOURCE: &str = "pub fn main(x: f32[n], k: i32[_]) { sum(sqrt(gather(k, x)) / x[0] + 1) }";
 

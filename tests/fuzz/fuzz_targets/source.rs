@@ -3,7 +3,7 @@
 #![no_main]
 
 use accel::error::ErrorKind;
-use accel::runtime::{Program, Target, parse_options};
+use accel::jit::{Program, Target, parse_options};
 use std::sync::{Arc, LazyLock};
 
 const OPTIONS: [&str; 4] = ["", "fusion=off", "math=strict", "math=fast,checks=off"];

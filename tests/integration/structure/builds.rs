@@ -7,7 +7,7 @@ use accel::error::ErrorKind;
 use accel::ir::{Element, Scalar};
 use accel::options::Options;
 use accel::passes::{self, Abilities, FftLibrary};
-use accel::plan::Plan;
+use accel::plan::Planned;
 use accel::schedule::{Processor, Registers};
 use accel::{lang, math};
 
@@ -23,7 +23,10 @@ fn distinct_kernels(body: &str) -> usize {
     let (options, abilities) =
         (Options::default(), Abilities { features, has_cores: true, processor, fft: FftLibrary::None });
     let function = lang::compile(&source(body), &options).unwrap().function;
-    Plan::new(passes::optimise(&function, &options, abilities).unwrap(), abilities).distinct_kernels().originals.len()
+    Planned::new(passes::optimise(&function, &options, abilities).unwrap(), abilities)
+        .distinct_kernels()
+        .originals
+        .len()
 }
 
 #[test]

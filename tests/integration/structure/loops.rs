@@ -4,7 +4,7 @@ use super::explain;
 use crate::support::Configuration;
 use accel::backend::Explanation;
 use accel::ir::{self, Function, Op, Region};
-use accel::runtime::Array;
+use accel::jit::Array;
 
 const HELPERS: &str = "fn put(a, i, v) { var b = a; b[i] = v; b }\n";
 

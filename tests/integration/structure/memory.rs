@@ -3,7 +3,7 @@
 use super::explain;
 use crate::support::Configuration;
 use accel::backend::Explanation;
-use accel::runtime::Array;
+use accel::jit::Array;
 
 const SIDE: i64 = 1024;
 
@@ -81,7 +81,7 @@ fn a_small_fold_asks_for_no_memory() {
 #[test]
 fn a_filter_takes_memory_for_what_it_keeps() {
     // The sample sees nothing of the second test, which needs the filter to run again, and all of the third.
-    let pitch = accel::plan::MAX_SAMPLING_PITCH;
+    let pitch = accel_runtime::plan::MAX_SAMPLING_PITCH;
     for (test, kept, most_mib) in [
         ("i % 1000000 == 7".to_string(), 4, 2),
         (format!("i % {pitch} >= {}", pitch / 2), 1_998_848, 18),

@@ -3,7 +3,7 @@
 pub use accel::testing::{Layout, Likeness, Tensor, run};
 
 use accel::error::{Error, ErrorKind, Result};
-use accel::runtime::{Program, Target, parse_options};
+use accel::jit::{Program, Target, parse_options};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::{env, fmt};

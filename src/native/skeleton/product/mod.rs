@@ -13,8 +13,8 @@ use super::generate::Sink;
 use super::jobs::Space;
 use super::sweep::{Hooks, Step, Sweep};
 use crate::llvm::{Reg, Val};
-use crate::native::services::GRAIN;
 use crate::schedule::{Blocking, Guard, Nest, Product};
+use accel_runtime::native::services::GRAIN;
 use multiply::Multiplication;
 use odometer::Odometer;
 

@@ -7,11 +7,11 @@ use super::div_ceil;
 use crate::error::Result;
 use crate::ir::Scalar;
 use crate::llvm::{Reg, Ty};
-use crate::plan::Column;
 use crate::ptx::code::{
     BLOCK, Fields, Layout, ModuleBuilder, Pace, Share, Space, Team, Thread, VECTOR_BYTES, arguments,
 };
 use crate::ptx::launch::Launch;
+use accel_runtime::plan::Column;
 use sweep::SweepArguments;
 
 const DIGIT_BITS: i64 = 8;

@@ -1,0 +1,95 @@
+//! A plan together with machine code for its kernels.
+
+use super::launch::Launcher;
+use super::{Host, Isa};
+use crate::error::Result;
+use crate::executable::{Control, Dense, Executable};
+use crate::fail;
+use crate::plan::Plan;
+use crate::process::{FloatMode, thread};
+use crate::trace::Profile;
+use std::sync::Arc;
+
+/// Any caller has this much stack to spare.
+const MODEST_STACK: usize = 24 << 10;
+/// What is assumed of a stack whose size is not known.
+const USUAL_STACK: usize = 1 << 20;
+
+/// The machine code of a plan.
+pub struct Kernels {
+    /// The address of each kernel's function, which is a [`super::services::Entry`].
+    pub entries: Vec<usize>,
+    pub isa: Isa,
+    /// The most stack that any of them takes.
+    pub stack_bytes: usize,
+    /// They write results that are larger than this past the cache, and the host's copies do the same.
+    pub streaming_bytes: i64,
+}
+
+pub struct Program {
+    pub(super) host: Arc<Host>,
+    pub(super) plan: Arc<Plan>,
+    pub(super) kernels: Kernels,
+    pub(super) profile: Arc<Profile>,
+    /// Whether this machine has the instructions that the kernels use.
+    can_run: bool,
+}
+
+impl Program {
+    /// `profile` has the counters of [`Plan::profile`].
+    ///
+    /// # Safety
+    /// The kernels were compiled for this plan, and stay in memory for as long as the program lives.
+    pub unsafe fn new(host: Arc<Host>, plan: Arc<Plan>, kernels: Kernels, profile: Arc<Profile>) -> Program {
+        Program { host, plan, can_run: kernels.isa <= Isa::host(), kernels, profile }
+    }
+}
+
+/// A closure that moves to another thread while its own waits.
+struct Unshared<F>(F);
+
+// SAFETY: what it holds are addresses of arrays, which any thread may use.
+unsafe impl<F> Send for Unshared<F> {}
+
+impl<F: FnMut() -> Result<()>> Unshared<F> {
+    fn call(&mut self) -> Result<()> {
+        self.0()
+    }
+}
+
+impl Executable for Program {
+    #[inline]
+    unsafe fn run(&self, inputs: &[Dense], outputs: &mut [Option<Dense>], control: &Control) -> Result<()> {
+        let Kernels { isa, stack_bytes, .. } = self.kernels;
+        if !self.can_run {
+            fail!(
+                Unsupported,
+                "the target is set to {}, but this processor has only {}",
+                isa.name(),
+                Isa::host().name()
+            );
+        }
+        let mut run = || {
+            let _mode = FloatMode::standard();
+            // SAFETY: the caller's promise, and the kernels are this plan's.
+            unsafe { self.plan.run(&mut Launcher::new(self, control), inputs, outputs, control) }
+        };
+        if stack_bytes <= MODEST_STACK || thread::stack_room().unwrap_or(USUAL_STACK) > stack_bytes + MODEST_STACK {
+            return run();
+        }
+        let mut run = Unshared(run);
+        thread::on_stack("accel-run", thread::RUN_STACK + stack_bytes, move || run.call())
+    }
+
+    fn may_overwrite(&self, output: usize, input: usize) -> bool {
+        self.plan.may_overwrite(output, input)
+    }
+
+    fn forwarded_input(&self, output: usize) -> Option<usize> {
+        self.plan.forwarded_input(output)
+    }
+
+    fn profile(&self) -> Option<&Profile> {
+        Some(&self.profile)
+    }
+}

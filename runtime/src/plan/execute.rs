@@ -1,0 +1,393 @@
+//! Runs the steps of a plan.
+//!
+//! Safety, for every `unsafe` block here: an array's slot holds the address of as many elements as its extents' slots
+//! say, the IR has checked each offset, and the passes have made each update safe to do in place.
+
+use super::filters::{Demand, ROOM_FOR_SAMPLING};
+use super::storage::Storage;
+use super::{Allocation, Column, Device, Plan, Routine, Sense, Slot, SpacedArray, Step, Transform};
+use crate::error::{Location, Result};
+use crate::executable::{Control, Dense, Shape};
+use crate::fail;
+use crate::failure::interpolate;
+use crate::foreign::{Foreign, Located};
+use crate::memory::Buffer;
+use crate::process::output::Line;
+use crate::scalar::{Constant, Scalar};
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+/// A result that fills less of its buffer than one part in this many, and a page, moves to a smaller one.
+const MOST_WASTE: usize = 4;
+/// One pass over an array of this size takes some microseconds, beside which a launch costs little.
+const SMALL_BYTES: usize = 64 << 10;
+/// Copying this much takes far less time than one trip on the host.
+const BYTES_PER_TRIP: usize = 64;
+
+struct Frame<'a, D> {
+    plan: &'a Plan,
+    device: &'a mut D,
+    outputs: &'a mut [Option<Dense>],
+    words: SmallVec<[u64; 64]>,
+    storage: Storage,
+    line: Line,
+}
+
+impl Plan {
+    /// # Safety
+    /// As for [`crate::executable::Executable::run`], and `device` runs this plan's kernels.
+    #[inline]
+    pub unsafe fn run(
+        &self,
+        device: &mut impl Device,
+        inputs: &[Dense],
+        outputs: &mut [Option<Dense>],
+        control: &Control,
+    ) -> Result<()> {
+        let mut frame = Frame {
+            plan: self,
+            device,
+            outputs,
+            words: SmallVec::from_slice(&self.initial),
+            storage: Storage::default(),
+            line: Line::default(),
+        };
+        for (&slot, input) in self.inputs.iter().zip(inputs) {
+            for (&extent, &given) in frame.extents(slot).iter().zip(&input.shape) {
+                frame.set(extent, given as u64);
+            }
+            let scalar = frame.scalar(slot);
+            let bits = || word_of(scalar, unsafe { std::slice::from_raw_parts(input.data, scalar.bytes()) });
+            frame.set(slot, if self.is_array(slot) { input.data as u64 } else { bits() });
+        }
+        let outcome = frame.run(control);
+        frame.device.finish(outcome)
+    }
+}
+
+fn word_of(scalar: Scalar, bytes: &[u8]) -> u64 {
+    Constant::from_bytes(scalar, bytes).bits()
+}
+
+/// The size up to which the arrays of a loop leave it to one kernel, its driver.
+fn most_driven_bytes(trips: i64) -> usize {
+    (trips.max(0) as usize).saturating_mul(BYTES_PER_TRIP).max(SMALL_BYTES)
+}
+
+impl<'a, D: Device> Frame<'a, D> {
+    fn get(&self, slot: Slot) -> u64 {
+        self.words[slot.index()]
+    }
+
+    fn set(&mut self, slot: Slot, word: u64) {
+        self.words[slot.index()] = word;
+    }
+
+    fn scalar(&self, slot: Slot) -> Scalar {
+        self.plan.types[slot.index()].scalar
+    }
+
+    fn extents(&self, slot: Slot) -> &'a [Slot] {
+        &self.plan.types[slot.index()].extents
+    }
+
+    fn constant(&self, slot: Slot) -> Constant {
+        Constant::from_bits(self.scalar(slot), self.get(slot))
+    }
+
+    fn address(&self, array: Slot) -> *mut u8 {
+        self.get(array) as *mut u8
+    }
+
+    fn element(&self, array: Slot, offset: Slot) -> *mut u8 {
+        let place = match self.plan.spaced.iter().find(|spaced| spaced.array == array) {
+            Some(spaced) => self.place(spaced, self.get(offset)),
+            None => self.get(offset),
+        };
+        self.get(array).wrapping_add(place.wrapping_mul(self.scalar(array).bytes() as u64)) as *mut u8
+    }
+
+    fn place(&self, spaced: &SpacedArray<Slot>, offset: u64) -> u64 {
+        let mut place = offset.wrapping_mul(self.get(spaced.step));
+        for gap in &spaced.gaps {
+            let block_size: i64 = self.shape(spaced.array)[gap.first_axis..].iter().product();
+            place = place.wrapping_add((offset / block_size as u64).wrapping_mul(self.get(gap.skip)));
+        }
+        place
+    }
+
+    fn shape(&self, array: Slot) -> Shape {
+        self.extents(array).iter().map(|&extent| self.get(extent) as i64).collect()
+    }
+
+    fn has_shape(&self, array: Slot, shape: &[i64]) -> bool {
+        self.extents(array).iter().zip(shape).all(|(&extent, &given)| self.get(extent) == given as u64)
+    }
+
+    fn bytes(&self, array: Slot) -> usize {
+        let extents = self.extents(array).iter().map(|&extent| self.get(extent) as usize);
+        extents.fold(self.scalar(array).bytes(), usize::saturating_mul)
+    }
+
+    #[inline]
+    fn run(&mut self, control: &Control) -> Result<()> {
+        let mut next = 0;
+        while let Some(step) = self.plan.steps.get(next) {
+            next = self.step(step, control)?.unwrap_or(next + 1);
+        }
+        self.plan.outputs.iter().enumerate().try_for_each(|(output, &slot)| self.deliver(output, slot))
+    }
+
+    /// Returns the step to go to, unless it is the next.
+    #[inline]
+    fn step(&mut self, step: &Step, control: &Control) -> Result<Option<usize>> {
+        match *step {
+            Step::Arithmetic { to, operation } => self.set(to, operation.evaluate(|x| self.constant(x)).bits()),
+            Step::Check { holds, ref failure, ref details } => {
+                if self.get(holds) == 0 {
+                    let details: Vec<i64> = details.iter().map(|&detail| self.get(detail) as i64).collect();
+                    return Err(failure.report(&details));
+                }
+            }
+            Step::Print { ref text, ref values } => self.print(text, values)?,
+            Step::Jump { to } => return Ok(Some(to)),
+            Step::JumpUnless { condition, to } => return Ok((self.get(condition) == 0).then_some(to)),
+            Step::JumpIfDone { counter, trips, to } => {
+                return Ok((self.get(counter) as i64 >= self.get(trips) as i64).then_some(to));
+            }
+            Step::JumpIfSmall { ref arrays, trips, to } => {
+                let most = most_driven_bytes(self.get(trips) as i64);
+                return Ok(arrays.iter().all(|&array| self.bytes(array) <= most).then_some(to));
+            }
+            Step::Repeat { counter, to } => {
+                control.poll()?;
+                self.device.end_trip()?;
+                self.words[counter.index()] += 1;
+                return Ok(Some(to));
+            }
+            Step::Assign { to, from } => self.assign(to, from),
+            Step::Release(slot) => self.release(slot),
+            Step::Allocate(allocation) => self.allocate(allocation)?,
+            Step::Read { to, array, offset } => {
+                let scalar = self.scalar(array);
+                let bytes = &mut [0; 8][..scalar.bytes()];
+                unsafe { self.device.read(self.element(array, offset), bytes)? };
+                self.set(to, word_of(scalar, bytes));
+            }
+            Step::Write { from, array, offset } => self.write(self.element(array, offset), from)?,
+            Step::Fill { array, ref items } => self.fill(array, items)?,
+            Step::Copy { to, from } => self.copy(self.address(to), from)?,
+            Step::Routine { ref routine, ref arguments, ref results } => self.routine(routine, arguments, results)?,
+            Step::Launch(number) => self.launch(number)?,
+            Step::Reserve { kernel, length, ref results, output } => self.reserve(kernel, length, results, output)?,
+            Step::RepeatIfFull { ref results, room, to } => {
+                if self.get(self.extents(results[0])[0]) > self.get(room) {
+                    results.iter().for_each(|&result| self.release(result));
+                    return Ok(Some(to));
+                }
+            }
+            Step::Fit { output, array } => self.fit(output, array)?,
+        }
+        Ok(None)
+    }
+
+    #[cold]
+    fn print(&mut self, text: &[String], values: &[Slot]) -> Result<()> {
+        // What follows a failure must not show.
+        self.device.catch_up()?;
+        let text = interpolate(text, values.iter().map(|&value| self.constant(value)));
+        self.line.write(&text)
+    }
+
+    fn fill(&mut self, array: Slot, items: &[Slot]) -> Result<()> {
+        let mut bytes: SmallVec<[u8; 256]> = SmallVec::new();
+        for &item in items {
+            bytes.extend_from_slice(&self.get(item).to_le_bytes()[..self.scalar(array).bytes()]);
+        }
+        unsafe { self.device.write(self.address(array), &bytes) }
+    }
+
+    /// Puts the size of `values`, and the memory that is in use, down to a counter of the profile.
+    #[cold]
+    fn count_bytes(&self, counter: usize, values: &[Slot]) {
+        let arrays = values.iter().filter(|&&value| self.plan.is_array(value));
+        let bytes: usize = arrays.map(|&array| self.bytes(array)).sum();
+        self.device.profile().count_bytes(counter, bytes, self.device.pool().statistics().in_use);
+    }
+
+    fn routine(&mut self, routine: &Routine, arguments: &[Slot], results: &[Slot]) -> Result<()> {
+        if self.device.profile().is_counting() {
+            self.count_bytes(self.plan.counter_of(routine.name()), &[arguments, results].concat());
+        }
+        match routine {
+            Routine::Sort => self.sort(arguments, results),
+            Routine::Fft { axis, sense } => self.fft(arguments[0], results[0], *axis, *sense),
+            Routine::Foreign { function, location } => self.call_foreign(function, location, arguments, results),
+        }
+    }
+
+    #[inline]
+    fn launch(&mut self, number: usize) -> Result<()> {
+        let kernel = &self.plan.kernels[number];
+        if self.device.profile().is_counting() {
+            self.count_bytes(number, &kernel.arguments);
+        }
+        let mut words: SmallVec<[u64; 32]> = SmallVec::from_elem(0, kernel.arguments.len().max(kernel.returns.len()));
+        for (word, &argument) in words.iter_mut().zip(&kernel.arguments) {
+            *word = self.get(argument);
+        }
+        unsafe { self.device.launch(number, &mut words)? };
+        for (&slot, &word) in kernel.returns.iter().zip(&words) {
+            self.set(slot, word);
+        }
+        for &array in kernel.gives.iter().rev() {
+            let buffer = self.device.take_given().expect("the kernel has given each of its arrays");
+            self.hold(array, buffer);
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, array: Slot, buffer: Buffer) {
+        self.set(array, buffer.as_ptr() as u64);
+        self.release(array);
+        self.storage.insert(array, buffer);
+    }
+
+    fn reserve(&mut self, kernel: usize, length: Slot, results: &[Slot], output: Option<usize>) -> Result<()> {
+        let extent = self.extents(results[0])[0];
+        let element_bytes = results.iter().map(|&result| self.scalar(result).bytes() as i64).sum();
+        let demand = Demand { length: self.get(length) as i64, element_bytes };
+        let room = match output.and_then(|k| self.outputs[k].as_ref()) {
+            Some(given) => given.shape.first().map_or(0, |&room| room.min(demand.length)),
+            None if demand.is_worth_sampling() => {
+                self.set(extent, ROOM_FOR_SAMPLING as u64);
+                self.launch(kernel)?;
+                demand.room(self.get(extent) as i64, self.device.pool())
+            }
+            None => demand.length,
+        };
+        self.set(extent, room as u64);
+        Ok(())
+    }
+
+    fn release(&mut self, slot: Slot) {
+        if let Some(buffer) = self.storage.release(slot) {
+            self.device.retire(buffer);
+        }
+    }
+
+    fn assign(&mut self, to: Slot, from: Slot) {
+        if to != from {
+            self.set(to, self.get(from));
+            self.release(to);
+            self.storage.share(to, from);
+        }
+    }
+
+    fn allocate(&mut self, Allocation { array, output, recycles, is_filtered }: Allocation) -> Result<()> {
+        if let Some(output) = output.filter(|_| self.plan.spaced.iter().any(|spaced| spaced.array == array)) {
+            // The kernel can write nowhere but in the caller's array.
+            self.fit(output, array)?;
+        }
+        if let Some(given) = output.and_then(|k| self.outputs[k].as_ref())
+            && (is_filtered || self.has_shape(array, &given.shape))
+        {
+            let (data, room) = (given.data, given.shape.first().map_or(1, |&extent| extent as u64));
+            if is_filtered {
+                let extent = self.extents(array)[0];
+                self.set(extent, self.get(extent).min(room));
+            }
+            self.set(array, data as u64);
+            return Ok(());
+        }
+        match recycles.filter(|&old| self.storage.is_sole_holder(old)) {
+            Some(old) => self.assign(array, old),
+            None => {
+                let buffer = self.device.allocate(self.bytes(array))?;
+                self.hold(array, buffer);
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, address: *mut u8, from: Slot) -> Result<()> {
+        let (word, bytes) = (self.get(from), self.scalar(from).bytes());
+        unsafe { self.device.write(address, &word.to_le_bytes()[..bytes]) }
+    }
+
+    fn copy(&mut self, to: *mut u8, array: Slot) -> Result<()> {
+        let (from, bytes) = (self.address(array), self.bytes(array));
+        if to == from || bytes == 0 { Ok(()) } else { unsafe { self.device.copy(to, from, bytes) } }
+    }
+
+    fn sort(&mut self, arguments: &[Slot], results: &[Slot]) -> Result<()> {
+        let column = |k: usize| {
+            let &from = arguments.get(k)?;
+            Some(Column { scalar: self.scalar(from), from: self.address(from), to: self.address(results[k]) })
+        };
+        let (keys, payload, shape) = (column(0).expect("there are keys"), column(1), self.shape(results[0]));
+        let (&length, outer) = shape.split_last().expect("keys are an array");
+        if shape.contains(&0) {
+            return Ok(());
+        }
+        unsafe { self.device.sort(outer.iter().product::<i64>() as usize, length as usize, keys, payload) }
+    }
+
+    fn fft(&mut self, from: Slot, to: Slot, axis: usize, sense: Sense) -> Result<()> {
+        let (scalar, shape) = (self.scalar(from), self.shape(from));
+        if shape.contains(&0) {
+            return Ok(());
+        }
+        let [outer, length, inner] = [0..axis, axis..axis + 1, axis + 1..shape.len() - 1]
+            .map(|axes| shape[axes].iter().product::<i64>() as usize);
+        let (from, to) = (self.address(from), self.address(to));
+        unsafe { self.device.fft(Transform { scalar, sense, outer, length, inner, from, to }) }
+    }
+
+    fn call_foreign(
+        &mut self,
+        function: &Foreign,
+        location: &Option<Location>,
+        arguments: &[Slot],
+        results: &[Slot],
+    ) -> Result<()> {
+        let scalars = arguments.iter().filter(|&&argument| !self.plan.is_array(argument));
+        let scalars: SmallVec<[_; 8]> = scalars.map(|&scalar| self.constant(scalar)).collect();
+        let [arrays, results]: [SmallVec<[Located; 4]>; 2] = [arguments, results].map(|slots| {
+            let arrays = slots.iter().filter(|&&slot| self.plan.is_array(slot));
+            arrays.map(|&array| (self.address(array), self.shape(array)[..].into())).collect()
+        });
+        let call = |stream| function.call(|| location.clone(), &scalars, &arrays, &results, stream);
+        self.device.call_foreign(&function.name, &call)
+    }
+
+    fn fit(&self, output: usize, slot: Slot) -> Result<()> {
+        match &self.outputs[output] {
+            Some(given) if !self.has_shape(slot, &given.shape) => {
+                let (given, made) = (&given.shape, self.shape(slot));
+                fail!(Shape, "output {output} has shape {given:?}, but the result has shape {made:?}")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, output: usize, slot: Slot) -> Result<()> {
+        self.fit(output, slot)?;
+        let data = match &self.outputs[output] {
+            Some(given) => given.data,
+            None => self.new_output(output, slot)?,
+        };
+        if self.plan.is_array(slot) { self.copy(data, slot) } else { self.write(data, slot) }
+    }
+
+    fn new_output(&mut self, output: usize, slot: Slot) -> Result<*mut u8> {
+        let bytes = self.bytes(slot);
+        let is_snug = |buffer: &Buffer| buffer.capacity() / MOST_WASTE <= bytes + 4096;
+        let own = if self.plan.is_array(slot) { self.storage.take(self.address(slot), is_snug) } else { None };
+        let buffer = own.map_or_else(|| self.device.allocate(bytes), Ok)?;
+        let data = buffer.as_ptr();
+        self.outputs[output] = Some(Dense { data, shape: self.shape(slot), owner: Some(Arc::new(buffer)) });
+        Ok(data)
+    }
+}

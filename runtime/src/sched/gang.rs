@@ -1,0 +1,155 @@
+//! The scheduler as its users see it.
+
+use super::crew::Crew;
+use super::job::{Action, Job, Observer, Task};
+use super::search::Search;
+use super::sleep::Patience;
+use super::threads::{Threads, available_cpus, current_cpu};
+use crate::error::Result;
+use crate::fail;
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+/// More than any machine has, and few enough that a typing error does not exhaust the system.
+pub const MAX_THREADS: usize = 4096;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Schedule {
+    /// Even shares to start with, then idle workers take from busy ones.
+    #[default]
+    Steal,
+    /// Even shares, never split. The caller runs those whose workers have not come by the time it is done.
+    Static,
+    /// The caller does everything.
+    Sequential,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// How many threads work on a job, counting its caller.
+    pub threads: usize,
+    /// Pins a worker to each of these, and overrides `threads`. A caller stands in for the worker of its own CPU, or
+    /// else for the first.
+    pub cpus: Option<Vec<usize>>,
+    pub schedule: Schedule,
+}
+
+impl Default for Config {
+    fn default() -> Config {
+        Config { threads: available_cpus(), cpus: None, schedule: Schedule::default() }
+    }
+}
+
+/// A fixed set of workers, which any number of callers may share.
+pub struct Gang {
+    config: Config,
+    /// An owned box. A forked child leaks the one that it inherits, and starts another.
+    threads: AtomicPtr<Threads>,
+    observer: Option<Arc<dyn Observer>>,
+}
+
+impl Gang {
+    pub fn new(mut config: Config) -> Result<Gang> {
+        config.threads = config.cpus.as_ref().map_or(config.threads, Vec::len);
+        if !(1..=MAX_THREADS).contains(&config.threads) {
+            fail!(Argument, "the number of threads must be from 1 to {MAX_THREADS}, not {}", config.threads);
+        }
+        if config.schedule == Schedule::Sequential {
+            config = Config { threads: 1, cpus: None, ..config };
+        }
+        let (threads, started) = start(&config);
+        started?;
+        Ok(Gang { config, threads: AtomicPtr::new(Box::into_raw(threads)), observer: None })
+    }
+
+    /// Every worker index is below this.
+    pub fn threads(&self) -> usize {
+        self.config.threads
+    }
+
+    pub fn schedule(&self) -> Schedule {
+        self.config.schedule
+    }
+
+    pub fn set_observer(&mut self, observer: Arc<dyn Observer>) {
+        self.observer = Some(observer);
+    }
+
+    /// Calls `action` once on each piece of the job, and returns when all those calls have.
+    ///
+    /// Within a job, one thread at a time has a given worker index. An action may run jobs of its own. After a `Break`
+    /// or a panic no more pieces are started, and the caller gets the same.
+    #[inline]
+    pub fn run(&self, job: Job, action: &Action) -> ControlFlow<()> {
+        let job = Job { grain: job.grain.max(1), ..job };
+        match self.observer.as_deref() {
+            None => self.run_task(&Task { job, action, observer: None }),
+            Some(observer) => self.run_observed(job, action, observer),
+        }
+    }
+
+    #[cold]
+    fn run_observed(&self, job: Job, action: &Action, observer: &dyn Observer) -> ControlFlow<()> {
+        let name = job.name;
+        let action = &|piece: Range<u64>, worker| {
+            observer.piece_started(name, worker, piece.clone());
+            let flow = action(piece.clone(), worker);
+            observer.piece_ended(name, worker, piece);
+            flow
+        };
+        self.run_task(&Task { job, action, observer: Some(observer) })
+    }
+
+    #[inline]
+    fn run_task(&self, task: &Task) -> ControlFlow<()> {
+        let job = &task.job;
+        if self.threads() == 1 || job.range.end.saturating_sub(job.range.start) <= job.grain {
+            return job.grains().try_for_each(|grain| (task.action)(job.piece(grain), 0));
+        }
+        self.crew().run(task, self.guest_seat())
+    }
+
+    fn guest_seat(&self) -> u16 {
+        let seat = |cpus: &Vec<usize>| current_cpu().and_then(|here| cpus.iter().position(|&cpu| cpu == here));
+        self.config.cpus.as_ref().and_then(seat).unwrap_or(0) as u16
+    }
+
+    fn crew(&self) -> &Crew {
+        loop {
+            let current = self.threads.load(Acquire);
+            // SAFETY: a box that was ever stored is freed by `drop` or not at all.
+            let threads = unsafe { &*current };
+            if !threads.are_inherited() {
+                return &threads.crew;
+            }
+            // Workers that fail to start only cost speed, since a caller can finish alone.
+            let fresh = Box::into_raw(start(&self.config).0);
+            if self.threads.compare_exchange(current, fresh, AcqRel, Acquire).is_err() {
+                // SAFETY: another caller was first, so ours was never shared.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+}
+
+/// Returns as many threads as could be started, and whether that was all of them.
+#[cold]
+fn start(config: &Config) -> (Box<Threads>, Result<()>) {
+    let search = if config.schedule == Schedule::Steal { Search::STEAL } else { Search::STATIC };
+    let patience = if config.threads <= available_cpus() { Patience::AMPLE } else { Patience::SHORT };
+    let mut threads = Box::new(Threads::new(Crew::new(config.threads, search, patience)));
+    let started = threads.start(config.threads, config.cpus.as_deref());
+    (threads, started)
+}
+
+impl Drop for Gang {
+    fn drop(&mut self) {
+        // SAFETY: the box is ours, and no job is running.
+        let threads = unsafe { Box::from_raw(*self.threads.get_mut()) };
+        if threads.are_inherited() {
+            Box::leak(threads);
+        }
+    }
+}

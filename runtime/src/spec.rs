@@ -1,0 +1,140 @@
+//! Target specs, such as `native:threads=4,memory=2G`.
+
+use crate::error::Result;
+use crate::fail;
+use crate::native::Isa;
+use crate::process::environment;
+use crate::sched::{self, MAX_THREADS, Schedule};
+use crate::settings::{Setter, apply, choose};
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+const THREADS_VARIABLE: &str = "ACCELERATE_LLVM_NATIVE_THREADS";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Native,
+    Ptx,
+    Interp,
+}
+
+/// What `native:threads=4,memory=2G` says.
+#[derive(Debug)]
+pub struct Spec {
+    pub kind: Kind,
+    pub memory: Option<usize>,
+    pub threads: Option<usize>,
+    pub cpus: Option<Vec<usize>>,
+    pub schedule: Schedule,
+    pub isa: Option<Isa>,
+    /// The seed, if schedules are to be chosen by chance.
+    pub random_schedules: Option<u64>,
+    pub device: i32,
+}
+
+impl Spec {
+    pub fn parse(text: &str) -> Result<Spec> {
+        let (name, settings) = text.split_once(':').unwrap_or((text, ""));
+        let kind = choose("back end", name, &[("native", Kind::Native), ("ptx", Kind::Ptx), ("interp", Kind::Interp)])?;
+
+        let memory: Setter<Spec> = |spec, setting| setting.size().map(|bytes| spec.memory = Some(bytes));
+        let threads: Setter<Spec> = |spec, setting| setting.integer(1, MAX_THREADS).map(|n| spec.threads = Some(n));
+        let cpus: Setter<Spec> = |spec, setting| setting.cpus().map(|cpus| spec.cpus = Some(cpus));
+        let device: Setter<Spec> =
+            |spec, setting| setting.integer(0, i32::MAX as usize).map(|n| spec.device = n as i32);
+        let schedule: Setter<Spec> = |spec, setting| {
+            let choices =
+                [("steal", Schedule::Steal), ("static", Schedule::Static), ("sequential", Schedule::Sequential)];
+            setting.one_of(&choices).map(|schedule| spec.schedule = schedule)
+        };
+        let isa: Setter<Spec> = |spec, setting| setting.one_of(&Isa::NAMED).map(|isa| spec.isa = Some(isa));
+        let seed: Setter<Spec> =
+            |spec, setting| setting.integer(0, i32::MAX as usize).map(|n| spec.random_schedules = Some(n as u64));
+        let keys: &[_] = match kind {
+            Kind::Native => &[
+                ("threads", threads),
+                ("cpus", cpus),
+                ("schedule", schedule),
+                ("isa", isa),
+                ("memory", memory),
+                ("random_schedules", seed),
+            ],
+            Kind::Ptx => &[("device", device), ("memory", memory)],
+            Kind::Interp => &[("memory", memory)],
+        };
+
+        let mut spec = Spec {
+            kind,
+            memory: None,
+            threads: None,
+            cpus: None,
+            schedule: Schedule::Steal,
+            isa: None,
+            random_schedules: None,
+            device: 0,
+        };
+        apply(&mut spec, "setting", settings, keys)?;
+        if let (Some(threads), Some(cpus)) = (spec.threads, &spec.cpus)
+            && threads != cpus.len()
+        {
+            fail!(Argument, "`threads` is {threads}, but `cpus` names {}, and each gets one worker", cpus.len());
+        }
+        Ok(spec)
+    }
+
+    /// The gang of a native target.
+    pub fn gang(&self) -> sched::Config {
+        let threads = self.threads.or(self.cpus.as_ref().map(Vec::len)).unwrap_or_else(default_threads);
+        sched::Config { threads, cpus: self.cpus.clone(), schedule: self.schedule }
+    }
+}
+
+fn default_threads() -> usize {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    let Some(value) = std::env::var_os(THREADS_VARIABLE) else { return sched::available_cpus() };
+    if let Some(threads) = value.to_str().and_then(|text| text.trim().parse::<NonZeroUsize>().ok()) {
+        return threads.get().min(MAX_THREADS);
+    }
+    let threads = sched::available_cpus();
+    if !WARNED.swap(true, Relaxed) {
+        environment::warn(format_args!("{THREADS_VARIABLE}={value:?} is not a positive integer; using {threads}"));
+    }
+    threads
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+
+    #[test]
+    fn case_and_spaces_do_not_matter_except_in_names() {
+        let spec = Spec::parse(" Native : CPUs = 0-2 + 8, Schedule=STATIC ,memory=2g,").unwrap();
+        assert_eq!((spec.kind, spec.cpus, spec.memory), (Kind::Native, Some(vec![0, 1, 2, 8]), Some(2 << 30)));
+        assert!(matches!(spec.schedule, Schedule::Static));
+        assert_eq!(Spec::parse("ptx:device=1").unwrap().device, 1);
+    }
+
+    #[test]
+    fn a_mistake_is_told_what_is_valid() {
+        for (spec, hint) in [
+            ("cuda", "`native`, `ptx`, `interp`"),
+            ("", "`native`"),
+            ("native:thread=2", "`threads`, `cpus`, `schedule`, `isa`, `memory`"),
+            ("interp:threads=2", "are `memory`"),
+            ("native:threads", "has no value"),
+            ("native:threads=0", "from 1 to"),
+            ("native:threads=99999999999999999999", "from 1 to"),
+            ("native:cpus=3-1", "0-3+8"),
+            ("native:cpus=0-99999999999", "0-3+8"),
+            ("native:cpus=0-3+2", "each CPU once"),
+            ("native:cpus=0-3,threads=2", "names 4"),
+            ("native:schedule=guided", "`steal`, `static`, `sequential`"),
+            ("ptx:device=-1", "from 0 to"),
+            ("ptx:memory=0", "`2G`"),
+        ] {
+            let error = Spec::parse(spec).unwrap_err();
+            assert!(error.kind == ErrorKind::Argument && error.message.contains(hint), "{spec}: {error}");
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Programs: one entry point, compiled for one target.
+
+use super::Target;
+use super::foreign::Functions;
+use crate::backend::{Backend, Compiled, Explanation};
+use crate::cache;
+use crate::error::Result;
+use crate::ir::{self, Callback};
+use crate::lang::{self, Diagnostic, Sources};
+use crate::options::Options;
+use crate::passes;
+use crate::process::{fork, thread};
+use crate::trace::{self, Activity, Profile};
+use accel_runtime::call::Callable;
+use accel_runtime::context::Context;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::ffi::{CStr, CString};
+use std::ops::Deref;
+use std::sync::Arc;
+
+pub struct Program {
+    /// Empty only during the drop.
+    code: Option<Code>,
+    target: Arc<Target>,
+    /// Before optimisation. They size the stack for compiling it again.
+    operations: usize,
+    /// Those of the entry point, the inputs and the outputs, kept with a terminator so that C can borrow them.
+    names: Vec<CString>,
+    /// So that the host's destructors run after the executable is gone, where a fork is not postponed.
+    _callbacks: Vec<Callback>,
+}
+
+/// One executable, as it is called and as it explains itself.
+struct Code {
+    callable: Callable,
+    compiled: Arc<dyn Compiled>,
+}
+
+/// What makes two builds the same.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Origin {
+    Source(Sources, Options),
+    /// Everything in the IR, source positions included, since errors at run time quote them.
+    Ir(Vec<u8>, Options),
+}
+
+/// A program after the passes.
+#[derive(Serialize, Deserialize)]
+struct Optimised {
+    program: ir::Program,
+    /// How many it had before them.
+    operations: usize,
+}
+
+fn optimise(backend: &dyn Backend, program: ir::Program, options: &Options, foreign: &Functions) -> Result<Optimised> {
+    let ir::Program { name, signature, function } = program;
+    let operations = function.inst_count();
+    let linked = passes::link(&function, |name| foreign.by_name.get(name).cloned())?.unwrap_or(function);
+    let function = backend.optimise(passes::prepare(&linked).unwrap_or(linked), options)?;
+    Ok(Optimised { program: ir::Program { name, signature, function }, operations })
+}
+
+/// The errors and warnings in `sources`, for all their entry points.
+pub fn check_sources(sources: &Sources) -> Result<Vec<Diagnostic>> {
+    thread::on_large_stack(sources.bytes() / lang::BYTES_PER_OPERATION, || Ok(lang::check(sources)))
+}
+
+impl Program {
+    pub fn build(target: &Arc<Target>, source: &str, options: &Options) -> Result<Arc<Program>> {
+        Program::from_sources(target, &Sources::from_text(source.as_bytes(), &options.search_path)?, options)
+    }
+
+    /// Compiles `sources`, unless the target has a live program that was built from the same.
+    pub fn from_sources(target: &Arc<Target>, sources: &Sources, options: &Options) -> Result<Arc<Program>> {
+        Program::get_or_build(target, Origin::Source(sources.clone(), options.clone()), options, || {
+            let read = || trace::span(Activity::Build, "read the source", || lang::compile_sources(sources, options));
+            thread::on_large_stack(sources.bytes() / lang::BYTES_PER_OPERATION, read)
+        })
+    }
+
+    /// The same for a program that another front end has made.
+    pub fn from_ir(target: &Arc<Target>, program: &ir::Program, options: &Options) -> Result<Arc<Program>> {
+        let origin = Origin::Ir(cache::bytes_of(program), options.clone());
+        Program::get_or_build(target, origin, options, || Ok(program.clone()))
+    }
+
+    /// `front_end` runs only if neither the target nor the disk has what comes of `origin`.
+    fn get_or_build(
+        target: &Arc<Target>,
+        origin: Origin,
+        options: &Options,
+        front_end: impl FnOnce() -> Result<ir::Program>,
+    ) -> Result<Arc<Program>> {
+        let (backend, foreign) = (target.backend(), target.foreign().current());
+        let stored_as = target.store().zip(backend.cache_key()).map(|(store, backend)| {
+            let registered: BTreeSet<&String> = foreign.by_name.keys().collect();
+            (store, cache::bytes_of(&("optimised", &origin, registered, backend)))
+        });
+        target.programs().get_or_make((origin, foreign.version), || {
+            let look_up = || stored_as.as_ref().and_then(|(store, key)| store.read::<Optimised>(key));
+            if let Some(optimised) = trace::span(Activity::Build, "look in the cache", look_up) {
+                return thread::on_large_stack(optimised.operations, || {
+                    Program::compile(target, optimised, options, &foreign)
+                });
+            }
+            let program = front_end()?;
+            thread::on_large_stack(program.function.inst_count(), || {
+                let stored_as = stored_as.as_ref().filter(|_| backend.is_cacheable(&program.function));
+                let optimised =
+                    trace::span(Activity::Build, "optimise", || optimise(backend, program, options, &foreign))?;
+                if let Some((store, key)) = stored_as {
+                    store.write(key, &optimised);
+                }
+                Program::compile(target, optimised, options, &foreign)
+            })
+        })
+    }
+
+    fn compile(target: &Arc<Target>, optimised: Optimised, options: &Options, foreign: &Functions) -> Result<Program> {
+        let Optimised { mut program, operations } = optimised;
+        let mut callbacks = Vec::new();
+        program
+            .function
+            .set_callbacks(|name| foreign.by_name.get(name).cloned().inspect(|found| callbacks.push(found.clone())));
+        let (name, signature) = (program.name.clone(), program.signature.clone());
+        let ports = signature.inputs.iter().chain(&signature.outputs).map(|port| &port.name);
+        let names =
+            [&name].into_iter().chain(ports).map(|name| CString::new(name.as_str()).unwrap_or_default()).collect();
+        let compile = || target.backend().compile(program, options);
+        let compiled = trace::span(Activity::Build, format_args!("build {name}"), compile)?;
+        let callable = Callable::new(name, signature, compiled.clone(), Context::clone(target));
+        Ok(Program {
+            code: Some(Code { callable, compiled }),
+            target: target.clone(),
+            operations,
+            names,
+            _callbacks: callbacks,
+        })
+    }
+
+    pub fn target(&self) -> &Arc<Target> {
+        &self.target
+    }
+
+    /// The entry point's.
+    pub fn name(&self) -> &CStr {
+        &self.names[0]
+    }
+
+    pub fn input_names(&self) -> &[CString] {
+        &self.names[1..][..self.signature().inputs.len()]
+    }
+
+    pub fn output_names(&self) -> &[CString] {
+        &self.names[1 + self.signature().inputs.len()..]
+    }
+
+    pub fn explain(&self, form: Explanation) -> Result<String> {
+        thread::on_large_stack(self.operations, || self.code().compiled.explain(form))
+    }
+
+    pub fn profile(&self) -> Option<&Profile> {
+        self.code().compiled.profile()
+    }
+
+    #[inline]
+    fn code(&self) -> &Code {
+        self.code.as_ref().expect("the program is alive")
+    }
+}
+
+impl Deref for Program {
+    type Target = Callable;
+
+    #[inline]
+    fn deref(&self) -> &Callable {
+        &self.code().callable
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // Unloading code takes the linker's locks.
+        fork::postponed(|| self.code = None);
+    }
+}
