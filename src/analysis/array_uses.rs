@@ -19,7 +19,7 @@ impl Use {
 
 /// Instructions and the ends of regions are numbered in the order of the text. Those numbers are *times*.
 pub struct ArrayUses<'a> {
-    f: &'a Function,
+    function: &'a Function,
     /// In order of time.
     uses: FxHashMap<Value, Vec<Use>>,
     /// The time of each instruction, and of all that is nested in it.
@@ -29,32 +29,35 @@ pub struct ArrayUses<'a> {
 }
 
 impl<'a> ArrayUses<'a> {
-    pub fn of(f: &'a Function) -> Self {
-        let spans = vec![0..0; f.inst_count()];
-        let mut uses = ArrayUses { f, uses: FxHashMap::default(), spans, region_ends: FxHashMap::default(), clock: 0 };
+    pub fn of(function: &'a Function) -> Self {
+        let spans = vec![0..0; function.inst_count()];
+        let mut uses =
+            ArrayUses { function, uses: FxHashMap::default(), spans, region_ends: FxHashMap::default(), clock: 0 };
         uses.visit(Function::ROOT);
         uses
     }
 
     fn visit(&mut self, region: Region) {
-        let f = self.f;
-        for &inst in f.insts(region) {
-            let (op, start) = (f.op(inst), self.clock);
+        let function = self.function;
+        for &inst in function.insts(region) {
+            let (op, start) = (function.op(inst), self.clock);
             self.clock += 1;
             self.add(&op.operands(), Use::Operand(inst));
             if let Op::While(_) = op {
-                self.add(f.parameters(region), Use::Operand(inst));
+                self.add(function.parameters(region), Use::Operand(inst));
             }
-            op.regions().into_iter().for_each(|nested| self.visit(nested));
+            for nested in op.regions() {
+                self.visit(nested);
+            }
             self.spans[inst.index()] = start..self.clock;
         }
-        self.add(f.yields(region), Use::Yield(region));
+        self.add(function.yields(region), Use::Yield(region));
         self.region_ends.insert(region, self.clock);
         self.clock += 1;
     }
 
     fn add(&mut self, values: &[Value], place: Use) {
-        for &array in values.iter().filter(|&&value| self.f.is_array(value)) {
+        for &array in values.iter().filter(|&&value| self.function.is_array(value)) {
             self.uses.entry(array).or_default().push(place);
         }
     }
@@ -98,19 +101,20 @@ impl<'a> ArrayUses<'a> {
     }
 
     pub fn is_read(&self, place: Use) -> bool {
-        place.inst().is_some_and(|inst| matches!(self.f.op(inst), Op::Index { .. }))
+        place.inst().is_some_and(|inst| matches!(self.function.op(inst), Op::Index { .. }))
     }
 
     /// Whether a run may use `array` once `inst` has ended. A loop between the two may use it again at its next trip.
     pub fn is_used_after(&self, array: Value, mut inst: Inst) -> bool {
-        let (f, home) = (self.f, self.f.home(array));
+        let (function, home) = (self.function, self.function.home(array));
         loop {
-            let region = f.region_of(inst);
+            let region = function.region_of(inst);
             if !self.during(array, self.spans[inst.index()].end..self.region_ends[&region] + 1).is_empty() {
                 return true;
             }
-            match f.owner(region).filter(|_| region != home) {
-                Some(owner) if matches!(f.op(owner), Op::If { .. }) => inst = owner,
+            match function.owner(region) {
+                Some(_) if region == home => return false,
+                Some(owner) if matches!(function.op(owner), Op::If { .. }) => inst = owner,
                 Some(_) => return true,
                 None => return false,
             }

@@ -1,40 +1,55 @@
-//! Rough costs, in simple instructions.
+//! Rough costs, in simple instructions such as an addition.
 
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Scalar, UnaryOp};
 
 /// What is assumed of a loop whose length is not known.
-const TYPICAL_TRIPS: u64 = 64;
+pub const TYPICAL_TRIPS: u64 = 64;
+/// Also that of a square root.
+pub const DIVISION_COST: u64 = 8;
+/// About the length of a math function once it is expanded: a range reduction, a polynomial and the special cases.
+pub const MATH_FUNCTION_COST: u64 = 24;
 
 /// The work of running `region` once.
-pub fn region_cost(f: &Function, region: Region) -> u64 {
-    f.insts(region).iter().fold(0, |cost, &inst| cost.saturating_add(inst_cost(f, inst)))
+pub fn region_cost(function: &Function, region: Region) -> u64 {
+    function.insts(region).iter().map(|&inst| inst_cost(function, inst)).fold(0, u64::saturating_add)
 }
 
-pub fn inst_cost(f: &Function, inst: Inst) -> u64 {
-    let op = f.op(inst);
-    let nested = op.regions().iter().fold(0u64, |cost, &region| cost.saturating_add(region_cost(f, region)));
-    let repeated = |trips: Option<i64>| {
-        nested.saturating_add(1).saturating_mul(trips.map_or(TYPICAL_TRIPS, |trips| trips.max(0) as u64))
+pub fn inst_cost(function: &Function, inst: Inst) -> u64 {
+    let op = function.op(inst);
+    let cost_per_trip = op.regions().iter().map(|&region| region_cost(function, region)).fold(1, u64::saturating_add);
+    let repeated = |known_trips: Option<i64>| {
+        let trips = known_trips.map_or(TYPICAL_TRIPS, |trips| trips.max(0) as u64);
+        cost_per_trip.saturating_mul(trips)
     };
     match *op {
-        Op::Binary(BinaryOp::Div | BinaryOp::Rem, ..) | Op::Unary(UnaryOp::Sqrt | UnaryOp::Rsqrt, _) => 8,
-        Op::Math(..) => 24,
-        // Index arithmetic mostly disappears into addresses.
-        Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Min | BinaryOp::Max, a, _) | Op::Compare(_, a, _)
-            if f.scalar(a) == Scalar::I64 =>
-        {
-            0
-        }
-        Op::Binary(BinaryOp::And, a, _) if f.scalar(a) == Scalar::Bool => 0,
-        Op::Loop { trips, .. } => repeated(trips.and_then(|trips| f.integer(trips))),
+        Op::Binary(BinaryOp::Div | BinaryOp::Rem, ..) | Op::Unary(UnaryOp::Sqrt | UnaryOp::Rsqrt, _) => DIVISION_COST,
+        Op::Math(..) => MATH_FUNCTION_COST,
+        _ if is_index_arithmetic(function, op) => 0,
+        Op::Loop { trips, .. } => repeated(trips.and_then(|trips| function.integer(trips))),
         Op::Sort { .. } | Op::Fft { .. } | Op::Foreign { .. } | Op::Copy(_) => repeated(None),
-        _ => op.space().map_or(nested.saturating_add(1), |space| repeated(f.constant_size(space))),
+        _ => match op.space() {
+            Some(space) => repeated(function.constant_size(space)),
+            None => cost_per_trip,
+        },
+    }
+}
+
+/// Whether `op` is of the kind that mostly disappears, into addresses or with a bounds check.
+fn is_index_arithmetic(function: &Function, op: &Op) -> bool {
+    match *op {
+        Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Min | BinaryOp::Max, a, _) | Op::Compare(_, a, _) => {
+            function.scalar(a) == Scalar::I64
+        }
+        Op::Binary(BinaryOp::And, a, _) => function.scalar(a) == Scalar::Bool,
+        _ => false,
     }
 }
 
 /// The size of `region` as code.
-pub fn inst_count(f: &Function, region: Region) -> u64 {
+pub fn inst_count(function: &Function, region: Region) -> u64 {
     let mut count = 0;
-    f.walk_region(region, &mut |inst| count += if matches!(f.op(inst), Op::Math(..)) { 24 } else { 1 });
+    function.walk_region(region, &mut |inst| {
+        count += if let Op::Math(..) = function.op(inst) { MATH_FUNCTION_COST } else { 1 };
+    });
     count
 }

@@ -1,36 +1,39 @@
-//! Updates, branches and loops make no array of their own: each *hands on* the storage of another.
+//! Updates, branches and loops make no array of their own: each *hands on* the storage of another. This is the
+//! may-alias relation of arrays.
 
 use crate::ir::{Definition, Function, Inst, Op, Region, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The arrays whose storage `array` may have been handed. There are none if it has its own.
-pub fn handed_from(f: &Function, array: Value) -> Vec<Value> {
-    let Some((inst, k)) = place_of(f, array) else { return Vec::new() };
-    match f.op(inst) {
+pub fn handed_from(function: &Function, array: Value) -> Vec<Value> {
+    let Some((inst, k)) = place_of(function, array) else { return Vec::new() };
+    match function.op(inst) {
         Op::Update { array, .. } => vec![*array],
         Op::Permute { targets, .. } => vec![targets[k]],
-        Op::If { then, otherwise, .. } => vec![f.yields(*then)[k], f.yields(*otherwise)[k]],
-        Op::Loop { init, body, .. } => vec![init[k], f.yields(*body)[k]],
+        Op::If { then, otherwise, .. } => vec![function.yields(*then)[k], function.yields(*otherwise)[k]],
+        Op::Loop { init, body, .. } => vec![init[k], function.yields(*body)[k]],
         _ => Vec::new(),
     }
 }
 
 /// The instruction of which `array` is a result or a carried value, and its number among those.
-fn place_of(f: &Function, array: Value) -> Option<(Inst, usize)> {
-    match f.definition(array) {
+fn place_of(function: &Function, array: Value) -> Option<(Inst, usize)> {
+    match function.definition(array) {
         Definition::Result(inst, k) => Some((inst, k)),
         // Only a loop has arrays for parameters, and its counter comes before them.
-        Definition::Parameter(body, k) => f.owner(body).map(|owner| (owner, k - 1)),
+        Definition::Parameter(body, k) => function.owner(body).map(|owner| (owner, k - 1)),
         _ => None,
     }
 }
 
 /// The arrays that are made inside `region`, and whose storage `array` might have.
-pub fn origins_in(f: &Function, array: Value, region: Region) -> Vec<Value> {
-    let (mut pending, mut seen, mut origins) = (vec![array], FxHashSet::default(), Vec::new());
+pub fn origins_in(function: &Function, array: Value, region: Region) -> Vec<Value> {
+    let mut pending = vec![array];
+    let mut seen = FxHashSet::default();
+    let mut origins = Vec::new();
     while let Some(array) = pending.pop() {
-        if f.defined_in(array, region) && seen.insert(array) {
-            let sources = handed_from(f, array);
+        if function.defined_in(array, region) && seen.insert(array) {
+            let sources = handed_from(function, array);
             if sources.is_empty() {
                 origins.push(array);
             }
@@ -51,12 +54,16 @@ pub struct Handover {
 pub struct Handovers(FxHashMap<Value, Vec<Handover>>);
 
 impl Handovers {
-    pub fn of(f: &Function) -> Self {
+    pub fn of(function: &Function) -> Self {
         let mut handovers: FxHashMap<Value, Vec<Handover>> = FxHashMap::default();
-        f.walk_region(Function::ROOT, &mut |by| {
-            let receivers = if let Op::Loop { body, .. } = *f.op(by) { f.parameters(body) } else { f.results(by) };
-            for &to in receivers.iter().filter(|&&to| f.is_array(to)) {
-                for from in handed_from(f, to) {
+        function.walk_region(Function::ROOT, &mut |by| {
+            let receivers = if let Op::Loop { body, .. } = *function.op(by) {
+                function.parameters(body)
+            } else {
+                function.results(by)
+            };
+            for &to in receivers.iter().filter(|&&to| function.is_array(to)) {
+                for from in handed_from(function, to) {
                     handovers.entry(from).or_default().push(Handover { by, to });
                 }
             }
@@ -69,15 +76,19 @@ impl Handovers {
     }
 
     /// Arrays that handovers connect form a class. These are the members of the classes that are updated.
-    pub fn updated_classes(&self, f: &Function) -> FxHashSet<Value> {
-        let is_update = |step: &&Handover| matches!(f.op(step.by), Op::Update { .. } | Op::Permute { .. });
-        let mut pending: Vec<Value> = self.0.values().flatten().filter(is_update).map(|step| step.to).collect();
+    pub fn updated_classes(&self, function: &Function) -> FxHashSet<Value> {
+        let mut pending = Vec::new();
+        for step in self.0.values().flatten() {
+            if matches!(function.op(step.by), Op::Update { .. } | Op::Permute { .. }) {
+                pending.push(step.to);
+            }
+        }
         let mut updated = FxHashSet::default();
         while let Some(array) = pending.pop() {
             if updated.insert(array) {
-                pending.extend(handed_from(f, array));
+                pending.extend(handed_from(function, array));
                 pending.extend(self.from(array).iter().map(|step| step.to));
-                pending.extend(loop_result(f, array));
+                pending.extend(loop_result(function, array));
             }
         }
         updated
@@ -85,6 +96,8 @@ impl Handovers {
 }
 
 /// What `array` is after its loop, if it is a carried value.
-pub fn loop_result(f: &Function, array: Value) -> Option<Value> {
-    place_of(f, array).map(|(inst, k)| f.results(inst)[k]).filter(|&result| result != array)
+pub fn loop_result(function: &Function, array: Value) -> Option<Value> {
+    let (inst, k) = place_of(function, array)?;
+    let result = function.results(inst)[k];
+    (result != array).then_some(result)
 }

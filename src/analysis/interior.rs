@@ -1,13 +1,26 @@
 //! The interior of a loop: the range of its index in which clamps do nothing, boundary tests pass and bounds checks
 //! hold. There the body needs none of them, and its reads are plain vector loads.
+//!
+//! In `generate(n, |i| a[max(i - 1, 0)] + a[min(i + 1, n - 1)])`, the interior has the edges `-1 + i >= 0` and
+//! `n - 2 - i >= 0`, and between them the clamps may be assumed to equal `i - 1` and `i + 1`.
 
-use super::{Affine, Facts, Intervals, conjuncts};
+use super::affine::Affine;
+use super::conditions::conjuncts;
+use super::facts::Facts;
+use super::intervals::Intervals;
 use crate::ir::{BinaryOp, CompareOp, Function, Inst, Op, Region, Scalar, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// An edge of more elements than this is left to the masked code.
-const SHORT_EDGE: i128 = 32;
+const MAX_EDGE_LENGTH: i128 = 32;
+/// In a loop of known length, an edge must also be this many times shorter than the loop.
+const MIN_LOOP_TO_EDGE_RATIO: i128 = 4;
+/// Those of plain stencils, and of sampling by two or four. An edge is then found by a shift.
+const SLOPES: [i128; 3] = [1, 2, 4];
+/// A term below this can be scaled by the greatest slope, and added to a few others, within an `i64`.
+const SCALABLE_TERM_LIMIT: i128 = 1 << 58;
 
+/// What a value is in the interior.
 #[derive(Clone, Copy, Debug)]
 pub enum Assumption {
     Truth(bool),
@@ -31,157 +44,227 @@ impl Interior {
     /// Of `index`, a parameter of `region`, that runs up to `extent`. The room at each edge can be computed by
     /// arithmetic alone from the region's parameters, what is outside it, and the results of `ready`.
     pub fn of(
-        f: &Function,
+        function: &Function,
         intervals: &Intervals,
         region: Region,
         index: Value,
         extent: Value,
         ready: &[Inst],
     ) -> Self {
-        let mut required = FxHashSet::default();
-        f.walk_region(region, &mut |inst| match *f.op(inst) {
-            Op::Check { holds, .. } if f.region_of(inst) == region => required.extend(conjuncts(f, holds)),
-            Op::If { condition, then, otherwise } if is_boundary(f, then, otherwise) => {
-                required.extend(conjuncts(f, condition))
-            }
-            _ => {}
-        });
+        let mut dependences = FxHashMap::default();
+        for &value in ready.iter().flat_map(|&inst| function.results(inst)).chain(function.parameters(region)) {
+            dependences.insert(value, if value == index { Dependence::OnIndex } else { Dependence::Invariant });
+        }
         let mut finder = Finder {
-            f,
+            function,
             intervals,
             region,
             index,
-            extent: Affine::of(f, intervals, extent),
-            required,
-            known: ready
-                .iter()
-                .flat_map(|&inst| f.results(inst))
-                .chain(f.parameters(region))
-                .map(|&value| (value, value == index))
-                .collect(),
+            extent: Affine::of(function, intervals, extent),
+            required: required_conditions(function, region),
+            dependences,
             interior: Interior::default(),
         };
-        f.walk_region(region, &mut |inst| finder.visit(inst));
+        function.walk_region(region, &mut |inst| finder.visit(inst));
         finder.interior
     }
 }
 
+/// The conditions without which the run fails, or an index wraps round.
+fn required_conditions(function: &Function, region: Region) -> FxHashSet<Value> {
+    let mut required = FxHashSet::default();
+    for inst in function.nested_insts(region) {
+        let condition = match *function.op(inst) {
+            Op::Check { holds, .. } if function.region_of(inst) == region => holds,
+            Op::If { condition, then, otherwise } if wraps_index(function, then, otherwise) => condition,
+            _ => continue,
+        };
+        required.extend(conjuncts(function, condition));
+    }
+    required
+}
+
 /// Whether a branch leaves an index as it is, or else wraps it round.
-fn is_boundary(f: &Function, then: Region, otherwise: Region) -> bool {
-    f.insts(then).is_empty()
-        && f.yields(then).iter().all(|&index| f.scalar(index) == Scalar::I64)
-        && f.region_contains(otherwise, &|op| matches!(op, Op::Binary(BinaryOp::Rem, ..)))
+fn wraps_index(function: &Function, then: Region, otherwise: Region) -> bool {
+    function.insts(then).is_empty()
+        && function.yields(then).iter().all(|&index| function.scalar(index) == Scalar::I64)
+        && function.region_contains(otherwise, &|op| matches!(op, Op::Binary(BinaryOp::Rem, ..)))
+}
+
+/// What a value depends on. That of a result is the greatest of its operands'.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Dependence {
+    /// It can be computed ahead of the loop.
+    Invariant,
+    /// It follows from the index by arithmetic.
+    OnIndex,
+    /// It needs more than arithmetic, such as a read.
+    Opaque,
+}
+
+/// `low + gap <= high`
+#[derive(Clone, Copy)]
+struct Inequality {
+    low: Value,
+    high: Value,
+    gap: i128,
+}
+
+impl Inequality {
+    fn less(low: Value, high: Value) -> Self {
+        Inequality { low, high, gap: 1 }
+    }
+
+    fn at_most(low: Value, high: Value) -> Self {
+        Inequality { low, high, gap: 0 }
+    }
+
+    fn negated(self) -> Self {
+        Inequality { low: self.high, high: self.low, gap: 1 - self.gap }
+    }
 }
 
 struct Finder<'a> {
-    f: &'a Function,
+    function: &'a Function,
     intervals: &'a Intervals,
     region: Region,
     index: Value,
     extent: Affine,
-    /// Conditions without which the run fails, or an index wraps round.
     required: FxHashSet<Value>,
-    /// The values in the region that can be computed ahead of the loop, and whether each depends on the index.
-    known: FxHashMap<Value, bool>,
+    /// Of values in the region. Those that are absent are opaque.
+    dependences: FxHashMap<Value, Dependence>,
     interior: Interior,
 }
 
 impl Finder<'_> {
-    fn depends(&self, value: Value) -> Option<bool> {
-        self.known.get(&value).copied().or_else(|| (!self.f.defined_in(value, self.region)).then_some(false))
+    fn dependence(&self, value: Value) -> Dependence {
+        match self.dependences.get(&value) {
+            Some(&dependence) => dependence,
+            None if self.function.defined_in(value, self.region) => Dependence::Opaque,
+            None => Dependence::Invariant,
+        }
     }
 
     fn visit(&mut self, inst: Inst) {
-        let (f, op) = (self.f, self.f.op(inst));
-        let Some(&result) = f.results(inst).first().filter(|_| op.is_arithmetic()) else { return };
-        let Some(depends) = op.operands().iter().try_fold(false, |any, &operand| Some(any | self.depends(operand)?))
-        else {
+        let op = self.function.op(inst);
+        if !op.is_arithmetic() {
             return;
-        };
-        self.known.insert(result, depends);
-        let found = match *op {
-            _ if !depends => None,
-            Op::Compare(op @ (CompareOp::Lt | CompareOp::Le), a, b) => {
-                let gap = i64::from(op == CompareOp::Lt);
-                let holds =
-                    self.edge(a, b, gap, self.required.contains(&result)).map(|edge| (edge, Assumption::Truth(true)));
-                holds.or_else(|| self.edge(b, a, 1 - gap, false).map(|edge| (edge, Assumption::Truth(false))))
+        }
+        let result = self.function.results(inst)[0];
+        let dependence =
+            op.operands().iter().map(|&operand| self.dependence(operand)).fold(Dependence::Invariant, Ord::max);
+        if dependence != Dependence::Opaque {
+            self.dependences.insert(result, dependence);
+        }
+        if dependence != Dependence::OnIndex {
+            return;
+        }
+        let is_required =
+            self.required.contains(&result) && matches!(op, Op::Compare(CompareOp::Lt | CompareOp::Le, ..));
+        for (inequality, assumption) in cases(op).into_iter().flatten() {
+            let may_be_long = is_required && matches!(assumption, Assumption::Truth(true));
+            if let Some(edge) = self.edge(inequality, may_be_long) {
+                self.interior.edges.push(edge);
+                self.interior.assumptions.insert(result, assumption);
+                return;
             }
-            Op::Compare(op, a, b) => {
-                let apart = self.edge(a, b, 1, false).or_else(|| self.edge(b, a, 1, false));
-                apart.map(|edge| (edge, Assumption::Truth(op == CompareOp::Ne)))
-            }
-            Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max), a, b) => {
-                [(a, b), (b, a)].into_iter().find_map(|(low, high)| {
-                    Some((
-                        self.edge(low, high, 0, false)?,
-                        Assumption::Equals(if op == BinaryOp::Min { low } else { high }),
-                    ))
-                })
-            }
-            _ => None,
-        };
-        if let Some((edge, assumption)) = found {
-            self.interior.edges.push(edge);
-            self.interior.assumptions.insert(result, assumption);
         }
     }
 
     /// `value` as a sum, looking through the clamps that do nothing in the interior.
     fn affine(&self, value: Value, scope: Region) -> Affine {
-        let plain = Affine::within(self.f, self.intervals, value, scope);
-        plain.terms.iter().fold(plain.clone(), |sum, &(atom, factor)| match self.interior.assumptions.get(&atom) {
-            Some(&Assumption::Equals(other)) if sum.is_small() => {
-                sum.plus(&Affine::atom(atom), -factor).plus(&self.affine(other, scope), factor)
+        let plain = Affine::within(self.function, self.intervals, value, scope);
+        let mut sum = plain.clone();
+        for (atom, factor) in plain.terms {
+            if let Some(&Assumption::Equals(other)) = self.interior.assumptions.get(&atom)
+                && sum.is_small()
+            {
+                sum = sum.plus(&Affine::atom(atom), -factor).plus(&self.affine(other, scope), factor);
             }
-            _ => sum,
-        })
+        }
+        sum
+    }
+
+    fn can_be_scaled(&self, sum: &Affine) -> bool {
+        sum.is_small()
+            && sum.terms.iter().all(|&(atom, factor)| {
+                let interval = self.intervals.of(atom);
+                interval.greatest.max(-interval.least) * factor.abs() < SCALABLE_TERM_LIMIT
+            })
     }
 
     /// A sum that is negative exactly when `room` is, with `x` in place of an `x >> k` that depends on the index.
     fn unshifted(&self, room: Affine, scope: Region) -> Affine {
-        let shifted =
-            room.terms.iter().filter(|term| term.1.abs() == 1 && self.depends(term.0) == Some(true)).find_map(
-                |&(atom, sign)| Some((atom, sign, self.intervals.small_shift(self.f, self.f.producing_op(atom)?)?)),
-            );
-        let is_far_from_overflow = |term: &(Value, i128)| {
-            let interval = self.intervals.of(term.0);
-            interval.greatest.max(-interval.least) * term.1.abs() < 1 << 58
-        };
-        let Some((atom, sign, (operand, shift))) =
-            shifted.filter(|_| room.is_small() && room.terms.iter().all(is_far_from_overflow))
-        else {
-            return room;
-        };
-        let scaled = Affine::default().plus(&room.plus(&Affine::atom(atom), -sign), 1 << shift);
-        scaled.plus(&self.affine(operand, scope), sign).offset(if sign < 0 { (1 << shift) - 1 } else { 0 })
+        for &(atom, sign) in &room.terms {
+            if sign.abs() == 1
+                && self.dependence(atom) == Dependence::OnIndex
+                && let Some(op) = self.function.producing_op(atom)
+                && let Some((operand, shift)) = self.intervals.small_shift(self.function, op)
+                && self.can_be_scaled(&room)
+            {
+                // `rest + (x >> k) >= 0` is `(rest << k) + x >= 0`. Where x is subtracted, its low bits must not count.
+                let low_bits = if sign < 0 { (1 << shift) - 1 } else { 0 };
+                return room.without(atom).scaled(1 << shift).plus(&self.affine(operand, scope), sign).offset(low_bits);
+            }
+        }
+        room
     }
 
-    /// Whether the room at an end of the loop is sure to fall short by no more than `longest`.
-    fn is_short(&self, room: Affine, longest: i128) -> bool {
-        // A part of an array starts no earlier than the whole does, and ends no later.
-        Facts::new(self.f, self.intervals).proves(room.offset(longest))
+    /// What is negative where `inequality` fails. Values from outside `scope` are not taken apart.
+    fn room(&self, inequality: Inequality, scope: Region) -> Affine {
+        let Inequality { low, high, gap } = inequality;
+        self.unshifted(self.affine(high, scope).minus(&self.affine(low, scope)).offset(-gap), scope)
     }
 
-    /// The edge at which `low + gap <= high` stops holding, if it is near an end of the loop or `required`.
-    fn edge(&self, low: Value, high: Value, gap: i64, required: bool) -> Option<Edge> {
-        if self.f.scalar(low) != Scalar::I64 || !self.intervals.is_tame(low) || !self.intervals.is_tame(high) {
-            return None;
-        }
-        let room_in = |scope: Region| {
-            self.unshifted(self.affine(high, scope).plus(&self.affine(low, scope), -1).offset((-gap).into()), scope)
-        };
-        let room = room_in(Function::ROOT);
-        let slope = room.factor(self.index);
-        let at_start = room.plus(&Affine::atom(self.index), -slope);
-        if ![1, 2, 4].contains(&slope.abs()) || at_start.terms.iter().any(|term| self.depends(term.0) != Some(false)) {
-            return None;
-        }
+    /// Whether `at_start + slope * index` is sure to be negative for only a few indices, at one end of the loop.
+    fn is_short(&self, at_start: Affine, slope: i128) -> bool {
         let at_worst_end = if slope > 0 { at_start } else { at_start.plus(&self.extent, slope).offset(-slope) };
-        // In a loop that is known to be short, an edge could be most of it.
-        let longest = if self.extent.terms.is_empty() { SHORT_EDGE.min(self.extent.constant / 4) } else { SHORT_EDGE };
-        let local = room_in(self.region);
-        (local.factor(self.index) == slope && (required || self.is_short(at_worst_end, longest)))
-            .then(|| Edge { room: local.plus(&Affine::atom(self.index), -slope), slope: slope as i64 })
+        let mut longest = MAX_EDGE_LENGTH;
+        if self.extent.terms.is_empty() {
+            longest = longest.min(self.extent.constant / MIN_LOOP_TO_EDGE_RATIO);
+        }
+        Facts::new(self.function, self.intervals).proves(at_worst_end.offset(longest))
     }
+
+    /// The edge at which `inequality` stops holding, if it is near an end of the loop or `may_be_long`.
+    fn edge(&self, inequality: Inequality, may_be_long: bool) -> Option<Edge> {
+        let Inequality { low, high, .. } = inequality;
+        if self.function.scalar(low) != Scalar::I64 || !self.intervals.is_tame(low) || !self.intervals.is_tame(high) {
+            return None;
+        }
+        // The proof needs the sum taken apart in full, and the kernel needs it in terms of the values that it has.
+        let room = self.room(inequality, Function::ROOT);
+        let slope = room.factor(self.index);
+        let at_start = room.without(self.index);
+        let is_invariant = at_start.atoms().all(|atom| self.dependence(atom) == Dependence::Invariant);
+        if !SLOPES.contains(&slope.abs()) || !is_invariant {
+            return None;
+        }
+        let local_room = self.room(inequality, self.region);
+        if local_room.factor(self.index) != slope || !(may_be_long || self.is_short(at_start, slope)) {
+            return None;
+        }
+        Some(Edge { room: local_room.without(self.index), slope: slope as i64 })
+    }
+}
+
+/// If `op` is a comparison or a clamp: two inequalities that each decide it, with what it then is.
+fn cases(op: &Op) -> Option<[(Inequality, Assumption); 2]> {
+    use Assumption::{Equals, Truth};
+    let true_or_false = |holds: Inequality| [(holds, Truth(true)), (holds.negated(), Truth(false))];
+    Some(match *op {
+        Op::Compare(CompareOp::Lt, a, b) => true_or_false(Inequality::less(a, b)),
+        Op::Compare(CompareOp::Le, a, b) => true_or_false(Inequality::at_most(a, b)),
+        Op::Compare(op, a, b) => {
+            let where_apart = Truth(op == CompareOp::Ne);
+            [(Inequality::less(a, b), where_apart), (Inequality::less(b, a), where_apart)]
+        }
+        Op::Binary(BinaryOp::Min, a, b) => {
+            [(Inequality::at_most(a, b), Equals(a)), (Inequality::at_most(b, a), Equals(b))]
+        }
+        Op::Binary(BinaryOp::Max, a, b) => {
+            [(Inequality::at_most(a, b), Equals(b)), (Inequality::at_most(b, a), Equals(a))]
+        }
+        _ => return None,
+    })
 }

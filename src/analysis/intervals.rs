@@ -1,7 +1,16 @@
 //! Bounds on each integer that hold wherever it is defined.
+//!
+//! One forward walk finds them, from constants, extents and the indices of loops. They owe nothing to checks or
+//! branches, so they stay true wherever an instruction moves. A value that may wrap, or that a loop carries, has the
+//! whole range of its type.
 
+use super::indices::is_operator;
 use crate::ir::{BinaryOp, Definition, Function, MAX_ELEMENTS, Op, Region, Scalar, UnaryOp, Value};
 
+/// The difference of two numbers of less than this size is under 2⁶², which leaves room in an `i64` for a few lanes.
+const SAFE_MAGNITUDE: i128 = 1 << 61;
+
+/// Both ends are included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interval {
     pub least: i128,
@@ -11,6 +20,10 @@ pub struct Interval {
 impl Interval {
     fn new(least: i128, greatest: i128) -> Self {
         Interval { least, greatest }
+    }
+
+    fn point(number: i128) -> Self {
+        Interval::new(number, number)
     }
 
     fn of_type(scalar: Scalar) -> Self {
@@ -30,14 +43,14 @@ impl Interval {
 pub struct Intervals(Vec<Interval>);
 
 impl Intervals {
-    pub fn of_function(f: &Function) -> Self {
-        let initial = f.values().map(|value| match (f.constant(value), f.definition(value)) {
-            (Some(known), _) if !known.scalar().is_float() => Interval::new(known.as_integer(), known.as_integer()),
+    pub fn of_function(function: &Function) -> Self {
+        let initial = function.values().map(|value| match (function.constant(value), function.definition(value)) {
+            (Some(known), _) if !known.scalar().is_float() => Interval::point(known.as_integer()),
             (_, Definition::Extent(..)) => Interval::new(0, MAX_ELEMENTS.into()),
-            _ => Interval::of_type(f.scalar(value)),
+            _ => Interval::of_type(function.scalar(value)),
         });
         let mut intervals = Intervals(initial.collect());
-        intervals.visit(f, Function::ROOT);
+        intervals.visit(function, Function::ROOT);
         intervals
     }
 
@@ -52,18 +65,18 @@ impl Intervals {
     /// Whether `value` is so far from overflow that it can be moved by a few lanes, or subtracted from another such.
     pub fn is_tame(&self, value: Value) -> bool {
         let interval = self.of(value);
-        -(1 << 61) < interval.least && interval.greatest < 1 << 61
+        -SAFE_MAGNITUDE < interval.least && interval.greatest < SAFE_MAGNITUDE
     }
 
     /// The operand and the count, if `op` shifts an index right by a bit or two, as upsampling does.
-    pub fn small_shift(&self, f: &Function, op: &Op) -> Option<(Value, u32)> {
+    pub fn small_shift(&self, function: &Function, op: &Op) -> Option<(Value, u32)> {
         let &Op::Binary(op, a, b) = op else { return None };
-        let shift = match (op, f.integer(b)?) {
+        let shift = match (op, function.integer(b)?) {
             (BinaryOp::Shr, count @ 1..=2) => count as u32,
             (BinaryOp::Div, divisor @ (2 | 4)) if self.of(a).least >= 0 => divisor.ilog2(),
             _ => return None,
         };
-        (f.scalar(a) == Scalar::I64 && self.is_tame(a)).then_some((a, shift))
+        (function.scalar(a) == Scalar::I64 && self.is_tame(a)).then_some((a, shift))
     }
 
     /// Bounds on the exact result, before it wraps.
@@ -72,9 +85,8 @@ impl Intervals {
         let corners = |op: fn(i128, i128) -> i128| {
             let corners =
                 [op(a.least, b.least), op(a.least, b.greatest), op(a.greatest, b.least), op(a.greatest, b.greatest)];
-            corners.into_iter().map(|corner| Interval::new(corner, corner)).reduce(Interval::union)
+            corners.into_iter().map(Interval::point).reduce(Interval::union)
         };
-        let natural = a.least >= 0 && b.least >= 0;
         match op {
             BinaryOp::Add => corners(|x, y| x + y),
             BinaryOp::Sub => corners(|x, y| x - y),
@@ -87,59 +99,70 @@ impl Intervals {
                 Some(Interval::new(a.least.clamp(-most, 0), a.greatest.clamp(0, most)))
             }
             BinaryOp::And => {
-                [a, b].into_iter().filter(|x| x.least >= 0).map(|x| x.greatest).min().map(|most| Interval::new(0, most))
+                let nonnegative = [a, b].into_iter().filter(|operand| operand.least >= 0);
+                Some(Interval::new(0, nonnegative.map(|operand| operand.greatest).min()?))
             }
-            BinaryOp::Or | BinaryOp::Xor if natural => {
-                Some(Interval::new(0, (a.greatest.max(b.greatest) as u128 + 1).next_power_of_two() as i128 - 1))
+            BinaryOp::Or | BinaryOp::Xor if a.least >= 0 && b.least >= 0 => {
+                let bits = i128::BITS - a.greatest.max(b.greatest).leading_zeros();
+                Some(Interval::new(0, (1 << bits) - 1))
             }
-            BinaryOp::Shr => Some(a.union(Interval::new(0, 0))),
+            BinaryOp::Shr => Some(a.union(Interval::point(0))),
             _ => None,
         }
     }
 
-    fn visit(&mut self, f: &Function, region: Region) {
-        for &inst in f.insts(region) {
-            let (op, results) = (f.op(inst), f.results(inst));
-            let limits = match op {
-                Op::Loop { trips, .. } => trips.as_slice(),
-                _ => op.space().unwrap_or_default(),
-            };
-            let indexed = op.regions().into_iter().enumerate().filter(|&(k, _)| k != 1).map(|(_, region)| region);
-            for region in indexed {
-                for (&index, &limit) in f.parameters(region).iter().zip(limits) {
-                    let most = if op.is_parallel() { MAX_ELEMENTS } else { i64::MAX };
-                    self.0[index.index()] = Interval::new(0, self.of(limit).greatest.clamp(1, most.into()) - 1);
-                }
+    fn visit(&mut self, function: &Function, region: Region) {
+        for &inst in function.insts(region) {
+            let op = function.op(inst);
+            for nested in op.regions() {
+                self.bound_indices(function, op, nested);
+                self.visit(function, nested);
             }
-            op.regions().into_iter().for_each(|region| self.visit(f, region));
-            for (k, &result) in results.iter().enumerate() {
-                let scalar = f.scalar(result);
+            for (k, &result) in function.results(inst).iter().enumerate() {
+                let scalar = function.scalar(result);
                 if scalar.is_integer()
-                    && !f.is_array(result)
-                    && let Some(found) = self.of_result(f, op, k).filter(|found| found.fits(scalar))
+                    && !function.is_array(result)
+                    && let Some(exact) = self.of_result(function, op, k)
+                    && exact.fits(scalar)
                 {
-                    self.0[result.index()] = found;
+                    self.0[result.index()] = exact;
                 }
             }
         }
     }
 
-    fn of_result(&self, f: &Function, op: &Op, k: usize) -> Option<Interval> {
+    fn bound_indices(&mut self, function: &Function, owner: &Op, region: Region) {
+        let (extents, greatest_extent) = match owner {
+            Op::Loop { trips, .. } => (trips.as_slice(), i64::MAX),
+            _ if is_operator(function, region) => return,
+            _ => (owner.space().unwrap_or_default(), MAX_ELEMENTS),
+        };
+        for (&index, &extent) in function.parameters(region).iter().zip(extents) {
+            let trips = self.of(extent).greatest.clamp(1, greatest_extent.into());
+            self.0[index.index()] = Interval::new(0, trips - 1);
+        }
+    }
+
+    /// Bounds on result `k` of `op`, before it wraps.
+    fn of_result(&self, function: &Function, op: &Op, k: usize) -> Option<Interval> {
         match *op {
             Op::Binary(BinaryOp::Shr, a, b)
-                if f.integer(b).is_some_and(|count| (0..f.scalar(a).bits().into()).contains(&count)) =>
+                if function.integer(b).is_some_and(|count| (0..function.scalar(a).bits().into()).contains(&count)) =>
             {
-                Some(Interval::new(self.of(a).least >> self.of(b).least, self.of(a).greatest >> self.of(b).least))
+                let count = self.of(b).least;
+                Some(Interval::new(self.of(a).least >> count, self.of(a).greatest >> count))
             }
             Op::Binary(op, a, b) => self.of_binary(op, a, b),
             Op::Unary(UnaryOp::Neg, a) => Some(Interval::new(-self.of(a).greatest, -self.of(a).least)),
             Op::Unary(UnaryOp::Abs, a) => Some(Interval::new(0, self.of(a).greatest.max(-self.of(a).least))),
             Op::Unary(UnaryOp::Popcount | UnaryOp::Clz | UnaryOp::Ctz, a) => {
-                Some(Interval::new(0, f.scalar(a).bits().into()))
+                Some(Interval::new(0, function.scalar(a).bits().into()))
             }
-            Op::Convert(_, a) if !f.scalar(a).is_float() => Some(self.of(a)),
+            Op::Convert(_, a) if !function.scalar(a).is_float() => Some(self.of(a)),
             Op::Select(_, a, b) => Some(self.of(a).union(self.of(b))),
-            Op::If { then, otherwise, .. } => Some(self.of(f.yields(then)[k]).union(self.of(f.yields(otherwise)[k]))),
+            Op::If { then, otherwise, .. } => {
+                Some(self.of(function.yields(then)[k]).union(self.of(function.yields(otherwise)[k])))
+            }
             _ => None,
         }
     }

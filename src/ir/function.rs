@@ -189,6 +189,14 @@ impl Function {
         self.rank(value) > 0
     }
 
+    pub fn has_array(&self, values: &[Value]) -> bool {
+        values.iter().any(|&value| self.is_array(value))
+    }
+
+    pub fn scalar_types(&self, values: &[Value]) -> Vec<Scalar> {
+        values.iter().map(|&value| self.scalar(value)).collect()
+    }
+
     pub fn type_of(&self, value: Value) -> Type {
         Type { scalar: self.scalar(value), rank: self.rank(value) }
     }
@@ -286,6 +294,11 @@ impl Function {
         &self.regions[region.index()].parameters
     }
 
+    /// The parameters of a loop's body that follow its counter.
+    pub fn carried(&self, body: Region) -> &[Value] {
+        &self.parameters(body)[1..]
+    }
+
     pub fn insts(&self, region: Region) -> &[Inst] {
         &self.regions[region.index()].insts
     }
@@ -299,6 +312,10 @@ impl Function {
         self.regions[region.index()].owner
     }
 
+    pub fn owning_op(&self, region: Region) -> Option<&Op> {
+        self.owner(region).map(|inst| self.op(inst))
+    }
+
     pub fn parent(&self, region: Region) -> Option<Region> {
         self.owner(region).map(|inst| self.region_of(inst))
     }
@@ -310,7 +327,12 @@ impl Function {
 
     /// Whether `region` belongs to a parallel operation, or is nested in one that does.
     pub fn in_parallel(&self, region: Region) -> bool {
-        self.ancestors(region).filter_map(|region| self.owner(region)).any(|owner| self.op(owner).is_parallel())
+        self.ancestors(region).any(|region| self.owning_op(region).is_some_and(Op::is_parallel))
+    }
+
+    /// Whether `inst` runs for each element of some parallel operation.
+    pub fn is_in_element(&self, inst: Inst) -> bool {
+        self.in_parallel(self.region_of(inst))
     }
 
     pub fn is_input(&self, value: Value) -> bool {
@@ -336,6 +358,17 @@ impl Function {
         }
     }
 
+    /// The instructions of `region` and all that is nested in them, in the order of the text.
+    pub fn nested_insts(&self, region: Region) -> Vec<Inst> {
+        let mut insts = Vec::new();
+        self.walk_region(region, &mut |inst| insts.push(inst));
+        insts
+    }
+
+    pub fn all_insts(&self) -> Vec<Inst> {
+        self.nested_insts(Self::ROOT)
+    }
+
     /// Whether `inst` or anything nested in it passes `test`.
     pub fn contains(&self, inst: Inst, test: &impl Fn(&Op) -> bool) -> bool {
         let op = self.op(inst);
@@ -348,15 +381,18 @@ impl Function {
 
     /// The instructions in `region`, or nested in it, that `values` are computed by, in their order.
     pub fn slice(&self, values: &[Value], region: Region) -> Vec<Inst> {
-        let (mut needed, mut pending) = (FxHashSet::default(), values.to_vec());
+        let mut needed = FxHashSet::default();
+        let mut pending = values.to_vec();
         while let Some(value) = pending.pop() {
-            let producer = self.producer(self.defining_value(value)).filter(|_| self.defined_in(value, region));
-            if let Some(inst) = producer.filter(|&inst| needed.insert(inst)) {
+            if let Some(inst) = self.producer(self.defining_value(value))
+                && self.defined_in(value, region)
+                && needed.insert(inst)
+            {
                 pending.extend(self.free_values(inst));
             }
         }
-        let mut insts = Vec::new();
-        self.walk_region(region, &mut |inst| insts.extend(needed.contains(&inst).then_some(inst)));
+        let mut insts = self.nested_insts(region);
+        insts.retain(|inst| needed.contains(inst));
         insts
     }
 

@@ -16,7 +16,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use function::{Definition, Function, Inst, Position, Program, Region, Type, Value};
-pub use op::{Direction, MathFn, Mode, Op, Operator};
+pub use op::{Direction, MathFn, Mode, Op, Operator, PermuteYields};
 pub use reason::Reason;
 pub use text::{Style, mnemonic, parse};
 pub use verify::verify;

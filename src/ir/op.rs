@@ -242,6 +242,29 @@ pub enum Op {
     },
 }
 
+/// What the element of an [`Op::Permute`] yields.
+#[derive(Clone, Copy)]
+pub struct PermuteYields<'a> {
+    /// Whether to update at all.
+    pub keep: Value,
+    pub offset: Value,
+    /// One for each target.
+    pub fields: &'a [Value],
+}
+
+impl<'a> PermuteYields<'a> {
+    /// How many yields precede the fields.
+    pub const HEADER: usize = 2;
+
+    pub fn new(yields: &'a [Value]) -> Self {
+        PermuteYields { keep: yields[0], offset: yields[1], fields: &yields[Self::HEADER..] }
+    }
+
+    pub fn to_vec(self) -> Vec<Value> {
+        [&[self.keep, self.offset], self.fields].concat()
+    }
+}
+
 /// Visits the operands of `$op`, by shared or by mutable reference as it is given.
 macro_rules! each_operand {
     ($op:expr, $visit:ident) => {
@@ -311,6 +334,13 @@ impl Op {
     pub fn map_operands(&mut self, mut replace: impl FnMut(Value) -> Value) {
         let mut visit = |value: &mut Value| *value = replace(*value);
         each_operand!(self, visit);
+    }
+
+    /// A copy whose operands are all one dummy value, to compare or hash what an operation does apart from its operands.
+    pub fn without_operands(&self) -> Op {
+        let mut blank = self.clone();
+        blank.map_operands(|_| Value::default());
+        blank
     }
 
     pub fn regions(&self) -> SmallVec<[Region; 3]> {

@@ -12,12 +12,14 @@
 
 use super::rewrite::{Pass, Rewriter, rewrite};
 use super::uses::regions;
-use crate::ir::{BinaryOp, CompareOp, Constant, Function, Inst, Op, Region, Scalar, UnaryOp, Value};
+use crate::ir::{BinaryOp, Builder, CompareOp, Constant, Function, Inst, Op, Region, Scalar, UnaryOp, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The cycles from a source to the value that a table gives. Each further table adds about two.
+/// Reading tables takes this many cycles from a source to the value: a load, and the shift and extension before it.
 const TABLE_LATENCY: usize = 8;
+/// Each table adds a load that overlaps the others, and an exclusive or.
+const LATENCY_PER_TABLE: usize = 2;
 /// These two bound the time of the analysis, and the cache that the tables take.
 const MAX_INSTS: usize = 1000;
 const MAX_TABLES: usize = 16;
@@ -25,15 +27,22 @@ const MAX_TABLES: usize = 16;
 pub fn run(function: &Function) -> Option<Function> {
     let mut pass = Tabulate::default();
     for region in regions(function) {
-        let is_loop = function.owner(region).is_some_and(|owner| matches!(function.op(owner), Op::Loop { .. }));
-        let insts = function.insts(region);
-        let shifts =
-            |&inst: &Inst| matches!(function.op(inst), Op::Binary(BinaryOp::Shl | BinaryOp::Shr | BinaryOp::Rotl, ..));
-        if is_loop && !function.in_parallel(region) && insts.len() <= MAX_INSTS && insts.iter().any(shifts) {
+        if is_sequential_loop_with_shifts(function, region) {
             pass.chosen.extend(worthwhile_values(function, region));
         }
     }
-    (!pass.chosen.is_empty()).then(|| rewrite(function, &mut pass))
+    if pass.chosen.is_empty() {
+        return None;
+    }
+    Some(rewrite(function, &mut pass))
+}
+
+fn is_sequential_loop_with_shifts(function: &Function, body: Region) -> bool {
+    let is_shift = |op: &Op| matches!(op, Op::Binary(BinaryOp::Shl | BinaryOp::Shr | BinaryOp::Rotl, ..));
+    matches!(function.owning_op(body), Some(Op::Loop { .. }))
+        && !function.in_parallel(body)
+        && function.insts(body).len() <= MAX_INSTS
+        && function.insts(body).iter().any(|&inst| is_shift(function.op(inst)))
 }
 
 /// The exclusive or of a constant and some bits of sources.
@@ -92,17 +101,15 @@ impl Linear {
     }
 }
 
-fn width_of(scalar: Scalar) -> u32 {
-    if scalar == Scalar::Bool { 1 } else { scalar.bits() }
-}
-
 /// The ends of the chains in `region` that take longer than their tables would.
 fn worthwhile_values(function: &Function, region: Region) -> Vec<(Value, Linear)> {
     let mut found: FxHashMap<Value, Linear> = FxHashMap::default();
     let mut ends: FxHashSet<Value> = function.yields(region).iter().copied().collect();
     for &inst in function.insts(region) {
         match linear_result(function, inst, &found) {
-            Some(linear) => _ = found.insert(function.results(inst)[0], linear),
+            Some(linear) => {
+                found.insert(function.results(inst)[0], linear);
+            }
             None => ends.extend(function.free_values(inst)),
         }
     }
@@ -111,7 +118,7 @@ fn worthwhile_values(function: &Function, region: Region) -> Vec<(Value, Linear)
             return false;
         }
         let tables = linear.contributions().len();
-        tables <= MAX_TABLES && TABLE_LATENCY + 2 * tables < linear.latency
+        tables <= MAX_TABLES && TABLE_LATENCY + LATENCY_PER_TABLE * tables < linear.latency
     };
     found.into_iter().filter(pays).collect()
 }
@@ -124,7 +131,7 @@ fn linear_result(function: &Function, inst: Inst, found: &FxHashMap<Value, Linea
     }
     let (mut operands, mut latency) = (Vec::new(), 0);
     for operand in op.operands() {
-        let places = 0..width_of(function.scalar(operand));
+        let places = 0..function.scalar(operand).bits();
         operands.push(match (found.get(&operand), function.constant(operand)) {
             (Some(linear), _) => {
                 latency = latency.max(linear.latency);
@@ -139,6 +146,7 @@ fn linear_result(function: &Function, inst: Inst, found: &FxHashMap<Value, Linea
     Some(Linear { bits: apply(function, op, &operands)?, latency: latency + 1 })
 }
 
+/// The bits of the result of `op`, if they are linear in those of its operands.
 fn apply(function: &Function, op: &Op, operands: &[Vec<Bit>]) -> Option<Vec<Bit>> {
     let (left, right) = (&operands[0], &operands[operands.len() - 1]);
     let (pairs, width) = (left.iter().zip(right), left.len());
@@ -186,6 +194,30 @@ fn any_bit(bits: impl Iterator<Item = Bit>) -> Option<Bit> {
     open.next().is_none().then_some(first)
 }
 
+/// For each value of a byte, the exclusive or of the `flips` of its set bits.
+fn table_of_byte(b: &mut Builder, scalar: Scalar, flips: [u64; 8]) -> Value {
+    let mut entries = Vec::new();
+    for byte in 0..=u8::MAX {
+        let mut word = 0;
+        for (bit, flip) in flips.into_iter().enumerate() {
+            if byte & (1 << bit) != 0 {
+                word ^= flip;
+            }
+        }
+        entries.push(b.literal(Constant::from_bits(scalar, word)));
+    }
+    b.pure(Op::Vector(entries))
+}
+
+/// As an index.
+fn extract_byte(b: &mut Builder, source: Value, byte: u32) -> Value {
+    let wide = b.convert(Scalar::I64, source);
+    let shift = b.i64(8 * i64::from(byte));
+    let shifted = b.binary(BinaryOp::Shr, wide, shift);
+    let narrow = b.convert(Scalar::U8, shifted);
+    b.convert(Scalar::I64, narrow)
+}
+
 #[derive(Default)]
 struct Tabulate {
     chosen: FxHashMap<Value, Linear>,
@@ -203,16 +235,9 @@ impl Pass for Tabulate {
         let mut total = r.b.literal(Constant::from_bits(scalar, inverted));
         // The oldest sources are those that the loop carries, so they come last and wait least.
         for ((source, byte), flips) in linear.contributions().into_iter().rev() {
-            let mut entries = Vec::new();
-            for index in 0..256 {
-                let word = (0..8).filter(|bit| index >> bit & 1 == 1).fold(0, |word, bit| word ^ flips[bit]);
-                entries.push(r.b.literal(Constant::from_bits(scalar, word)));
-            }
-            let (table, source) = (r.b.pure(Op::Vector(entries)), r.get(source));
-            let (wide, shift) = (r.b.convert(Scalar::I64, source), r.b.i64(8 * i64::from(byte)));
-            let shifted = r.b.binary(BinaryOp::Shr, wide, shift);
-            let own_byte = r.b.convert(Scalar::U8, shifted);
-            let index = r.b.convert(Scalar::I64, own_byte);
+            let table = table_of_byte(&mut r.b, scalar, flips);
+            let source = r.get(source);
+            let index = extract_byte(&mut r.b, source, byte);
             let entry = r.b.index(table, &[index]);
             total = r.b.binary(BinaryOp::Xor, total, entry);
         }

@@ -1,10 +1,14 @@
 //! Turns each index into a row-major offset, and drops `Compute`, whose work is done.
+//!
+//! ```text
+//! compute(a)[i, j]    =>    a[i * n + j]
+//! ```
 
 use super::rewrite::{Pass, Rewriter, rewrite};
 use crate::ir::{Function, Inst, Op, Reason};
 
-pub fn run(f: &Function) -> Option<Function> {
-    Some(rewrite(f, &mut Linearise))
+pub fn run(function: &Function) -> Option<Function> {
+    Some(rewrite(function, &mut Linearise))
 }
 
 struct Linearise;

@@ -1,11 +1,11 @@
 //! IR to IR, from what the front end wrote to what a back end can emit.
 
 mod bit_tables;
-mod bools;
-mod branches;
-mod cells;
 mod contract;
-mod expand;
+mod convert_branches;
+mod device_scalars;
+mod drop_checks;
+mod expand_math;
 mod fourier;
 mod fusion;
 mod hoist;
@@ -15,6 +15,7 @@ mod link;
 mod loops;
 mod merge;
 mod nests;
+mod normalise_bools;
 mod ownership;
 mod pipeline;
 mod prints;
@@ -25,7 +26,6 @@ pub(crate) mod rewrite;
 mod sequentialise;
 mod share;
 mod sort_permutes;
-mod unchecked;
 pub(crate) mod unroll;
 mod uses;
 mod views;
@@ -80,7 +80,7 @@ pub const PIPELINE: &[NamedPass] = &[
     pass("choose_views", |f, _| views::chosen::run(f, Chosen::Views)).when(fuses).repeated(MAX_CHOICE_DEPTH),
     pass("carry_views", |f, _| views::carried::run(f)).when(fuses),
     // Cheap branches become selects early, which shows operators such as a hand-written maximum for what they are.
-    pass("convert_branches", |f, _| branches::run(f)),
+    pass("convert_branches", |f, _| convert_branches::run(f)),
     pass("hoist_through_branches", |f, _| hoist::run(f, hoist::Reach::ThroughBranches)),
     // The maps that are still in a branch would be computed whole at each trip.
     pass("choose_maps", |f, _| views::chosen::run(f, Chosen::Maps)).when(fuses).repeated(MAX_CHOICE_DEPTH),
@@ -98,13 +98,13 @@ pub const PIPELINE: &[NamedPass] = &[
     // What is still stored is made where it is used: under a filter's test, a row at a time, or in a shared pass.
     pass("dissolve_filters", |f, _| merge::filters::run(f)).when(fuses).repeated(MAX_FILTER_ROUNDS),
     pass("dissolve_expansions", |f, context| merge::expansions::run(f, has_cores(context))).when(fuses),
-    pass("merge_axes", |f, context| merge::tables::run(f, has_cores(context))).when(fuses),
+    pass("merge_axes", |f, context| merge::axes::run(f, has_cores(context))).when(fuses),
     pass("fuse_rows", |f, context| tiles::run(f, &context.abilities.processor, Grain::Rows)).when(fuses_for_cores),
     pass("merge_loops", |f, context| merge::run(f, Scope::AllLoops, has_cores(context))).when(fuses).repeated(2),
     pass("tile_scans", |f, _| merge::scans::run(f)).when(fuses_for_cores),
     // From here on, reads may rely on checks that they do not mention, so nothing moves without proof.
     // Until now even unwanted checks were needed, to keep a read from leaving the branch that guards it.
-    pass("drop_optional_checks", |f, _| unchecked::run(f)).when(|context| !context.options.checks),
+    pass("drop_optional_checks", |f, _| drop_checks::run(f)).when(|context| !context.options.checks),
     pass("simplify_by_ranges", |f, _| ranges::run(f)),
     pass("share", |f, _| share::run(f)),
     pass("sort_permutes", |f, _| sort_permutes::run(f))
@@ -134,9 +134,9 @@ pub const PIPELINE: &[NamedPass] = &[
     pass("sequentialise", |f, context| sequentialise::run(f, has_cores(context))),
     pass("linearise", |f, _| linearise::run(f)),
     pass("unroll_short_rows", |f, _| unroll::short_rows(f)).when(has_cores),
-    pass("expand_math", expand::run),
+    pass("expand_math", expand_math::run),
     pass("ownership", |f, _| Some(ownership::run(f))).unpruned(),
-    pass("device_scalars", |f, _| Some(cells::run(f))).when(lacks_cores).unpruned(),
+    pass("device_scalars", |f, _| Some(device_scalars::run(f))).when(lacks_cores).unpruned(),
 ];
 
 fn fuses(context: Context) -> bool {
@@ -162,11 +162,11 @@ fn contracts(context: Context) -> bool {
 /// The rewrites that are part of a program's meaning, and so come before every target, `interp` too.
 pub fn prepare(function: &Function) -> Option<Function> {
     let widened = widen::run(function);
-    bools::run(widened.as_ref().unwrap_or(function)).or(widened)
+    normalise_bools::run(widened.as_ref().unwrap_or(function)).or(widened)
 }
 
 /// In the result, math is expanded, each `Index` and `Update` has a single offset, updates may be made in place,
-/// `Compute` only marks [`cells`], and only on cores is a `Permute`, `Compact` or `Sort` nested in a parallel operation.
+/// `Compute` only marks [`device_scalars`], and only on cores is a `Permute`, `Compact` or `Sort` nested in a parallel operation.
 pub fn optimise(function: &Function, options: &Options, abilities: Abilities) -> Result<Function> {
     let mut function = function.clone();
     for pass in PIPELINE {

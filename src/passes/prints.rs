@@ -23,8 +23,9 @@ const CHUNK: i64 = 1 << 16;
 /// How many operators deep a condition is taken apart.
 const MAX_CONDITION_DEPTH: u32 = 6;
 
-pub fn run(f: &Function) -> Option<Function> {
-    rewrite_if(f, |inst| matches!(f.op(inst), Op::Print { .. }) && f.in_parallel(f.region_of(inst)), &mut Replay)
+pub fn run(function: &Function) -> Option<Function> {
+    let prints_in_element = |inst| matches!(function.op(inst), Op::Print { .. }) && function.is_in_element(inst);
+    rewrite_if(function, prints_in_element, &mut Replay)
 }
 
 /// Copies code without its prints.
@@ -54,17 +55,25 @@ impl Pass for Replay {
                 line.replay(r, seed, |position| vec![position]);
             }
             Op::Scan { shape, axis, direction, element, operator, .. } if operator_prints => {
-                let (mut lines, one) = (r.get_all(shape), r.b.i64(1));
+                let mut lines = r.get_all(shape);
                 let length = lines[*axis];
                 let line = Line { element: *element, operator: operator.region, direction: *direction, length };
-                lines[*axis] = r.b.binary(BinaryOp::Min, length, one);
+                // The space of the lines' first elements, which is empty if the lines are.
+                let one = r.b.i64(1);
+                lines[*axis] = r.b.min(length, one);
                 let count = r.b.size(&lines);
                 repeat(r, count, |r, number| {
                     let start = r.b.unflatten(number, &lines);
-                    line.replay(r, None, |position| [&start[..*axis], &[position], &start[*axis + 1..]].concat());
+                    line.replay(r, None, |position| {
+                        let mut index = start.clone();
+                        index[*axis] = position;
+                        index
+                    });
                 });
             }
-            Op::Permute { .. } if operator_prints => _ = permute_in_order(r, self, inst),
+            Op::Permute { .. } if operator_prints => {
+                permute_in_order(r, self, inst);
+            }
             _ => replay_elements(r, op.space().unwrap_or_default(), op.regions()[0]),
         }
         r.copy(&mut Silence, inst);
@@ -72,8 +81,8 @@ impl Pass for Replay {
 }
 
 /// The place in `region` of the last instruction that may print.
-fn last_print(f: &Function, region: Region) -> Option<usize> {
-    f.insts(region).iter().rposition(|&inst| prints(f, inst))
+fn last_print(function: &Function, region: Region) -> Option<usize> {
+    function.insts(region).iter().rposition(|&inst| prints(function, inst))
 }
 
 fn repeat(r: &mut Rewriter, trips: Value, body: impl FnOnce(&mut Rewriter, Value)) {
@@ -101,22 +110,21 @@ fn replay_elements(r: &mut Rewriter, shape: &[Value], element: Region) {
     if old.insts(element).iter().any(|&inst| matches!(old.op(inst), Op::Print { .. })) {
         return repeat(r, size, replay);
     }
-    let (chunk, almost_chunk) = (r.b.i64(CHUNK), r.b.i64(CHUNK - 1));
-    let rounded_up = r.b.add(size, almost_chunk);
-    let chunks = r.b.binary(BinaryOp::Div, rounded_up, chunk);
+    let chunk = r.b.i64(CHUNK);
+    let chunks = r.b.div_ceil(size, chunk);
     repeat(r, chunks, |r, number| {
         let start = r.b.mul(number, chunk);
         let remaining = r.b.sub(size, start);
-        let length = r.b.binary(BinaryOp::Min, remaining, chunk);
+        let length = r.b.min(remaining, chunk);
 
-        let within = r.b.open_indexed(1)[0];
-        let offset = r.b.add(start, within);
-        enter(r, offset);
-        for &inst in &old.insts(element)[..last] {
-            r.visit(&mut Silence, inst);
-        }
-        let is_kept = Filter { element }.may_print(r, element);
-        let filter = r.b.close(vec![is_kept, offset]);
+        let filter = r.indexed_region(|r, within| {
+            let offset = r.b.add(start, within);
+            enter(r, offset);
+            for &inst in &old.insts(element)[..last] {
+                r.visit(&mut Silence, inst);
+            }
+            vec![Filter { element }.may_print(r, element), offset]
+        });
         let kept = r.b.push(Op::Compact { length, element: filter })[0];
 
         repeat(r, r.b.shape(kept)[0], |r, k| {
@@ -134,7 +142,8 @@ struct Filter {
 
 impl Filter {
     fn may_print(self, r: &mut Rewriter, region: Region) -> Value {
-        let (old, mut any) = (r.old, r.b.bool(false));
+        let old = r.old;
+        let mut any = r.b.bool(false);
         for &inst in old.insts(region).iter().filter(|&&inst| prints(old, inst)) {
             let op = old.op(inst);
             if let Op::Print { .. } = op {
@@ -146,7 +155,7 @@ impl Filter {
                     let is_taken = self.may_be(r, condition, nested == then, MAX_CONDITION_DEPTH);
                     is_possible = r.b.and(is_taken, is_possible);
                 }
-                any = r.b.binary(BinaryOp::Or, any, is_possible);
+                any = r.b.or(any, is_possible);
             }
         }
         any
@@ -166,7 +175,8 @@ impl Filter {
             Op::Unary(UnaryOp::Not, opposite) => self.may_be(r, opposite, !truth, depth),
             Op::Binary(op @ (BinaryOp::And | BinaryOp::Or), a, b) => {
                 let [a, b] = [a, b].map(|operand| self.may_be(r, operand, truth, depth));
-                r.b.binary(if (op == BinaryOp::And) == truth { BinaryOp::And } else { BinaryOp::Or }, a, b)
+                let needs_both = (op == BinaryOp::And) == truth;
+                if needs_both { r.b.and(a, b) } else { r.b.or(a, b) }
             }
             Op::If { condition, then, otherwise } => {
                 let [by_then, by_otherwise] = [then, otherwise].map(|side| {
@@ -174,7 +184,7 @@ impl Filter {
                     let gives_it = self.may_be(r, old.yields(side)[k], truth, depth);
                     r.b.and(is_taken, gives_it)
                 });
-                r.b.binary(BinaryOp::Or, by_then, by_otherwise)
+                r.b.or(by_then, by_otherwise)
             }
             _ => r.b.bool(true),
         }
@@ -192,7 +202,8 @@ struct Line {
 impl Line {
     /// Combines them one after another. `index_at` gives the index of a position on the line.
     fn replay(&self, r: &mut Rewriter, seed: Option<Vec<Value>>, index_at: impl Fn(Value) -> Vec<Value>) {
-        let (zero, one, fields) = (r.b.i64(0), r.b.i64(1), r.old.yields(self.operator).len());
+        let (zero, one) = (r.b.i64(0), r.b.i64(1));
+        let fields = r.old.yields(self.operator).len();
         let last = r.b.sub(self.length, one);
         let element_at = |r: &mut Rewriter, step: Value| {
             let position = if self.direction == Direction::Left { step } else { r.b.sub(last, step) };

@@ -3,14 +3,14 @@
 use super::rewrite::{Pass, Rewriter, rewrite_if};
 use crate::ir::{BinaryOp, Constant, Function, Inst, Op, Scalar};
 
-pub fn run(f: &Function) -> Option<Function> {
-    rewrite_if(f, |inst| reciprocal(f, inst).is_some(), &mut Reciprocals)
+pub fn run(function: &Function) -> Option<Function> {
+    rewrite_if(function, |inst| reciprocal(function, inst).is_some(), &mut Reciprocals)
 }
 
 /// Of the constant that `inst` divides by, unless rounding it would lose more than a bit.
-fn reciprocal(f: &Function, inst: Inst) -> Option<Constant> {
-    let Op::Binary(BinaryOp::Div, _, divisor) = *f.op(inst) else { return None };
-    let divisor = f.constant(divisor)?;
+fn reciprocal(function: &Function, inst: Inst) -> Option<Constant> {
+    let Op::Binary(BinaryOp::Div, _, divisor) = *function.op(inst) else { return None };
+    let divisor = function.constant(divisor)?;
     let is_normal = match divisor.scalar() {
         Scalar::F32 => (divisor.as_float().recip() as f32).is_normal(),
         Scalar::F64 => divisor.as_float().recip().is_normal(),

@@ -1,6 +1,11 @@
 //! Copies a function through the builder, letting a pass step in at each instruction.
+//!
+//! A pass reads `r.old` and emits through `r.b`, where `r` is the [`Rewriter`] and `b` its builder. Old and new values
+//! have one type, so an old value must go through [`Rewriter::get`] before it reaches the builder. Whatever replaces an
+//! instruction must [`set`](Rewriter::set) each result that is still used. A region may be emitted several times, and
+//! its values then stand for their latest copy.
 
-use crate::analysis::{Polynomial, fieldwise_identity};
+use crate::analysis::{MAX_CONDITION_DEPTH, Polynomial, fieldwise_identity};
 use crate::ir::{
     BinaryOp, Builder, CompareOp, Definition, Dimension, Function, Inst, Op, Operator, Region, Scalar, Value,
 };
@@ -26,6 +31,7 @@ impl Pass for Verbatim {}
 pub struct Rewriter<'a> {
     pub old: &'a Function,
     pub b: Builder,
+    /// The new value of each old one, by its index.
     map: Vec<Option<Value>>,
     /// New values that a check has shown to equal older ones, with the region in which that is known.
     equal: FxHashMap<Value, (Value, Region)>,
@@ -36,19 +42,25 @@ pub fn rewrite(old: &Function, pass: &mut impl Pass) -> Function {
         Rewriter { old, b: Builder::default(), map: vec![None; old.value_count()], equal: FxHashMap::default() };
     r.b.set_files(old.files().clone());
     for &input in old.parameters(Function::ROOT) {
-        let dimension = |(axis, &extent): (usize, &Value)| match old.definition(extent) {
-            Definition::Extent(array, first) if (array, first) != (input, axis) => match old.definition(array) {
-                Definition::Parameter(_, input) => Dimension::Same { input, axis: first, name: None },
-                _ => unreachable!("an input's extent belongs to an input"),
-            },
-            _ => old.integer(extent).map_or(Dimension::Any, Dimension::Fixed),
-        };
-        let dimensions: Vec<_> = old.shape(input).iter().enumerate().map(dimension).collect();
+        let dimensions: Vec<_> = (0..old.rank(input)).map(|axis| dimension_of(old, input, axis)).collect();
         let new = r.b.input(old.scalar(input), &dimensions);
         r.set(input, new);
     }
     let outputs = pass.body(&mut r, Function::ROOT);
     r.b.finish(outputs)
+}
+
+fn dimension_of(function: &Function, input: Value, axis: usize) -> Dimension {
+    let extent = function.shape(input)[axis];
+    match function.definition(extent) {
+        Definition::Extent(array, first_axis) if (array, first_axis) != (input, axis) => {
+            let Definition::Parameter(_, first_input) = function.definition(array) else {
+                unreachable!("an input's extent belongs to an input")
+            };
+            Dimension::Same { input: first_input, axis: first_axis, name: None }
+        }
+        _ => function.integer(extent).map_or(Dimension::Any, Dimension::Fixed),
+    }
 }
 
 /// Rewrites only if some instruction is `relevant`.
@@ -78,15 +90,20 @@ impl Rewriter<'_> {
     }
 
     fn canonical(&self, mut new: Value) -> Value {
-        while let Some(&(older, _)) = self.equal.get(&new).filter(|&&(_, region)| self.b.is_open(region)) {
+        while let Some(&(older, region)) = self.equal.get(&new)
+            && self.b.is_open(region)
+        {
             new = older;
         }
         new
     }
 
+    /// Maps `old`, and the extents that are defined together with it.
     pub fn set(&mut self, old: Value, new: Value) {
         self.map[old.index()] = Some(new);
-        if let Some(reason) = self.old.reason(old).filter(|_| self.b.reason(new).is_none()) {
+        if let Some(reason) = self.old.reason(old)
+            && self.b.reason(new).is_none()
+        {
             self.b.set_reason(new, reason);
         }
         for (axis, extent) in self.old.own_extents(old) {
@@ -95,13 +112,16 @@ impl Rewriter<'_> {
     }
 
     pub fn set_all(&mut self, old: &[Value], new: &[Value]) {
-        old.iter().zip(new).for_each(|(&old, &new)| self.set(old, new));
+        for (&old, &new) in old.iter().zip(new) {
+            self.set(old, new);
+        }
     }
 
     pub fn set_results(&mut self, inst: Inst, new: &[Value]) {
         self.set_all(self.old.results(inst), new);
     }
 
+    /// Hands `inst` to `pass`. What that emits gets the position of `inst`.
     pub fn visit(&mut self, pass: &mut impl Pass, inst: Inst) {
         let outer = std::mem::replace(&mut self.b.position, self.old.position(inst));
         pass.inst(self, inst);
@@ -109,7 +129,9 @@ impl Rewriter<'_> {
     }
 
     pub fn copy_body(&mut self, pass: &mut impl Pass, region: Region) -> Vec<Value> {
-        self.old.insts(region).iter().for_each(|&inst| self.visit(pass, inst));
+        for &inst in self.old.insts(region) {
+            self.visit(pass, inst);
+        }
         self.get_all(self.old.yields(region))
     }
 
@@ -119,10 +141,23 @@ impl Rewriter<'_> {
         pass.body(self, region)
     }
 
+    /// A new side of a branch, which yields what `emit` returns.
+    pub fn branch_region(&mut self, emit: impl FnOnce(&mut Self) -> Vec<Value>) -> Region {
+        self.b.open_branch();
+        let yields = emit(self);
+        self.b.close(yields)
+    }
+
+    /// A new element function of one index, which yields what `emit` returns.
+    pub fn indexed_region(&mut self, emit: impl FnOnce(&mut Self, Value) -> Vec<Value>) -> Region {
+        let index = self.b.open_indexed(1)[0];
+        let yields = emit(self, index);
+        self.b.close(yields)
+    }
+
     /// A copy of a region of a parallel operation.
     pub fn element(&mut self, pass: &mut impl Pass, region: Region) -> Region {
-        let types: Vec<Scalar> = self.old.parameters(region).iter().map(|&value| self.old.scalar(value)).collect();
-        let parameters = self.b.open_element(&types);
+        let parameters = self.b.open_element(&self.old.scalar_types(self.old.parameters(region)));
         let yields = self.inline(pass, region, &parameters);
         self.b.close(yields)
     }
@@ -144,11 +179,8 @@ impl Rewriter<'_> {
         op.map_operands(|operand| self.get(operand));
         match &mut op {
             Op::If { then, otherwise, .. } => {
-                for side in [then, otherwise] {
-                    self.b.open_branch();
-                    let yields = pass.body(self, *side);
-                    *side = self.b.close(yields);
-                }
+                *then = self.branch_region(|r| pass.body(r, *then));
+                *otherwise = self.branch_region(|r| pass.body(r, *otherwise));
             }
             Op::Loop { init, body, .. } => {
                 let (counter, carried) = self.b.open_loop(init, |k, axis| Self::resizes(old, inst, k, axis));
@@ -178,28 +210,32 @@ impl Rewriter<'_> {
         op
     }
 
+    /// Emits `inst` as it is, with `pass` applied to its regions, and maps its results.
     pub fn copy(&mut self, pass: &mut impl Pass, inst: Inst) {
-        let results = match self.known_side(inst) {
-            Some(side) => pass.body(self, side),
-            None => {
-                let op = self.translate(pass, inst);
-                let checked = if let Op::Check { holds, .. } = op { Some(holds) } else { None };
-                let results = self.push_as(self.old.results(inst), op);
-                checked.inspect(|&holds| self.learn(holds, 8));
-                results
-            }
-        };
+        if let Some(side) = self.known_side(inst) {
+            let results = pass.body(self, side);
+            return self.set_results(inst, &results);
+        }
+        let op = self.translate(pass, inst);
+        if let Op::Check { holds, .. } = op {
+            self.learn_equalities(holds, MAX_CONDITION_DEPTH);
+        }
+        let results = self.push_as(self.old.results(inst), op);
         self.set_results(inst, &results);
     }
 
     /// Adds `op`, whose results take the place of `old`. A check in one side of a branch may have renamed an extent
     /// there, which must not make the result's any less known.
     pub fn push_as(&mut self, old: &[Value], op: Op) -> Vec<Value> {
-        let is_branch = matches!(op, Op::If { .. });
+        if !matches!(op, Op::If { .. }) {
+            return self.b.push(op);
+        }
         let results = self.b.push(op);
-        for (&old, &new) in old.iter().zip(&results).filter(|_| is_branch) {
-            for (axis, _) in self.b.own_extents(new).collect::<Vec<_>>() {
-                if self.old.own_extents(old).all(|(own, _)| own != axis) {
+        for (&old, &new) in old.iter().zip(&results) {
+            let unknown_axes: Vec<usize> = self.b.own_extents(new).map(|(axis, _)| axis).collect();
+            for axis in unknown_axes {
+                let was_known = self.old.own_extents(old).all(|(own, _)| own != axis);
+                if was_known {
                     let extent = self.get(self.old.shape(old)[axis]);
                     self.b.settle_extent(new, axis, extent);
                 }
@@ -216,16 +252,19 @@ impl Rewriter<'_> {
     }
 
     /// Extents that are checked to be equal become one value, so that loops over them can merge.
-    fn learn(&mut self, holds: Value, depth: u32) {
+    fn learn_equalities(&mut self, holds: Value, depth: u32) {
         match self.b.producing_op(holds) {
             Some(&Op::Binary(BinaryOp::And, a, b)) if depth > 0 => {
-                [a, b].into_iter().for_each(|part| self.learn(part, depth - 1))
+                self.learn_equalities(a, depth - 1);
+                self.learn_equalities(b, depth - 1);
             }
             Some(&Op::Compare(CompareOp::Eq, a, b)) if self.b.scalar(a) == Scalar::I64 => {
-                let mut pair = [a, b].map(|value| self.canonical(value));
+                // The one that stays is a constant, or else the one from further out, or else the older.
+                let mut pair = [self.canonical(a), self.canonical(b)];
                 pair.sort_by_key(|&value| (self.b.constant(value).is_none(), self.b.depth_of(value), value));
-                if pair[0] != pair[1] && self.b.constant(pair[1]).is_none() {
-                    self.equal.insert(pair[1], (pair[0], self.b.current()));
+                let [kept, replaced] = pair;
+                if kept != replaced && self.b.constant(replaced).is_none() {
+                    self.equal.insert(replaced, (kept, self.b.current()));
                 }
             }
             _ => {}

@@ -1,64 +1,94 @@
-//! Merges equal branches that only do arithmetic, such as the boundary tests that the taps of a stencil repeat.
-//! (The builder merges everything that has no region.)
+//! Common subexpression elimination for branches that only do arithmetic, such as the boundary tests that the taps of a
+//! stencil repeat. The builder already merges everything that has no region.
+//!
+//! ```text
+//! p = if c { i } else { i % n }    =>    p = if c { i } else { i % n }
+//! q = if c { i } else { i % n }          q = p
+//! ```
 
 use super::rewrite::{Pass, Rewriter, Verbatim, rewrite_if};
+use crate::analysis::is_arithmetic_branch;
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashMap;
 
-pub fn run(f: &Function) -> Option<Function> {
-    rewrite_if(f, |inst| is_pure(f, inst), &mut Share::default())
+pub fn run(function: &Function) -> Option<Function> {
+    rewrite_if(function, |inst| is_arithmetic_branch(function, inst), &mut Share::default())
 }
 
-fn is_pure(f: &Function, inst: Inst) -> bool {
-    matches!(f.op(inst), Op::If { .. })
-        && !f.contains(inst, &|op| !op.is_arithmetic() && !matches!(op, Op::If { .. }))
-        && f.results(inst).iter().all(|&result| !f.is_array(result))
-}
-
-/// A branch is spelt out as a list of these, which does not depend on what its own values are called.
+/// A branch is written out as a list of these, which does not depend on the numbers of its own values.
 #[derive(PartialEq, Eq, Hash)]
-enum Word {
-    /// With its operands blanked, since they follow.
+enum Token {
+    /// Without its operands, which precede it.
     Op(Op),
-    Open,
-    Close,
+    OpenSide,
+    CloseSide,
+    /// A value of the new function, from outside the branch.
     Outer(Value),
+    /// A value of the branch, by its place among those.
     Inner(usize),
 }
 
 #[derive(Default)]
-struct Share {
-    seen: FxHashMap<Vec<Word>, (Region, Vec<Value>)>,
+struct Tokeniser {
+    tokens: Vec<Token>,
+    inner: FxHashMap<Value, usize>,
 }
 
-fn spell(r: &mut Rewriter, inst: Inst, blank: Value, inner: &mut FxHashMap<Value, usize>, words: &mut Vec<Word>) {
-    let (old, mut op) = (r.old, r.old.op(inst).clone());
-    let name = |r: &mut Rewriter, inner: &FxHashMap<Value, usize>, value: Value| {
-        inner.get(&value).map_or_else(|| Word::Outer(r.get(value)), |&number| Word::Inner(number))
-    };
-    words.extend(op.operands().into_iter().map(|operand| name(r, inner, operand)));
-    for side in op.regions() {
-        words.push(Word::Open);
-        old.insts(side).iter().for_each(|&inst| spell(r, inst, blank, inner, words));
-        words.extend(old.yields(side).iter().map(|&value| name(r, inner, value)));
-        words.push(Word::Close);
+impl Tokeniser {
+    fn values(&mut self, r: &mut Rewriter, values: &[Value]) {
+        for &value in values {
+            self.tokens.push(match self.inner.get(&value) {
+                Some(&place) => Token::Inner(place),
+                None => Token::Outer(r.get(value)),
+            });
+        }
     }
-    op.map_operands(|_| blank);
-    words.extend(op.is_arithmetic().then_some(Word::Op(op)));
-    old.results(inst).iter().for_each(|&result| _ = inner.insert(result, inner.len()));
+
+    fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
+        let old = r.old;
+        let op = old.op(inst);
+        self.values(r, &op.operands());
+        for side in op.regions() {
+            self.tokens.push(Token::OpenSide);
+            for &nested in old.insts(side) {
+                self.inst(r, nested);
+            }
+            self.values(r, old.yields(side));
+            self.tokens.push(Token::CloseSide);
+        }
+        if op.is_arithmetic() {
+            self.tokens.push(Token::Op(op.without_operands()));
+        }
+        for &result in old.results(inst) {
+            self.inner.insert(result, self.inner.len());
+        }
+    }
+}
+
+struct Emitted {
+    region: Region,
+    results: Vec<Value>,
+}
+
+#[derive(Default)]
+struct Share {
+    emitted: FxHashMap<Vec<Token>, Emitted>,
 }
 
 impl Pass for Share {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        if !is_pure(r.old, inst) {
+        if !is_arithmetic_branch(r.old, inst) {
             return r.copy(self, inst);
         }
-        let (blank, mut words) = (r.b.i64(0), Vec::new());
-        spell(r, inst, blank, &mut FxHashMap::default(), &mut words);
-        if let Some((_, results)) = self.seen.get(&words).filter(|(region, _)| r.b.is_open(*region)) {
-            return r.set_results(inst, results);
+        let mut tokeniser = Tokeniser::default();
+        tokeniser.inst(r, inst);
+        if let Some(earlier) = self.emitted.get(&tokeniser.tokens)
+            && r.b.is_open(earlier.region)
+        {
+            return r.set_results(inst, &earlier.results);
         }
         r.copy(&mut Verbatim, inst);
-        self.seen.insert(words, (r.b.current(), r.get_all(r.old.results(inst))));
+        let emitted = Emitted { region: r.b.current(), results: r.get_all(r.old.results(inst)) };
+        self.emitted.insert(tokeniser.tokens, emitted);
     }
 }

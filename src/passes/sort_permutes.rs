@@ -12,7 +12,9 @@
 use super::rewrite::{Pass, Rewriter, Verbatim, rewrite_if};
 use crate::analysis::permute_rounds;
 use crate::ir::expr::Formula;
-use crate::ir::{BinaryOp, Builder, CompareOp, Constant, Direction, Function, Inst, Op, Operator, Scalar, Value};
+use crate::ir::{
+    Builder, CompareOp, Constant, Direction, Function, Inst, Op, Operator, PermuteYields, Region, Scalar, Value,
+};
 
 /// Up to this many targets, a warp makes few enough updates of its copy to keep the rounding error small.
 const FEW_TARGETS: i64 = 4096;
@@ -22,12 +24,12 @@ const ROUND: i64 = 1 << 22;
 /// follows theirs stands for no update.
 const WINDOW: i64 = u32::MAX as i64;
 
-pub fn run(f: &Function) -> Option<Function> {
-    rewrite_if(f, |inst| needs_order(f, inst), &mut SortPermutes)
+pub fn run(function: &Function) -> Option<Function> {
+    rewrite_if(function, |inst| needs_order(function, inst), &mut SortPermutes)
 }
 
-fn needs_order(f: &Function, inst: Inst) -> bool {
-    permute_rounds(f, inst) && !f.in_parallel(f.region_of(inst))
+fn needs_order(function: &Function, inst: Inst) -> bool {
+    permute_rounds(function, inst) && !function.is_in_element(inst)
 }
 
 struct SortPermutes;
@@ -44,13 +46,11 @@ impl Pass for SortPermutes {
             Some(known) if known.is_true() => in_rounds(r, inst, size),
             Some(_) => return r.copy(self, inst),
             None => {
-                r.b.open_branch();
-                let sorted = in_rounds(r, inst, size);
-                let then = r.b.close(sorted);
-                r.b.open_branch();
-                let permute = r.translate(&mut Verbatim, inst);
-                let copied = r.b.push(permute);
-                let otherwise = r.b.close(copied);
+                let then = r.branch_region(|r| in_rounds(r, inst, size));
+                let otherwise = r.branch_region(|r| {
+                    let permute = r.translate(&mut Verbatim, inst);
+                    r.b.push(permute)
+                });
                 r.push_as(r.old.results(inst), Op::If { condition, then, otherwise })
             }
         };
@@ -58,49 +58,70 @@ impl Pass for SortPermutes {
     }
 }
 
-/// The updates of one round, in the order of their keys.
-struct Sorted {
+/// Some consecutive updates, of which only those to one window of the targets are made.
+#[derive(Clone, Copy)]
+struct Round {
+    first_update: Value,
     length: Value,
-    keys: Value,
-    fields: Vec<Value>,
     /// The offset that key 0 stands for.
-    base: Value,
+    window_start: Value,
 }
 
-fn in_rounds(r: &mut Rewriter, inst: Inst, size: Value) -> Vec<Value> {
+/// The updates of one round, in the order of their keys.
+struct Sorted {
+    round: Round,
+    keys: Value,
+    fields: Vec<Value>,
+}
+
+fn in_rounds(r: &mut Rewriter, inst: Inst, target_size: Value) -> Vec<Value> {
     let Op::Permute { targets, shape, element, operator: Some(operator), .. } = r.old.op(inst) else {
         unreachable!("it has an operator")
     };
     let (targets, shape) = (r.get_all(targets), r.get_all(shape));
     let updates = r.b.size(&shape);
-    let formula = Formula::new(&mut r.b, ());
-    let windows = (formula.expr(size) + (WINDOW - 1)) / WINDOW;
-    let (trips, windows) = (((formula.expr(updates) + (ROUND - 1)) / ROUND * windows).value, windows.value);
+    let (window_size, round_length) = (r.b.i64(WINDOW), r.b.i64(ROUND));
+    let windows = r.b.div_ceil(target_size, window_size);
+    let rounds_per_window = r.b.div_ceil(updates, round_length);
+    let trips = r.b.mul(rounds_per_window, windows);
+
     let (trip, carried) = r.b.open_loop(&targets, |_, _| false);
     let formula = Formula::new(&mut r.b, ());
     let [trip, windows, updates] = [trip, windows, updates].map(|value| formula.expr(value));
-    let first = trip / windows * ROUND;
-    let [first, length, base] = [first, (updates - first).min(ROUND), trip % windows * WINDOW].map(|expr| expr.value);
-
-    let position = r.b.open_indexed(1)[0];
-    let position = r.b.add(first, position);
-    let index = r.b.unflatten(position, &shape);
-    let yields = r.inline(&mut Verbatim, *element, &index);
-    let formula = Formula::new(&mut r.b, ());
-    let within = formula.expr(yields[1]) - formula.expr(base);
-    let is_kept = formula.expr(yields[0]) & within.ge(0) & within.lt(WINDOW);
-    let key = is_kept.select(within, WINDOW).convert(Scalar::U32).value;
-    let body = r.b.close([&[key], &yields[2..]].concat());
-    let unsorted = r.b.push(Op::Generate { shape: vec![length], body });
-
+    let first_update = trip / windows * ROUND;
+    let round = Round {
+        first_update: first_update.value,
+        length: (updates - first_update).min(ROUND).value,
+        window_start: (trip % windows * WINDOW).value,
+    };
+    let unsorted = round.keys_and_fields(r, &shape, *element);
     let (keys, fields) = sort(&mut r.b, unsorted[0], &unsorted[1..]);
-    let sorted = Sorted { length, keys, fields, base };
+    let sorted = Sorted { round, keys, fields };
     let totals = sorted.running_totals(r, operator);
     let updated = sorted.apply_last(r, carried, &totals, operator);
     let body = r.b.close(updated);
     r.b.push(Op::Loop { trips: Some(trips), init: targets, body })
 }
 
+impl Round {
+    /// `element` is that of the old permute, which runs over `shape`.
+    fn keys_and_fields(self, r: &mut Rewriter, shape: &[Value], element: Region) -> Vec<Value> {
+        let body = r.indexed_region(|r, position| {
+            let update = r.b.add(self.first_update, position);
+            let index = r.b.unflatten(update, shape);
+            let yields = r.inline(&mut Verbatim, element, &index);
+            let PermuteYields { keep, offset, fields } = PermuteYields::new(&yields);
+            let formula = Formula::new(&mut r.b, ());
+            let within = formula.expr(offset) - formula.expr(self.window_start);
+            let is_kept = formula.expr(keep) & within.ge(0) & within.lt(WINDOW);
+            let key = is_kept.select(within, WINDOW).convert(Scalar::U32).value;
+            [&[key], fields].concat()
+        });
+        r.b.push(Op::Generate { shape: vec![self.length], body })
+    }
+}
+
+/// A `Sort` has one payload, so several fields are gathered afterwards by their old places.
 fn sort(b: &mut Builder, keys: Value, fields: &[Value]) -> (Value, Vec<Value>) {
     if let [field] = *fields {
         let sorted = b.push(Op::Sort { keys, payload: Some(field) });
@@ -112,7 +133,7 @@ fn sort(b: &mut Builder, keys: Value, fields: &[Value]) -> (Value, Vec<Value>) {
     let fields = b.generate(&shape, |b, index| {
         let place = b.index(sorted[1], index);
         let place = b.convert(Scalar::I64, place);
-        fields.iter().map(|&field| b.index(field, &[place])).collect()
+        b.index_all(fields, &[place])
     });
     (sorted[0], fields)
 }
@@ -123,43 +144,55 @@ fn is_update(b: &mut Builder, key: Value) -> Value {
 }
 
 impl Sorted {
+    /// A segmented scan, whose first field is the key.
     fn running_totals(&self, r: &mut Rewriter, operator: &Operator) -> Vec<Value> {
         let columns = [&[self.keys], &self.fields[..]].concat();
-        let types: Vec<Scalar> = columns.iter().map(|&column| r.b.scalar(column)).collect();
-        let index = r.b.open_indexed(1);
-        let record = columns.iter().map(|&column| r.b.index(column, &index)).collect();
-        let element = r.b.close(record);
+        let types = r.b.scalar_types(&columns);
+        let element = r.indexed_region(|r, position| r.b.index_all(&columns, &[position]));
 
         let operands = r.b.open_element(&types.repeat(2));
         let (left, right) = operands.split_at(types.len());
-        let (is_same, is_kept) = (r.b.compare(CompareOp::Eq, left[0], right[0]), is_update(&mut r.b, right[0]));
+        let (left_key, left_fields) = (left[0], &left[1..]);
+        let (right_key, right_fields) = (right[0], &right[1..]);
+        let is_same = r.b.compare(CompareOp::Eq, left_key, right_key);
+        let is_kept = is_update(&mut r.b, right_key);
         let condition = r.b.and(is_same, is_kept);
-        r.b.open_branch();
-        let combined = r.inline(&mut Verbatim, operator.region, &[&right[1..], &left[1..]].concat());
-        let then = r.b.close(combined);
-        r.b.open_branch();
-        let otherwise = r.b.close(right[1..].to_vec());
+        // A permute's operator takes the new fields on the left.
+        let then = r.branch_region(|r| r.inline(&mut Verbatim, operator.region, &[right_fields, left_fields].concat()));
+        let otherwise = r.branch_region(|_| right_fields.to_vec());
         let total = r.b.push(Op::If { condition, then, otherwise });
-        let operator = Operator { region: r.b.close([&right[..1], &total].concat()), identity: None };
+        let operator = Operator { region: r.b.close([vec![right_key], total].concat()), identity: None };
 
-        let scanned = r.b.open_element(&[&[Scalar::I64], &types[..]].concat());
-        let finish = r.b.close(scanned[2..].to_vec());
-        r.b.push(Op::Scan { shape: vec![self.length], axis: 0, direction: Direction::Left, element, operator, finish })
+        let parameters = r.b.open_element(&[&[Scalar::I64], &types[..]].concat());
+        let [_position, _key, totals @ ..] = &parameters[..] else { unreachable!("there is a key") };
+        let finish = r.b.close(totals.to_vec());
+        let shape = vec![self.round.length];
+        r.b.push(Op::Scan { shape, axis: 0, direction: Direction::Left, element, operator, finish })
     }
 
+    /// Updates `targets` with the last of `totals` in each run of equal keys.
     fn apply_last(&self, r: &mut Rewriter, targets: Vec<Value>, totals: &[Value], operator: &Operator) -> Vec<Value> {
-        let b = &mut r.b;
-        let (position, one) = (b.open_indexed(1)[0], b.i64(1));
-        let (last, next) = (b.sub(self.length, one), b.add(position, one));
-        let next = b.binary(BinaryOp::Min, next, last);
-        let (key, next_key) = (b.index(self.keys, &[position]), b.index(self.keys, &[next]));
-        let (changes, is_last) = (b.compare(CompareOp::Ne, key, next_key), b.compare(CompareOp::Eq, position, last));
-        let (ends_run, is_kept) = (b.binary(BinaryOp::Or, changes, is_last), is_update(b, key));
-        let within = b.convert(Scalar::I64, key);
-        let mut yields = vec![b.and(ends_run, is_kept), b.add(self.base, within)];
-        yields.extend(totals.iter().map(|&total| b.index(total, &[position])));
-        let element = b.close(yields);
+        let element = r.indexed_region(|r, position| {
+            let b = &mut r.b;
+            let last = b.add_constant(self.round.length, -1);
+            let next = b.add_constant(position, 1);
+            let next = b.min(next, last);
+            let key = b.index(self.keys, &[position]);
+            let next_key = b.index(self.keys, &[next]);
+            let key_changes = b.compare(CompareOp::Ne, key, next_key);
+            let is_last = b.compare(CompareOp::Eq, position, last);
+            let ends_run = b.or(key_changes, is_last);
+            let is_kept = is_update(b, key);
+            let within = b.convert(Scalar::I64, key);
+            PermuteYields {
+                keep: b.and(ends_run, is_kept),
+                offset: b.add(self.round.window_start, within),
+                fields: &b.index_all(totals, &[position]),
+            }
+            .to_vec()
+        });
         let operator = Some(r.operator(&mut Verbatim, operator));
-        r.b.push(Op::Permute { targets, shape: vec![self.length], element, operator, distinct: true, in_place: false })
+        let shape = vec![self.round.length];
+        r.b.push(Op::Permute { targets, shape, element, operator, distinct: true, in_place: false })
     }
 }

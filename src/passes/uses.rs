@@ -1,35 +1,56 @@
-//! Who uses each array, for the passes that move a producer down to its only consumer.
+//! Who uses each value, for the passes that move a producer down to its only consumer.
 
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashMap;
 
 /// For each array made in `region`, the instructions there that use it. `None` stands for the region's yields.
-pub fn users(f: &Function, region: Region) -> FxHashMap<Value, Vec<Option<Inst>>> {
+pub fn users(function: &Function, region: Region) -> FxHashMap<Value, Vec<Option<Inst>>> {
     let mut users: FxHashMap<Value, Vec<Option<Inst>>> = FxHashMap::default();
-    let uses =
-        f.insts(region).iter().flat_map(|&inst| f.free_values(inst).into_iter().map(move |value| (value, Some(inst))));
-    for (value, user) in uses.chain(f.yields(region).iter().map(|&value| (value, None))) {
-        if f.is_array(value) && f.home(value) == region {
-            users.entry(value).or_default().push(user);
+    let mut add = |values: &[Value], user: Option<Inst>| {
+        for &value in values {
+            if function.is_array(value) && function.home(value) == region {
+                users.entry(value).or_default().push(user);
+            }
         }
+    };
+    for &inst in function.insts(region) {
+        add(&function.free_values(inst), Some(inst));
     }
+    add(function.yields(region), None);
     users
 }
 
+/// How often each value, by its index, is an operand or is yielded.
+pub fn use_counts(function: &Function) -> Vec<usize> {
+    let mut counts = vec![0; function.value_count()];
+    for region in regions(function) {
+        for &inst in function.insts(region) {
+            for operand in function.op(inst).operands() {
+                counts[operand.index()] += 1;
+            }
+        }
+        for yielded in function.yields(region) {
+            counts[yielded.index()] += 1;
+        }
+    }
+    counts
+}
+
 /// Whether an update lies between two instructions of one region, so that moving the first down could force a copy.
-pub fn update_between(f: &Function, first: Inst, last: Inst) -> bool {
-    let between =
-        f.insts(f.region_of(first)).iter().skip_while(|&&inst| inst != first).take_while(|&&inst| inst != last);
-    between.skip(1).any(|&inst| {
-        matches!(f.op(inst), Op::While(_))
-            || !f.op(inst).is_parallel() && f.contains(inst, &|op| matches!(op, Op::Update { .. } | Op::Permute { .. }))
-            || matches!(f.op(inst), Op::Permute { .. })
-    })
+pub fn update_between(function: &Function, first: Inst, last: Inst) -> bool {
+    let may_update = |inst: Inst| match function.op(inst) {
+        Op::While(_) | Op::Permute { .. } => true,
+        // An element function only updates arrays of its own.
+        op if op.is_parallel() => false,
+        _ => function.contains(inst, &|op| matches!(op, Op::Update { .. } | Op::Permute { .. })),
+    };
+    let from_first = function.insts(function.region_of(first)).iter().skip_while(|&&inst| inst != first);
+    from_first.take_while(|&&inst| inst != last).skip(1).any(|&inst| may_update(inst))
 }
 
 /// Every region of the function.
-pub fn regions(f: &Function) -> Vec<Region> {
+pub fn regions(function: &Function) -> Vec<Region> {
     let mut regions = vec![Function::ROOT];
-    f.walk_region(Function::ROOT, &mut |inst| regions.extend(f.op(inst).regions()));
+    function.walk_region(Function::ROOT, &mut |inst| regions.extend(function.op(inst).regions()));
     regions
 }

@@ -1,95 +1,121 @@
 //! Where rows collide in a `scatter`, one writer must win the whole row. A GPU shares a row out among threads, so the
 //! writers first scatter their own numbers, and then only the one whose number stayed writes.
+//!
+//! ```text
+//! for w, j: a[at[w], j] = v[w, j]    =>    for w:    winner[at[w]] = w
+//!                                          for w, j: if winner[at[w]] == w { a[at[w], j] = v[w, j] }
+//! ```
 
 use super::rewrite::{Pass, Rewriter, rewrite_if};
 use crate::analysis::Variation;
-use crate::ir::{BinaryOp, Builder, CompareOp, Function, Inst, Op, Value};
+use crate::ir::{BinaryOp, Builder, CompareOp, Function, Inst, Op, PermuteYields, Region, Value};
 
-pub fn run(f: &Function) -> Option<Function> {
-    rewrite_if(f, |inst| Rows::of(f, inst).is_some(), &mut Elect)
+pub fn run(function: &Function) -> Option<Function> {
+    rewrite_if(function, |inst| RowScatter::of(function, inst).is_some(), &mut WholeRows)
 }
 
-/// The rows that a scatter writes.
-struct Rows {
-    /// How many of the last axes are a row's.
-    rank: usize,
+/// A scatter that writes whole rows, in the old function.
+struct RowScatter<'a> {
+    targets: &'a [Value],
+    shape: &'a [Value],
+    element: Region,
+    /// How many of the last axes are those of a row. The axes of `shape` before them number the writers.
+    row_rank: usize,
     /// Which row of the targets an element goes to.
-    number: Value,
+    row: Value,
 }
 
-impl Rows {
-    fn of(f: &Function, inst: Inst) -> Option<Rows> {
-        let Op::Permute { targets, shape, element, operator: None, distinct: false, .. } = f.op(inst) else {
+impl<'a> RowScatter<'a> {
+    fn of(function: &'a Function, inst: Inst) -> Option<Self> {
+        let Op::Permute { ref targets, ref shape, element, operator: None, distinct: false, .. } = *function.op(inst)
+        else {
             return None;
         };
-        if f.in_parallel(f.region_of(inst)) {
+        if function.is_in_element(inst) {
             return None;
         }
-        let (keep, index) = (f.yields(*element)[0], f.parameters(*element));
-        let mut rows = Rows { rank: 0, number: f.yields(*element)[1] };
-        for (axis, &extent) in (1..shape.len()).rev().zip(f.shape(targets[0])[1..].iter().rev()) {
-            let along = Variation::of(f, *element, index[axis], false);
-            let is_whole = shape[axis] == extent && !along.varies(keep);
-            match outer_part(f, rows.number, index[axis], extent).filter(|&outer| is_whole && !along.varies(outer)) {
-                Some(number) => rows = Rows { rank: rows.rank + 1, number },
-                None => break,
+        let PermuteYields { keep, offset, .. } = PermuteYields::new(function.yields(element));
+        let mut scatter = RowScatter { targets, shape, element, row_rank: 0, row: offset };
+        let target_extents = function.shape(targets[0])[1..].iter().rev();
+        for (axis, &extent) in (1..shape.len()).rev().zip(target_extents) {
+            let index = function.parameters(element)[axis];
+            let Some(row) = outer_part(function, scatter.row, index, extent) else { break };
+            let along_axis = Variation::of(function, element, index, false);
+            if shape[axis] != extent || along_axis.varies(keep) || along_axis.varies(row) {
+                break;
             }
+            scatter.row_rank += 1;
+            scatter.row = row;
         }
-        (rows.rank > 0).then_some(rows)
+        (scatter.row_rank > 0).then_some(scatter)
     }
 }
 
 /// `outer`, if `offset` is `outer * extent + index`.
-fn outer_part(f: &Function, offset: Value, index: Value, extent: Value) -> Option<Value> {
-    let other_operand = |result: Value, op: BinaryOp, one: Value| match *f.producing_op(result)? {
-        Op::Binary(found, a, b) if found == op && (a == one || b == one) => Some(if a == one { b } else { a }),
+fn outer_part(function: &Function, offset: Value, index: Value, extent: Value) -> Option<Value> {
+    let other_operand = |result: Value, op: BinaryOp, known: Value| match *function.producing_op(result)? {
+        Op::Binary(found, a, b) if found == op && a == known => Some(b),
+        Op::Binary(found, a, b) if found == op && b == known => Some(a),
         _ => None,
     };
     let start = other_operand(offset, BinaryOp::Add, index)?;
-    if f.integer(extent) == Some(1) { Some(start) } else { other_operand(start, BinaryOp::Mul, extent) }
+    if function.integer(extent) == Some(1) { Some(start) } else { other_operand(start, BinaryOp::Mul, extent) }
 }
 
-struct Elect;
+/// One element of the scatter, in the new function.
+struct Write {
+    yields: Vec<Value>,
+    row: Value,
+    writer: Value,
+}
 
-impl Pass for Elect {
+struct WholeRows;
+
+impl WholeRows {
+    /// Opens an element function, and emits the old one in it.
+    fn open_element(&mut self, r: &mut Rewriter, scatter: &RowScatter, writers: &[Value]) -> Write {
+        let index = r.b.open_indexed(scatter.shape.len());
+        let yields = r.inline(self, scatter.element, &index);
+        Write { yields, row: r.get(scatter.row), writer: r.b.offset(&index[..writers.len()], writers) }
+    }
+
+    /// The vector that has the winning writer of each row of the targets.
+    fn winners(&mut self, r: &mut Rewriter, scatter: &RowScatter, writers: &[Value], row_shape: &[Value]) -> Value {
+        // Only the first element of a row takes part, and none if rows are empty.
+        let one = r.b.i64(1);
+        let first_of_row: Vec<Value> = row_shape.iter().map(|&extent| r.b.min(extent, one)).collect();
+        let target = r.get(scatter.targets[0]);
+        let target_rows = &r.b.shape(target)[..r.b.rank(target) - scatter.row_rank];
+        let winners_shape = [target_rows, &first_of_row].concat();
+        let row_count = r.b.size(&winners_shape);
+        let zero = r.b.i64(0);
+        let targets = r.b.generate(&[row_count], |_, _| vec![zero]);
+
+        let write = self.open_element(r, scatter, writers);
+        let keep = PermuteYields::new(&write.yields).keep;
+        let element = r.b.close(PermuteYields { keep, offset: write.row, fields: &[write.writer] }.to_vec());
+        let shape = [writers, &first_of_row].concat();
+        r.b.push(Op::Permute { targets, shape, element, operator: None, distinct: false, in_place: false })[0]
+    }
+}
+
+impl Pass for WholeRows {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        let (Some(rows), Op::Permute { targets, shape, element, .. }) = (Rows::of(r.old, inst), r.old.op(inst)) else {
-            return r.copy(self, inst);
-        };
-        let (targets, shape) = (r.get_all(targets), r.get_all(shape));
-        let (writers, row) = shape.split_at(shape.len() - rows.rank);
-        let mut open_write = |r: &mut Rewriter| {
-            let index = r.b.open_indexed(shape.len());
-            let yields = r.inline(self, *element, &index);
-            (yields, r.get(rows.number), r.b.offset(&index[..writers.len()], writers))
-        };
+        let Some(scatter) = RowScatter::of(r.old, inst) else { return r.copy(self, inst) };
+        let (targets, shape) = (r.get_all(scatter.targets), r.get_all(scatter.shape));
+        let (writers, row_shape) = shape.split_at(shape.len() - scatter.row_rank);
+        let winners = self.winners(r, &scatter, writers, row_shape);
 
-        // Only the first element of a row stands, so there is no election if rows are empty.
-        let (zero, one) = (r.b.i64(0), r.b.i64(1));
-        let firsts: Vec<Value> = row.iter().map(|&extent| r.b.binary(BinaryOp::Min, extent, one)).collect();
-        let outer = r.b.shape(targets[0])[..r.b.rank(targets[0]) - rows.rank].to_vec();
-        let seats = r.b.size(&[&outer[..], &firsts].concat());
-        let vacant = r.b.generate(&[seats], |_, _| vec![zero]);
-        let (yields, number, writer) = open_write(r);
-        let (element, standing) = (r.b.close(vec![yields[0], number, writer]), [writers, &firsts].concat());
-        let winners = r.b.push(Op::Permute {
-            targets: vacant,
-            shape: standing,
-            element,
-            operator: None,
-            distinct: false,
-            in_place: false,
-        });
-
-        let (mut yields, number, writer) = open_write(r);
+        let write = self.open_element(r, &scatter, writers);
+        let yields = PermuteYields::new(&write.yields);
         let has_won = |b: &mut Builder| {
-            let winner = b.index(winners[0], &[number]);
-            vec![b.compare(CompareOp::Eq, winner, writer)]
+            let winner = b.index(winners, &[write.row]);
+            vec![b.compare(CompareOp::Eq, winner, write.writer)]
         };
-        yields[0] = r.b.branch(yields[0], has_won, |b| vec![b.bool(false)])[0];
-        let element = r.b.close(yields);
-        let results =
-            r.b.push(Op::Permute { targets, shape, element, operator: None, distinct: true, in_place: false });
+        let keep = r.b.branch(yields.keep, has_won, |b| vec![b.bool(false)])[0];
+        let element = r.b.close(PermuteYields { keep, ..yields }.to_vec());
+        let permute = Op::Permute { targets, shape, element, operator: None, distinct: true, in_place: false };
+        let results = r.b.push(permute);
         r.set_results(inst, &results);
     }
 }

@@ -2,13 +2,17 @@
 //!
 //! A fold, scan or permute whose operator rounds `f16` runs that operator in `f32`, and rounds each result once. A
 //! permute inside an element function becomes one running total for each target, so it accumulates in `f64`.
+//!
+//! ```text
+//! fold(n, |i| a[i], +)    =>    f16(fold(n, |i| f32(a[i]), +))
+//! ```
 
 use super::rewrite::{Pass, Rewriter, rewrite_if};
 use crate::analysis::rounds;
 use crate::ir::{Builder, Function, Inst, Op, Operator, Region, Scalar, Value};
 
-pub fn run(f: &Function) -> Option<Function> {
-    rewrite_if(f, |inst| Precision::of(f, inst).is_some(), &mut Widen)
+pub fn run(function: &Function) -> Option<Function> {
+    rewrite_if(function, |inst| Precision::of(function, inst).is_some(), &mut Widen)
 }
 
 /// The float type to which narrower ones are raised.
@@ -17,24 +21,29 @@ struct Precision(Scalar);
 
 impl Precision {
     /// That which `inst` accumulates in, unless it needs no widening.
-    fn of(f: &Function, inst: Inst) -> Option<Precision> {
-        let (operator, precision) = match f.op(inst) {
+    fn of(function: &Function, inst: Inst) -> Option<Precision> {
+        let (operator, precision) = match function.op(inst) {
             Op::Fold { operator, .. } | Op::Scan { operator, .. } => (operator, Precision(Scalar::F32)),
             Op::Permute { operator: Some(operator), distinct: false, .. } => {
-                (operator, Precision(if f.in_parallel(f.region_of(inst)) { Scalar::F64 } else { Scalar::F32 }))
+                let scalar = if function.is_in_element(inst) { Scalar::F64 } else { Scalar::F32 };
+                (operator, Precision(scalar))
             }
             _ => return None,
         };
-        let is_narrow = |&field: &Value| precision.scalar(f.scalar(field)) != f.scalar(field);
-        (f.yields(operator.region).iter().any(is_narrow) && rounds(f, operator)).then_some(precision)
+        let is_narrow = |&field: &Value| precision.scalar(function.scalar(field)) != function.scalar(field);
+        (function.yields(operator.region).iter().any(is_narrow) && rounds(function, operator)).then_some(precision)
     }
 
     fn scalar(self, scalar: Scalar) -> Scalar {
         if scalar.is_float() && scalar.bits() < self.0.bits() { self.0 } else { scalar }
     }
 
-    fn raise(self, b: &mut Builder, values: &[Value]) -> Vec<Value> {
-        values.iter().map(|&value| converted(b, value, self.scalar(b.scalar(value)))).collect()
+    fn raise(self, b: &mut Builder, value: Value) -> Value {
+        converted(b, value, self.scalar(b.scalar(value)))
+    }
+
+    fn raise_all(self, b: &mut Builder, values: &[Value]) -> Vec<Value> {
+        values.iter().map(|&value| self.raise(b, value)).collect()
     }
 
     /// Opens a copy of `region` whose parameters are raised, and returns those.
@@ -47,14 +56,14 @@ impl Precision {
     fn element(self, r: &mut Rewriter, element: Region) -> Region {
         let index = self.open(r, element);
         let yields = r.inline(&mut Widen, element, &index);
-        let yields = self.raise(&mut r.b, &yields);
+        let yields = self.raise_all(&mut r.b, &yields);
         r.b.close(yields)
     }
 
     fn operator(mut self, r: &mut Rewriter, operator: &Operator) -> Operator {
         let operands = self.open(r, operator.region);
         let yields = r.inline(&mut self, operator.region, &operands);
-        let yields = self.raise(&mut r.b, &yields);
+        let yields = self.raise_all(&mut r.b, &yields);
         Operator { region: r.b.close(yields), identity: None }
     }
 
@@ -94,7 +103,7 @@ impl Pass for Widen {
         let mut op = r.old.op(inst).clone();
         op.map_operands(|operand| {
             let operand = r.get(operand);
-            precision.raise(&mut r.b, &[operand])[0]
+            precision.raise(&mut r.b, operand)
         });
         match &mut op {
             Op::Fold { element, operator, .. } | Op::Permute { element, operator: Some(operator), .. } => {
@@ -121,17 +130,17 @@ impl Pass for Precision {
             Op::Convert(..) => r.copy(self, inst),
             ref op if op.is_arithmetic() && !matches!(op, Op::Bitcast(..)) => {
                 let mut op = r.translate(self, inst);
-                op.map_operands(|operand| self.raise(&mut r.b, &[operand])[0]);
+                op.map_operands(|operand| self.raise(&mut r.b, operand));
                 let result = r.b.pure(op);
                 r.set_results(inst, &[result]);
             }
-            Op::If { condition, then, otherwise } if old.results(inst).iter().all(|&result| !old.is_array(result)) => {
+            Op::If { condition, then, otherwise } if !old.has_array(old.results(inst)) => {
                 let condition = r.get(condition);
                 let [then, otherwise] = [then, otherwise].map(|side| {
-                    r.b.open_branch();
-                    let yields = self.body(r, side);
-                    let yields = self.raise(&mut r.b, &yields);
-                    r.b.close(yields)
+                    r.branch_region(|r| {
+                        let yields = self.body(r, side);
+                        self.raise_all(&mut r.b, &yields)
+                    })
                 });
                 let results = r.b.push(Op::If { condition, then, otherwise });
                 r.set_results(inst, &results);

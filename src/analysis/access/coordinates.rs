@@ -3,7 +3,7 @@
 //! `w[di] * a[clamp(i + di)]` depends on two indices, but the read of `a` sees only their sum. It has one *coordinate*,
 //! and takes as many different values as that does.
 
-use super::Polynomial;
+use crate::analysis::Polynomial;
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Scalar, UnaryOp, Value};
 use rustc_hash::FxHashMap;
 
@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 pub type Coordinate = Vec<(Value, i64)>;
 
 pub struct Coordinates<'a> {
-    f: &'a Function,
+    function: &'a Function,
     body: Region,
     /// No two coordinates of a value share an index. A value that is absent depends on more than indices.
     of_value: FxHashMap<Value, Vec<Coordinate>>,
@@ -21,8 +21,8 @@ pub struct Coordinates<'a> {
 
 impl<'a> Coordinates<'a> {
     /// For the nest whose outermost region is `body`.
-    pub fn new(f: &'a Function, body: Region) -> Self {
-        Coordinates { f, body, of_value: FxHashMap::default(), sums: FxHashMap::default() }
+    pub fn new(function: &'a Function, body: Region) -> Self {
+        Coordinates { function, body, of_value: FxHashMap::default(), sums: FxHashMap::default() }
     }
 
     pub fn add_index(&mut self, index: Value) {
@@ -32,8 +32,8 @@ impl<'a> Coordinates<'a> {
 
     /// Takes in the results of `inst`, after all that it uses.
     pub fn add(&mut self, inst: Inst) {
-        let results = self.f.results(inst);
-        if let Some(sum) = self.sum(self.f.op(inst)) {
+        let results = self.function.results(inst);
+        if let Some(sum) = self.sum(self.function.op(inst)) {
             let coordinate: Coordinate = sum.terms().map(|(index, sign)| (index[0], sign)).collect();
             self.of_value.insert(results[0], if coordinate.is_empty() { vec![] } else { vec![coordinate] });
             self.sums.insert(results[0], sum);
@@ -43,24 +43,29 @@ impl<'a> Coordinates<'a> {
     }
 
     pub fn of(&self, value: Value) -> Option<&[Coordinate]> {
-        if self.f.defined_in(value, self.body) { self.of_value.get(&value).map(Vec::as_slice) } else { Some(&[]) }
+        if self.function.defined_in(value, self.body) {
+            self.of_value.get(&value).map(Vec::as_slice)
+        } else {
+            Some(&[])
+        }
     }
 
     /// Those of all that `inst` uses, together.
     pub fn of_inst(&self, inst: Inst) -> Option<Vec<Coordinate>> {
         let mut all: Vec<Coordinate> = Vec::new();
-        for value in self.f.free_values(inst) {
+        for value in self.function.free_values(inst) {
             all.extend_from_slice(self.of(value)?);
         }
         all.sort_unstable();
         all.dedup();
-        let occurrences = |index: Value| all.iter().flatten().filter(|term| term.0 == index).count();
+        // Coordinates that share an index fall apart into their indices.
+        let occurrences = |index: Value| all.iter().flatten().filter(|&&(other, _)| other == index).count();
         let mut apart = Vec::new();
         for coordinate in &all {
-            if coordinate.iter().all(|term| occurrences(term.0) == 1) {
+            if coordinate.iter().all(|&(index, _)| occurrences(index) == 1) {
                 apart.push(coordinate.clone());
             } else {
-                apart.extend(coordinate.iter().map(|term| vec![(term.0, 1)]));
+                apart.extend(coordinate.iter().map(|&(index, _)| vec![(index, 1)]));
             }
         }
         apart.sort_unstable();
@@ -70,9 +75,9 @@ impl<'a> Coordinates<'a> {
 
     /// The part of the result of `op` that moves, if that is a sum of indices.
     fn sum(&self, op: &Op) -> Option<Polynomial> {
-        let moving = |value: Value| match self.f.scalar(value) == Scalar::I64 && self.of(value)?.is_empty() {
-            true => Some(Polynomial::default()),
-            false => self.sums.get(&value).cloned(),
+        let moving = |value: Value| {
+            let is_invariant = self.function.scalar(value) == Scalar::I64 && self.of(value)?.is_empty();
+            if is_invariant { Some(Polynomial::default()) } else { self.sums.get(&value).cloned() }
         };
         let sum = match *op {
             Op::Binary(BinaryOp::Add, a, b) => moving(a)?.plus(&moving(b)?),

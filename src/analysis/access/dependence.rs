@@ -1,7 +1,8 @@
 //! At which trips of a loop two accesses to one array can meet.
 
-use super::{Access, Footprint, Polynomial, extent_of_index, positive_extent};
-use crate::analysis::Intervals;
+use super::{Access, Footprint};
+use crate::analysis::indices::{extent_of_index, positive_extent};
+use crate::analysis::{Intervals, Polynomial};
 use crate::ir::{Function, Region, Value};
 
 /// A larger stride might wrap round within a loop that ends.
@@ -88,7 +89,9 @@ impl Carrier<'_> {
 
     /// Whether `moving` counts through some loops as a row-major offset does, the carrier among them.
     fn has_index_as_digit(&self, moving: &Polynomial) -> bool {
-        let (mut rest, mut place_value, mut has_index) = (moving.clone(), Polynomial::number(1), false);
+        let mut rest = moving.clone();
+        let mut place_value = Polynomial::number(1);
+        let mut has_index = false;
         while !rest.is_zero() {
             let is_next = |&atom: &Value| {
                 self.varies(atom) && rest.linear_in(atom).is_some_and(|(stride, _)| stride == place_value)

@@ -13,8 +13,8 @@
 //! | Which sums of indices does a value see? | `coordinates` |
 //! | What would it become, were its region inlined? | `pattern` |
 //! | Can two axes run as one? | `collapse` |
-//! | Which are those of a scatter? | `permuted` |
-//! | Does it run against the grain of the innermost loop? | `transposed` |
+//! | Which subscripts does a scatter write? | `permuted` |
+//! | Is it contiguous along an outer loop, and strided along the innermost? | `transposed` |
 
 mod collapse;
 mod coordinates;
@@ -23,20 +23,20 @@ mod footprint;
 mod injectivity;
 mod pattern;
 mod permuted;
-mod polynomial;
 mod transposed;
 mod variation;
 
+pub use super::indices::{extent_of_index, positive_extent};
 pub use collapse::Collapse;
 pub use coordinates::{Coordinate, Coordinates};
 pub use dependence::{Carrier, Dependence};
-pub use footprint::{Footprint, extent_of_index, positive_extent, unclamped};
+pub use footprint::{Footprint, unclamped};
 pub use injectivity::is_injective;
 pub use pattern::{Indices, Pattern};
-pub use polynomial::Polynomial;
 pub use transposed::TransposedRead;
 pub use variation::{Variation, Variety};
 
+use super::polynomial::Polynomial;
 use crate::ir::{Function, Inst, Op, Value};
 
 /// A read or a write of one element.
@@ -51,16 +51,16 @@ pub struct Access {
 
 impl Access {
     /// Of an `Index` or an `Update`.
-    pub fn of(f: &Function, inst: Inst) -> Option<Access> {
-        let (Op::Index { array, index } | Op::Update { array, index, .. }) = f.op(inst) else { return None };
-        let subscripts = index.iter().map(|&subscript| Polynomial::of(f, subscript)).collect();
-        Some(Access { inst, array: *array, subscripts, is_write: matches!(f.op(inst), Op::Update { .. }) })
+    pub fn of(function: &Function, inst: Inst) -> Option<Access> {
+        let (Op::Index { array, index } | Op::Update { array, index, .. }) = function.op(inst) else { return None };
+        let subscripts = index.iter().map(|&subscript| Polynomial::of(function, subscript)).collect();
+        Some(Access { inst, array: *array, subscripts, is_write: matches!(function.op(inst), Op::Update { .. }) })
     }
 
     /// Those that `inst` makes, however deeply nested.
-    pub fn all_in(f: &Function, inst: Inst) -> Vec<Access> {
+    pub fn all_in(function: &Function, inst: Inst) -> Vec<Access> {
         let mut accesses = Vec::new();
-        f.walk(inst, &mut |nested| accesses.extend(Access::of(f, nested)));
+        function.walk(inst, &mut |nested| accesses.extend(Access::of(function, nested)));
         accesses
     }
 }

@@ -18,9 +18,11 @@ pub type Indices = SmallVec<[Value; 4]>;
 pub struct Pattern {
     /// Equal for subscripts that compute the same thing.
     pub identity: u64,
-    /// The loop indices that it depends on at all, through arithmetic alone, and through sums alone.
+    /// The loop indices that it depends on in any way.
     pub any: Indices,
+    /// Those that reach it through arithmetic alone, and not through a read.
     pub computed: Indices,
+    /// Those that reach it without being multiplied or divided either.
     pub summed: Indices,
     /// Whether it passes a loop index through a quotient, a remainder or a clamp, each of which merges values.
     pub is_quotient: bool,
@@ -30,8 +32,8 @@ pub struct Pattern {
 
 impl Pattern {
     /// `known` has the patterns of the parameters that are replaced, and gains those that are worked out.
-    pub fn of(f: &Function, subscript: Value, known: &mut FxHashMap<Value, Pattern>) -> Pattern {
-        Self::within(f, subscript, known, MAX_DEPTH)
+    pub fn of(function: &Function, subscript: Value, known: &mut FxHashMap<Value, Pattern>) -> Pattern {
+        Self::within(function, subscript, known, MAX_DEPTH)
     }
 
     /// Whether the subscript is just this index.
@@ -49,27 +51,31 @@ impl Pattern {
         }
     }
 
-    fn within(f: &Function, value: Value, known: &mut FxHashMap<Value, Pattern>, depth: u32) -> Pattern {
+    fn within(function: &Function, value: Value, known: &mut FxHashMap<Value, Pattern>, depth: u32) -> Pattern {
         if let Some(pattern) = known.get(&value) {
             return pattern.clone();
         }
         let mut pattern = Pattern { identity: hash(value), ..Pattern::default() };
-        match f.definition(value) {
+        match function.definition(value) {
             Definition::Parameter(region, place) if region != Function::ROOT => {
-                let is_carried = place > 0 && matches!(f.owner(region).map(|owner| f.op(owner)), Some(Op::Loop { .. }));
-                pattern.any.push(if is_carried { f.parameters(region)[0] } else { value });
-                if !is_carried {
-                    (pattern.computed, pattern.summed) = (pattern.any.clone(), pattern.any.clone());
+                let is_carried = place > 0 && matches!(function.owning_op(region), Some(Op::Loop { .. }));
+                if is_carried {
+                    pattern.any.push(function.parameters(region)[0]);
+                } else {
+                    pattern.any.push(value);
+                    pattern.computed.push(value);
+                    pattern.summed.push(value);
                 }
             }
             Definition::Result(inst, field)
-                if depth > 0 && !f.is_array(value) && f.region_of(inst) != Function::ROOT =>
+                if depth > 0 && !function.is_array(value) && function.region_of(inst) != Function::ROOT =>
             {
-                let op = f.op(inst);
-                let operands = if op.regions().is_empty() { op.operands().to_vec() } else { f.free_values(inst) };
+                let op = function.op(inst);
+                let operands =
+                    if op.regions().is_empty() { op.operands().to_vec() } else { function.free_values(inst) };
                 let parts: Vec<Pattern> =
-                    operands.iter().map(|&operand| Self::within(f, operand, known, depth - 1)).collect();
-                pattern = Self::of_operation(f, op, field, &parts);
+                    operands.iter().map(|&operand| Self::within(function, operand, known, depth - 1)).collect();
+                pattern = Self::of_operation(function, op, field, &parts);
             }
             _ => {}
         }
@@ -78,15 +84,15 @@ impl Pattern {
     }
 
     /// Of the result `field` of `op`, whose operands have the patterns `parts`.
-    fn of_operation(f: &Function, op: &Op, field: usize, parts: &[Pattern]) -> Pattern {
+    fn of_operation(function: &Function, op: &Op, field: usize, parts: &[Pattern]) -> Pattern {
         use BinaryOp::*;
         let moves = parts.iter().any(|part| !part.any.is_empty());
         let is_one_of = |ops: &[BinaryOp]| matches!(op, Op::Binary(op, ..) if ops.contains(op));
-        let truncates = matches!(*op, Op::Convert(_, from) if f.scalar(from).is_float());
+        let truncates = matches!(*op, Op::Convert(_, from) if function.scalar(from).is_float());
         let identities: Vec<u64> = parts.iter().map(|part| part.identity).collect();
         let mut pattern = Pattern {
             identity: hash((mnemonic(op), op.regions(), field, identities)),
-            is_quotient: truncates || moves && is_one_of(&[Div, Shr]),
+            is_quotient: truncates || (moves && is_one_of(&[Div, Shr])),
             is_remainder: moves && is_one_of(&[Rem, And]),
             is_clamped: moves && is_one_of(&[Min, Max]),
             ..Pattern::default()

@@ -50,6 +50,24 @@ impl Builder {
         self.binary(BinaryOp::Mul, a, b)
     }
 
+    pub fn div(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::Div, a, b)
+    }
+
+    pub fn min(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::Min, a, b)
+    }
+
+    pub fn max(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::Max, a, b)
+    }
+
+    /// Of an `i64`.
+    pub fn add_constant(&mut self, a: Value, constant: i64) -> Value {
+        let constant = self.i64(constant);
+        self.add(a, constant)
+    }
+
     /// Of a number that is not negative and far from overflow.
     pub fn div_ceil(&mut self, dividend: Value, divisor: Value) -> Value {
         let (sum, one) = (self.add(dividend, divisor), self.i64(1));
@@ -61,6 +79,10 @@ impl Builder {
         self.binary(BinaryOp::And, a, b)
     }
 
+    pub fn or(&mut self, a: Value, b: Value) -> Value {
+        self.binary(BinaryOp::Or, a, b)
+    }
+
     pub fn less(&mut self, a: Value, b: Value) -> Value {
         self.compare(CompareOp::Lt, a, b)
     }
@@ -69,12 +91,22 @@ impl Builder {
         self.pure(Op::Select(condition, a, b))
     }
 
+    /// Field by field.
+    pub fn select_all(&mut self, condition: Value, if_true: &[Value], if_false: &[Value]) -> Vec<Value> {
+        if_true.iter().zip(if_false).map(|(&a, &b)| self.select(condition, a, b)).collect()
+    }
+
     pub fn convert(&mut self, to: Scalar, a: Value) -> Value {
         self.pure(Op::Convert(to, a))
     }
 
     pub fn index(&mut self, array: Value, index: &[Value]) -> Value {
         self.pure(Op::Index { array, index: index.to_vec() })
+    }
+
+    /// The element of each of `arrays` at one index.
+    pub fn index_all(&mut self, arrays: &[Value], index: &[Value]) -> Vec<Value> {
+        arrays.iter().map(|&array| self.index(array, index)).collect()
     }
 
     pub fn check(&mut self, holds: Value, failure: Failure, details: Vec<Value>) {

@@ -1,9 +1,10 @@
 //! Finds the loops that take an array element by element, and hands them its elements without the array.
 
-use super::{Sink, element_of, index_of, space_of};
+use super::sinks::{Sink, element_of, index_of, space_of};
 use crate::analysis::{is_heavy, region_cost, used_whole};
 use crate::ir::{Definition, Function, Inst, Op, Value};
 use crate::passes::rewrite::Rewriter;
+use crate::passes::uses::use_counts;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// An element that runs under a filter's test takes its time for every lane of a vector in which any is kept. Up to
@@ -24,22 +25,13 @@ impl<'a> Uses<'a> {
             function,
             reads: FxHashMap::default(),
             used_whole: function.yields(Function::ROOT).iter().copied().collect(),
-            counts: vec![0; function.value_count()],
+            counts: use_counts(function),
         };
-        let mut used = function.yields(Function::ROOT).to_vec();
-        function.walk_region(Function::ROOT, &mut |inst| {
-            let op = function.op(inst);
-            if let Op::Index { array, .. } = op {
-                uses.reads.entry(*array).or_default().push(inst);
+        for inst in function.all_insts() {
+            if let Op::Index { array, .. } = *function.op(inst) {
+                uses.reads.entry(array).or_default().push(inst);
             }
             uses.used_whole.extend(used_whole(function, inst));
-            used.extend(op.operands());
-            for region in op.regions() {
-                used.extend(function.yields(region));
-            }
-        });
-        for value in used {
-            uses.counts[value.index()] += 1;
         }
         uses
     }
@@ -51,7 +43,10 @@ impl<'a> Uses<'a> {
 
     /// The reads of `array`, unless it is also used whole.
     pub fn reads(&self, array: Value) -> Option<&[Inst]> {
-        (!self.used_whole.contains(&array)).then(|| self.reads.get(&array).map_or(&[][..], Vec::as_slice))
+        if self.used_whole.contains(&array) {
+            return None;
+        }
+        Some(self.reads.get(&array).map_or(&[], Vec::as_slice))
     }
 
     /// The loops that read the results of `producer`, if each takes the leading index of its reads from its own index
@@ -112,7 +107,7 @@ impl<'a> Uses<'a> {
 /// Whether `inst` is a loop that stores nothing at its own index, so that it can run over another space.
 pub(super) fn can_change_space(function: &Function, inst: Inst) -> bool {
     match Sink::of(function, inst) {
-        Some(Sink::Reduce) => function.results(inst).iter().all(|&result| !function.is_array(result)),
+        Some(Sink::Reduce) => !function.has_array(function.results(inst)),
         Some(Sink::Scatter | Sink::Compact) => true,
         _ => false,
     }

@@ -2,8 +2,8 @@
 
 use super::consumers::Forwarded;
 use super::optional::guarded;
-use super::{Sink, element_of, leader, space_of};
-use crate::ir::{Inst, Op, Operator, Region, Scalar, Value};
+use super::sinks::{Sink, element_of, leader, space_of};
+use crate::ir::{Inst, Op, Operator, PermuteYields, Region, Scalar, Value};
 use crate::passes::rewrite::{Pass, Rewriter};
 use rustc_hash::FxHashMap;
 
@@ -63,7 +63,9 @@ impl Merge {
         fields.extend(&stored.results, &stored.yields);
         let element = r.b.close(fields.yields);
 
-        let (mut operators, mut seeds, mut has_seed) = (Vec::new(), Vec::new(), false);
+        let mut operators = Vec::new();
+        let mut seeds = Vec::new();
+        let mut has_seed = false;
         for &member in members {
             let Op::Fold { seed, operator, .. } = old.op(member) else { continue };
             operators.push(operator);
@@ -116,7 +118,9 @@ impl Merge {
 
     fn scatters(&mut self, r: &mut Rewriter, members: &[Inst], shape: Vec<Value>) -> (Vec<Value>, Op) {
         let old = r.old;
-        let (mut fields, mut all_targets, mut operators) = (Fields::default(), Vec::new(), Vec::new());
+        let mut fields = Fields::default();
+        let mut all_targets = Vec::new();
+        let mut operators = Vec::new();
         let mut all_distinct = true;
         let index = r.b.open_indexed(shape.len());
         for &member in members {
@@ -125,7 +129,7 @@ impl Merge {
             };
             let yields = r.inline(self, *element, &index);
             // Whether and where to update is the same for all.
-            let shared = if member == members[0] { 0 } else { 2 };
+            let shared = if member == members[0] { 0 } else { PermuteYields::HEADER };
             fields.extend(old.results(member), &yields[shared..]);
             all_targets.extend(r.get_all(targets));
             operators.push(operator);
@@ -167,7 +171,7 @@ pub(super) fn side_by_side(r: &mut Rewriter, pass: &mut impl Pass, operators: &[
     let old = r.old;
     let mut types = Vec::new();
     for operator in operators {
-        types.extend(old.yields(operator.region).iter().map(|&field| old.scalar(field)));
+        types.extend(old.scalar_types(old.yields(operator.region)));
     }
     let parameters = r.b.open_element(&types.repeat(2));
     let (left, right) = parameters.split_at(types.len());

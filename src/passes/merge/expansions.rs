@@ -3,10 +3,15 @@
 //! `expand` stores the *owner* of each of its results: the last element of its input whose results start at or before
 //! that place. On cores, a fold becomes a fold over the owners of folds over their results. Any other consumer keeps
 //! its flat space, which balances the load, and finds each owner by a short search in the starts.
+//!
+//! ```text
+//! owner = scan(max, marks)                   =>    fold(n, |i| fold(start[i + 1] - start[i], |j| f(i, start[i] + j)))
+//! fold(total, |k| f(owner[k], k))
+//! ```
 
 use super::consumers::{Forwarded, Uses, can_change_space};
 use super::optional::OptionalFold;
-use super::space_of;
+use super::sinks::space_of;
 use crate::analysis::field_op;
 use crate::ir::{BinaryOp, Builder, CompareOp, Direction, Function, Inst, Op, UnaryOp, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
@@ -17,8 +22,7 @@ const SEARCH_STEPS: i64 = 3;
 
 /// `has_cores` is as in [`crate::passes::Abilities`].
 pub fn run(function: &Function, has_cores: bool) -> Option<Function> {
-    let mut found = Vec::new();
-    function.walk_region(Function::ROOT, &mut |inst| found.extend(Expansion::find(function, inst)));
+    let found: Vec<_> = function.all_insts().into_iter().filter_map(|inst| Expansion::find(function, inst)).collect();
     if found.is_empty() {
         return None;
     }
@@ -87,14 +91,18 @@ struct OwnerTable {
 
 impl OwnerTable {
     fn new(b: &mut Builder, starts: Value, length: Value, total: Value) -> Self {
-        let [zero, one, two, most_shift] = [0, 1, 2, 63 + SEARCH_STEPS].map(|number| b.i64(number));
-        let divisor = b.binary(BinaryOp::Max, length, one);
-        let mean = b.binary(BinaryOp::Div, total, divisor);
-        let mean = b.binary(BinaryOp::Max, mean, one);
-        let leading_zeros = b.unary(UnaryOp::Clz, mean);
-        let shift = b.sub(most_shift, leading_zeros);
-        let whole_steps = b.binary(BinaryOp::Shr, total, shift);
-        let (entries, last) = (b.add(whole_steps, two), b.sub(length, one));
+        let (zero, one) = (b.i64(0), b.i64(1));
+        let divisor = b.max(length, one);
+        let mean_results = b.div(total, divisor);
+        let mean_results = b.max(mean_results, one);
+        // The shift is `log2(mean_results) + SEARCH_STEPS`.
+        let leading_zeros = b.unary(UnaryOp::Clz, mean_results);
+        let greatest_shift = b.i64(i64::from(i64::BITS - 1) + SEARCH_STEPS);
+        let shift = b.sub(greatest_shift, leading_zeros);
+        // The last place needs an entry at or before it, and one after it.
+        let last_entry = b.binary(BinaryOp::Shr, total, shift);
+        let entries = b.add_constant(last_entry, 2);
+        let last = b.sub(length, one);
         let owners = b.generate(&[entries], |b, entry| {
             let place = b.binary(BinaryOp::Shl, entry[0], shift);
             vec![search(b, starts, place, [zero, last])]
@@ -112,7 +120,7 @@ impl OwnerTable {
 
 /// The last index within the inclusive `bounds` whose start is at most `place`, by bisection.
 fn search(b: &mut Builder, starts: Value, place: Value, bounds: [Value; 2]) -> Value {
-    let (one, most_steps) = (b.i64(1), b.i64(64));
+    let (one, most_steps) = (b.i64(1), b.i64(i64::BITS.into()));
     let found = b.repeat(Some(most_steps), &bounds, |b, _, bounds| {
         let (low, high) = (bounds[0], bounds[1]);
         let is_open = b.less(low, high);

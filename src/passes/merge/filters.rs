@@ -1,12 +1,17 @@
 //! Runs the folds, scatters and filters that consume a filter over that filter's input, under its test. The filter is
 //! then never stored, and its size becomes a count.
 //!
+//! ```text
+//! v = compact(n, |i| (a[i] > 0, a[i]))    =>    s = fold(n, |i| if a[i] > 0 { a[i] } else { 0 }, +)
+//! s = fold(len(v), |k| v[k], +)
+//! ```
+//!
 //! A consumer qualifies if it does not need to know an element's place among those kept. Each one evaluates the
 //! filter's element again, so several are allowed only where that is cheap.
 
 use super::consumers::{Forwarded, Uses, can_change_space, is_cheap_under_guard, uses_index_only_to_read};
 use super::optional::{OptionalFold, guarded};
-use super::{Sink, element_of, space_of};
+use super::sinks::{Sink, element_of, space_of};
 use crate::analysis::{is_heavy, region_cost};
 use crate::ir::{BinaryOp, Function, Inst, Op, Operator, Scalar, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
@@ -16,12 +21,8 @@ use rustc_hash::FxHashMap;
 const MAX_REPEATED_COST: u64 = 32;
 
 pub fn run(function: &Function) -> Option<Function> {
-    let mut filters = Vec::new();
-    function.walk_region(Function::ROOT, &mut |inst| {
-        if Sink::of(function, inst) == Some(Sink::Compact) {
-            filters.push(inst);
-        }
-    });
+    let mut filters = function.all_insts();
+    filters.retain(|&inst| Sink::of(function, inst) == Some(Sink::Compact));
     if filters.is_empty() {
         return None;
     }
@@ -105,14 +106,11 @@ impl Dissolve {
     fn count(&mut self, r: &mut Rewriter, filter: Inst) -> Value {
         let old = r.old;
         let length = r.get(space_of(old, filter)[0]);
-        let index = r.b.open_indexed(1);
-        let keep = r.inline(self, element_of(old, filter), &index)[0];
-        let one_if_kept = r.b.convert(Scalar::I64, keep);
-        let element = r.b.close(vec![one_if_kept]);
-        let operands = r.b.open_element(&[Scalar::I64; 2]);
-        let sum = r.b.add(operands[0], operands[1]);
-        let identity = BinaryOp::Add.identity(Scalar::I64).map(|zero| vec![zero]);
-        let operator = Operator { region: r.b.close(vec![sum]), identity };
+        let element = r.indexed_region(|r, index| {
+            let keep = r.inline(self, element_of(old, filter), &[index])[0];
+            vec![r.b.convert(Scalar::I64, keep)]
+        });
+        let operator = Operator::of(&mut r.b, BinaryOp::Add, Scalar::I64);
         let seed = Some(vec![r.b.i64(0)]);
         r.b.push(Op::Fold { length, seed, element, operator })[0]
     }
@@ -141,11 +139,11 @@ impl Dissolve {
         }
 
         // A scatter and a filter both start with whether to take the element, for which zero is no.
-        let index = r.b.open_indexed(1)[0];
-        let keep = self.test(r, filter, index);
-        let zeros = old.yields(element).iter().map(|&field| r.b.zero(old.scalar(field))).collect();
-        let yields = guarded(r, keep, zeros, |r| r.inline(self, element, &[index]));
-        let element = r.b.close(yields);
+        let element = r.indexed_region(|r, index| {
+            let keep = self.test(r, filter, index);
+            let zeros = old.yields(element).iter().map(|&field| r.b.zero(old.scalar(field))).collect();
+            guarded(r, keep, zeros, |r| r.inline(self, element, &[index]))
+        });
         let op = match old.op(consumer) {
             Op::Permute { targets, operator, distinct, .. } => Op::Permute {
                 targets: r.get_all(targets),

@@ -8,7 +8,7 @@
 //! after the readers of its targets, which it could otherwise not update in place.
 
 use super::rule::Rule;
-use super::{Scope, Sink, element_of, space_of};
+use super::sinks::{Sink, element_of, space_of};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
@@ -18,28 +18,33 @@ use std::cmp::Reverse;
 const MAX_CANDIDATES: usize = 32;
 const MAX_SEARCH_STEPS: usize = 4096;
 
+/// Which loops take part.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// Folds, alone or one per row. Plain maps have yet to fuse, so they count as the arrays that they read.
+    Reductions,
+    AllLoops,
+}
+
 /// The instructions of `region` in their new order. Each item is a group of loops, or any one instruction.
 pub(super) fn of_region(rule: &mut Rule, region: Region, scope: Scope) -> Vec<Vec<Inst>> {
     let function = rule.function;
     let mut order = Vec::new();
     for stretch in function.insts(region).split_inclusive(|&inst| is_barrier(function, inst, scope)) {
-        let mut movable = stretch;
-        if let Some((&last, rest)) = stretch.split_last()
-            && is_barrier(function, last, scope)
-        {
-            movable = rest;
-        }
-        let mut placed = 0;
-        if movable.iter().filter(|&&inst| takes_part(function, inst, scope)).count() >= 2 {
+        let ends_in_barrier = stretch.last().is_some_and(|&last| is_barrier(function, last, scope));
+        let (movable, barrier) = stretch.split_at(stretch.len() - usize::from(ends_in_barrier));
+        let loops = movable.iter().filter(|&&inst| takes_part(function, inst, scope)).count();
+        if loops >= 2 {
             let mut graph = Graph::default();
             for &inst in movable {
                 graph.add(rule, inst, scope);
-                rule.pass(inst);
+                rule.learn_from(inst);
             }
             order.extend(graph.in_order(movable));
-            placed = movable.len();
+        } else {
+            order.extend(movable.iter().map(|&inst| vec![inst]));
         }
-        order.extend(stretch[placed..].iter().map(|&inst| vec![inst]));
+        order.extend(barrier.iter().map(|&inst| vec![inst]));
     }
     order
 }
@@ -49,7 +54,7 @@ fn is_barrier(function: &Function, inst: Inst, scope: Scope) -> bool {
     match function.op(inst) {
         Op::Update { .. } | Op::While(_) => true,
         Op::Permute { .. } => scope == Scope::Reductions,
-        Op::Loop { .. } | Op::If { .. } => function.results(inst).iter().any(|&result| function.is_array(result)),
+        Op::Loop { .. } | Op::If { .. } => function.has_array(function.results(inst)),
         _ => false,
     }
 }

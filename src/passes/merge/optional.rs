@@ -1,6 +1,6 @@
 //! Elements that may be absent, as those that a filter drops or the total of an empty segment are.
 
-use crate::ir::{BinaryOp, Op, Operator, Scalar, Value};
+use crate::ir::{Op, Operator, Scalar, Value};
 use crate::passes::rewrite::{Pass, Rewriter};
 
 /// What `then` emits if `condition` holds, and else `otherwise`. Plain arithmetic runs in either case.
@@ -15,14 +15,9 @@ pub(super) fn guarded(
     let then = r.b.close(yields.clone());
     if !r.b.region_contains(then, &|op| !op.is_arithmetic() || matches!(op, Op::Math(..))) {
         r.b.lift(then, |_| true);
-        return yields
-            .into_iter()
-            .zip(otherwise)
-            .map(|(present, absent)| r.b.select(condition, present, absent))
-            .collect();
+        return r.b.select_all(condition, &yields, &otherwise);
     }
-    r.b.open_branch();
-    let otherwise = r.b.close(otherwise);
+    let otherwise = r.branch_region(|_| otherwise);
     r.b.push(Op::If { condition, then, otherwise })
 }
 
@@ -63,9 +58,7 @@ impl OptionalFold<'_> {
             }
             None => self.absent(r),
         };
-        let index = r.b.open_indexed(1)[0];
-        let yields = element(r, pass, index);
-        let element = r.b.close(yields);
+        let element = r.indexed_region(|r, index| element(r, pass, index));
         let operator = if self.0.identity.is_some() { r.operator(pass, self.0) } else { self.flagged(r, pass) };
         r.b.push(Op::Fold { length, seed: Some(seed), element, operator })
     }
@@ -80,10 +73,10 @@ impl OptionalFold<'_> {
         let parameters = r.b.open_element(&types.repeat(2));
         let (left, right) = parameters.split_at(types.len());
         let has_both = r.b.and(left[flag], right[flag]);
-        let either = (0..flag).map(|field| r.b.select(left[flag], left[field], right[field])).collect();
+        let either = r.b.select_all(left[flag], &left[..flag], &right[..flag]);
         let operands = [&left[..flag], &right[..flag]].concat();
         let mut yields = guarded(r, has_both, either, |r| r.inline(pass, self.0.region, &operands));
-        yields.push(r.b.binary(BinaryOp::Or, left[flag], right[flag]));
+        yields.push(r.b.or(left[flag], right[flag]));
         Operator { region: r.b.close(yields), identity: None }
     }
 }

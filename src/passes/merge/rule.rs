@@ -9,9 +9,9 @@
 //! 3. The fields still fit in registers, and the code in the instruction cache.
 
 use super::consumers::{is_cheap_under_guard, uses_index_only_to_read};
-use super::{Sink, element_of, index_of, leader, space_of};
+use super::sinks::{Sink, element_of, index_of, leader, space_of};
 use crate::analysis::{inst_count, is_heavy, reads_only_at};
-use crate::ir::{CompareOp, Definition, Function, Inst, Op, Operator, Region, Value};
+use crate::ir::{CompareOp, Definition, Function, Inst, Op, Operator, PermuteYields, Region, Value};
 use crate::schedule::Product;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -25,12 +25,16 @@ const MAX_COMPARED_DEPTH: u32 = 64;
 
 pub(super) struct Rule<'a> {
     pub function: &'a Function,
-    pub has_cores: bool,
+    has_cores: bool,
     /// Pairs of extents that a check has shown to be equal, at the place of the loop that wants to join.
-    pub equal_extents: FxHashSet<[Value; 2]>,
+    equal_extents: FxHashSet<[Value; 2]>,
 }
 
-impl Rule<'_> {
+impl<'a> Rule<'a> {
+    pub fn new(function: &'a Function, has_cores: bool) -> Self {
+        Rule { function, has_cores, equal_extents: FxHashSet::default() }
+    }
+
     pub fn accepts(&self, members: &[Inst], inst: Inst) -> bool {
         let function = self.function;
         let leader = leader(function, members);
@@ -50,7 +54,8 @@ impl Rule<'_> {
             insts += inst_count(function, element_of(function, member));
         }
         let only_stores = Sink::of(function, leader(function, members)) == Some(Sink::Store);
-        results <= if only_stores { MAX_STORES } else { MAX_RESULTS } && insts <= MAX_INSTS
+        let max_results = if only_stores { MAX_STORES } else { MAX_RESULTS };
+        results <= max_results && insts <= MAX_INSTS
     }
 
     /// The results of `members` that `inst` uses.
@@ -97,7 +102,7 @@ impl Rule<'_> {
     }
 
     /// Takes note of `inst`, which precedes the loops that are still to be asked about.
-    pub fn pass(&mut self, inst: Inst) {
+    pub fn learn_from(&mut self, inst: Inst) {
         let function = self.function;
         if let Op::Check { holds, .. } = *function.op(inst)
             && let Some(&Op::Compare(CompareOp::Eq, left, right)) = function.producing_op(holds)
@@ -152,7 +157,7 @@ impl Rule<'_> {
                     && other.identity.is_some()
                     && distinct == other_distinct
                     && function.shape(targets[0]) == function.shape(other_targets[0])
-                    && self.yield_alike(first, second, 2)
+                    && self.yield_alike(first, second, PermuteYields::HEADER)
             }
             _ => false,
         }
@@ -188,7 +193,7 @@ impl Rule<'_> {
 
     fn yields_scalars(&self, inst: Inst) -> bool {
         let function = self.function;
-        function.yields(element_of(function, inst)).iter().all(|&field| !function.is_array(field))
+        !function.has_array(function.yields(element_of(function, inst)))
     }
 
     fn is_flat(&self, inst: Inst) -> bool {
@@ -227,13 +232,8 @@ impl Comparison<'_> {
             }
             (Definition::Result(first, _), Definition::Result(second, _)) if depth > 0 => {
                 let [first, second] = [first, second].map(|inst| function.op(inst));
-                let [blank_first, blank_second] = [first, second].map(|op| {
-                    let mut blank = op.clone();
-                    blank.map_operands(|_| left);
-                    blank
-                });
                 (first.is_arithmetic() || matches!(first, Op::Index { .. }))
-                    && blank_first == blank_second
+                    && first.without_operands() == second.without_operands()
                     && first.operands().into_iter().zip(second.operands()).all(|(a, b)| self.are_equal(a, b, depth - 1))
             }
             _ => false,

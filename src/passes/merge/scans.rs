@@ -3,12 +3,17 @@
 //! Rows are independent, so the scan simply moves into the map over them. A single long row is cut into tiles of a
 //! fixed length. A first pass totals each tile, and a scan of those totals gives what precedes each. The elements are
 //! thus computed twice and never stored, which pays if they are cheap.
+//!
+//! ```text
+//! s = scan(n, |i| a[i], +)        =>    before = scan(tiles, |t| fold(tile t of a, +), +)
+//! m = fold(n, |i| s[i], max)            m = fold(tiles, |t| fold(before[t - 1] + scan(tile t of a, +), max), max)
+//! ```
 
 use super::consumers::{Forwarded, Uses, can_change_space};
 use super::optional::guarded;
-use super::{Sink, space_of};
+use super::sinks::{Sink, element_of, space_of};
 use crate::analysis::{has_essential_check, is_heavy, region_cost};
-use crate::ir::{BinaryOp, Direction, Function, Inst, Op, Operator, Region, Scalar, Value};
+use crate::ir::{Direction, Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,14 +23,11 @@ const TILE_LENGTH: i64 = 2048;
 const MAX_REPEATED_COST: u64 = 16;
 
 pub fn run(function: &Function) -> Option<Function> {
-    let mut scans = Vec::new();
-    function.walk_region(Function::ROOT, &mut |inst| {
-        if matches!(function.op(inst), Op::Scan { shape, axis, .. } if axis + 1 == shape.len())
-            && !function.in_parallel(function.region_of(inst))
+    let mut scans = function.all_insts();
+    scans.retain(|&inst| {
+        matches!(function.op(inst), Op::Scan { shape, axis, .. } if axis + 1 == shape.len())
+            && !function.is_in_element(inst)
             && !has_essential_check(function, inst)
-        {
-            scans.push(inst);
-        }
     });
     if scans.is_empty() {
         return None;
@@ -100,10 +102,8 @@ impl Tile {
         element: impl FnOnce(&mut Rewriter, &mut Self, Value) -> Vec<Value>,
         finish: impl FnOnce(&mut Rewriter, &mut Self, &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
-        let index = r.b.open_indexed(1)[0];
-        let fields = element(r, self, index);
-        let types: Vec<Scalar> = [index].iter().chain(&fields).map(|&value| r.b.scalar(value)).collect();
-        let element = r.b.close(fields);
+        let element = r.indexed_region(|r, index| element(r, self, index));
+        let types = [vec![Scalar::I64], r.b.scalar_types(r.b.yields(element))].concat();
         let operator = r.operator(self, scan.operator);
         let parameters = r.b.open_element(&types);
         let yields = finish(r, self, &parameters);
@@ -119,9 +119,7 @@ impl Tile {
         seed: Option<Vec<Value>>,
         element: impl FnOnce(&mut Rewriter, &mut Self, Value) -> Vec<Value>,
     ) -> Vec<Value> {
-        let index = r.b.open_indexed(1)[0];
-        let fields = element(r, self, index);
-        let element = r.b.close(fields);
+        let element = r.indexed_region(|r, index| element(r, self, index));
         let operator = r.operator(self, operator);
         r.b.push(Op::Fold { length, seed, element, operator })
     }
@@ -143,44 +141,41 @@ impl Tile {
         let old = r.old;
         let Op::Fold { length, seed, element, operator } = old.op(fold) else { unreachable!("this is a fold") };
         let length = r.get(*length);
-        let [zero, one, tile_length, nearly_tile] = [0, 1, TILE_LENGTH, TILE_LENGTH - 1].map(|number| r.b.i64(number));
-        let rounded_up = r.b.add(length, nearly_tile);
-        let tiles = r.b.binary(BinaryOp::Div, rounded_up, tile_length);
+        let tile_length = r.b.i64(TILE_LENGTH);
+        let tiles = r.b.div_ceil(length, tile_length);
         let start_and_length = |r: &mut Rewriter, tile: Value| {
             let start = r.b.mul(tile, tile_length);
             let rest = r.b.sub(length, start);
-            (start, r.b.binary(BinaryOp::Min, rest, tile_length))
+            (start, r.b.min(rest, tile_length))
         };
         let element_at = |r: &mut Rewriter, pass: &mut Self, start: Value, index: Value| {
             let place = r.b.add(start, index);
             r.inline(pass, scan.element, &[place])
         };
         let running_total = |_: &mut Rewriter, _: &mut Self, parameters: &[Value]| parameters[1..].to_vec();
-        let read = |r: &mut Rewriter, arrays: &[Value], index: Value| -> Vec<Value> {
-            arrays.iter().map(|&array| r.b.index(array, &[index])).collect()
-        };
 
-        let tile = r.b.open_indexed(1)[0];
-        let (start, count) = start_and_length(r, tile);
-        let total = self.fold(r, scan.operator, count, None, |r, pass, index| element_at(r, pass, start, index));
-        let body = r.b.close(total);
+        let body = r.indexed_region(|r, tile| {
+            let (start, count) = start_and_length(r, tile);
+            self.fold(r, scan.operator, count, None, |r, pass, index| element_at(r, pass, start, index))
+        });
         let totals = r.b.push(Op::Generate { shape: vec![tiles], body });
-        let totals = self.scan(r, scan, tiles, |r, _, tile| read(r, &totals, tile), running_total);
+        let totals = self.scan(r, scan, tiles, |r, _, tile| r.b.index_all(&totals, &[tile]), running_total);
 
+        let is_left = scan.direction == Direction::Left;
         let seed = seed.as_ref().map(|seed| r.get_all(seed));
         let results = self.fold(r, operator, tiles, seed, |r, pass, tile| {
             let (start, count) = start_and_length(r, tile);
             let local = pass.scan(r, scan, count, |r, pass, index| element_at(r, pass, start, index), running_total);
-            let passed_tile = if scan.direction == Direction::Left { r.b.sub(tile, one) } else { r.b.add(tile, one) };
-            let has_passed = r.b.in_bounds(passed_tile, tiles);
-            let passed_tile = r.b.select(has_passed, passed_tile, zero);
-            let passed = read(r, &totals, passed_tile);
+            // The carry is the total of the tiles that the scan passes before this one.
+            let previous_tile = r.b.add_constant(tile, if is_left { -1 } else { 1 });
+            let has_carry = r.b.in_bounds(previous_tile, tiles);
+            let zero = r.b.i64(0);
+            let previous_tile = r.b.select(has_carry, previous_tile, zero);
+            let carry = r.b.index_all(&totals, &[previous_tile]);
             pass.fold(r, operator, count, None, |r, pass, index| {
-                let own = read(r, &local, index);
-                let operands =
-                    if scan.direction == Direction::Left { [&passed[..], &own] } else { [&own[..], &passed] };
-                let operands = operands.concat();
-                let scanned = guarded(r, has_passed, own, |r| r.inline(pass, scan.operator.region, &operands));
+                let own = r.b.index_all(&local, &[index]);
+                let operands = if is_left { [&carry[..], &own].concat() } else { [&own[..], &carry].concat() };
+                let scanned = guarded(r, has_carry, own, |r| r.inline(pass, scan.operator.region, &operands));
                 let place = r.b.add(start, index);
                 let elements = r.inline(pass, scan.finish, &[&[place], &scanned[..]].concat());
                 pass.forwarded.set(old.results(scan.inst), &elements);
@@ -215,7 +210,7 @@ impl Pass for Tile {
         if let Some(consumer) = old.owner(region)
             && let Some(&scan) = self.scan_of.get(&consumer)
             && takes_rows(old, scan, consumer)
-            && region == super::element_of(old, consumer)
+            && region == element_of(old, consumer)
         {
             let outer = r.get_all(old.parameters(region));
             self.row(r, Scan::of(old, scan), &outer);

@@ -12,9 +12,9 @@
 
 use super::consumers::Uses;
 use super::emit::side_by_side;
-use super::{Sink, element_of, index_of, space_of};
-use crate::analysis::is_heavy;
-use crate::ir::{BinaryOp, CompareOp, Function, Inst, Op, Operator, Value};
+use super::sinks::{Sink, element_of, index_of, space_of};
+use crate::analysis::{SUM_BLOCK, is_heavy};
+use crate::ir::{CompareOp, Function, Inst, Op, Operator, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use crate::passes::uses::regions;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -26,32 +26,34 @@ const MAX_COLUMNS: i64 = 1 << 15;
 /// Blocks are as high as gives this many, within the two limits that follow.
 const WANTED_BLOCKS: i64 = 64;
 const MIN_BLOCK_ROWS: i64 = 16;
-/// As many terms as a float sum may take in one accumulator.
-const MAX_BLOCK_ROWS: i64 = 128;
-const MIN_ROWS: i64 = 16 * MIN_BLOCK_ROWS;
+/// A column's total takes one term from each row of the block.
+const MAX_BLOCK_ROWS: i64 = SUM_BLOCK;
+/// With fewer blocks, some cores would have none.
+const MIN_BLOCKS: i64 = 16;
+const MIN_ROWS: i64 = MIN_BLOCKS * MIN_BLOCK_ROWS;
 
 /// `has_cores` is as in [`crate::passes::Abilities`].
 pub fn run(function: &Function, has_cores: bool) -> Option<Function> {
-    let mut tables = Vec::new();
+    let mut groups = Vec::new();
     for region in regions(function).into_iter().filter(|&region| !function.in_parallel(region)) {
-        // Nothing but maps, folds and arithmetic may lie between the folds of a table, since the later ones move up.
+        // Nothing but maps, folds and arithmetic may lie between the folds of a matrix, since the later ones move up.
         let is_barrier = |&inst: &Inst| !function.op(inst).is_arithmetic() && !may_hold_lines(function, inst);
         for stretch in function.insts(region).split(is_barrier) {
-            tables.extend(find_tables(function, stretch));
+            groups.extend(find_groups(function, stretch));
         }
     }
-    if tables.is_empty() {
+    if groups.is_empty() {
         return None;
     }
     let uses = Uses::of(function);
     let mut pass = MergeAxes { has_cores, ..MergeAxes::default() };
-    for mut table in tables {
-        table.producer = private_producer(function, &uses, &table);
-        if has_cores || table.producer.is_some() {
-            pass.tables.entry(table.lines[0].map).or_default().push(table);
+    for mut folds in groups {
+        folds.producer = private_producer(function, &uses, &folds);
+        if has_cores || folds.producer.is_some() {
+            pass.groups.entry(folds.lines[0].map).or_default().push(folds);
         }
     }
-    (!pass.tables.is_empty()).then(|| rewrite(function, &mut pass))
+    (!pass.groups.is_empty()).then(|| rewrite(function, &mut pass))
 }
 
 fn may_hold_lines(function: &Function, inst: Inst) -> bool {
@@ -73,7 +75,8 @@ struct Line {
     prelude: Vec<Inst>,
 }
 
-struct Table {
+/// The folds along the rows and the columns of one matrix.
+struct MatrixFolds {
     matrix: Value,
     /// In the order of the program.
     lines: Vec<Line>,
@@ -81,37 +84,40 @@ struct Table {
     producer: Option<Inst>,
 }
 
-impl Table {
+impl MatrixFolds {
     fn lines(&self, along: Along) -> Vec<&Line> {
         self.lines.iter().filter(|line| line.along == along).collect()
     }
 }
 
-fn find_tables(function: &Function, stretch: &[Inst]) -> Vec<Table> {
+fn find_groups(function: &Function, stretch: &[Inst]) -> Vec<MatrixFolds> {
     let place_of: FxHashMap<Inst, usize> = stretch.iter().enumerate().map(|(place, &inst)| (inst, place)).collect();
-    let mut tables: Vec<Table> = Vec::new();
+    let mut groups: Vec<MatrixFolds> = Vec::new();
     for &map in stretch.iter().filter(|&&inst| may_hold_lines(function, inst) && space_of(function, inst).len() == 1) {
         for (matrix, line) in find_lines(function, map) {
-            let Some(table) = tables.iter_mut().find(|table| table.matrix == matrix) else {
-                tables.push(Table { matrix, lines: vec![line], producer: None });
+            let Some(folds) = groups.iter_mut().find(|folds| folds.matrix == matrix) else {
+                groups.push(MatrixFolds { matrix, lines: vec![line], producer: None });
                 continue;
             };
             let is_ready = |value: Value| {
                 let place = function.producer(value).and_then(|producer| place_of.get(&producer));
-                place.is_none_or(|&place| place < place_of[&table.lines[0].map])
+                place.is_none_or(|&place| place < place_of[&folds.lines[0].map])
             };
             if line.prelude.iter().chain([&line.fold]).flat_map(|&inst| function.free_values(inst)).all(is_ready) {
-                table.lines.push(line);
+                folds.lines.push(line);
             }
         }
     }
-    tables.retain(|table| !table.lines(Along::Row).is_empty() && !table.lines(Along::Column).is_empty());
-    tables
+    groups.retain(|folds| !folds.lines(Along::Row).is_empty() && !folds.lines(Along::Column).is_empty());
+    groups
 }
 
 /// The lines in `map`, each with its matrix.
 fn find_lines(function: &Function, map: Inst) -> Vec<(Value, Line)> {
-    let (mut lines, mut prelude, mut late) = (Vec::new(), Vec::new(), FxHashSet::<Value>::default());
+    let mut lines = Vec::new();
+    let mut prelude = Vec::new();
+    // The results of loops, and all that depends on them.
+    let mut late = FxHashSet::<Value>::default();
     for &inst in function.insts(element_of(function, map)) {
         let needs_loop = function.free_values(inst).iter().any(|&value| late.contains(&function.defining_value(value)));
         if !needs_loop && !function.contains(inst, &is_heavy) {
@@ -133,7 +139,7 @@ fn find_lines(function: &Function, map: Inst) -> Vec<(Value, Line)> {
 /// The first matrix of which `fold` takes a whole row or column, if the fold is simple enough to be split up.
 fn matrix_of(function: &Function, map: Inst, fold: Inst) -> Option<(Value, Along)> {
     let Op::Fold { length, element, ref operator, .. } = *function.op(fold) else { return None };
-    let stores = function.results(fold).iter().any(|&result| function.is_array(result));
+    let stores = function.has_array(function.results(fold));
     if stores || operator.identity.is_none() || function.region_contains(element, &is_heavy) {
         return None;
     }
@@ -150,19 +156,19 @@ fn matrix_of(function: &Function, map: Inst, fold: Inst) -> Option<(Value, Along
     })
 }
 
-fn private_producer(function: &Function, uses: &Uses, table: &Table) -> Option<Inst> {
+fn private_producer(function: &Function, uses: &Uses, folds: &MatrixFolds) -> Option<Inst> {
     let producer =
-        function.producer(table.matrix).filter(|&producer| Sink::of(function, producer) == Some(Sink::Store))?;
+        function.producer(folds.matrix).filter(|&producer| Sink::of(function, producer) == Some(Sink::Store))?;
     let is_in_step = |read: Inst| {
         let Op::Index { index, .. } = function.op(read) else { unreachable!("reads are `Index`") };
-        table.lines.iter().any(|line| {
+        folds.lines.iter().any(|line| {
             let (outer, inner) = (index_of(function, line.map)[0], index_of(function, line.fold)[0]);
             index[..] == if line.along == Along::Row { [outer, inner] } else { [inner, outer] }
         })
     };
     let is_private = |&result: &Value| uses.reads(result).is_some_and(|reads| reads.iter().copied().all(is_in_step));
     let can_move = space_of(function, producer).len() == 2
-        && function.region_of(producer) == function.region_of(table.lines[0].map)
+        && function.region_of(producer) == function.region_of(folds.lines[0].map)
         && !function.region_contains(element_of(function, producer), &is_heavy);
     (can_move && function.results(producer).iter().all(is_private)).then_some(producer)
 }
@@ -178,15 +184,18 @@ fn identities(r: &mut Rewriter, lines: &[&Line]) -> Vec<Value> {
     neutrals.map(|&neutral| r.b.literal(neutral)).collect()
 }
 
-fn read_all(r: &mut Rewriter, arrays: &[Value], index: &[Value]) -> Vec<Value> {
-    arrays.iter().map(|&array| r.b.index(array, index)).collect()
+/// Of a matrix, in the new function.
+#[derive(Clone, Copy)]
+struct Shape {
+    rows: Value,
+    columns: Value,
 }
 
 #[derive(Default)]
 struct MergeAxes {
     has_cores: bool,
     /// By their first map.
-    tables: FxHashMap<Inst, Vec<Table>>,
+    groups: FxHashMap<Inst, Vec<MatrixFolds>>,
     /// The producer whose elements are being computed where they are read.
     producer: Option<Inst>,
     /// For the fold of each line, a vector of totals for each field. They lack the seed.
@@ -194,29 +203,28 @@ struct MergeAxes {
 }
 
 impl MergeAxes {
-    fn table(&mut self, r: &mut Rewriter, table: &Table) {
-        let (old, shape) = (r.old, r.get_all(r.old.shape(table.matrix)));
+    fn emit_totals(&mut self, r: &mut Rewriter, folds: &MatrixFolds) {
+        let old = r.old;
+        let &[rows, columns] = old.shape(folds.matrix) else { unreachable!("a matrix has two axes") };
+        let shape = Shape { rows: r.get(rows), columns: r.get(columns) };
         let [min_rows, min_columns, max_columns] = [MIN_ROWS, MIN_COLUMNS, MAX_COLUMNS].map(|number| r.b.i64(number));
         let mut suits = r.b.bool(self.has_cores);
-        for (lesser, greater) in [(min_rows, shape[0]), (min_columns, shape[1]), (shape[1], max_columns)] {
+        for (lesser, greater) in [(min_rows, shape.rows), (min_columns, shape.columns), (shape.columns, max_columns)] {
             let holds = r.b.compare(CompareOp::Le, lesser, greater);
             suits = r.b.and(suits, holds);
         }
-        self.producer = table.producer;
+        self.producer = folds.producer;
         let mut totals = match r.b.constant(suits) {
-            Some(known) if known.is_true() => self.in_one_pass(r, table, &shape),
-            Some(_) => self.in_two_passes(r, table, &shape),
+            Some(known) if known.is_true() => self.in_one_pass(r, folds, shape),
+            Some(_) => self.in_two_passes(r, folds, shape),
             None => {
-                let [then, otherwise] = [Self::in_one_pass, Self::in_two_passes].map(|emit| {
-                    r.b.open_branch();
-                    let totals = emit(self, r, table, &shape);
-                    r.b.close(totals)
-                });
+                let then = r.branch_region(|r| self.in_one_pass(r, folds, shape));
+                let otherwise = r.branch_region(|r| self.in_two_passes(r, folds, shape));
                 r.b.push(Op::If { condition: suits, then, otherwise })
             }
         };
         self.producer = None;
-        for line in [table.lines(Along::Row), table.lines(Along::Column)].concat() {
+        for line in [folds.lines(Along::Row), folds.lines(Along::Column)].concat() {
             self.totals.insert(line.fold, totals.drain(..old.results(line.fold).len()).collect());
         }
     }
@@ -225,7 +233,9 @@ impl MergeAxes {
     fn preludes(&mut self, r: &mut Rewriter, lines: &[&Line], outer: Value) {
         for line in lines {
             r.set(index_of(r.old, line.map)[0], outer);
-            line.prelude.iter().for_each(|&inst| r.visit(self, inst));
+            for &inst in &line.prelude {
+                r.visit(self, inst);
+            }
         }
     }
 
@@ -241,50 +251,51 @@ impl MergeAxes {
         length: Value,
         element: impl FnOnce(&mut Rewriter, &mut Self, Value) -> Vec<Value>,
     ) -> Vec<Value> {
-        let index = r.b.open_indexed(1)[0];
-        let yields = element(r, self, index);
-        let element = r.b.close(yields);
+        let element = r.indexed_region(|r, index| element(r, self, index));
         let operators: Vec<&Operator> = lines.iter().map(|line| operator_of(r.old, line)).collect();
         let (seed, operator) = (Some(identities(r, lines)), side_by_side(r, self, &operators));
         r.b.push(Op::Fold { length, seed, element, operator })
     }
 
     /// Returns the totals of the rows, and then those of the columns.
-    fn in_two_passes(&mut self, r: &mut Rewriter, table: &Table, shape: &[Value]) -> Vec<Value> {
+    fn in_two_passes(&mut self, r: &mut Rewriter, folds: &MatrixFolds, shape: Shape) -> Vec<Value> {
         let mut totals = Vec::new();
-        for (along, count, length) in [(Along::Row, shape[0], shape[1]), (Along::Column, shape[1], shape[0])] {
-            let (lines, outer) = (table.lines(along), r.b.open_indexed(1)[0]);
-            self.preludes(r, &lines, outer);
-            let fields = self.fold(r, &lines, length, |r, pass, inner| pass.elements(r, &lines, inner));
-            let body = r.b.close(fields);
+        for (along, count, length) in
+            [(Along::Row, shape.rows, shape.columns), (Along::Column, shape.columns, shape.rows)]
+        {
+            let lines = folds.lines(along);
+            let body = r.indexed_region(|r, outer| {
+                self.preludes(r, &lines, outer);
+                self.fold(r, &lines, length, |r, pass, inner| pass.elements(r, &lines, inner))
+            });
             totals.extend(r.b.push(Op::Generate { shape: vec![count], body }));
         }
         totals
     }
 
     /// Returns the same.
-    fn in_one_pass(&mut self, r: &mut Rewriter, table: &Table, shape: &[Value]) -> Vec<Value> {
+    fn in_one_pass(&mut self, r: &mut Rewriter, folds: &MatrixFolds, shape: Shape) -> Vec<Value> {
         let [one, wanted, least, most] =
             [1, WANTED_BLOCKS, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS].map(|number| r.b.i64(number));
-        let even_share = r.b.binary(BinaryOp::Div, shape[0], wanted);
-        let at_least = r.b.binary(BinaryOp::Max, even_share, least);
-        let height = r.b.binary(BinaryOp::Min, at_least, most);
-        let last_row = r.b.sub(shape[0], one);
-        let last_block = r.b.binary(BinaryOp::Div, last_row, height);
+        let even_share = r.b.div(shape.rows, wanted);
+        let at_least = r.b.max(even_share, least);
+        let height = r.b.min(at_least, most);
+        let last_row = r.b.sub(shape.rows, one);
+        let last_block = r.b.div(last_row, height);
         let blocks = r.b.add(last_block, one);
 
         let block = r.b.open_indexed(1)[0];
-        let (row_totals, column_totals) = self.block(r, table, shape, block, height);
+        let (row_totals, column_totals) = self.block(r, folds, shape, block, height);
         let body = r.b.close([&row_totals[..], &column_totals].concat());
         let by_block = r.b.push(Op::Generate { shape: vec![blocks], body });
         let (by_row, by_column) = by_block.split_at(row_totals.len());
 
-        let mut totals = r.b.generate(&shape[..1], |b, row| by_row.iter().map(|&array| b.index(array, row)).collect());
-        let column = r.b.open_indexed(1)[0];
-        let fields =
-            self.fold(r, &table.lines(Along::Column), blocks, |r, _, block| read_all(r, by_column, &[block, column]));
-        let body = r.b.close(fields);
-        totals.extend(r.b.push(Op::Generate { shape: vec![shape[1]], body }));
+        // The rows' totals lie block after block, so the number of a row is its offset among them.
+        let mut totals = r.b.generate(&[shape.rows], |b, row| b.index_all(by_row, row));
+        let body = r.indexed_region(|r, column| {
+            self.fold(r, &folds.lines(Along::Column), blocks, |r, _, block| r.b.index_all(by_column, &[block, column]))
+        });
+        totals.extend(r.b.push(Op::Generate { shape: vec![shape.columns], body }));
         totals
     }
 
@@ -292,27 +303,28 @@ impl MergeAxes {
     fn block(
         &mut self,
         r: &mut Rewriter,
-        table: &Table,
-        shape: &[Value],
+        folds: &MatrixFolds,
+        shape: Shape,
         block: Value,
         height: Value,
     ) -> (Vec<Value>, Vec<Value>) {
-        let (old, rows, columns) = (r.old, table.lines(Along::Row), table.lines(Along::Column));
+        let old = r.old;
+        let (rows, columns) = (folds.lines(Along::Row), folds.lines(Along::Column));
         let first_row = r.b.mul(block, height);
-        let remaining = r.b.sub(shape[0], first_row);
-        let trips = r.b.binary(BinaryOp::Min, remaining, height);
+        let remaining = r.b.sub(shape.rows, first_row);
+        let trips = r.b.min(remaining, height);
         let (row_neutrals, column_neutrals) = (identities(r, &rows), identities(r, &columns));
         let row_fields = row_neutrals.len();
         let mut init = r.b.generate(&[height], |_, _| row_neutrals);
-        init.extend(r.b.generate(&shape[1..], |_, _| column_neutrals));
+        init.extend(r.b.generate(&[shape.columns], |_, _| column_neutrals));
 
         let (counter, carried) = r.b.open_loop(&init, |_, _| false);
         let row = r.b.add(first_row, counter);
-        let mut next = self.fold(r, &rows, shape[1], |r, pass, column| {
+        let mut next = self.fold(r, &rows, shape.columns, |r, pass, column| {
             // One map may hold lines of both kinds, so each kind enters it anew.
             pass.preludes(r, &rows, row);
             let mut yields = pass.elements(r, &rows, column);
-            let mut running = read_all(r, &carried[row_fields..], &[column]);
+            let mut running = r.b.index_all(&carried[row_fields..], &[column]);
             for line in &columns {
                 pass.preludes(r, &[line], column);
                 let new = pass.elements(r, &[line], row);
@@ -334,7 +346,7 @@ impl MergeAxes {
         let old = r.old;
         let Op::Fold { seed, operator, .. } = old.op(fold) else { unreachable!("a line is a fold") };
         let index = r.get_all(old.parameters(old.region_of(fold)));
-        let mut fields = read_all(r, totals, &index);
+        let mut fields = r.b.index_all(totals, &index);
         if let Some(seed) = seed {
             let operands = [r.get_all(seed), fields].concat();
             fields = r.inline(self, operator.region, &operands);
@@ -346,8 +358,8 @@ impl MergeAxes {
 impl Pass for MergeAxes {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         let old = r.old;
-        for table in self.tables.remove(&inst).unwrap_or_default() {
-            self.table(r, &table);
+        for folds in self.groups.remove(&inst).unwrap_or_default() {
+            self.emit_totals(r, &folds);
         }
         if let Some(totals) = self.totals.remove(&inst) {
             return self.read_total(r, inst, &totals);

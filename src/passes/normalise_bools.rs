@@ -1,20 +1,29 @@
 //! Any byte but 0 in a `bool` input is true. Reading an element makes that 1, but a copy or a sort moves bytes as they
 //! are. So an input that is used whole is replaced by an array of its elements.
+//!
+//! ```text
+//! sort(flags)    =>    sort(generate(n, |i| flags[i]))
+//! ```
 
 use super::rewrite::{Pass, Rewriter, rewrite};
 use crate::analysis::used_whole;
 use crate::ir::{Function, Region, Scalar, Value};
 use rustc_hash::FxHashSet;
 
-pub fn run(f: &Function) -> Option<Function> {
-    let mut whole: FxHashSet<Value> = f.yields(Function::ROOT).iter().copied().collect();
-    f.walk_region(Function::ROOT, &mut |inst| whole.extend(used_whole(f, inst)));
-    let mut inputs = f.parameters(Function::ROOT).to_vec();
-    inputs.retain(|&input| f.scalar(input) == Scalar::Bool && f.is_array(input) && whole.contains(&input));
-    (!inputs.is_empty()).then(|| rewrite(f, &mut ReadBools { inputs }))
+pub fn run(function: &Function) -> Option<Function> {
+    let mut whole: FxHashSet<Value> = function.yields(Function::ROOT).iter().copied().collect();
+    function.walk_region(Function::ROOT, &mut |inst| whole.extend(used_whole(function, inst)));
+    let mut inputs = function.parameters(Function::ROOT).to_vec();
+    inputs
+        .retain(|&input| function.scalar(input) == Scalar::Bool && function.is_array(input) && whole.contains(&input));
+    if inputs.is_empty() {
+        return None;
+    }
+    Some(rewrite(function, &mut ReadBools { inputs }))
 }
 
 struct ReadBools {
+    /// Emptied at the start of the root, which is the first region to be copied.
     inputs: Vec<Value>,
 }
 

@@ -5,9 +5,9 @@ use smallvec::{SmallVec, smallvec};
 use std::collections::BTreeMap;
 
 /// How many operations are taken apart for one value. That is enough for an offset into an array of the highest rank.
-const FUEL: u32 = 64;
+const MAX_OPERATIONS: u32 = 64;
 /// A product with more terms than this stays an atom.
-const MAX_TERMS: usize = 32;
+pub(super) const MAX_TERMS: usize = 32;
 
 /// Values to be multiplied, oldest first. One may occur several times.
 pub type Factors = SmallVec<[Value; 3]>;
@@ -35,40 +35,44 @@ impl Polynomial {
         polynomial
     }
 
-    pub fn of(f: &Function, value: Value) -> Self {
-        Self::expand(f, value, &|_| true, &mut FUEL.clone())
+    pub fn of(function: &Function, value: Value) -> Self {
+        Self::of_open(function, value, &|_| true)
     }
 
     /// Values from outside `region` are not taken apart, so a kernel has all the atoms that it needs.
-    pub fn within(f: &Function, value: Value, region: Region) -> Self {
-        Self::of_open(f, value, &|part| f.defined_in(part, region))
+    pub fn within(function: &Function, value: Value, region: Region) -> Self {
+        Self::of_open(function, value, &|part| function.defined_in(part, region))
     }
 
     /// A single term: only products are taken apart.
-    pub fn of_factors(f: &Function, value: Value) -> Self {
-        Self::of_open(f, value, &|part| matches!(f.producing_op(part), Some(Op::Binary(BinaryOp::Mul, ..))))
+    pub fn of_factors(function: &Function, value: Value) -> Self {
+        Self::of_open(function, value, &|part| {
+            matches!(function.producing_op(part), Some(Op::Binary(BinaryOp::Mul, ..)))
+        })
     }
 
     /// Only the values that are `open` are taken apart.
-    pub fn of_open(f: &Function, value: Value, open: &dyn Fn(Value) -> bool) -> Self {
-        Self::expand(f, value, open, &mut FUEL.clone())
+    pub fn of_open(function: &Function, value: Value, open: &dyn Fn(Value) -> bool) -> Self {
+        let mut fuel = MAX_OPERATIONS;
+        Self::expand(function, value, open, &mut fuel)
     }
 
-    fn expand(f: &Function, value: Value, open: &dyn Fn(Value) -> bool, fuel: &mut u32) -> Self {
-        if let Some(number) = f.integer(value) {
+    fn expand(function: &Function, value: Value, open: &dyn Fn(Value) -> bool, fuel: &mut u32) -> Self {
+        if let Some(number) = function.integer(value) {
             return Self::number(number);
         }
-        if *fuel == 0 || f.scalar(value) != Scalar::I64 || !open(value) {
+        if *fuel == 0 || function.scalar(value) != Scalar::I64 || !open(value) {
             return Self::atom(value);
         }
-        match f.producing_op(value) {
+        match function.producing_op(value) {
             Some(&Op::Unary(UnaryOp::Neg, operand)) => {
                 *fuel -= 1;
-                Self::expand(f, operand, open, fuel).scaled(-1)
+                Self::expand(function, operand, open, fuel).scaled(-1)
             }
             Some(&Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul), left, right)) => {
                 *fuel -= 1;
-                let (left, right) = (Self::expand(f, left, open, fuel), Self::expand(f, right, open, fuel));
+                let (left, right) =
+                    (Self::expand(function, left, open, fuel), Self::expand(function, right, open, fuel));
                 match op {
                     BinaryOp::Add => left.plus(&right),
                     BinaryOp::Sub => left.minus(&right),
@@ -81,30 +85,33 @@ impl Polynomial {
     }
 
     /// The offset of `index` in `shape`.
-    pub fn row_major(f: &Function, index: &[Value], shape: &[Value]) -> Self {
+    pub fn row_major(function: &Function, index: &[Value], shape: &[Value]) -> Self {
         let mut offset = Self::default();
         for (&subscript, &extent) in index.iter().zip(shape) {
-            offset = offset.times(&Self::of(f, extent)).plus(&Self::of(f, subscript));
+            offset = offset.times(&Self::of(function, extent)).plus(&Self::of(function, subscript));
         }
         offset
     }
 
     /// Whether it is a short sum of extents and of the indices of parallel loops, and so cannot wrap.
-    pub fn is_far_from_overflow(&self, f: &Function) -> bool {
-        let is_bounded = |atom: Value| match f.definition(atom) {
+    pub fn is_far_from_overflow(&self, function: &Function) -> bool {
+        // Each term is then at most 2⁵⁷, and their sum at most 2⁶⁰.
+        const MAX_COEFFICIENT: u64 = 2;
+        const MAX_SUMMANDS: usize = 8;
+        let is_bounded = |atom: Value| match function.definition(atom) {
             Definition::Extent(..) => true,
-            Definition::Parameter(region, axis) => f
-                .owner(region)
-                .map(|owner| f.op(owner))
-                .is_some_and(|op| op.regions()[0] == region && op.space().is_some_and(|space| axis < space.len())),
+            Definition::Parameter(region, axis) => match function.owning_op(region) {
+                Some(op) => op.regions()[0] == region && axis < op.space().unwrap_or_default().len(),
+                None => false,
+            },
             _ => false,
         };
         let is_small = |(factors, coefficient): (&[Value], i64)| match *factors {
             [] => coefficient.unsigned_abs() <= MAX_ELEMENTS as u64,
-            [atom] => coefficient.unsigned_abs() <= 2 && is_bounded(atom),
+            [atom] => coefficient.unsigned_abs() <= MAX_COEFFICIENT && is_bounded(atom),
             _ => false,
         };
-        self.terms.len() <= 8 && self.terms().all(is_small)
+        self.terms.len() <= MAX_SUMMANDS && self.terms().all(is_small)
     }
 
     fn add_term(&mut self, mut factors: Factors, coefficient: i64) {
@@ -251,7 +258,7 @@ impl Polynomial {
 }
 
 /// `factors` less one of each of `removed`, if it has them all.
-pub fn without(factors: &[Value], removed: &[Value]) -> Option<Factors> {
+fn without(factors: &[Value], removed: &[Value]) -> Option<Factors> {
     let mut left = Factors::from(factors);
     for factor in removed {
         let place = left.iter().position(|other| other == factor)?;

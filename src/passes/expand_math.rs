@@ -1,4 +1,10 @@
 //! Replaces math functions, and whatever else the device lacks, with plain arithmetic.
+//!
+//! ```text
+//! exp2(x)    =>    polynomial(x - round(x)), with round(x) added to its exponent
+//! ```
+//!
+//! The formulas are in [`crate::math`].
 
 use super::Context;
 use super::rewrite::{Pass, Rewriter, rewrite};
@@ -6,9 +12,9 @@ use crate::ir::{Function, Inst, Op, Scalar};
 use crate::math::{self, Features};
 use crate::options::MathMode;
 
-pub fn run(f: &Function, context: Context) -> Option<Function> {
+pub fn run(function: &Function, context: Context) -> Option<Function> {
     let approximates = context.options.math == MathMode::Fast && !context.abilities.has_cores;
-    Some(rewrite(f, &mut Expand { features: context.abilities.features, approximates }))
+    Some(rewrite(function, &mut Expand { features: context.abilities.features, approximates }))
 }
 
 struct Expand {
@@ -17,10 +23,10 @@ struct Expand {
 }
 
 impl Expand {
-    fn leaves_to_hardware(&self, f: &Function, inst: Inst) -> bool {
+    fn leaves_to_hardware(&self, function: &Function, inst: Inst) -> bool {
         self.approximates
-            && matches!(f.op(inst), Op::Math(function, _) if function.as_elementary().is_some())
-            && f.scalar(f.results(inst)[0]) == Scalar::F32
+            && matches!(function.op(inst), Op::Math(math, _) if math.as_elementary().is_some())
+            && function.scalar(function.results(inst)[0]) == Scalar::F32
     }
 }
 
