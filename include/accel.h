@@ -271,7 +271,7 @@ void acc_error_release(acc_error *error);
 
 // Makes a target from a back end and optional settings, separated by commas:
 //
-//     native   threads=4, cpus=0-3+8, schedule=steal|static|sequential, isa=sse2|avx2|avx512, memory=2G
+//     native   threads=4, cpus=0-3+8, schedule=steal|static|sequential, isa=sse2|avx2|avx512|neon, memory=2G
 //     ptx      device=1, memory=2G
 //     interp   memory=2G
 //

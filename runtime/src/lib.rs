@@ -3,6 +3,7 @@
 //! The compiler, which is the crate `accel`, depends on this crate and never the other way round. So a program that was
 //! exported runs by the same code as one that was compiled a moment ago, and carries no IR, passes or LLVM.
 
+pub mod arch;
 pub mod array;
 pub mod call;
 pub mod context;

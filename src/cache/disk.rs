@@ -67,8 +67,7 @@ impl Disk {
         self.check_folder()?;
         self.make_room(size)?;
 
-        // SAFETY: has no preconditions.
-        let thread = unsafe { libc::gettid() };
+        let thread = crate::process::thread::system_id();
         // Containers that share the folder may number their threads alike.
         let moment = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let draft = self.folder.join(format!("{thread}-{moment}{DRAFT_SUFFIX}"));

@@ -3,7 +3,8 @@
 #include "check.h"
 #include <sys/mman.h>
 
-enum { PAGE = 4096, ROOM = 256 * PAGE, MOST_ARRAYS = 4 };
+// No system has larger pages.
+enum { PAGE = 64 << 10, ROOM = 16 * PAGE, MOST_ARRAYS = 4 };
 
 // Each has inputs `a` and `b` of one shape, whose elements are all 0, 1 or 2.
 static const char *const vector_programs[] = {
@@ -92,8 +93,10 @@ static void vectors(void) {
 
 // With two lanes, a stride can be longer than a register.
 static void narrowest_registers(void) {
+#ifdef __x86_64__
     acc_target_release(target);
     OK(acc_target_create("native:isa=sse2", &target, &err));
+#endif
     vectors_of("i64");
 }
 

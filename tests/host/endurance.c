@@ -3,6 +3,7 @@
 #include "../c/check.h"
 #include <malloc.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 static bool is_long(void) {
     return getenv("ACCEL_TEST_LONG");
@@ -18,7 +19,7 @@ static footprint measure(void) {
     FILE *pages = fopen("/proc/self/statm", "r"), *maps = fopen("/proc/self/maps", "r");
     CHECK(pages && maps && fscanf(pages, "%*d %ld", &now.resident) == 1);
     for (int c; (c = getc(maps)) != EOF;) now.mappings += c == '\n';
-    now.resident *= 4096;
+    now.resident *= sysconf(_SC_PAGESIZE);
     CHECK(fclose(pages) == 0 && fclose(maps) == 0);
     return now;
 }

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_memalign(size_t, size_t);
 
@@ -82,7 +83,7 @@ static struct rlimit leave_address_space(unsigned long bytes) {
     CHECK(file && fscanf(file, "%lu", &pages) == 1 && fclose(file) == 0);
     struct rlimit before, tight;
     CHECK(getrlimit(RLIMIT_AS, &before) == 0);
-    tight = (struct rlimit){pages * 4096 + bytes, before.rlim_max};
+    tight = (struct rlimit){pages * sysconf(_SC_PAGESIZE) + bytes, before.rlim_max};
     CHECK(setrlimit(RLIMIT_AS, &tight) == 0);
     return before;
 }

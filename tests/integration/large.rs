@@ -206,7 +206,7 @@ const CASES: &[(i64, &str)] = &[
 fn large_operations_agree_with_sequential_loops() {
     let isas = Isa::NAMED
         .into_iter()
-        .filter(|&(_, isa)| isa < Isa::host())
+        .filter(|&(_, isa)| isa.runs_here() && isa != Isa::host())
         .map(|(name, _)| format!("native:threads=3,isa={name}"));
     let i64s = Element::Real(Scalar::I64);
     for configuration in

@@ -1,6 +1,7 @@
 """Random numbers are the same everywhere, have their distributions, and are vectorised."""
 
 import os
+import platform
 import re
 import unittest
 
@@ -31,7 +32,9 @@ def philox_bits(seed: int, counters: np.ndarray) -> np.ndarray:
 class Random(unittest.TestCase):
     def test_every_target_draws_the_same_integers(self) -> None:
         seed, stride = 0xFEDCBA9876543210, 3_000_000_019
-        counts = {"interp": 1001, "native:threads=1": 100_003, "native:threads=7": 100_003, "native:isa=sse2": 1001}
+        counts = {"interp": 1001, "native:threads=1": 100_003, "native:threads=7": 100_003}
+        if platform.machine() == "x86_64":
+            counts["native:isa=sse2"] = 1001
         counts[os.environ.get("ACCEL_TEST_TARGET", "native")] = 1001
         for spec, count in counts.items():
             wanted = philox_bits(seed, np.arange(count, dtype=np.uint64) * np.uint64(stride))

@@ -1,31 +1,67 @@
-//! Instruction sets, and which of them this machine has.
+//! Kinds of processor, their instruction sets, and which of those this machine has.
 
+use crate::arch;
 use serde::{Deserialize, Serialize};
 
+/// A kind of processor. An object file is for one of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Architecture {
+    X86_64,
+    Aarch64,
+}
+
+impl Architecture {
+    pub const NAMED: [(&str, Architecture); 2] = [("x86_64", Architecture::X86_64), ("aarch64", Architecture::Aarch64)];
+    pub const HOST: Architecture = arch::ARCHITECTURE;
+
+    /// Each includes those before it.
+    pub fn isas(self) -> &'static [Isa] {
+        match self {
+            Architecture::X86_64 => &[Isa::Sse2, Isa::Avx2, Isa::Avx512],
+            Architecture::Aarch64 => &[Isa::Neon],
+        }
+    }
+
+    /// As both LLVM and Rust name Linux on it.
+    pub fn triple(self) -> &'static str {
+        match self {
+            Architecture::X86_64 => "x86_64-unknown-linux-gnu",
+            Architecture::Aarch64 => "aarch64-unknown-linux-gnu",
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+}
+
 /// The instruction sets that code can be limited to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Isa {
     Sse2,
     Avx2,
     Avx512,
+    Neon,
 }
 
 impl Isa {
-    pub const NAMED: [(&str, Isa); 3] = [("sse2", Isa::Sse2), ("avx2", Isa::Avx2), ("avx512", Isa::Avx512)];
+    pub const NAMED: [(&str, Isa); 4] =
+        [("sse2", Isa::Sse2), ("avx2", Isa::Avx2), ("avx512", Isa::Avx512), ("neon", Isa::Neon)];
 
     /// The best that this machine runs.
     pub fn host() -> Isa {
-        macro_rules! has {
-            ($($feature:tt)+) => { $(is_x86_feature_detected!($feature))&&+ };
+        arch::best_isa()
+    }
+
+    pub fn architecture(self) -> Architecture {
+        match self {
+            Isa::Sse2 | Isa::Avx2 | Isa::Avx512 => Architecture::X86_64,
+            Isa::Neon => Architecture::Aarch64,
         }
-        match (
-            has!("avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "movbe"),
-            has!("avx512f" "avx512vl" "avx512bw" "avx512dq" "avx512cd"),
-        ) {
-            (true, true) => Isa::Avx512,
-            (true, false) => Isa::Avx2,
-            (false, _) => Isa::Sse2,
-        }
+    }
+
+    pub fn runs_here(self) -> bool {
+        self.architecture() == Architecture::HOST && self as usize <= Isa::host() as usize
     }
 
     pub fn name(self) -> &'static str {

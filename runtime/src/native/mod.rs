@@ -9,7 +9,7 @@ mod sort;
 pub mod stream;
 mod team;
 
-pub use isa::Isa;
+pub use isa::{Architecture, Isa};
 pub use program::{Kernels, Program};
 
 use crate::context::Context;

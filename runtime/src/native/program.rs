@@ -41,7 +41,7 @@ impl Program {
     /// # Safety
     /// The kernels were compiled for this plan, and stay in memory for as long as the program lives.
     pub unsafe fn new(host: Arc<Host>, plan: Arc<Plan>, kernels: Kernels, profile: Arc<Profile>) -> Program {
-        Program { host, plan, can_run: kernels.isa <= Isa::host(), kernels, profile }
+        Program { host, plan, can_run: kernels.isa.runs_here(), kernels, profile }
     }
 }
 

@@ -15,6 +15,12 @@ const STACK_PER_OPERATION: usize = 4 << 10;
 const MOST_BUILD_STACK: usize = 256 << 20;
 pub const RUN_STACK: usize = 8 << 20;
 
+/// The kernel's number for the calling thread. glibc has a function for this only since version 2.30.
+pub fn system_id() -> i32 {
+    // SAFETY: has no preconditions.
+    unsafe { libc::syscall(libc::SYS_gettid) as i32 }
+}
+
 /// The stack for recursing through a program of that many operations. It is only address space until it is used,
 /// but a process may be short of that too.
 pub fn stack_for(operations: usize) -> usize {

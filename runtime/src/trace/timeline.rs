@@ -101,10 +101,8 @@ impl Timeline {
         }
         let mut name = [0u8; 16];
         // SAFETY: the kernel writes at most 16 bytes.
-        let thread = unsafe {
-            libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
-            libc::gettid()
-        };
+        unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+        let thread = crate::process::thread::system_id();
         let name = quoted(&CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy());
         let arguments = format_args!(r#""name":{name}"#);
         self.add(&Event { name: &"thread_name", category: "", thread, phase: Phase::Metadata, arguments }, false);

@@ -147,7 +147,7 @@ impl<'a> Batch<'a> {
         let (Some(operator), &[scalar]) = (p.operator, &p.scalars[..]) else {
             let is_taken = || s.non_zero(s.atomic(LLVMAtomicRMWBinOpXchg, lock, s.i64(1), LLVMAtomicOrderingAcquire));
             s.repeat_while(is_taken, || {
-                (0..8).for_each(|_| s.cpu().pause(s));
+                (0..8).for_each(|_| s.cpu().instructions().pause(s));
                 s.poll();
             });
             self.apply(&p.targets, count);

@@ -101,7 +101,7 @@ impl Skeleton<'_> {
         for &(scalar, array, value) in columns {
             let stored = self.to_stored(scalar, self.spread(value, lanes));
             let (bits, wide_bits) = (stored.ty().bits(), stored.ty().bits().max(32));
-            let Some(group) = self.cpu().compress_lanes(wide_bits).filter(|_| lanes.width >= 4) else {
+            let Some(group) = self.cpu().instructions().compress_lanes(wide_bits).filter(|_| lanes.width >= 4) else {
                 // What is not kept is overwritten by the next.
                 (0..lanes.width).fold(first, |at, lane| {
                     self.store(
@@ -115,7 +115,7 @@ impl Skeleton<'_> {
             let integers = self.bitcast(stored, self.int_type(bits).times(lanes.width));
             for start in (0..lanes.width).step_by(group as usize) {
                 let part = self.shuffle(integers, integers, (start..start + group).map(|lane| lane % lanes.width));
-                let packed = self.cpu().compress(
+                let packed = self.cpu().instructions().compress(
                     self,
                     self.resize(part, wide_bits, false),
                     bits_of(start, group.min(lanes.width)),

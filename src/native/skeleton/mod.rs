@@ -140,19 +140,19 @@ impl Machine for Cores<'_> {
     }
 
     fn masks_memory(&self, scalar: Scalar) -> bool {
-        self.cpu.masks_memory(scalar)
+        self.cpu.instructions().masks_memory(scalar)
     }
 
     fn lookup_entries(&self, scalar: Scalar, width: u32) -> i64 {
-        self.cpu.lookup_entries(scalar, width)
+        self.cpu.instructions().lookup_entries(scalar, width)
     }
 
     fn lookup(&self, e: &Emitter, scalar: Scalar, array: [Reg; 2], offsets: Reg) -> Reg {
-        self.cpu.lookup(e, scalar, array, offsets)
+        self.cpu.instructions().lookup(e, scalar, array, offsets)
     }
 
     fn rsqrt(&self, e: &Emitter, x: Reg) -> Option<Reg> {
-        self.cpu.rsqrt(e, x)
+        self.cpu.instructions().rsqrt(e, x)
     }
 }
 

@@ -1,10 +1,9 @@
 //! Sorts records that fit in the cache, on one thread.
 
-use super::cpu;
 use super::key::{Key, Rank, Survey};
-use super::quick::Lane;
 use super::records::{Records, RecordsMut};
-use super::{quick, tiny};
+use super::tiny;
+use crate::arch::{self, Quicksort};
 use crate::native::team::{Plain, Scratch};
 
 /// The most records to sort this way. Cancellation is not checked meanwhile.
@@ -45,10 +44,12 @@ impl<'a, K: Key, P: Plain> Sorter<'a, K, P> {
             return;
         }
         let range = [survey.least, survey.greatest];
-        if let Some(flip) =
-            K::flip(range).filter(|_| size_of::<P>() == 0 && survey.bits() > MOST_DIGIT_BITS && quick::is_available())
+        if size_of::<P>() == 0
+            && survey.bits() > MOST_DIGIT_BITS
+            && let Some(quicksort) = K::Rank::quicksort()
+            && let Some(flip) = K::flip(range)
         {
-            return sort_as_integers(records.keys, spare.keys, flip, range);
+            return sort_as_integers(records.keys, spare.keys, flip, range, quicksort);
         }
         let (least, bits, widest) = (survey.least, survey.bits(), digit_bits(length));
         if bits <= widest {
@@ -90,14 +91,20 @@ impl<'a, K: Key, P: Plain> Sorter<'a, K, P> {
 }
 
 /// `flip` is as [`Key::flip`] gave it for `range`.
-fn sort_as_integers<K: Key>(keys: &mut [K], spare: &mut [K], flip: K::Rank, [least, greatest]: [K::Rank; 2]) {
+fn sort_as_integers<K: Key>(
+    keys: &mut [K],
+    spare: &mut [K],
+    flip: K::Rank,
+    [least, greatest]: [K::Rank; 2],
+    quicksort: Quicksort<K::Rank>,
+) {
     // SAFETY: any bits are a valid `Plain`.
     let [keys, spare] = [keys, spare].map(|keys| unsafe { keys.align_to_mut::<K::Rank>().1 });
     let flip_all = |keys: &mut [K::Rank]| keys.iter_mut().for_each(|key| *key = *key ^ flip);
     flip_all(keys);
     // A negative float's flipped bits are one less than its rank.
     let least = K::Rank::wrapped(least.into() - i128::from(flip == K::Rank::MAX));
-    quick::sort(keys, spare, [least, greatest]);
+    quicksort(keys, spare, [least, greatest]);
     flip_all(keys);
 }
 
@@ -124,7 +131,7 @@ impl<R: Rank> Digit<R> {
 /// The first key that is greater than the next.
 fn first_descent<K: Key>(keys: &[K]) -> Option<usize> {
     const STRIDE: usize = 16;
-    cpu::with_wide_vectors(
+    arch::with_wide_vectors(
         #[inline(always)]
         || {
             let mut start = 0;

@@ -1,17 +1,31 @@
 //! The order of each type of key.
 
-use super::cpu;
-use super::quick::Lane;
+use crate::arch::{self, Quicksort};
 use crate::native::team::Plain;
 use std::ops::BitXor;
 
 /// An integer that stands for a key in comparisons. Signed, because those are the ones that SIMD units compare.
-pub trait Rank: Lane + Plain + BitXor<Output = Self> {
+pub trait Rank: Plain + Ord + Into<i128> + BitXor<Output = Self> {
+    const MAX: Self;
+
+    /// The low bits of `value`.
+    fn wrapped(value: i128) -> Self;
+    fn quicksort() -> Option<Quicksort<Self>>;
     /// The distance from a rank that is no greater.
     fn above(self, least: Self) -> u64;
 }
 
 impl Rank for i32 {
+    const MAX: i32 = i32::MAX;
+
+    fn wrapped(value: i128) -> i32 {
+        value as i32
+    }
+
+    fn quicksort() -> Option<Quicksort<i32>> {
+        arch::quicksort()
+    }
+
     #[inline(always)]
     fn above(self, least: i32) -> u64 {
         self.wrapping_sub(least).cast_unsigned().into()
@@ -19,6 +33,16 @@ impl Rank for i32 {
 }
 
 impl Rank for i64 {
+    const MAX: i64 = i64::MAX;
+
+    fn wrapped(value: i128) -> i64 {
+        value as i64
+    }
+
+    fn quicksort() -> Option<Quicksort<i64>> {
+        arch::quicksort()
+    }
+
     #[inline(always)]
     fn above(self, least: i64) -> u64 {
         self.wrapping_sub(least).cast_unsigned()
@@ -110,7 +134,7 @@ pub struct Survey<R> {
 impl<R: Rank> Survey<R> {
     /// There is at least one key.
     pub fn of<K: Key<Rank = R>>(keys: &[K]) -> Survey<R> {
-        cpu::with_wide_vectors(
+        arch::with_wide_vectors(
             #[inline(always)]
             || {
                 let (mut least, mut greatest, mut descents) = (keys[0].rank(), keys[0].rank(), 0);

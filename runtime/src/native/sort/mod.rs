@@ -4,15 +4,13 @@
 //! |---|---|
 //! | up to about a hundred | `tiny`: count the lesser keys of each, in SIMD |
 //! | as many as fit in the cache | `cached`: two or three counting passes over the leading bits, then mend what is left |
-//! | the same, with AVX-512 and no payload | `quick`: quicksort in vector registers |
+//! | the same, with AVX-512 and no payload | `arch::quicksort`: quicksort in vector registers |
 //! | more | `long`: one pass through memory into buckets of the size above, chosen from a sample |
 
 mod buckets;
 mod cached;
-mod cpu;
 mod key;
 mod long;
-mod quick;
 mod records;
 mod scatter;
 #[cfg(test)]

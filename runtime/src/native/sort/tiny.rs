@@ -1,9 +1,8 @@
 //! Sorts a few records by counting, for each key, the keys that are less. Quadratic, but in SIMD with no branch.
 
-use super::cpu;
 use super::key::{Key, Rank};
-use super::quick::Lane;
 use super::records::{Records, RecordsMut};
+use crate::arch;
 use crate::native::team::Plain;
 
 const MOST: usize = 128;
@@ -31,7 +30,7 @@ struct Places<R> {
 impl<R: Rank> Places<R> {
     /// Where each key belongs.
     fn of<K: Key<Rank = R>>(&mut self, keys: &[K]) -> &[u32] {
-        cpu::with_wide_vectors(
+        arch::with_wide_vectors(
             #[inline(always)]
             || match keys.len() {
                 ..=4 => self.count::<K, 4>(keys),

@@ -1,20 +1,24 @@
 //! Maps the object files that LLVM made into memory. They hold code and constants and nothing else, which takes
 //! far less than a linker.
+//!
+//! An object file says which kind of processor it is for. One for another kind than this machine's loads too, and the
+//! runtime then refuses to run it.
+
+mod aarch64;
+mod x86_64;
 
 use crate::cache;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
-use object::elf::{R_X86_64_64, R_X86_64_PC32, R_X86_64_PLT32, SHF_ALLOC};
+use accel_runtime::arch;
+use object::elf::{RelocationType, SHF_ALLOC};
 use object::read::elf::{ElfFile64, ElfSymbol64};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SectionFlags, SectionIndex};
 use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::CString;
 use std::ops::Range;
-use std::{io, ptr};
-
-/// `jmp *0(%rip)`, which the address follows.
-const FAR_JUMP: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
+use std::{io, ptr, slice};
 
 /// The name of a kernel's own function starts so, and no other's does.
 const ENTRY_PREFIX: &str = "kernel_";
@@ -49,6 +53,47 @@ fn malformed(cause: impl ToString) -> Error {
     Error::new(ErrorKind::Internal, format!("cannot load generated code: {}", cause.to_string()))
 }
 
+/// What the loader must know of a kind of processor.
+struct Relocations {
+    /// The code of a jump to any address.
+    far_jump: fn(address: u64) -> Vec<u8>,
+    resolve: fn(Reference) -> Result<Resolved>,
+}
+
+impl Relocations {
+    fn of(file: &ElfFile64) -> Result<Relocations> {
+        match file.architecture() {
+            object::Architecture::X86_64 => Ok(Relocations { far_jump: x86_64::far_jump, resolve: x86_64::resolve }),
+            object::Architecture::Aarch64 => Ok(Relocations { far_jump: aarch64::far_jump, resolve: aarch64::resolve }),
+            other => Err(malformed(format!("it is for {other:?}"))),
+        }
+    }
+}
+
+/// A place in the image that refers to another. Both are counted from the image's start.
+struct Reference {
+    kind: RelocationType,
+    place: i64,
+    target: i64,
+}
+
+/// What belongs at the place of a [`Reference`].
+enum Resolved {
+    /// The target's address, in 64 bits.
+    Address,
+    /// Bits to set in the 32-bit word that is there. LLVM has left zeros for them.
+    Bits(u32),
+}
+
+/// `value` in two's complement, in a field of that many bits.
+fn signed_field(value: i64, bits: u32) -> Result<u32> {
+    let reach = 1 << (bits - 1);
+    if !(-reach..reach).contains(&value) {
+        fail!(Limit, "a kernel's code is too large for this processor's jumps");
+    }
+    Ok((value & (2 * reach - 1)) as u32)
+}
+
 /// The image, before it has an address.
 #[derive(Default)]
 struct Layout {
@@ -66,14 +111,14 @@ impl Layout {
     }
 
     /// A jump to a function of the C library: `memcpy`, or a rounding that an old processor lacks.
-    fn import(&mut self, name: &str) -> Result<usize> {
+    fn import(&mut self, name: &str, relocations: &Relocations) -> Result<usize> {
         let symbol = CString::new(name).map_err(malformed)?;
         // SAFETY: the name is a C string.
         let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()) };
         if address.is_null() {
             return Err(malformed(format!("it calls `{name}`")));
         }
-        Ok(self.append(&[&FAR_JUMP[..], &(address as u64).to_le_bytes()].concat(), 16))
+        Ok(self.append(&(relocations.far_jump)(address as u64), 16))
     }
 
     /// Adds the objects of one kernel, which may use each other's functions.
@@ -108,6 +153,7 @@ impl Layout {
 
     fn relocate(&mut self, object: &Placed, functions: &FxHashMap<&str, usize>) -> Result<()> {
         let Placed { file, starts } = object;
+        let relocations = Relocations::of(file)?;
         for section in file.sections().filter(|section| starts.contains_key(&section.index())) {
             for (offset, relocation) in section.relocations() {
                 let (RelocationTarget::Symbol(index), RelocationFlags::Elf { r_type }) =
@@ -118,17 +164,17 @@ impl Layout {
                 let symbol = file.symbol_by_index(index).map_err(malformed)?;
                 let name = symbol.name().map_err(malformed)?;
                 let own = object.place_of(&symbol).or_else(|| functions.get(name).copied());
-                let target = own.map_or_else(|| self.import(name), Ok)?;
+                let target = own.map_or_else(|| self.import(name, &relocations), Ok)?;
                 let (at, value) = (starts[&section.index()] + offset as usize, target as i64 + relocation.addend());
-                match r_type {
-                    R_X86_64_PC32 | R_X86_64_PLT32 => {
-                        self.bytes[at..at + 4].copy_from_slice(&((value - at as i64) as i32).to_le_bytes())
-                    }
-                    R_X86_64_64 => {
+                match (relocations.resolve)(Reference { kind: r_type, place: at as i64, target: value })? {
+                    Resolved::Address => {
                         self.bytes[at..at + 8].copy_from_slice(&value.to_le_bytes());
                         self.absolute.push(at);
                     }
-                    _ => return Err(malformed(format!("it has a relocation of type {r_type:?}"))),
+                    Resolved::Bits(bits) => {
+                        let word = self.bytes[at..].first_chunk_mut().expect("a relocation lies in its section");
+                        *word = (u32::from_le_bytes(*word) | bits).to_le_bytes();
+                    }
                 }
             }
         }
@@ -169,6 +215,8 @@ impl Image {
         if status != 0 {
             fail!(Unsupported, "this process may not run generated code: {}", io::Error::last_os_error());
         }
+        // SAFETY: the mapping is that long, and no longer changes.
+        arch::publish_code(unsafe { slice::from_raw_parts(base.cast(), bytes) });
         Ok(image)
     }
 

@@ -1,9 +1,10 @@
 //! Quicksort in AVX-512 registers, for integers that fit in the cache. It is not stable, so it serves only keys that
 //! have no payload, and that are identical where they are equal.
 //!
-//! Safety, for every `unsafe` block here: [`sort`] has checked for the instructions, and every load and store is masked
+//! Safety, for every `unsafe` block here: [`quicksort`] has checked for the instructions, and every load and store is masked
 //! to a range that lies in its two slices.
 
+use crate::arch::Quicksort;
 use std::arch::x86_64::*;
 
 /// The most registers that a sorting network takes.
@@ -72,13 +73,15 @@ lane!(i32: _mm512_set1_epi32 _mm512_mask_loadu_epi32 _mm512_mask_storeu_epi32 _m
 lane!(i64: _mm512_set1_epi64 _mm512_mask_loadu_epi64 _mm512_mask_storeu_epi64 _mm512_cmple_epi64_mask
     _mm512_mask_compress_epi64 _mm512_min_epi64 _mm512_mask_max_epi64);
 
-pub fn is_available() -> bool {
-    is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("bmi2") && is_x86_feature_detected!("popcnt")
+/// The sort, if this processor has its instructions.
+pub fn quicksort<T: Lane>() -> Option<Quicksort<T>> {
+    let is_available =
+        is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("bmi2") && is_x86_feature_detected!("popcnt");
+    is_available.then_some(sort)
 }
 
-/// `values` lie in `range`.
-pub fn sort<T: Lane>(values: &mut [T], spare: &mut [T], range: [T; 2]) {
-    assert!(is_available() && spare.len() >= values.len());
+fn sort<T: Lane>(values: &mut [T], spare: &mut [T], range: [T; 2]) {
+    assert!(spare.len() >= values.len());
     let home = values.as_mut_ptr();
     unsafe { sort_part([home, spare.as_mut_ptr()], home, values.len(), range.map(Into::into), 0) }
 }
