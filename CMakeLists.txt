@@ -12,6 +12,7 @@ option(ACCEL_MPI "Build Accel::mpi if MPI is found" ON)
 option(ACCEL_EXAMPLES "Build the C and C++ examples" OFF)
 
 include(cmake/Library.cmake)
+include(cmake/AccelAddLibrary.cmake)
 if(ACCEL_MPI)
   find_package(MPI QUIET COMPONENTS C)
   if(MPI_C_FOUND AND (PROJECT_IS_TOP_LEVEL OR ACCEL_INSTALL))

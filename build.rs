@@ -7,7 +7,7 @@ const HEADER: &str = "include/accel.h";
 const SONAME: &str = concat!("libaccel.so.", env!("CARGO_PKG_VERSION_MAJOR"));
 
 fn main() {
-    for input in ["src/capi", "cbindgen.toml", HEADER] {
+    for input in ["src/capi", "runtime/src/capi", "cbindgen.toml", HEADER] {
         println!("cargo::rerun-if-changed={input}");
     }
     generate_header();
@@ -34,7 +34,12 @@ fn generate_header() {
         concat!("\n#define ACC_VERSION_MINOR ", env!("CARGO_PKG_VERSION_MINOR")),
         concat!("\n#define ACC_VERSION_PATCH ", env!("CARGO_PKG_VERSION_PATCH")),
     ));
-    match cbindgen::Builder::new().with_config(config).with_src("src/capi/mod.rs").generate() {
+    match cbindgen::Builder::new()
+        .with_config(config)
+        .with_src("runtime/src/capi/mod.rs")
+        .with_src("src/capi/mod.rs")
+        .generate()
+    {
         Ok(bindings) => _ = bindings.write_to_file(HEADER),
         // The compiler is about to give a better message.
         Err(error) => println!("cargo::warning={HEADER} was not regenerated: {error}"),

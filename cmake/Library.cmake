@@ -1,4 +1,5 @@
-# Defines Accel::accel. It leaves the library with its version links in `library_dir`, and any command at `command`.
+# Defines Accel::accel and Accel::command. It leaves the library with its version links, and the runtime for exported
+# programs, in `library_dir`, and the command at `command`.
 
 if(DEFINED ENV{CARGO_TARGET_DIR})
   file(REAL_PATH "$ENV{CARGO_TARGET_DIR}" target_dir)
@@ -15,15 +16,12 @@ set(ACCEL_PREBUILT "" CACHE FILEPATH "A libaccel.so to use instead of running ca
 
 if(ACCEL_PREBUILT)
   set(built "${ACCEL_PREBUILT}")
-  set(run_cargo)
+  set(build_library)
+  set(build_command)
 else()
   find_program(CARGO_EXECUTABLE cargo HINTS "$ENV{CARGO_HOME}/bin" "$ENV{HOME}/.cargo/bin")
   if(NOT CARGO_EXECUTABLE)
     message(FATAL_ERROR "Building Accel needs Rust's cargo, which was not found. See https://rustup.rs")
-  endif()
-  set(only_library)
-  if(NOT ACCEL_COMMAND)
-    set(only_library --lib)
   endif()
   set(environment)
   if(ACCEL_LLVM_PREFIX)
@@ -34,17 +32,12 @@ else()
   # Make's job server is not passed down, and cargo warns if it hears of it.
   set(run_cargo COMMAND "${CMAKE_COMMAND}" -E env --unset=MAKEFLAGS --unset=MFLAGS ${environment} "${CARGO_EXECUTABLE}"
                 build --locked --profile ${ACCEL_CARGO_PROFILE} --target-dir "${ACCEL_CARGO_TARGET_DIR}"
-                ${only_library} ${ACCEL_CARGO_FLAGS})
-endif()
-
-# Cargo leaves the command beside the library, and a prebuilt library may come without it.
-cmake_path(REPLACE_FILENAME built accel OUTPUT_VARIABLE built_command)
-set(command)
-set(copy_command)
-if(ACCEL_COMMAND AND (NOT ACCEL_PREBUILT OR (EXISTS "${built_command}" AND NOT IS_DIRECTORY "${built_command}")))
-  set(command "${PROJECT_BINARY_DIR}/bin/accel")
-  set(copy_command COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built_command}" "${command}")
-  file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+                ${ACCEL_CARGO_FLAGS})
+  set(build_command ${run_cargo})
+  set(build_library ${run_cargo})
+  if(NOT "--lib" IN_LIST ACCEL_CARGO_FLAGS)
+    list(APPEND build_library --lib)
+  endif()
 endif()
 
 set(library_dir "${PROJECT_BINARY_DIR}/lib")
@@ -54,15 +47,50 @@ file(MAKE_DIRECTORY "${library_dir}")
 file(CREATE_LINK ${library_file} "${library_dir}/${soname}" SYMBOLIC)
 file(CREATE_LINK ${soname} "${library_dir}/libaccel.so" SYMBOLIC)
 
+# Cargo leaves the runtime and the command beside the library. A prebuilt library may come without them, or be installed.
+cmake_path(GET built PARENT_PATH built_dir)
+set(runtime)
+set(copy_runtime)
+if(NOT ACCEL_PREBUILT OR EXISTS "${built_dir}/libaccel_export.a")
+  set(runtime "${library_dir}/libaccel_export.a")
+  set(copy_runtime COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built_dir}/libaccel_export.a" "${runtime}")
+endif()
+set(built_command "${built_dir}/accel")
+if(ACCEL_PREBUILT)
+  unset(built_command)
+  find_program(built_command accel PATHS "${built_dir}" "${built_dir}/../bin" NO_DEFAULT_PATH NO_CACHE NO_CMAKE_FIND_ROOT_PATH)
+endif()
+
 # It always runs, since only cargo knows what is out of date.
 add_custom_target(accel_library ALL
-  ${run_cargo}
+  ${build_library}
   COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built}" "${library_dir}/${library_file}"
-  ${copy_command}
-  BYPRODUCTS "${library_dir}/${library_file}" ${command}
+  ${copy_runtime}
+  BYPRODUCTS "${library_dir}/${library_file}" ${runtime}
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
   COMMENT "Building libaccel.so"
   USES_TERMINAL VERBATIM)
+
+set(command)
+if(built_command)
+  set(command "${PROJECT_BINARY_DIR}/bin/accel")
+  file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+  add_custom_target(accel_command
+    ${build_command}
+    COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built_command}" "${command}"
+    BYPRODUCTS "${command}"
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+    COMMENT "Building the accel command"
+    USES_TERMINAL VERBATIM)
+  add_dependencies(accel_command accel_library)
+  # Otherwise it is built only for `accel_add_library`.
+  if(ACCEL_COMMAND)
+    set_target_properties(accel_command PROPERTIES EXCLUDE_FROM_ALL FALSE)
+  endif()
+  add_executable(Accel::command IMPORTED GLOBAL)
+  set_target_properties(Accel::command PROPERTIES IMPORTED_LOCATION "${command}")
+  add_dependencies(Accel::command accel_command)
+endif()
 
 file(GLOB headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/include/*.h" "${PROJECT_SOURCE_DIR}/bindings/cpp/*.hpp")
 set(include_dirs ${headers})

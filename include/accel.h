@@ -11,7 +11,7 @@
 #ifndef ACCEL_H
 #define ACCEL_H
 
-// Generated from src/capi by `cargo build`. Do not edit.
+// Generated from src/capi and runtime/src/capi by `cargo build`. Do not edit.
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -245,9 +245,6 @@ typedef int32_t acc_kind;
 extern "C" {
 #endif // __cplusplus
 
-// The version of the library that is loaded, such as "0.1.0". `ACC_VERSION` is that of the header.
-const char *acc_version(void);
-
 // The name of a status, such as "ACC_ERR_SHAPE", or "unknown".
 const char *acc_status_name(acc_status status);
 
@@ -268,6 +265,9 @@ acc_error *acc_error_create(const char *message);
 
 // Frees an error.
 void acc_error_release(acc_error *error);
+
+// The version of the library that is loaded, such as "0.1.0". `ACC_VERSION` is that of the header.
+const char *acc_version(void);
 
 // Makes a target from a back end and optional settings, separated by commas:
 //
@@ -522,6 +522,24 @@ acc_status acc_target_register_foreign(const acc_target *target,
                                        void *user_data,
                                        acc_destructor destroy,
                                        acc_error **err);
+
+// Writes `NAME.h` and `libNAME.a` to `folder`: a library that runs `programs` without Accel's compiler.
+//
+// Its functions are called `NAME_ENTRY`. The entries are the names of the programs, or `entry_names` unless that is NULL.
+// Each program keeps its build options. The foreign functions that it was built with are left for the library's user to
+// define. `settings` is NULL, or has these, separated by commas:
+//
+//     cpu=ARCHITECTURE           x86_64 or aarch64, unless it is that of this machine
+//     library=shared             write `libNAME.so` instead
+//     cc=PROGRAM                 the C compiler that links the library
+//     runtime=FILE               the runtime's archive, unless it is the one beside this library
+acc_status acc_export(const char *name,
+                      acc_program *const *programs,
+                      const char *const *entry_names,
+                      size_t count,
+                      const char *folder,
+                      const char *settings,
+                      acc_error **err);
 
 // Makes an array of a DLPack 1.x tensor on the host or a CUDA device, with no copy.
 //

@@ -9,6 +9,7 @@ pub mod builder;
 pub mod cache;
 pub mod capi;
 pub mod derivatives;
+pub mod export;
 pub mod interp;
 pub mod ir;
 pub mod jit;

@@ -9,6 +9,7 @@
 #include "accel/control.hpp"
 #include "accel/derivatives.hpp"
 #include "accel/enums.hpp"
+#include "accel/export.hpp"
 #include "accel/folds.hpp"
 #include "accel/foreign.hpp"
 #include "accel/operations.hpp"

@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod devices;
 mod explain;
+mod export;
 mod failure;
 mod inputs;
 mod npy;
@@ -17,7 +18,7 @@ use failure::Failure;
 use std::env;
 use std::process::ExitCode;
 
-/// Checks, runs, tests and times Accel programs.
+/// Checks, runs, tests, times and exports Accel programs.
 #[derive(Parser)]
 #[command(name = "accel", version, arg_required_else_help = true)]
 #[command(
@@ -34,6 +35,8 @@ enum Command {
     Bench(bench::Arguments),
     /// Show what a program is compiled to
     Explain(explain::Arguments),
+    /// Make a C library that runs a program without the compiler
+    Export(export::Arguments),
     /// List the targets of this machine
     Devices,
 }
@@ -53,6 +56,7 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Test(arguments) => test::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),
         Command::Explain(arguments) => explain::main(&arguments),
+        Command::Export(arguments) => export::main(&arguments),
         Command::Devices => devices::main(),
     }
 }

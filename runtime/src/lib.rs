@@ -6,9 +6,11 @@
 pub mod arch;
 pub mod array;
 pub mod call;
+pub mod capi;
 pub mod context;
 pub mod error;
 pub mod executable;
+pub mod exported;
 pub mod failure;
 pub mod foreign;
 pub mod memory;
@@ -21,3 +23,5 @@ pub mod settings;
 pub mod signature;
 pub mod spec;
 pub mod trace;
+
+include!(concat!(env!("OUT_DIR"), "/symbol_prefix.rs"));

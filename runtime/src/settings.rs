@@ -51,6 +51,10 @@ impl Setting<'_> {
         if self.value.is_empty() { Err(self.expected("the name of a `pub fn`")) } else { Ok(self.value.into()) }
     }
 
+    pub fn file(self) -> Result<PathBuf> {
+        if self.value.is_empty() { Err(self.expected("the name of a file")) } else { Ok(self.value.into()) }
+    }
+
     pub fn folders(self) -> Result<Vec<PathBuf>> {
         if self.value.split(':').any(str::is_empty) {
             return Err(self.expected("a folder, or several with `:` between them"));

@@ -41,11 +41,10 @@ impl fmt::Display for Element {
 pub enum Dimension {
     Any,
     Fixed(i64),
-    /// Equal to an earlier extent, which may be one of the same input. `name` is what the source calls it.
+    /// Equal to an earlier extent, which may be one of the same input.
     Same {
         input: usize,
         axis: usize,
-        name: Option<String>,
     },
 }
 
@@ -56,6 +55,15 @@ pub struct Port {
     pub element: Element,
     /// One per axis. An output's are all `Any`.
     pub dimensions: Vec<Dimension>,
+    /// What the source calls the extent of each axis, if anything.
+    pub extent_names: Vec<Option<String>>,
+}
+
+impl Port {
+    /// A port that takes any extents.
+    pub fn of_rank(name: &str, element: Element, rank: usize) -> Port {
+        Port { name: name.into(), element, dimensions: vec![Dimension::Any; rank], extent_names: vec![None; rank] }
+    }
 }
 
 /// Its type as the language writes it: `f32[_, 3]`.

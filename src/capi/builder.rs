@@ -1,7 +1,7 @@
 //! Builders, and the types of their values.
 
-use super::array::{acc_dtype, dtype_of};
 use super::boundary::{Handle, attempt, borrow, into_handle, list, peek, produce, release, retain, text};
+use super::dtype::{acc_dtype, dtype_of};
 use super::error::{acc_error, acc_status};
 use super::program::acc_program;
 use super::target::{acc_target, or_default};

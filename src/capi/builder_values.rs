@@ -1,8 +1,8 @@
 //! The calls that add a value to a builder.
 
-use super::array::{acc_dtype, element_of};
 use super::boundary::{list, text};
 use super::builder::{acc_builder, acc_value, make, values};
+use super::dtype::{acc_dtype, element_of};
 use crate::builder::{Axis, Expression, Input};
 use crate::error::Result;
 use crate::fail;

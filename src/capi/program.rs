@@ -1,7 +1,7 @@
 //! Building programs, and looking into them.
 
-use super::array::{acc_dtype, dtype_of};
 use super::boundary::{Handle, borrow, bytes, c_string, into_handle, peek, produce, release, retain, text};
+use super::dtype::{acc_dtype, dtype_of};
 use super::error::{acc_error, acc_status};
 use super::target::{acc_target, or_default};
 use crate::backend::Explanation;

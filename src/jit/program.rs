@@ -5,6 +5,7 @@ use super::foreign::Functions;
 use crate::backend::{Backend, Compiled, Explanation};
 use crate::cache;
 use crate::error::Result;
+use crate::export::Entry;
 use crate::ir::{self, Callback};
 use crate::lang::{self, Diagnostic, Sources};
 use crate::options::Options;
@@ -14,7 +15,7 @@ use crate::trace::{self, Activity, Profile};
 use accel_runtime::call::Callable;
 use accel_runtime::context::Context;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString};
 use std::ops::Deref;
 use std::sync::Arc;
@@ -23,12 +24,14 @@ pub struct Program {
     /// Empty only during the drop.
     code: Option<Code>,
     target: Arc<Target>,
+    /// What it can be compiled from again, for other machines.
+    origin: Arc<Origin>,
     /// Before optimisation. They size the stack for compiling it again.
     operations: usize,
     /// Those of the entry point, the inputs and the outputs, kept with a terminator so that C can borrow them.
     names: Vec<CString>,
     /// So that the host's destructors run after the executable is gone, where a fork is not postponed.
-    _callbacks: Vec<Callback>,
+    callbacks: BTreeMap<String, Callback>,
 }
 
 /// One executable, as it is called and as it explains itself.
@@ -41,7 +44,7 @@ struct Code {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Origin {
     Source(Sources, Options),
-    /// Everything in the IR, source positions included, since errors at run time quote them.
+    /// The encoded IR, source positions included, since errors at run time quote them.
     Ir(Vec<u8>, Options),
 }
 
@@ -56,9 +59,14 @@ struct Optimised {
 fn optimise(backend: &dyn Backend, program: ir::Program, options: &Options, foreign: &Functions) -> Result<Optimised> {
     let ir::Program { name, signature, function } = program;
     let operations = function.inst_count();
-    let linked = passes::link(&function, |name| foreign.by_name.get(name).cloned())?.unwrap_or(function);
-    let function = backend.optimise(passes::prepare(&linked).unwrap_or(linked), options)?;
+    let linked = passes::link_and_prepare(function, |name| foreign.by_name.get(name).cloned())?;
+    let function = backend.optimise(linked, options)?;
     Ok(Optimised { program: ir::Program { name, signature, function }, operations })
+}
+
+fn read_source(sources: &Sources, options: &Options) -> Result<ir::Program> {
+    let read = || trace::span(Activity::Build, "read the source", || lang::compile_sources(sources, options));
+    thread::on_large_stack(sources.bytes() / lang::BYTES_PER_OPERATION, read)
 }
 
 /// The errors and warnings in `sources`, for all their entry points.
@@ -74,14 +82,13 @@ impl Program {
     /// Compiles `sources`, unless the target has a live program that was built from the same.
     pub fn from_sources(target: &Arc<Target>, sources: &Sources, options: &Options) -> Result<Arc<Program>> {
         Program::get_or_build(target, Origin::Source(sources.clone(), options.clone()), options, || {
-            let read = || trace::span(Activity::Build, "read the source", || lang::compile_sources(sources, options));
-            thread::on_large_stack(sources.bytes() / lang::BYTES_PER_OPERATION, read)
+            read_source(sources, options)
         })
     }
 
     /// The same for a program that another front end has made.
     pub fn from_ir(target: &Arc<Target>, program: &ir::Program, options: &Options) -> Result<Arc<Program>> {
-        let origin = Origin::Ir(cache::bytes_of(program), options.clone());
+        let origin = Origin::Ir(postcard::to_allocvec(program).expect("the IR is plain data"), options.clone());
         Program::get_or_build(target, origin, options, || Ok(program.clone()))
     }
 
@@ -92,16 +99,17 @@ impl Program {
         options: &Options,
         front_end: impl FnOnce() -> Result<ir::Program>,
     ) -> Result<Arc<Program>> {
+        let origin = Arc::new(origin);
         let (backend, foreign) = (target.backend(), target.foreign().current());
         let stored_as = target.store().zip(backend.cache_key()).map(|(store, backend)| {
             let registered: BTreeSet<&String> = foreign.by_name.keys().collect();
             (store, cache::bytes_of(&("optimised", &origin, registered, backend)))
         });
-        target.programs().get_or_make((origin, foreign.version), || {
+        target.programs().get_or_make((origin.clone(), foreign.version), || {
             let look_up = || stored_as.as_ref().and_then(|(store, key)| store.read::<Optimised>(key));
             if let Some(optimised) = trace::span(Activity::Build, "look in the cache", look_up) {
                 return thread::on_large_stack(optimised.operations, || {
-                    Program::compile(target, optimised, options, &foreign)
+                    Program::compile(target, &origin, optimised, &foreign)
                 });
             }
             let program = front_end()?;
@@ -112,17 +120,23 @@ impl Program {
                 if let Some((store, key)) = stored_as {
                     store.write(key, &optimised);
                 }
-                Program::compile(target, optimised, options, &foreign)
+                Program::compile(target, &origin, optimised, &foreign)
             })
         })
     }
 
-    fn compile(target: &Arc<Target>, optimised: Optimised, options: &Options, foreign: &Functions) -> Result<Program> {
+    fn compile(
+        target: &Arc<Target>,
+        origin: &Arc<Origin>,
+        optimised: Optimised,
+        foreign: &Functions,
+    ) -> Result<Program> {
+        let (Origin::Source(_, options) | Origin::Ir(_, options)) = &**origin;
         let Optimised { mut program, operations } = optimised;
-        let mut callbacks = Vec::new();
-        program
-            .function
-            .set_callbacks(|name| foreign.by_name.get(name).cloned().inspect(|found| callbacks.push(found.clone())));
+        let mut callbacks = BTreeMap::new();
+        program.function.set_callbacks(|name| {
+            foreign.by_name.get(name).cloned().inspect(|found| _ = callbacks.insert(name.into(), found.clone()))
+        });
         let (name, signature) = (program.name.clone(), program.signature.clone());
         let ports = signature.inputs.iter().chain(&signature.outputs).map(|port| &port.name);
         let names =
@@ -135,7 +149,8 @@ impl Program {
             target: target.clone(),
             operations,
             names,
-            _callbacks: callbacks,
+            origin: origin.clone(),
+            callbacks,
         })
     }
 
@@ -154,6 +169,15 @@ impl Program {
 
     pub fn output_names(&self) -> &[CString] {
         &self.names[1 + self.signature().inputs.len()..]
+    }
+
+    /// The program as its front end made it, with the foreign functions that it calls here.
+    pub fn to_entry(&self) -> Result<Entry> {
+        let (program, options) = match &*self.origin {
+            Origin::Source(sources, options) => (read_source(sources, options)?, options),
+            Origin::Ir(bytes, options) => (postcard::from_bytes(bytes).expect("`from_ir` has encoded it"), options),
+        };
+        Ok(Entry { program, options: options.clone(), foreign: self.callbacks.keys().cloned().collect() })
     }
 
     pub fn explain(&self, form: Explanation) -> Result<String> {

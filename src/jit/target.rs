@@ -23,7 +23,7 @@ pub struct Target {
     context: Context,
     description: CString,
     /// By their origin and the version of the foreign functions.
-    programs: Shared<(Origin, u64), Program>,
+    programs: Shared<(Arc<Origin>, u64), Program>,
     /// Optimised programs, where there is a disk cache.
     store: Option<Store>,
     foreign: Registry,
@@ -85,7 +85,7 @@ impl Target {
         self.store.as_ref()
     }
 
-    pub(super) fn programs(&self) -> &Shared<(Origin, u64), Program> {
+    pub(super) fn programs(&self) -> &Shared<(Arc<Origin>, u64), Program> {
         &self.programs
     }
 }

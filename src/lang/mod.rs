@@ -48,6 +48,17 @@ pub fn compile(source: &str, options: &Options) -> Result<ir::Program> {
     compile_sources(&Sources::from_text(source.as_bytes(), &options.search_path)?, options)
 }
 
+/// The names of the `pub fn`s that can be run, since all their parameters have types. There is at least one.
+pub fn entry_points(sources: &Sources) -> Result<Vec<String>> {
+    let module = parser::parse_sources(sources).map_err(|fault| sources.render(fault, &[]))?;
+    let typed = module.entries.iter().filter(|entry| entry.parameters.iter().all(|given| given.declared.is_some()));
+    let names: Vec<String> = typed.filter_map(|entry| entry.name.as_deref().map(String::from)).collect();
+    if names.is_empty() {
+        fail!(Argument, "the source has no entry point; mark a function with `pub fn`, and give its parameters types");
+    }
+    Ok(names)
+}
+
 fn choose_entry(module: &ast::Module, wanted: Option<&str>) -> Result<Rc<ast::Function>> {
     const LISTED: usize = 50;
     let names = || {

@@ -50,6 +50,11 @@ impl Sources {
         &self.files[0].text
     }
 
+    /// Those of the files that were read.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().filter(|file| !file.name.is_empty()).map(|file| Path::new(&file.name))
+    }
+
     pub fn bytes(&self) -> usize {
         self.files.iter().map(|file| file.text.len()).sum()
     }

@@ -1,9 +1,12 @@
 //! The native back end: compiles kernels to SIMD machine code, which the runtime's gang of threads runs.
 
+mod ahead;
 mod compile;
 mod cpu;
 mod loader;
 mod skeleton;
+
+pub use ahead::{Compilation, compile_ahead};
 
 use crate::backend::{Backend, Compiled, Explanation};
 use crate::cache::{self, Cache};
@@ -43,7 +46,8 @@ impl Shared {
 impl Native {
     /// Without `isa`, code is tuned for this machine's processor.
     pub fn new(config: sched::Config, isa: Option<Isa>, schedule_seed: Option<u64>) -> Result<Native> {
-        let (host, cpu) = (Arc::new(Host::new(config)?), Cpu::new(isa, schedule_seed));
+        let (host, cpu) = (Arc::new(Host::new(sched::Gang::new(config)?)), Cpu::new(isa, schedule_seed));
+        host.enable_routines();
         Ok(Native(Arc::new(Shared { host, compilers: cpu.compilers(), cpu, images: Cache::from_environment() })))
     }
 }

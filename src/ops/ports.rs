@@ -157,18 +157,16 @@ impl Context {
     }
 
     fn port(&mut self, name: &str, element: Element, leaves: &mut Leaves) -> Result<Term> {
-        let dimension = |(k, axis): (usize, &Axis)| {
-            let name = axis.name.as_deref().map(String::from);
-            match (axis.value.map(|value| self.ir.definition(value)), leaves.twin(k)) {
+        let dimension =
+            |(k, axis): (usize, &Axis)| match (axis.value.map(|value| self.ir.definition(value)), leaves.twin(k)) {
                 (Some(Definition::Constant(fixed)), _) => Dimension::Fixed(fixed.as_i64()),
                 (Some(Definition::Extent(array, axis)), _) => match self.ir.definition(array) {
-                    Definition::Parameter(_, input) => Dimension::Same { input, axis, name },
+                    Definition::Parameter(_, input) => Dimension::Same { input, axis },
                     _ => unreachable!("only inputs bind the names of inputs"),
                 },
-                (_, Some(axis)) => Dimension::Same { input: self.inputs.len(), axis, name },
+                (_, Some(axis)) => Dimension::Same { input: self.inputs.len(), axis },
                 _ => Dimension::Any,
-            }
-        };
+            };
         let dimensions: Vec<Dimension> = leaves.axes.iter().enumerate().map(dimension).collect();
         let input = match element {
             Element::Real(scalar) => self.ir.input(scalar, &dimensions),
@@ -176,7 +174,8 @@ impl Context {
         };
         let shape = self.ir.shape(input)[..dimensions.len()].to_vec();
         leaves.bind(&shape);
-        self.inputs.push(Port { name: name.into(), element, dimensions });
+        let extent_names = leaves.axes.iter().map(|axis| axis.name.as_deref().map(String::from)).collect();
+        self.inputs.push(Port { name: name.into(), element, dimensions, extent_names });
         if let Element::Real(_) = element {
             return Ok(input.into());
         }
@@ -278,7 +277,7 @@ impl Context {
             Term::Typed(value) => (Element::Real(self.ir.scalar(value)), value),
             _ => (Element::Complex(self.ir.scalar(term.leaves()[0])), self.interleaved(term)),
         };
-        outputs.push((Port { name: name.into(), element, dimensions: vec![Dimension::Any; self.rank(term)] }, value));
+        outputs.push((Port::of_rank(name, element, self.rank(term)), value));
         Ok(())
     }
 }

@@ -33,11 +33,10 @@ mod whole_rows;
 mod widen;
 
 pub use fourier::FftLibrary;
-pub use link::link;
 pub use pipeline::{Context, NamedPass};
 
 use crate::error::Result;
-use crate::ir::{Function, verify};
+use crate::ir::{Callback, Function, verify};
 use crate::math::Features;
 use crate::options::{MathMode, Options};
 use crate::schedule::Processor;
@@ -159,10 +158,12 @@ fn contracts(context: Context) -> bool {
     context.options.math != MathMode::Strict && context.abilities.features.fma
 }
 
-/// The rewrites that are part of a program's meaning, and so come before every target, `interp` too.
-pub fn prepare(function: &Function) -> Option<Function> {
-    let widened = widen::run(function);
-    normalise_bools::run(widened.as_ref().unwrap_or(function)).or(widened)
+/// The rewrites that are part of a program's meaning, and so come before every target, `interp` too. `find` gives the
+/// foreign functions that the target has.
+pub fn link_and_prepare(function: Function, find: impl FnMut(&str) -> Option<Callback>) -> Result<Function> {
+    let linked = link::link(&function, find)?.unwrap_or(function);
+    let widened = widen::run(&linked).unwrap_or(linked);
+    Ok(normalise_bools::run(&widened).unwrap_or(widened))
 }
 
 /// In the result, math is expanded, each `Index` and `Update` has a single offset, updates may be made in place,

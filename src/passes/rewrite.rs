@@ -57,7 +57,7 @@ fn dimension_of(function: &Function, input: Value, axis: usize) -> Dimension {
             let Definition::Parameter(_, first_input) = function.definition(array) else {
                 unreachable!("an input's extent belongs to an input")
             };
-            Dimension::Same { input: first_input, axis: first_axis, name: None }
+            Dimension::Same { input: first_input, axis: first_axis }
         }
         _ => function.integer(extent).map_or(Dimension::Any, Dimension::Fixed),
     }

@@ -14,6 +14,7 @@ pub use tensor::{Likeness, Tensor};
 use crate::backend::Explanation;
 use crate::error::{Error, Result};
 use crate::fail;
+use crate::ir::Signature;
 use crate::jit::Program;
 use crate::process::panic;
 use std::path::{Path, PathBuf};
@@ -50,6 +51,11 @@ pub fn find_files(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Case {
+    pub fn inputs(&self, signature: &Signature) -> Result<Vec<Tensor>, String> {
+        let inputs = values::parse(&self.input, &signature.inputs)?;
+        inputs.into_iter().collect::<Option<_>>().ok_or("an input cannot be `_`".into())
+    }
+
     /// Says what is wrong, if anything. `program` was built with this case's options. The kernels are counted only if
     /// `is_plan_as_written`, since another target or further options give another plan.
     pub fn check(&self, program: &Result<Arc<Program>, Error>, is_plan_as_written: bool) -> Result<(), String> {
@@ -60,9 +66,7 @@ impl Case {
                 return if is_plan_as_written { check_plan(program, prefix, count) } else { Ok(()) };
             }
             (Ok(program), _) => {
-                let inputs = values::parse(&self.input, &program.signature().inputs)?;
-                let inputs: Vec<_> = inputs.into_iter().collect::<Option<_>>().ok_or("an input cannot be `_`")?;
-                let outputs = run(program, &inputs, self.settings.layout);
+                let outputs = run(program, &self.inputs(program.signature())?, self.settings.layout);
                 outputs.map(|outputs| (outputs, &program.signature().outputs))
             }
         };

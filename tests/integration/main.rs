@@ -2,6 +2,7 @@
 
 mod derivatives;
 mod differential;
+mod exported;
 mod front_end;
 mod large;
 mod passes;

@@ -16,7 +16,7 @@ pub fn inputs(ports: &[Port], arrays: &[&Array]) -> Result<()> {
             let required = match *dimension {
                 Dimension::Any => continue,
                 Dimension::Fixed(extent) => extent,
-                Dimension::Same { input, axis, .. } => arrays[input].layout().shape()[axis],
+                Dimension::Same { input, axis } => arrays[input].layout().shape()[axis],
             };
             if extent != required {
                 return wrong_extent(this, axis, required, ports, arrays);
@@ -28,11 +28,12 @@ pub fn inputs(ports: &[Port], arrays: &[&Array]) -> Result<()> {
 
 #[cold]
 fn wrong_extent(this: Named, axis: usize, required: i64, ports: &[Port], arrays: &[&Array]) -> Result<()> {
-    let reason = match &this.port.dimensions[axis] {
-        &Dimension::Same { input, axis, ref name } => {
+    let reason = match this.port.dimensions[axis] {
+        Dimension::Same { input, axis: other_axis } => {
+            let name = &this.port.extent_names[axis];
             let other = Named { role: "input", index: input, port: &ports[input] };
             let name = name.as_ref().map_or(String::new(), |name| format!(": both are `{name}`"));
-            format!(" like axis {axis} of {other}{name}")
+            format!(" like axis {other_axis} of {other}{name}")
         }
         _ => String::new(),
     };
@@ -57,6 +58,14 @@ pub fn outputs(ports: &[Port], arrays: &[&Array]) -> Result<()> {
     Ok(())
 }
 
+/// Whether the caller's array for that output has the shape of the result.
+pub(crate) fn output_shape(output: usize, given: &[i64], made: &[i64]) -> Result<()> {
+    if given != made {
+        fail!(Shape, "output {output} has shape {given:?}, but the result has shape {made:?}");
+    }
+    Ok(())
+}
+
 #[inline]
 pub fn count(role: &str, ports: &[Port], given: usize) -> Result<()> {
     if given == ports.len() { Ok(()) } else { wrong_count(role, ports, given) }
@@ -72,10 +81,10 @@ fn wrong_count(role: &str, ports: &[Port], given: usize) -> Result<()> {
 
 /// A port as messages refer to it.
 #[derive(Clone, Copy)]
-struct Named<'a> {
-    role: &'static str,
-    index: usize,
-    port: &'a Port,
+pub(crate) struct Named<'a> {
+    pub role: &'static str,
+    pub index: usize,
+    pub port: &'a Port,
 }
 
 impl Named<'_> {

@@ -9,7 +9,7 @@ use crate::memory::tests::FakeDevice;
 use crate::memory::{Location, Pool};
 use crate::scalar::Scalar;
 use crate::sched::{Config, Gang};
-use crate::signature::{Dimension, Element, Port, Signature};
+use crate::signature::{Element, Port, Signature};
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
@@ -86,7 +86,7 @@ fn pools() -> [Arc<Pool>; 3] {
 }
 
 fn increment(pool: &Arc<Pool>) -> (Callable, Arc<Mutex<[usize; 2]>>) {
-    let port = Port { name: String::new(), element: I32, dimensions: vec![Dimension::Any] };
+    let port = Port::of_rank("", I32, 1);
     let (signature, seen) = (Signature { inputs: vec![port.clone()], outputs: vec![port] }, Arc::default());
     let executable = Arc::new(Increment { pool: pool.clone(), seen: Arc::clone(&seen) });
     (Callable::new("increment".into(), signature, executable, Context::new(pool.clone())), seen)

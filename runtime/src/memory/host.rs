@@ -2,8 +2,10 @@
 
 use super::{Allocator, Location, Transfer, cgroup};
 use crate::error::Result;
+use once_cell::race::OnceNonZeroUsize;
 use std::alloc::{self, Layout};
 use std::mem;
+use std::num::NonZeroUsize;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -15,24 +17,16 @@ const COLOURS: usize = 16;
 
 pub struct Host {
     page: usize,
-    total_bytes: usize,
+    /// Found when it is first needed, since that takes as long as starting a small process.
+    total_bytes: OnceNonZeroUsize,
     mapped: AtomicUsize,
 }
 
 impl Host {
     pub fn new() -> Self {
-        // SAFETY: `sysinfo` fills a plain struct of integers.
-        let (page, machine) = unsafe {
-            let mut info: libc::sysinfo = mem::zeroed();
-            let known = libc::sysinfo(&mut info) == 0;
-            let bytes = (info.totalram + info.totalswap) as usize * info.mem_unit as usize;
-            (libc::sysconf(libc::_SC_PAGESIZE) as usize, if known { bytes } else { usize::MAX })
-        };
-        Host {
-            page,
-            total_bytes: machine.min(cgroup::memory_limit().unwrap_or(usize::MAX)),
-            mapped: AtomicUsize::new(0),
-        }
+        // SAFETY: this only asks.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        Host { page, total_bytes: OnceNonZeroUsize::new(), mapped: AtomicUsize::new(0) }
     }
 
     fn map(&self, bytes: usize) -> Option<NonNull<u8>> {
@@ -57,6 +51,17 @@ impl Host {
     }
 }
 
+/// The machine's memory and swap space, or less if a cgroup says so.
+fn available_bytes() -> NonZeroUsize {
+    // SAFETY: `sysinfo` fills a plain struct of integers.
+    let machine = unsafe {
+        let mut info: libc::sysinfo = mem::zeroed();
+        let known = libc::sysinfo(&mut info) == 0;
+        if known { (info.totalram + info.totalswap) as usize * info.mem_unit as usize } else { usize::MAX }
+    };
+    NonZeroUsize::new(machine.min(cgroup::memory_limit().unwrap_or(usize::MAX))).unwrap_or(NonZeroUsize::MIN)
+}
+
 fn heap_layout(bytes: usize) -> Option<Layout> {
     Layout::from_size_align(bytes, CACHE_LINE).ok().filter(|_| bytes < HUGE_PAGE)
 }
@@ -67,7 +72,7 @@ impl Allocator for Host {
     }
 
     fn total_bytes(&self) -> usize {
-        self.total_bytes
+        self.total_bytes.get_or_init(available_bytes).get()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<NonNull<u8>>> {

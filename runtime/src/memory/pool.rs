@@ -67,7 +67,8 @@ pub struct Statistics {
 /// The allocator, and the account of what was taken from it.
 struct Source {
     allocator: Box<dyn Allocator>,
-    limit: AtomicUsize,
+    /// What the user allows, which may be more than there is.
+    cap: AtomicUsize,
     /// Bytes in buffers and on shelves.
     held: AtomicUsize,
     /// The part of `held` that is on the large shelf.
@@ -91,7 +92,7 @@ impl Pool {
 
     pub fn new(allocator: impl Allocator + 'static) -> Arc<Pool> {
         let source = Arc::new(Source {
-            limit: allocator.total_bytes().into(),
+            cap: usize::MAX.into(),
             allocator: Box::new(allocator),
             held: 0.into(),
             idle: 0.into(),
@@ -127,18 +128,18 @@ impl Pool {
 
     /// The most that may be in use and cached together.
     pub fn limit(&self) -> usize {
-        self.source.limit.load(Relaxed)
+        self.source.limit()
     }
 
     /// Caps the bytes that are in use and cached together.
     pub fn limit_to(&self, bytes: usize) {
-        self.source.limit.fetch_min(bytes, Relaxed);
+        self.source.cap.fetch_min(bytes, Relaxed);
     }
 
     /// The contents are unspecified.
     pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
         let exact = bytes.max(1).checked_next_multiple_of(GRANULE).unwrap_or(usize::MAX);
-        if exact > self.source.limit.load(Relaxed) {
+        if exact > self.source.limit() {
             return self.refuse(bytes);
         }
         // Eight sizes to a doubling, so that a slowly growing array keeps finding its block.
@@ -199,12 +200,12 @@ impl Pool {
             cached += shelf.bytes();
             requests += shelf.requests();
         }
-        let Source { held, peak, limit, allocations, .. } = &*self.source;
+        let Source { held, peak, allocations, .. } = &*self.source;
         Statistics {
             in_use: held.load(Relaxed).saturating_sub(cached),
             peak: peak.load(Relaxed),
             cached,
-            limit: limit.load(Relaxed),
+            limit: self.limit(),
             requests,
             allocations: allocations.load(Relaxed),
         }
@@ -216,9 +217,13 @@ impl Pool {
 }
 
 impl Source {
+    fn limit(&self) -> usize {
+        self.cap.load(Relaxed).min(self.allocator.total_bytes())
+    }
+
     /// Counts `bytes` as held, if the cap allows.
     fn hold(&self, bytes: usize) -> bool {
-        let limit = self.limit.load(Relaxed);
+        let limit = self.limit();
         self.held.fetch_update(Relaxed, Relaxed, |held| held.checked_add(bytes).filter(|&n| n <= limit)).is_ok()
     }
 

@@ -4,7 +4,7 @@
 
 use super::services::{Entry, Run};
 use super::team::Team;
-use super::{Program, fft, sort, stream};
+use super::{Program, stream};
 use crate::error::Result;
 use crate::executable::Control;
 use crate::memory::{Buffer, Pool};
@@ -100,14 +100,15 @@ impl Device for Launcher<'_> {
 
     unsafe fn sort(&mut self, rows: usize, length: usize, keys: Column, payload: Option<Column>) -> Result<()> {
         let Program { host, plan, profile, .. } = self.program;
-        let sort = || unsafe { sort::sort_rows(&host.gang, &host.pool, self.control, rows, length, keys, payload) };
+        let team = Team::new("sort", &host.gang, &host.pool, self.control);
+        let sort = || unsafe { (host.routines().sort)(team, rows, length, keys, payload) };
         profile.time(plan.counter_of("sort"), sort)
     }
 
     unsafe fn fft(&mut self, transform: Transform) -> Result<()> {
         let Program { host, plan, profile, .. } = self.program;
         let team = Team::new("fft", &host.gang, &host.pool, self.control);
-        profile.time(plan.counter_of("fft"), || unsafe { fft::transform(team, &host.fft_plans, transform) })
+        profile.time(plan.counter_of("fft"), || unsafe { (host.routines().fft)(team, &host.fft_plans, transform) })
     }
 
     fn call_foreign(&mut self, name: &str, call: &dyn Fn(*mut c_void) -> Result<()>) -> Result<()> {

@@ -15,26 +15,44 @@ pub use program::{Kernels, Program};
 use crate::context::Context;
 use crate::error::Result;
 use crate::memory::Pool;
-use crate::sched::{self, Gang};
+use crate::plan::{Column, Transform};
+use crate::sched::Gang;
 use crate::trace;
+use once_cell::race::OnceBox;
 use std::sync::Arc;
+use team::Team;
 
 /// What all the programs of a target share.
 pub struct Host {
     gang: Arc<Gang>,
     pool: Arc<Pool>,
     fft_plans: Arc<fft::Plans>,
+    routines: OnceBox<Routines>,
+}
+
+struct Routines {
+    sort: unsafe fn(Team, usize, usize, Column, Option<Column>) -> Result<()>,
+    fft: unsafe fn(Team, &fft::Plans, Transform) -> Result<()>,
 }
 
 impl Host {
-    pub fn new(config: sched::Config) -> Result<Host> {
-        let mut gang = Gang::new(config)?;
+    pub fn new(mut gang: Gang) -> Host {
         if let Some(observer) = trace::observer() {
             gang.set_observer(observer);
         }
         let (pool, fft_plans) = (Pool::host(), Arc::new(fft::Plans::default()));
         pool.set_keeper(&fft_plans);
-        Ok(Host { gang: Arc::new(gang), pool, fft_plans })
+        Host { gang: Arc::new(gang), pool, fft_plans, routines: OnceBox::new() }
+    }
+
+    /// Must come before a program that sorts or transforms runs. Where nothing calls this, the linker drops those routines,
+    /// which are several times as large as the rest of the runtime.
+    pub fn enable_routines(&self) {
+        self.routines.get_or_init(|| Box::new(Routines { sort: sort::sort_rows, fft: fft::transform }));
+    }
+
+    fn routines(&self) -> &Routines {
+        self.routines.get().expect("the routines are enabled for every program that needs them")
     }
 
     pub fn threads(&self) -> usize {

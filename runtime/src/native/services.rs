@@ -3,6 +3,8 @@
 //! Safety, for every `unsafe` block here: the pointers and counts come from the skeletons, which pass what is
 //! documented on each function, and stay valid until that returns.
 
+use super::Host;
+use super::team::Team;
 use super::{Program, stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::executable::Control;
@@ -87,6 +89,7 @@ pub struct Run<'a> {
     /// The address of the table of the program's kernels.
     kernels: usize,
     control: &'a Control,
+    host: &'a Host,
     gang: &'a Gang,
     pool: &'a Arc<Pool>,
     plan: &'a Plan,
@@ -108,6 +111,7 @@ impl<'a> Run<'a> {
             threads: host.gang.threads() as u64,
             kernels: kernels.entries.as_ptr().expose_provenance(),
             control,
+            host,
             gang: &host.gang,
             pool: &host.pool,
             plan,
@@ -279,7 +283,8 @@ unsafe extern "C" fn sort(run: &Run, rows: usize, length: usize, columns: *const
     let columns = unsafe { slice::from_raw_parts(columns, count) };
     let column = |&SortedColumn { scalar, from, to }: &SortedColumn| Column { scalar: Scalar::ALL[scalar], from, to };
     let (keys, payload) = (column(&columns[0]), columns.get(1).map(column));
-    let sorted = unsafe { super::sort::sort_rows(run.gang, run.pool, run.control, rows, length, keys, payload) };
+    let team = Team::new("sort", run.gang, run.pool, run.control);
+    let sorted = unsafe { (run.host.routines().sort)(team, rows, length, keys, payload) };
     sorted.map_err(|error| run.report(error)).is_err().into()
 }
 

@@ -6,9 +6,9 @@
 use super::filters::{Demand, ROOM_FOR_SAMPLING};
 use super::storage::Storage;
 use super::{Allocation, Column, Device, Plan, Routine, Sense, Slot, SpacedArray, Step, Transform};
+use crate::call::check;
 use crate::error::{Location, Result};
 use crate::executable::{Control, Dense, Shape};
-use crate::fail;
 use crate::failure::interpolate;
 use crate::foreign::{Foreign, Located};
 use crate::memory::Buffer;
@@ -364,8 +364,7 @@ impl<'a, D: Device> Frame<'a, D> {
     fn fit(&self, output: usize, slot: Slot) -> Result<()> {
         match &self.outputs[output] {
             Some(given) if !self.has_shape(slot, &given.shape) => {
-                let (given, made) = (&given.shape, self.shape(slot));
-                fail!(Shape, "output {output} has shape {given:?}, but the result has shape {made:?}")
+                check::output_shape(output, &given.shape, &self.shape(slot))
             }
             _ => Ok(()),
         }

@@ -4,6 +4,7 @@ pub mod environment;
 pub mod exit;
 mod float_mode;
 pub mod fork;
+pub mod module;
 pub mod output;
 pub mod panic;
 pub mod thread;

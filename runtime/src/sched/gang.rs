@@ -45,13 +45,23 @@ impl Default for Config {
 /// A fixed set of workers, which any number of callers may share.
 pub struct Gang {
     config: Config,
-    /// An owned box. A forked child leaks the one that it inherits, and starts another.
+    /// An owned box, or null while the gang is dormant. A forked child leaks the one that it inherits, and starts another.
     threads: AtomicPtr<Threads>,
     observer: Option<Arc<dyn Observer>>,
 }
 
 impl Gang {
-    pub fn new(mut config: Config) -> Result<Gang> {
+    /// Fails if a worker cannot be started or pinned.
+    pub fn new(config: Config) -> Result<Gang> {
+        let mut gang = Gang::dormant(config)?;
+        let (threads, started) = start(&gang.config);
+        started?;
+        *gang.threads.get_mut() = Box::into_raw(threads);
+        Ok(gang)
+    }
+
+    /// A gang whose workers start with the first job that is worth sharing.
+    pub fn dormant(mut config: Config) -> Result<Gang> {
         config.threads = config.cpus.as_ref().map_or(config.threads, Vec::len);
         if !(1..=MAX_THREADS).contains(&config.threads) {
             fail!(Argument, "the number of threads must be from 1 to {MAX_THREADS}, not {}", config.threads);
@@ -59,9 +69,7 @@ impl Gang {
         if config.schedule == Schedule::Sequential {
             config = Config { threads: 1, cpus: None, ..config };
         }
-        let (threads, started) = start(&config);
-        started?;
-        Ok(Gang { config, threads: AtomicPtr::new(Box::into_raw(threads)), observer: None })
+        Ok(Gang { config, threads: AtomicPtr::default(), observer: None })
     }
 
     /// Every worker index is below this.
@@ -120,8 +128,9 @@ impl Gang {
         loop {
             let current = self.threads.load(Acquire);
             // SAFETY: a box that was ever stored is freed by `drop` or not at all.
-            let threads = unsafe { &*current };
-            if !threads.are_inherited() {
+            if let Some(threads) = unsafe { current.as_ref() }
+                && !threads.are_inherited()
+            {
                 return &threads.crew;
             }
             // Workers that fail to start only cost speed, since a caller can finish alone.
@@ -146,10 +155,12 @@ fn start(config: &Config) -> (Box<Threads>, Result<()>) {
 
 impl Drop for Gang {
     fn drop(&mut self) {
+        let threads = *self.threads.get_mut();
         // SAFETY: the box is ours, and no job is running.
-        let threads = unsafe { Box::from_raw(*self.threads.get_mut()) };
-        if threads.are_inherited() {
-            Box::leak(threads);
+        unsafe {
+            if threads.as_ref().is_some_and(|threads| !threads.are_inherited()) {
+                drop(Box::from_raw(threads));
+            }
         }
     }
 }

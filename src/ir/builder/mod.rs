@@ -77,7 +77,7 @@ impl Builder {
             let extent = match *dimension {
                 Dimension::Any => self.value(Scalar::I64, Definition::Extent(input, axis)),
                 Dimension::Fixed(extent) => self.i64(extent),
-                Dimension::Same { input, axis, .. } => self.shape(self.parameters(Function::ROOT)[input])[axis],
+                Dimension::Same { input, axis } => self.shape(self.parameters(Function::ROOT)[input])[axis],
             };
             self.function.values[input.index()].shape.push(extent);
         }

@@ -98,6 +98,14 @@ impl Cpu {
         Cpu { isa, model, features, streaming_bytes: streaming_bytes(), processor }
     }
 
+    /// A processor that has `isa`, for code that is compiled on one machine and run on others.
+    pub fn typical(isa: Isa) -> Cpu {
+        let mut cpu = Cpu::new(Some(isa), None);
+        // Neither changes any bits. They suit a core complex of today: eight cores that share 32 MiB of cache.
+        (cpu.processor.cores, cpu.streaming_bytes) = (8, 16 << 20);
+        cpu
+    }
+
     pub fn instructions(&self) -> &'static dyn Instructions {
         instructions_of(self.isa)
     }

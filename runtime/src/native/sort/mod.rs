@@ -18,30 +18,18 @@ mod tests;
 mod tiny;
 
 use crate::error::Result;
-use crate::executable::Control;
-use crate::memory::Pool;
 use crate::native::team::{Plain, Team};
 use crate::plan::Column;
 use crate::scalar::Scalar;
-use crate::sched::Gang;
 use key::{Bf16, Bool, F16, F32, F64, Key};
 use records::Shared;
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 /// Sorts each row by `keys`: ascending, stable, the zeros equal, NaN last. `payload` moves along. No bits change.
 ///
 /// # Safety
 /// Each pointer is aligned and valid for `rows * length` elements, and no `to` overlaps any of the others.
-pub unsafe fn sort_rows(
-    gang: &Gang,
-    pool: &Arc<Pool>,
-    control: &Control,
-    rows: usize,
-    length: usize,
-    keys: Column,
-    payload: Option<Column>,
-) -> Result<()> {
+pub unsafe fn sort_rows(team: Team, rows: usize, length: usize, keys: Column, payload: Option<Column>) -> Result<()> {
     if rows == 0 || length == 0 {
         return Ok(());
     }
@@ -63,7 +51,7 @@ pub unsafe fn sort_rows(
     let nothing = NonNull::dangling().as_ptr();
     let payload = payload.unwrap_or(Column { from: nothing, to: nothing, ..keys });
     // SAFETY: the types are those of the columns, and the caller answers for the rest.
-    unsafe { sort(Team::new("sort", gang, pool, control), rows, length, keys, payload) }
+    unsafe { sort(team, rows, length, keys, payload) }
 }
 
 fn with_payload<K: Key>(bytes: Option<usize>) -> unsafe fn(Team, usize, usize, Column, Column) -> Result<()> {

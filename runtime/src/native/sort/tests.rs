@@ -2,6 +2,7 @@ use super::{Column, sort_rows};
 use crate::error::{ErrorKind, Result};
 use crate::executable::Control;
 use crate::memory::Pool;
+use crate::native::team::Team;
 use crate::scalar::Scalar;
 use crate::sched::{Config, Gang, Observer};
 use std::ops::Range;
@@ -90,7 +91,7 @@ impl Case {
         let (values, mut sorted_values) = (Array::new(carried, indices.clone()), blank(carried));
         let columns = (keys.column(key, &mut sorted_keys), payload.map(|it| values.column(it, &mut sorted_values)));
         // SAFETY: four arrays of the right types and size.
-        unsafe { sort_rows(gang, &Pool::host(), control, rows, length, columns.0, columns.1) }?;
+        unsafe { sort_rows(Team::new("sort", gang, &Pool::host(), control), rows, length, columns.0, columns.1) }?;
 
         let mut expected: Vec<_> = indices.map(|index| (value(key, bits(index)), index)).collect();
         expected.chunks_mut(length.max(1)).for_each(|row| row.sort_by(|a, b| a.0.partial_cmp(&b.0).unwrap()));

@@ -2,7 +2,7 @@
 //!
 //! Every `unsafe fn` here asks the same of its caller: each pointer is NULL, or valid for what its type says.
 
-use super::error::{ACC_OK, Report, acc_error, acc_status, status_of};
+use super::error::{ACC_OK, acc_error, acc_status, into_c, status_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
 use crate::process::panic;
@@ -104,7 +104,7 @@ pub fn null(name: &str) -> Error {
 pub unsafe fn attempt(err: *mut *mut acc_error, body: impl FnOnce() -> Result<()>) -> acc_status {
     let outcome = panic::catch(body);
     if let Some(err) = unsafe { err.as_mut() } {
-        *err = outcome.as_ref().err().map_or(ptr::null_mut(), |error| into_handle(Report::from(error)));
+        *err = outcome.as_ref().err().map_or(ptr::null_mut(), into_c);
     }
     outcome.map_or_else(|error| status_of(error.kind), |()| ACC_OK)
 }

@@ -1,8 +1,8 @@
 //! Statuses, errors and the library's version.
 
-use super::boundary::{Handle, bytes, c_string, into_handle, peek, release};
+use super::boundary::{bytes, c_string};
 use crate::error::{Error, ErrorKind};
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 
 /// `ACC_OK`, or one of the `ACC_ERR_` values.
 pub type acc_status = i32;
@@ -36,7 +36,7 @@ pub const ACC_ERR_LIMIT: acc_status = 12;
 /// A bug in Accel.
 pub const ACC_ERR_INTERNAL: acc_status = 13;
 
-pub(super) fn status_of(kind: ErrorKind) -> acc_status {
+pub fn status_of(kind: ErrorKind) -> acc_status {
     match kind {
         ErrorKind::Argument => ACC_ERR_ARGUMENT,
         ErrorKind::Syntax => ACC_ERR_SYNTAX,
@@ -54,7 +54,7 @@ pub(super) fn status_of(kind: ErrorKind) -> acc_status {
     }
 }
 
-pub(super) fn kind_of(status: acc_status) -> Option<ErrorKind> {
+pub fn kind_of(status: acc_status) -> Option<ErrorKind> {
     use ErrorKind::*;
     let kinds = [
         Argument,
@@ -77,35 +77,38 @@ pub(super) fn kind_of(status: acc_status) -> Option<ErrorKind> {
 /// Why a call failed.
 pub struct acc_error;
 
-impl Handle for acc_error {
-    type Inner = Report;
-}
-
-/// An [`Error`] with texts that C can borrow.
-pub struct Report {
-    pub message: CString,
-    file: CString,
+/// What an `acc_error` points to. Both texts are its own.
+///
+/// A process may hold `libaccel.so` and exported libraries of several versions, and the functions of any of them may get
+/// the errors of any other. So this layout never changes, and its memory is that of `malloc`, which Rust's default
+/// allocator calls.
+#[repr(C)]
+struct Report {
+    message: *mut c_char,
+    file: *mut c_char,
     line: u32,
     column: u32,
 }
 
-impl From<&Error> for Report {
-    fn from(error: &Error) -> Report {
-        let (file, line, column) = error.location.as_ref().map_or(("", 0, 0), |at| (&at.file, at.line, at.column));
-        Report { message: c_string(&error.message), file: c_string(file), line, column }
-    }
+/// An error for C to release.
+pub fn into_c(error: &Error) -> *mut acc_error {
+    let (file, line, column) = error.location.as_ref().map_or(("", 0, 0), |at| (&at.file, at.line, at.column));
+    let [message, file] = [&error.message, file].map(|text| c_string(text).into_raw());
+    Box::into_raw(Box::new(Report { message, file, line, column })).cast()
 }
 
-/// The version of the library that is loaded, such as "0.1.0". `ACC_VERSION` is that of the header.
-#[unsafe(no_mangle)]
-pub extern "C" fn acc_version() -> *const c_char {
-    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+unsafe fn report<'a>(error: *const acc_error) -> Option<&'a Report> {
+    unsafe { error.cast::<Report>().as_ref() }
 }
 
 /// The name of a status, such as "ACC_ERR_SHAPE", or "unknown".
 #[unsafe(no_mangle)]
 pub extern "C" fn acc_status_name(status: acc_status) -> *const c_char {
-    let name = match status {
+    status_name(status).as_ptr()
+}
+
+pub fn status_name(status: acc_status) -> &'static CStr {
+    match status {
         ACC_OK => c"ACC_OK",
         ACC_ERR_ARGUMENT => c"ACC_ERR_ARGUMENT",
         ACC_ERR_SYNTAX => c"ACC_ERR_SYNTAX",
@@ -121,48 +124,46 @@ pub extern "C" fn acc_status_name(status: acc_status) -> *const c_char {
         ACC_ERR_LIMIT => c"ACC_ERR_LIMIT",
         ACC_ERR_INTERNAL => c"ACC_ERR_INTERNAL",
         _ => c"unknown",
-    };
-    name.as_ptr()
+    }
 }
 
 /// What went wrong, in UTF-8. It lives as long as the error, and is empty for NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_error_message(error: *const acc_error) -> *const c_char {
-    unsafe { peek(error) }.map_or(c"", |report| &report.message).as_ptr()
+    unsafe { report(error) }.map_or(c"".as_ptr(), |report| report.message)
 }
 
 /// The source file that the error is in, or "" if it is in none. It lives as long as the error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_error_file(error: *const acc_error) -> *const c_char {
-    unsafe { peek(error) }.map_or(c"", |report| &report.file).as_ptr()
+    unsafe { report(error) }.map_or(c"".as_ptr(), |report| report.file)
 }
 
 /// The line of source that the error is in, counted from 1, or 0 if it has none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_error_line(error: *const acc_error) -> u32 {
-    unsafe { peek(error) }.map_or(0, |report| report.line)
+    unsafe { report(error) }.map_or(0, |report| report.line)
 }
 
 /// Its column, counted in characters from 1, or 0 if it has none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_error_column(error: *const acc_error) -> u32 {
-    unsafe { peek(error) }.map_or(0, |report| report.column)
+    unsafe { report(error) }.map_or(0, |report| report.column)
 }
 
 /// An error with a copy of `message`, for code that extends this API and keeps its conventions. It is NULL for NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_error_create(message: *const c_char) -> *mut acc_error {
     let Ok(message) = (unsafe { bytes(message, "message") }) else { return std::ptr::null_mut() };
-    into_handle(Report {
-        message: c_string(&String::from_utf8_lossy(message)),
-        file: CString::default(),
-        line: 0,
-        column: 0,
-    })
+    // The kind is not kept, since C has the status beside the error.
+    into_c(&Error::new(ErrorKind::Assert, String::from_utf8_lossy(message)))
 }
 
 /// Frees an error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_error_release(error: *mut acc_error) {
-    unsafe { release(error) }
+    if !error.is_null() {
+        let report = unsafe { Box::from_raw(error.cast::<Report>()) };
+        drop([report.message, report.file].map(|text| unsafe { CString::from_raw(text) }));
+    }
 }

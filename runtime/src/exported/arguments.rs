@@ -1,0 +1,123 @@
+//! Turns the arguments of an exported C function into arrays, and hands back its results.
+//!
+//! Safety, for every `unsafe` block here: the [`Convention`] says what each parameter is, and the header asks of the
+//! caller that each pointer is NULL or valid for its extents.
+
+use super::description::{Convention, Extent, Passing};
+use super::results;
+use crate::array::{Array, Layout, copy};
+use crate::call::{Callable, check};
+use crate::error::Result;
+use crate::executable::{Control, Shape};
+use crate::fail;
+use crate::memory::Location;
+use crate::signature::Port;
+use smallvec::SmallVec;
+use std::ptr;
+
+type Few<T> = SmallVec<[T; 6]>;
+
+/// The address of each parameter of one call.
+pub struct Arguments(*const *mut u8);
+
+impl Arguments {
+    /// # Safety
+    /// The addresses are those of the parameters of a function that has the convention with which this is used.
+    pub unsafe fn new(addresses: *const *mut u8) -> Arguments {
+        Arguments(addresses)
+    }
+
+    pub fn call(&self, callable: &Callable, convention: &Convention) -> Result<()> {
+        let signature = callable.signature();
+        let allocates = self.clear_allocated(&signature.outputs, &convention.outputs)?;
+        let (mut inputs, mut outputs) = (Few::new(), Few::new());
+        self.wrap_all(&signature.inputs, &convention.inputs, &mut inputs)?;
+        self.wrap_all(&signature.outputs, &convention.outputs, &mut outputs)?;
+        let [inputs, outputs]: [Few<&Array>; 2] = [&inputs, &outputs].map(|arrays| arrays.iter().collect());
+        if !allocates {
+            return callable.run_into(&inputs, &outputs);
+        }
+        self.deliver(callable, &convention.outputs, callable.run(&inputs)?, &outputs)
+    }
+
+    fn address(&self, parameter: usize) -> *mut u8 {
+        unsafe { *self.0.add(parameter) }
+    }
+
+    fn read<T>(&self, parameter: usize) -> T {
+        unsafe { self.address(parameter).cast::<T>().read() }
+    }
+
+    /// Leaves each output that the library allocates empty, for the case of a failure. Returns whether there are any.
+    fn clear_allocated(&self, ports: &[Port], outputs: &[Passing]) -> Result<bool> {
+        let mut allocates = false;
+        for (index, (port, passing)) in ports.iter().zip(outputs).enumerate() {
+            let Passing::Allocated { data, extents } = passing else { continue };
+            allocates = true;
+            let is_null = |parameter: usize| self.read::<*mut u8>(parameter).is_null();
+            if is_null(*data) || extents.iter().any(|&extent| matches!(extent, Extent::Returned(to) if is_null(to))) {
+                let output = check::Named { role: "output", index, port };
+                fail!(Argument, "the place for the address or for an extent of {output} is NULL");
+            }
+            self.return_array(*data, extents, ptr::null_mut(), &Shape::from_iter(extents.iter().map(|_| 0)));
+        }
+        Ok(allocates)
+    }
+
+    fn return_array(&self, data: usize, extents: &[Extent], address: *mut u8, shape: &[i64]) {
+        unsafe { self.read::<*mut *mut u8>(data).write(address) };
+        for (&extent, &value) in extents.iter().zip(shape) {
+            if let Extent::Returned(to) = extent {
+                unsafe { self.read::<*mut i64>(to).write(value) };
+            }
+        }
+    }
+
+    /// Adds a view of each array that is the caller's.
+    fn wrap_all(&self, ports: &[Port], passings: &[Passing], arrays: &mut Few<Array>) -> Result<()> {
+        for (port, passing) in ports.iter().zip(passings) {
+            let (data, shape) = match passing {
+                Passing::Value(parameter) => (self.address(*parameter), Shape::new()),
+                Passing::Pointer { data, extents } => {
+                    (self.read(*data), extents.iter().map(|&e| self.extent(e)).collect())
+                }
+                Passing::Allocated { .. } => continue,
+            };
+            arrays.push(unsafe { Array::wrap(Layout::dense(port.element, &shape)?, data, None) }?);
+        }
+        Ok(())
+    }
+
+    fn extent(&self, extent: Extent) -> i64 {
+        match extent {
+            Extent::Fixed(extent) => extent,
+            Extent::Given(parameter) => self.read(parameter),
+            Extent::Count(parameter) => self.read::<i64>(parameter).max(0),
+            Extent::Returned(_) => unreachable!("only an allocated array returns its extents"),
+        }
+    }
+
+    /// Copies some of the results to the `given` arrays, and lends the others to the caller.
+    fn deliver(&self, callable: &Callable, passings: &[Passing], made: Vec<Array>, given: &[&Array]) -> Result<()> {
+        let run = Some(copy::Run { target: callable.context(), control: &Control::default() });
+        let (mut given, mut lent) = (given.iter(), Vec::new());
+        for (index, (passing, result)) in passings.iter().zip(made).enumerate() {
+            if let Passing::Allocated { data, extents } = passing {
+                let is_on_host = result.location() == Location::Host;
+                let result =
+                    if is_on_host { result } else { copy::pack(&result, callable.context().host_pool(), run)? };
+                lent.push((*data, extents, result));
+            } else {
+                let output = given.next().expect("the caller has given each of the other outputs");
+                check::output_shape(index, output.layout().ir_shape(), result.layout().ir_shape())?;
+                copy::assign(output, &result, run)?;
+            }
+        }
+        // Nothing can fail from here on, so the caller gets all of these or none.
+        for (data, extents, result) in lent {
+            let shape = result.layout().ir_shape().clone();
+            self.return_array(data, extents, results::lend(result), &shape);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! Writes the C file that defines a library's functions over the runtime's entry points.
+//!
+//! Its structs are `Library` and `Function` of `accel_runtime::exported`. All its own names start with `acc_`, which no
+//! library's do.
+
+use super::names::{RELEASE, USE_TARGET, foreign_symbol};
+use super::{Exported, Library};
+use accel_runtime::exported::description::{Description, Version};
+use std::collections::BTreeSet;
+
+pub fn write(library: &Library) -> String {
+    let name = library.name;
+    let [call, use_target, release] = ["call", "use_target", "release"].map(|name| library.edition().symbol(name));
+    let functions: String =
+        library.functions.iter().enumerate().map(|(number, function)| define(function, number, name, &call)).collect();
+    format!(
+        r#"#include "{name}.h"
+
+typedef void (*acc_symbol)(void);
+static struct acc_library {{
+    void *target;
+}} acc_library;
+struct acc_function {{
+    struct acc_library *library;
+    const unsigned char *description;
+    uintptr_t description_bytes;
+    const acc_symbol *symbols;
+    void *loaded;
+}};
+
+acc_status {call}(struct acc_function *, const void *const *, acc_error **);
+acc_status {use_target}(struct acc_library *, const char *, acc_error **);
+void {release}(const void *);
+
+acc_status {name}_{USE_TARGET}(const char *spec, acc_error **err) {{ return {use_target}(&acc_library, spec, err); }}
+void {name}_{RELEASE}(const void *result) {{ {release}(result); }}
+{functions}"#
+    )
+}
+
+fn define(function: &Exported, number: usize, library: &str, call: &str) -> String {
+    let kernels: Vec<&String> = function.versions.iter().flat_map(|version| &version.symbols).collect();
+    let declarations: String =
+        BTreeSet::from_iter(&kernels).iter().map(|kernel| format!("void {kernel}(void);\n")).collect();
+    let foreign = function.foreign.iter().map(|name| format!("(acc_symbol){}, ", foreign_symbol(library, name)));
+    let symbols: String = foreign.chain(kernels.iter().map(|kernel| format!("{kernel}, "))).collect();
+    let description: String = encode(function).iter().map(|byte| format!("{byte},")).collect();
+    let (mut parameters, mut addresses) = (String::new(), String::new());
+    for (place, parameter) in function.interface.parameters.iter().enumerate() {
+        parameters += &format!("{}acc_{place}, ", parameter.c_type);
+        addresses += &format!("&acc_{place}, ");
+    }
+    // Each list ends with a zero, since C has no empty ones.
+    format!(
+        r#"
+{declarations}static const acc_symbol acc_symbols_{number}[] = {{{symbols}0}};
+static const unsigned char acc_description_{number}[] = {{{description}}};
+static struct acc_function acc_function_{number} =
+    {{&acc_library, acc_description_{number}, sizeof acc_description_{number}, acc_symbols_{number}, 0}};
+
+acc_status {symbol}({parameters}acc_error **err) {{
+    const void *arguments[] = {{{addresses}0}};
+    return {call}(&acc_function_{number}, arguments, err);
+}}
+"#,
+        symbol = function.symbol,
+    )
+}
+
+fn encode(function: &Exported) -> Vec<u8> {
+    let plans: Vec<Vec<u8>> = function.versions.iter().map(|version| to_bytes(&version.plan)).collect();
+    let (mut versions, mut first_kernel) = (Vec::new(), function.foreign.len());
+    for (version, plan) in function.versions.iter().zip(&plans) {
+        let (isa, stack_bytes, streaming_bytes) = (version.isa, version.stack_bytes, version.streaming_bytes);
+        versions.push(Version { isa, plan, first_kernel, stack_bytes, streaming_bytes });
+        first_kernel += version.symbols.len();
+    }
+    to_bytes(&Description {
+        name: function.symbol.clone(),
+        signature: function.program.signature.clone(),
+        convention: function.interface.convention.clone(),
+        foreign: function.foreign.clone(),
+        versions,
+    })
+}
+
+fn to_bytes(value: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_allocvec(value).expect("plain data can be encoded")
+}

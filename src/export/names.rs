@@ -1,0 +1,116 @@
+//! The names in an exported library. All text of the user's that reaches a C file passes through here.
+
+use super::Library;
+use crate::error::Result;
+use crate::fail;
+use std::collections::HashSet;
+use std::path::Path;
+
+/// The functions that each library has besides its entry points.
+pub const USE_TARGET: &str = "use_target";
+pub const RELEASE: &str = "release_result";
+
+/// The keywords of C and C++, and the macros of compilers and standard headers that could be taken for names.
+const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return \
+    co_yield compl complex concept const const_cast consteval constexpr constinit continue decltype default delete do double \
+    dynamic_cast else enum errno explicit export extern false float for friend goto if imaginary inline int linux long \
+    mutable namespace new noexcept noreturn not not_eq nullptr operator or or_eq private protected public register \
+    reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast stderr stdin stdout \
+    struct switch template this thread_local throw true try typedef typeid typename typeof typeof_unqual union unix \
+    unsigned using virtual void volatile while xor xor_eq EOF I INFINITY NAN NULL";
+
+fn is_word_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
+fn is_identifier(text: &str) -> bool {
+    text.starts_with(|first: char| first.is_ascii_alphabetic()) && text.chars().all(is_word_character)
+}
+
+fn is_reserved(identifier: &str) -> bool {
+    RESERVED.split_whitespace().any(|word| word == identifier)
+        || identifier.ends_with("_t")
+        || ["acc_", "ACC_"].iter().any(|prefix| identifier.starts_with(prefix))
+}
+
+fn as_word(text: &str) -> String {
+    text.replace(|character| !is_word_character(character), "_")
+}
+
+/// The name of the library for a source file: `my_kernels` for `src/my-kernels.acc`.
+pub fn library_name_of(file: &Path) -> String {
+    as_word(&file.file_stem().unwrap_or_default().to_string_lossy())
+}
+
+/// The C function of each entry point.
+pub fn function_symbols<'a>(library: &str, entries: impl Iterator<Item = &'a str>) -> Result<Vec<String>> {
+    if !is_identifier(library) {
+        let library = library.escape_debug();
+        fail!(
+            Argument,
+            "a library cannot be called `{library}`: give it a name that starts with a letter, and has only ASCII letters, digits and `_`"
+        );
+    }
+    if ["acc", "ACC", "accel"].contains(&library) || library.starts_with("acc_") {
+        fail!(
+            Argument,
+            "a library cannot be called `{library}`, which Accel's own names start with: give it another name"
+        );
+    }
+    entries.map(|entry| symbol(library, "", entry)).collect()
+}
+
+/// The C function that the library's user defines for an `extern fn`.
+pub fn foreign_symbol(library: &str, name: &str) -> String {
+    format!("{library}_extern_{name}")
+}
+
+fn symbol(library: &str, infix: &str, name: &str) -> Result<String> {
+    if name.is_empty() || !name.chars().all(is_word_character) {
+        fail!(
+            Argument,
+            "`{}` cannot be part of a name in C, which has only ASCII letters, digits and `_`",
+            name.escape_debug()
+        );
+    }
+    Ok(format!("{library}_{infix}{name}"))
+}
+
+/// The functions that the library defines. Fails unless those and the foreign ones all have names of their own.
+pub fn public_symbols(library: &Library) -> Result<Vec<String>> {
+    let mut public: Vec<String> = library.functions.iter().map(|function| function.symbol.clone()).collect();
+    public.extend([USE_TARGET, RELEASE].map(|name| format!("{}_{name}", library.name)));
+    let foreign: Vec<String> =
+        library.foreign().into_iter().map(|name| symbol(library.name, "extern_", name)).collect::<Result<_>>()?;
+    let mut seen = HashSet::new();
+    if let Some(twice) = public.iter().chain(&foreign).find(|&symbol| !seen.insert(symbol)) {
+        fail!(Argument, "two functions of the library would be called `{twice}`: rename the entry point");
+    }
+    Ok(public)
+}
+
+/// Gives the parameters of one function names that differ, and that C and C++ both accept.
+pub struct ParameterNames(HashSet<String>);
+
+impl ParameterNames {
+    pub fn new() -> ParameterNames {
+        ParameterNames(HashSet::from(["err".into()]))
+    }
+
+    /// As near to `wanted` as can be, or to `fallback` if that is no name at all.
+    pub fn fresh(&mut self, wanted: &str, fallback: &str) -> String {
+        let word = as_word(wanted);
+        let mut name = if is_identifier(&word) { word } else { fallback.into() };
+        if is_reserved(&name) {
+            name.push('_');
+        }
+        let stem = name.trim_end_matches('_').to_string();
+        for number in 2.. {
+            if self.0.insert(name.clone()) {
+                break;
+            }
+            name = format!("{stem}_{number}");
+        }
+        name
+    }
+}
