@@ -272,7 +272,7 @@ const char *acc_version(void);
 // Makes a target from a back end and optional settings, separated by commas:
 //
 //     native   threads=4, cpus=0-3+8, schedule=steal|static|sequential, isa=sse2|avx2|avx512|neon, memory=2G
-//     ptx      device=1, memory=2G
+//     ptx      device=1, memory=2G, architecture=sm_90
 //     interp   memory=2G
 //
 // For example, "native:threads=4,memory=2G".

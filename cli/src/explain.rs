@@ -34,7 +34,12 @@ pub fn main(arguments: &Arguments) -> Result<(), Failure> {
         Form::Llvm => Explanation::LlvmIr,
         Form::Assembly => Explanation::Assembly,
     };
-    let text = arguments.selection.build()?.program.explain(form)?;
+    let selection = &arguments.selection;
+    let stand_in = accel::ptx::stand_in_for(selection.target())?;
+    if let Some(spec) = &stand_in {
+        writeln!(io::stderr(), "note: this machine has no GPU, so the target is {spec}")?;
+    }
+    let text = selection.build_for(stand_in.as_deref().unwrap_or(selection.target()))?.program.explain(form)?;
     // LLVM ends each listing with a zero byte.
     Ok(io::stdout().write_all(text.replace('\0', "").as_bytes())?)
 }

@@ -36,11 +36,20 @@ pub struct Built {
 }
 
 impl Selection {
+    pub fn target(&self) -> &str {
+        &self.settings.target
+    }
+
     pub fn build(&self) -> Result<Built, Failure> {
+        self.build_for(self.target())
+    }
+
+    /// `target` is a spec.
+    pub fn build_for(&self, target: &str) -> Result<Built, Failure> {
         let options = parse_options(&self.settings.options)?;
         let options = Options { entry: self.entry.clone().or(options.entry), ..options };
         let sources = read_sources(&self.file, &options)?;
-        let program = Program::from_sources(&Target::new(&self.settings.target)?, &sources, &options)?;
+        let program = Program::from_sources(&Target::new(target)?, &sources, &options)?;
         Ok(Built { sources, program })
     }
 }

@@ -13,6 +13,7 @@ pub mod executable;
 pub mod exported;
 pub mod failure;
 pub mod foreign;
+pub mod gpu;
 pub mod memory;
 pub mod native;
 pub mod plan;

@@ -2,6 +2,7 @@
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
+use crate::gpu::OLDEST_ARCHITECTURE;
 use crate::memory::Size;
 use crate::sched::MAX_THREADS;
 use std::path::PathBuf;
@@ -70,6 +71,15 @@ impl Setting<'_> {
     pub fn size(self) -> Result<usize> {
         let bytes = Size::parse(self.value).map(|size| size.0).filter(|&bytes| bytes > 0);
         bytes.ok_or_else(|| self.expected("a positive size, such as `512M` or `2G`"))
+    }
+
+    /// Reads `sm_90` as 90.
+    pub fn gpu_architecture(self) -> Result<u32> {
+        let name = self.value.to_ascii_lowercase();
+        match name.strip_prefix("sm_").map(str::parse) {
+            Some(Ok(number @ OLDEST_ARCHITECTURE..)) => Ok(number),
+            _ => Err(self.expected(&format!("`sm_{OLDEST_ARCHITECTURE}` or later, such as `sm_90`"))),
+        }
     }
 
     pub fn cpus(self) -> Result<Vec<usize>> {

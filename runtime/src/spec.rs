@@ -30,6 +30,8 @@ pub struct Spec {
     /// The seed, if schedules are to be chosen by chance.
     pub random_schedules: Option<u64>,
     pub device: i32,
+    /// That of a GPU, as in `sm_90`, if programs are only to be built for it, and no device is to be opened.
+    pub architecture: Option<u32>,
 }
 
 impl Spec {
@@ -42,6 +44,8 @@ impl Spec {
         let cpus: Setter<Spec> = |spec, setting| setting.cpus().map(|cpus| spec.cpus = Some(cpus));
         let device: Setter<Spec> =
             |spec, setting| setting.integer(0, i32::MAX as usize).map(|n| spec.device = n as i32);
+        let architecture: Setter<Spec> =
+            |spec, setting| setting.gpu_architecture().map(|number| spec.architecture = Some(number));
         let schedule: Setter<Spec> = |spec, setting| {
             let choices =
                 [("steal", Schedule::Steal), ("static", Schedule::Static), ("sequential", Schedule::Sequential)];
@@ -59,7 +63,7 @@ impl Spec {
                 ("memory", memory),
                 ("random_schedules", seed),
             ],
-            Kind::Ptx => &[("device", device), ("memory", memory)],
+            Kind::Ptx => &[("device", device), ("memory", memory), ("architecture", architecture)],
             Kind::Interp => &[("memory", memory)],
         };
 
@@ -72,12 +76,16 @@ impl Spec {
             isa: None,
             random_schedules: None,
             device: 0,
+            architecture: None,
         };
         apply(&mut spec, "setting", settings, keys)?;
         if let (Some(threads), Some(cpus)) = (spec.threads, &spec.cpus)
             && threads != cpus.len()
         {
             fail!(Argument, "`threads` is {threads}, but `cpus` names {}, and each gets one worker", cpus.len());
+        }
+        if spec.architecture.is_some() && spec.device != 0 {
+            fail!(Argument, "`architecture` makes a target without a device, so `device` cannot be given too");
         }
         Ok(spec)
     }
@@ -113,6 +121,7 @@ mod tests {
         assert_eq!((spec.kind, spec.cpus, spec.memory), (Kind::Native, Some(vec![0, 1, 2, 8]), Some(2 << 30)));
         assert!(matches!(spec.schedule, Schedule::Static));
         assert_eq!(Spec::parse("ptx:device=1").unwrap().device, 1);
+        assert_eq!(Spec::parse("ptx:architecture=SM_120").unwrap().architecture, Some(120));
     }
 
     #[test]
@@ -132,6 +141,9 @@ mod tests {
             ("native:schedule=guided", "`steal`, `static`, `sequential`"),
             ("ptx:device=-1", "from 0 to"),
             ("ptx:memory=0", "`2G`"),
+            ("ptx:architecture=90", "`sm_90`"),
+            ("ptx:architecture=sm_61", "`sm_70` or later"),
+            ("ptx:architecture=sm_90,device=1", "without a device"),
         ] {
             let error = Spec::parse(spec).unwrap_err();
             assert!(error.kind == ErrorKind::Argument && error.message.contains(hint), "{spec}: {error}");

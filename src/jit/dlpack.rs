@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::fail;
 use crate::ir::{Element, MAX_RANK, Scalar};
 use crate::memory::Location;
-use crate::ptx;
+use accel_runtime::gpu;
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 use std::slice;
@@ -120,7 +120,7 @@ pub unsafe fn import(pointer: NonNull<ManagedTensor>, target: Option<&Arc<Target
     let ordinal = match tensor.device_type {
         CPU | CUDA_HOST => None,
         // DLPack has a `device_id` of 0 for all managed memory.
-        CUDA_MANAGED if !tensor.data.is_null() => Some(ptx::owner_of(tensor.data)?),
+        CUDA_MANAGED if !tensor.data.is_null() => Some(gpu::owner_of(tensor.data)?),
         CUDA | CUDA_MANAGED => Some(tensor.device_id),
         other => fail!(Unsupported, "the tensor has DLPack device type {other}, which is neither CPU nor CUDA"),
     };

@@ -10,8 +10,9 @@ use crate::fail;
 use crate::interp::Interp;
 use crate::native::Native;
 use crate::process::{fork, thread};
-use crate::ptx::{Ptx, StreamHandle};
+use crate::ptx::Ptx;
 use accel_runtime::context::Context;
+use accel_runtime::gpu::StreamHandle;
 use accel_runtime::spec::{Kind, Spec};
 use once_cell::race::OnceBox;
 use std::ffi::{CStr, CString, c_void};
@@ -41,6 +42,7 @@ impl Target {
     /// The stream is of the device's primary context, and outlives the target and its programs and arrays.
     pub unsafe fn on_stream(spec: &str, stream: *mut c_void) -> Result<Arc<Target>> {
         match Spec::parse(spec)? {
+            Spec { architecture: Some(_), .. } => fail!(Argument, "`{spec}` has no device, so it can use no stream"),
             parsed @ Spec { kind: Kind::Ptx, .. } => Target::open(parsed, Some(StreamHandle(stream.cast()))),
             _ => fail!(Argument, "only a ptx target can use a CUDA stream, but the spec is `{spec}`"),
         }
@@ -101,7 +103,10 @@ impl Deref for Target {
 fn backend(spec: &Spec, stream: Option<StreamHandle>) -> Result<Box<dyn Backend>> {
     match spec.kind {
         Kind::Native => Ok(Box::new(Native::new(spec.gang(), spec.isa, spec.random_schedules)?)),
-        Kind::Ptx => Ok(Box::new(Ptx::open(spec.device, stream)?)),
+        Kind::Ptx => match spec.architecture {
+            Some(architecture) => Ok(Box::new(Ptx::without_device(architecture))),
+            None => Ok(Box::new(Ptx::open(spec.device, stream)?)),
+        },
         Kind::Interp => Ok(Box::new(Interp::new())),
     }
 }

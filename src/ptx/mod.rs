@@ -1,52 +1,64 @@
-//! The back end for NVIDIA GPUs. `docs/gpu.md` describes it.
+//! The compiler's half of the back end for NVIDIA GPUs. `docs/gpu.md` describes it, and `accel_runtime::gpu` runs what
+//! it makes.
 //!
-//! Each kernel of a plan gets a [`skeleton`], which is written in [`code`] and becomes one of the [`modules`] of PTX.
-//! A run is a [`session`], in which the skeletons [`launch`] their kernels on a [`stream`] of the [`driver`].
-//!
-//! ```text
-//! program ── session ── source ── skeleton ── launch ── stream ── resources ── modules ── code
-//!                                                          └───── replay ───────────┴──── driver
-//! ```
-//!
-//! Each of these uses only those to its right.
+//! Each kernel of a plan gets a [`skeleton`], which is written in [`code`] and becomes a module of PTX and a recipe for
+//! launching it. All that is a program's [`source`], and needs no driver. From there the code goes to a [`device`] as a
+//! [`program`], or to a [`listing`] that can only be read.
 
 mod code;
-mod cufft;
-mod driver;
-mod launch;
-mod modules;
+mod device;
+mod listing;
 mod program;
-mod replay;
-mod resources;
-mod session;
 mod skeleton;
 mod source;
-mod stream;
-
-pub use driver::{StreamHandle, owner_of};
 
 use crate::backend::{Backend, Compiled};
 use crate::error::Result;
-use crate::ir::{Function, Op, Program};
+use crate::ir::{Function, Program};
+use crate::memory::Pool;
 use crate::options::Options;
 use crate::passes;
 use accel_runtime::context::Context;
-use driver::Gpu;
-use resources::Resources;
+use accel_runtime::gpu::{self, StreamHandle};
+use accel_runtime::spec::{Kind, Spec};
+use device::Device;
+use listing::Listing;
+use program::OnDevice;
+use source::{Source, abilities, fft_library_for, has_transforms};
 use std::sync::Arc;
 
-pub struct Ptx(Arc<Resources>);
+/// What is explained on a machine without a GPU, unless the user names another: that of an H100.
+const DEFAULT_ARCHITECTURE: u32 = 90;
+
+/// A spec that needs no device, if `spec` asks for the first GPU and there is none. It serves only for explaining.
+pub fn stand_in_for(spec: &str) -> Result<Option<String>> {
+    let needs_first_gpu = matches!(Spec::parse(spec)?, Spec { kind: Kind::Ptx, device: 0, architecture: None, .. });
+    Ok((needs_first_gpu && !gpu::has_device()).then(|| format!("ptx:architecture=sm_{DEFAULT_ARCHITECTURE}")))
+}
+
+pub struct Ptx(Destination);
+
+enum Destination {
+    Device(Arc<Device>),
+    /// Programs are built for this architecture, and cannot run.
+    Architecture(u32),
+}
 
 impl Ptx {
     /// All work goes to `stream` if there is one. Needs a helper thread.
     pub fn open(ordinal: i32, stream: Option<StreamHandle>) -> Result<Ptx> {
-        Ok(Ptx(Arc::new(Resources::new(Gpu::open(ordinal, stream)?))))
+        Ok(Ptx(Destination::Device(Arc::new(Device::open(ordinal, stream)?))))
+    }
+
+    /// A target that needs no driver, and only explains what a GPU of that architecture would run.
+    pub fn without_device(architecture: u32) -> Ptx {
+        Ptx(Destination::Architecture(architecture))
     }
 }
 
 impl Backend for Ptx {
     fn optimise(&self, function: Function, options: &Options) -> Result<Function> {
-        passes::optimise(&function, options, program::abilities(cufft::library_for(&function)))
+        passes::optimise(&function, options, abilities(fft_library_for(&function)))
     }
 
     fn cache_key(&self) -> Option<Vec<u8>> {
@@ -55,19 +67,28 @@ impl Backend for Ptx {
 
     /// What becomes of a transform depends on whether the process finds cuFFT.
     fn is_cacheable(&self, function: &Function) -> bool {
-        !function.region_contains(Function::ROOT, &|op| matches!(op, Op::Fft { .. }))
+        !has_transforms(function)
     }
 
     fn compile(&self, program: Program, options: &Options) -> Result<Arc<dyn Compiled>> {
-        Ok(Arc::new(program::Compiled::new(&self.0, program.function, options)?))
+        let source = Source::new(program.function, options.math);
+        Ok(match self.0 {
+            Destination::Device(ref device) => Arc::new(OnDevice::new(device, source)?),
+            Destination::Architecture(architecture) => Arc::new(Listing { source, architecture }),
+        })
     }
 
     fn context(&self) -> Context {
-        Context::new(self.0.pool.clone())
+        Context::new(match &self.0 {
+            Destination::Device(device) => device.resources.pool().clone(),
+            Destination::Architecture(_) => Pool::host(),
+        })
     }
 
     fn description(&self) -> String {
-        let Gpu { ordinal, name, architecture, multiprocessors, .. } = &*self.0.gpu;
-        format!("ptx: GPU {ordinal}, {name}, sm_{architecture}, {multiprocessors} multiprocessors")
+        match &self.0 {
+            Destination::Device(device) => device.resources.description(),
+            Destination::Architecture(architecture) => format!("ptx: sm_{architecture}, without a device"),
+        }
     }
 }

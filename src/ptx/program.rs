@@ -1,125 +1,88 @@
-//! A program for the GPU: its source, and a module for each kernel.
+//! A program that has been compiled for a device in this process.
 
-use super::cufft;
-use super::modules::{LazyModule, Modules};
-use super::resources::Resources;
-use super::session::{Parts, Session};
-use super::source::Source;
-use crate::backend::Explanation;
-use crate::cache;
+use super::device::Device;
+use super::source::{Source, abilities};
+use crate::backend::{Compiled, Explanation};
 use crate::error::Result;
-use crate::ir::{Builder, Dimension, Function, Op, Scalar, Sense};
-use crate::llvm::Output;
-use crate::math::Features;
-use crate::options::{MathMode, Options};
+use crate::ir::{Builder, Dimension, Op, Scalar, Sense};
+use crate::options::Options;
 use crate::passes::{self, FftLibrary};
-use crate::plan::{Planned, is_element_wise};
-use crate::process::{FloatMode, thread};
-use crate::schedule::Processor;
+use crate::process::thread;
 use crate::trace::Profile;
 use accel_runtime::executable::{Control, Dense, Executable, Spacing};
+use accel_runtime::gpu::{Kernels, Run};
 use once_cell::race::OnceBox;
 use std::sync::Arc;
 
-pub(super) fn abilities(fft: FftLibrary) -> passes::Abilities {
-    passes::Abilities {
-        features: Features { fma: true, f16_conversions: true },
-        has_cores: false,
-        processor: Processor::GPU,
-        fft,
-    }
-}
-
-pub struct Compiled {
-    target: Arc<Resources>,
+pub struct OnDevice {
+    device: Arc<Device>,
     source: Source,
-    /// Those of the kernels, then those of the sorts.
-    modules: Arc<Modules>,
+    kernels: Kernels,
     profile: Arc<Profile>,
-    runs_in_chunks: bool,
     /// For when cuFFT makes no plan: by precision, and then by direction.
-    own_transforms: [[OnceBox<Compiled>; 2]; 2],
+    fallback_transforms: [[OnceBox<OnDevice>; 2]; 2],
 }
 
-impl Compiled {
-    /// `optimised` has been through the passes.
-    pub fn new(target: &Arc<Resources>, optimised: Function, options: &Options) -> Result<Compiled> {
-        let fft = cufft::library_for(&optimised);
-        let plan = Planned::new(optimised, abilities(fft));
-        let profile = plan.plan.profile();
-        Compiled::from_plan(target, plan, options.math, Arc::new(profile))
+impl OnDevice {
+    pub fn new(device: &Arc<Device>, source: Source) -> Result<OnDevice> {
+        let profile = Arc::new(source.planned.plan.profile());
+        OnDevice::with_profile(device, source, profile)
     }
 
-    fn from_plan(target: &Arc<Resources>, plan: Planned, math: MathMode, profile: Arc<Profile>) -> Result<Compiled> {
-        let (source, gpu) = (Source::new(plan, math), &target.gpu);
-        let compile = || Ok(cache::join(&source.generate(gpu.architecture, Output::Assembly)?));
-        let load = |joined: &[u8]| {
-            let texts = cache::split(joined).into_iter();
-            let modules =
-                texts.map(|text| target.modules.get_or_make(text.to_vec(), || Ok(LazyModule::new(gpu, text))));
-            Ok(Modules::new(modules.collect::<Result<_>>()?))
-        };
-        let key = (&source.plan.f, &source.plan.spaced, math, "ptx", gpu.architecture);
-        let modules = target.programs.get(&key, compile, load)?;
-        let runs_in_chunks = gpu.has_own_streams() && is_element_wise(&source.plan.f);
-        Ok(Compiled {
-            target: target.clone(),
-            source,
-            modules,
-            profile,
-            runs_in_chunks,
-            own_transforms: Default::default(),
-        })
+    fn with_profile(device: &Arc<Device>, source: Source, profile: Arc<Profile>) -> Result<OnDevice> {
+        let kernels = Kernels::new(device.resources.clone(), source.recipes(), device.modules_of(&source)?);
+        Ok(OnDevice { device: device.clone(), source, kernels, profile, fallback_transforms: Default::default() })
     }
 
     /// A program of our own kernels that transforms the middle axis of its one input, without scaling.
-    fn own_transform(&self, scalar: Scalar, sense: Sense) -> Result<&dyn Executable> {
+    fn fallback_transform(&self, scalar: Scalar, sense: Sense) -> Result<&OnDevice> {
         let build = || {
             let mut builder = Builder::default();
             let array = builder.input(scalar, &[Dimension::Any, Dimension::Any, Dimension::Any, Dimension::Fixed(2)]);
             let results = builder.push(Op::Fft { array, axis: 1, sense });
             let options = Options::default();
             let optimised = passes::optimise(&builder.finish(results), &options, abilities(FftLibrary::None))?;
-            Compiled::new(&self.target, optimised, &options).map(Box::new)
+            OnDevice::new(&self.device, Source::new(optimised, options.math)).map(Box::new)
         };
-        let place = &self.own_transforms[usize::from(scalar == Scalar::F64)][usize::from(sense != Sense::Forward)];
-        Ok(place.get_or_try_init(|| thread::on_large_stack(0, build))?)
+        let of_precision = &self.fallback_transforms[usize::from(scalar == Scalar::F64)];
+        of_precision[usize::from(sense != Sense::Forward)].get_or_try_init(|| thread::on_large_stack(0, build))
     }
 }
 
-impl Executable for Compiled {
+impl Executable for OnDevice {
     unsafe fn run(&self, inputs: &[Dense], outputs: &mut [Option<Dense>], control: &Control) -> Result<()> {
-        // The host does some of the arithmetic.
-        let _mode = FloatMode::standard();
-        let Compiled { target, source, modules, profile, .. } = self;
-        let own_transform = &|scalar, sense| self.own_transform(scalar, sense);
-        let parts = Parts { resources: target, source, modules, profile, own_transform };
-        // SAFETY: the caller's promises, and the session runs this plan's kernels.
-        unsafe { source.plan.plan.run(&mut Session::new(parts, control)?, inputs, outputs, control) }
+        let transform = |scalar: Scalar, sense: Sense, input: Dense| {
+            let mut results = [None];
+            // SAFETY: the session passes a valid array of that type and rank.
+            unsafe { self.fallback_transform(scalar, sense)?.run(&[input], &mut results, control) }?;
+            Ok(results[0].take().expect("a run sets every output"))
+        };
+        let plan = &self.source.planned.plan;
+        let run = Run { plan, profile: &self.profile, control, fallback_transform: Some(&transform) };
+        // SAFETY: the caller's promises, and the kernels were made from this plan.
+        unsafe { self.kernels.run(run, inputs, outputs) }
     }
 
     fn may_overwrite(&self, output: usize, input: usize) -> bool {
-        self.source.plan.plan.may_overwrite(output, input)
+        self.source.planned.plan.may_overwrite(output, input)
     }
 
     fn forwarded_input(&self, output: usize) -> Option<usize> {
-        self.source.plan.plan.forwarded_input(output)
+        self.source.planned.plan.forwarded_input(output)
     }
 
     fn admits_spacing(&self, port: usize) -> bool {
-        self.source.plan.admits_spacing(port)
+        self.source.planned.admits_spacing(port)
     }
 
     fn with_spacings(&self, spacings: &[Option<Spacing>]) -> Result<Box<dyn Executable>> {
-        let variant = thread::on_large_stack(self.source.plan.f.inst_count(), || {
-            let plan = self.source.plan.with_spacings(spacings);
-            Compiled::from_plan(&self.target, plan, self.source.math, self.profile.clone())
-        })?;
-        Ok(Box::new(variant))
+        let compile =
+            || OnDevice::with_profile(&self.device, self.source.with_spacings(spacings), self.profile.clone());
+        Ok(Box::new(thread::on_large_stack(self.source.planned.f.inst_count(), compile)?))
     }
 
     fn runs_in_chunks(&self) -> bool {
-        self.runs_in_chunks
+        self.kernels.runs_in_chunks()
     }
 
     fn profile(&self) -> Option<&Profile> {
@@ -127,27 +90,12 @@ impl Executable for Compiled {
     }
 }
 
-impl crate::backend::Compiled for Compiled {
+impl Compiled for OnDevice {
     fn explain(&self, form: Explanation) -> Result<String> {
-        let Source { plan, kernels, .. } = &self.source;
-        let texts = match form {
-            Explanation::Plan => return Ok(plan.explain(&|number| kernels[number].skeleton.describe())),
-            Explanation::Ir => return Ok(plan.f.to_string()),
-            Explanation::LlvmIr => self.source.generate(self.target.gpu.architecture, Output::LlvmIr)?,
-            Explanation::Assembly => self.modules.all.iter().map(|module| module.text().to_vec()).collect(),
-        };
-        let comment = if form == Explanation::LlvmIr { ";" } else { "//" };
-        let title = |number: usize| {
-            if number < kernels.len() {
-                format!("kernel {number}: {}", plan.plan.kernels[number].name)
-            } else {
-                "sort".into()
-            }
-        };
-        Ok(texts
-            .iter()
-            .enumerate()
-            .map(|(k, text)| format!("{comment} {}\n{}\n", title(k), String::from_utf8_lossy(text)))
-            .collect())
+        if form == Explanation::Assembly {
+            let loaded = self.kernels.modules().all().iter().map(|module| module.source());
+            return Ok(self.source.with_titles(loaded, "//"));
+        }
+        self.source.explain(form, self.device.resources.architecture())
     }
 }

@@ -1,7 +1,9 @@
 """Arguments, output and exit statuses."""
 
+import os
 import signal
 import subprocess
+from unittest import mock
 
 import numpy as np
 from support import CommandTest
@@ -126,6 +128,19 @@ class Others(CommandTest):
         for form, part in ("plan", "kernel 0: fold"), ("ir", "fold("), ("llvm", "define"), ("assembly", ".text"):
             self.assertHas(self.accel("explain", "-", "--form", form, source=DOT).stdout, part)
         self.assertHas(self.accel("explain", "-", "--form", "asm", "--target", "ptx", source=DOT).stdout, ".entry")
+
+    def test_explaining_ptx_needs_no_gpu(self):
+        for architecture, version in ("sm_75", "sm_75"), ("sm_89", "sm_80"), ("sm_120", "sm_100"):
+            target = f"ptx:architecture={architecture}"
+            run = self.accel("explain", "-", "--form", "asm", "--target", target, source=DOT)
+            self.assertHas(run.stdout, f".target {version}\n", ".entry fold")
+        self.assertHas(self.accel("explain", "-", "--target", target, source=DOT).stdout, "a piece for each block")
+        failed = self.accel("run", "-", "[1]", "[2]", "--target", target, source=DOT, status=1)
+        self.assertHas(failed.stderr, "has no device")
+        with mock.patch.dict(os.environ, SIMULATED_GPU_DEVICES="0", CUDA_VISIBLE_DEVICES=""):
+            run = self.accel("explain", "-", "--form", "asm", "--target", "ptx", source=DOT)
+        self.assertHas(run.stdout, ".target sm_90\n")
+        self.assertHas(run.stderr, "no GPU", "ptx:architecture=sm_90")
 
     def test_devices(self):
         self.assertRegex(self.accel("devices").stdout, r"native +\d+ thread.*\nptx:device=0 +GPU 0(.*\n)+interp")

@@ -32,9 +32,6 @@ pub struct LookBack {
 }
 
 impl LookBack {
-    /// The words between the counter of tiles and the totals, which keep those out of its cache line.
-    pub const GAP: i64 = 16;
-
     /// Each level has half the room of the one below, so all have twice that of the tiles.
     pub fn words(f: &Function, fields: &[Value]) -> i64 {
         2 * fields.iter().map(|&field| i64::from(f.scalar(field).bits().div_ceil(32))).sum::<i64>()

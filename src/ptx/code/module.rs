@@ -1,18 +1,45 @@
-//! A module of PTX: its entry points, and the parameters that all of them begin with.
+//! A module of PTX, and what each of its entry points does first: it reads its parameters, as the runtime's
+//! `convention` lays them out, and leaves if the run is already over.
 
 use super::thread::{Context, Frame};
-use super::{Arguments, BLOCK, Thread, bytes_read};
+use super::{BLOCK, Thread, bytes_read};
 use crate::analysis::inst_count;
 use crate::error::{ErrorKind, Result};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use crate::llvm::{Code, Compiler, Emitter, Output, Reg, Val};
 use crate::plan::{Kernel, Planned};
+use accel_runtime::gpu::convention::{CommonArguments, MAX_INLINE_ARGUMENTS, Reciprocal};
+use accel_runtime::gpu::{Arguments, EntryPoint, ModuleText};
 use inkwell::llvm_sys::{LLVMCallConv, core::LLVMSetFunctionCallConv};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
-/// Architectures that LLVM knows, and the oldest PTX version that has each. A newer device takes the nearest below it.
-const ARCHITECTURES: [(u32, u32); 8] =
-    [(70, 63), (75, 65), (80, 70), (86, 71), (89, 78), (90, 78), (100, 86), (120, 87)];
+/// An architecture that code is made for.
+#[derive(Clone, Copy)]
+struct Architecture {
+    /// As in `sm_90`.
+    number: u32,
+    /// As in `+ptx78`. It is about the oldest that has the architecture, so that old drivers can load the code.
+    ptx_version: u32,
+}
+
+/// Each has instructions that the one before lacks, and that we or LLVM can use. A device takes the nearest at or below its
+/// own, and its driver compiles that for the device itself.
+const ARCHITECTURES: [Architecture; 5] = [
+    Architecture { number: 70, ptx_version: 63 },
+    Architecture { number: 75, ptx_version: 65 },
+    Architecture { number: 80, ptx_version: 71 },
+    Architecture { number: 90, ptx_version: 78 },
+    Architecture { number: 100, ptx_version: 86 },
+];
+
+fn nearest(architecture: u32) -> Architecture {
+    *ARCHITECTURES.iter().rfind(|known| known.number <= architecture).unwrap_or(&ARCHITECTURES[0])
+}
+
+/// The architecture whose code a device of that one runs.
+pub fn known_architecture(architecture: u32) -> u32 {
+    nearest(architecture).number
+}
 
 /// The driver sets a kernel's frame aside for every thread that can be resident, some 270,000 on an H100, and outside
 /// the memory cap. So arrays that would make it larger than this go to scratch instead.
@@ -20,33 +47,9 @@ const MODEST_FRAME: u64 = 2 << 10;
 /// A thread can have 512 KiB, and the assembler needs some of that for spills.
 const MAX_FRAME: u64 = 256 << 10;
 
-/// The last line of a module whose threads ask for scratch.
-const SCRATCH_NOTE: &str = "// This module uses scratch.\n";
-
-pub fn uses_scratch(ptx: &[u8]) -> bool {
-    ptx.ends_with(SCRATCH_NOTE.as_bytes())
-}
-
-/// The 64-bit words that every entry takes before its own: the [`Self::FIXED`] ones, two for each extent of the
-/// kernel's space but the first, and the kernel's arguments.
-pub struct Parameters;
-
-impl Parameters {
-    /// The record, the state of the kernel's first check, the heap, its size, where to return scalars, and the cancel flag.
-    pub const FIXED: usize = 6;
-    /// PTX allows 4 KiB of parameters. Longer lists of arguments are passed in memory.
-    pub const MAX_ARGUMENTS: usize = 400;
-
-    pub fn divided<'f>(f: &'f Function, kernel: &Kernel) -> &'f [Value] {
-        f.op(kernel.inst).space().and_then(|space| space.get(1..)).unwrap_or_default()
-    }
-
-    /// A multiplier and a shift with which `n / divisor` is `high_word(2 * n * multiplier) >> shift`, for `n < 2^63`.
-    pub fn reciprocal(divisor: u64) -> [u64; 2] {
-        let divisor = divisor.clamp(1, 1 << 63);
-        let shift = divisor.next_power_of_two().ilog2();
-        [((1u128 << (63 + shift)) / u128::from(divisor)) as u64 + 1, shift.into()]
-    }
+/// The extents for which the host passes reciprocals: those of the kernel's space but the first.
+pub fn divisors(f: &Function, kernel: Inst) -> &[Value] {
+    f.op(kernel).space().and_then(|space| space.get(1..)).unwrap_or_default()
 }
 
 /// How many blocks must fit on a multiprocessor, which tells the assembler how many registers it may use. Left to
@@ -77,6 +80,7 @@ pub struct ModuleBuilder<'a> {
     pub architecture: u32,
     /// A sort has none.
     kernel: Option<&'a Kernel>,
+    entry_points: RefCell<Vec<EntryPoint>>,
     uses_scratch: Cell<bool>,
     /// The bytes of arrays that each entry may put on the stack.
     stack_room: i64,
@@ -90,32 +94,35 @@ pub struct Generator {
 
 impl Generator {
     pub fn new(architecture: u32) -> Result<Generator> {
-        let &(known, version) =
-            ARCHITECTURES.iter().rfind(|known| known.0 <= architecture).unwrap_or(&ARCHITECTURES[0]);
-        let compiler = Compiler::new("nvptx64-nvidia-cuda", &format!("sm_{known}"), &format!("+ptx{version}"))?;
-        Ok(Generator { compiler, architecture: known })
+        let Architecture { number, ptx_version } = nearest(architecture);
+        let compiler = Compiler::new("nvptx64-nvidia-cuda", &format!("sm_{number}"), &format!("+ptx{ptx_version}"))?;
+        Ok(Generator { compiler, architecture: number })
     }
 
-    /// The text of a module with the entries that `emit` adds.
+    /// A module with the entry points that `emit` adds.
     pub fn build(
         &self,
         plan: &Planned,
         kernel: Option<&Kernel>,
         output: Output,
         emit: impl Fn(&ModuleBuilder),
-    ) -> Result<Vec<u8>> {
+    ) -> Result<ModuleText> {
         let Generator { ref compiler, architecture } = *self;
-        let attempt = |stack_room: i64, max_frame: u64| -> Result<Vec<u8>> {
+        let attempt = |stack_room: i64, max_frame: u64| -> Result<ModuleText> {
             let code = compiler.new_code();
-            let builder =
-                ModuleBuilder { code: &code, plan, architecture, kernel, uses_scratch: Cell::new(false), stack_room };
+            let builder = ModuleBuilder {
+                code: &code,
+                plan,
+                architecture,
+                kernel,
+                entry_points: RefCell::default(),
+                uses_scratch: Cell::new(false),
+                stack_room,
+            };
             emit(&builder);
-            let mut text = compiler.compile_within(&code, output, max_frame)?;
-            text.retain(|&byte| byte != 0);
-            if builder.uses_scratch.get() && output == Output::Assembly {
-                text.extend(SCRATCH_NOTE.as_bytes());
-            }
-            Ok(text)
+            let text = String::from_utf8_lossy(&compiler.compile_within(&code, output, max_frame)?).replace('\0', "");
+            let (entry_points, uses_scratch) = (builder.entry_points.take(), builder.uses_scratch.get());
+            Ok(ModuleText { architecture, text, entry_points, uses_scratch })
         };
         // Only LLVM knows which of the arrays on the stack become registers.
         match attempt(i64::MAX, MODEST_FRAME) {
@@ -141,19 +148,18 @@ impl ModuleBuilder<'_> {
     }
 
     /// Adds an entry point with arguments of its own. `body` runs unless the run is already over.
-    pub fn entry<Own: Arguments<Reg>>(&self, name: &str, body: impl FnOnce(&Thread, Own)) {
+    pub fn entry<Own: Arguments<Reg>>(&self, entry_point: EntryPoint, body: impl FnOnce(&Thread, Own)) {
         let (code, f) = (self.code, &self.plan.f);
         let arguments = self.kernel.map_or(&[][..], |kernel| &kernel.arguments);
-        let in_memory = arguments.len() > Parameters::MAX_ARGUMENTS;
-        let first_argument =
-            Parameters::FIXED + 2 * self.kernel.map_or(0, |kernel| Parameters::divided(f, kernel).len());
-        let first_own = first_argument + if in_memory { 1 } else { arguments.len() };
-
-        let function = code.define(name, code.void_type(), &vec![code.int_type(64); first_own + Own::COUNT], true);
-        // SAFETY: it is a function.
-        unsafe { LLVMSetFunctionCallConv(function.0, LLVMCallConv::LLVMPTXKernelCallConv as u32) };
-        code.set_attribute(function, "nvvm.maxntid", Some(&BLOCK.to_string()));
-        code.set_attribute(function, "convergent", None);
+        let are_in_memory = arguments.len() > MAX_INLINE_ARGUMENTS;
+        let reciprocals = self.kernel.map_or(0, |kernel| divisors(f, kernel.inst).len());
+        let parameter_count = CommonArguments::<Reg>::COUNT
+            + reciprocals * Reciprocal::<Reg>::COUNT
+            + if are_in_memory { 1 } else { arguments.len() }
+            + Own::COUNT;
+        let function = self.define(entry_point, parameter_count);
+        let mut parameters = (0..parameter_count).map(|place| function.parameter(place));
+        let mut next_parameter = || parameters.next().expect("the parameters have been counted");
 
         let checks = self.kernel.map(|kernel| kernel.checks(f)).unwrap_or_default();
         let context = Context {
@@ -167,16 +173,16 @@ impl ModuleBuilder<'_> {
         if let Some(blocks) = self.kernel.and_then(|kernel| blocks_to_fit(f, kernel.inst)) {
             t.fit_blocks(blocks);
         }
-        let word = |k: usize| function.parameter(k);
+        let common = CommonArguments::from_words(&mut next_parameter);
         context.frame.get_or_init(|| Frame {
-            record: t.global(word(0)),
-            cancel_flag: t.global(word(5)),
-            first_check: word(1),
-            heap: t.global(word(2)),
-            heap_bytes: word(3),
-            returns: t.global(word(4)),
+            record: t.global(common.record),
+            cancel_flag: t.global(common.cancel_flag),
+            first_check: common.first_check,
+            heap: t.global(common.heap),
+            heap_bytes: common.heap_bytes,
+            returns: t.global(common.returns),
             cells: self.kernel.map(|kernel| kernel.cells.clone()).unwrap_or_default(),
-            divisors: (Parameters::FIXED..first_argument).map(word).collect(),
+            reciprocals: (0..reciprocals).map(|_| Reciprocal::from_words(&mut next_parameter)).collect(),
             failed: t.var(t.bool(false)),
             fuel: t.var(t.i32(0)),
         });
@@ -184,38 +190,37 @@ impl ModuleBuilder<'_> {
             // A queue of short kernels would otherwise never hear of a cancellation.
             t.when(t.is_zero(t.thread_in_grid()), || t.relay_cancellation());
             t.leave_if(t.any_in_block(t.is_known_to_be_over()));
-            for (k, &argument) in arguments.iter().enumerate() {
+            let in_memory = are_in_memory.then(|| t.global(next_parameter()));
+            for (place, &argument) in arguments.iter().enumerate() {
                 let word = match in_memory {
-                    true => t.load(t.int_type(64), t.word(t.global(word(first_argument)), k)),
-                    false => word(first_argument + k),
+                    Some(words) => t.load(t.int_type(64), t.word(words, place)),
+                    None => next_parameter(),
                 };
                 let value =
                     if f.is_array(argument) { t.global(word) } else { t.unpack_word(word, t.type_of(argument)) };
                 t.bind(argument, Val::Uniform(value));
             }
-            self.kernel.inspect(|kernel| t.bind_tables(kernel.inst));
+            if let Some(kernel) = self.kernel {
+                t.bind_tables(kernel.inst);
+            }
             t.bind_spacings(&self.plan.spaced, arguments);
-            let mut own = (first_own..).map(word);
-            body(&t, Own::from_words(|| own.next().expect("the range has no end")));
+            body(&t, Own::from_words(&mut next_parameter));
         });
         t.ret(None);
         code.cut_if_huge(function);
+        self.entry_points.borrow_mut().push(entry_point);
         self.uses_scratch.set(self.uses_scratch.get() || context.uses_scratch.get());
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::Parameters;
-
-    #[test]
-    fn reciprocals_divide_exactly() {
-        for divisor in (1..300).chain((2..=56).flat_map(|k| [(1 << k) - 1, 1 << k, (1 << k) + 1])) {
-            let [multiplier, shift] = Parameters::reciprocal(divisor);
-            let top = i64::MAX as u64 / divisor * divisor;
-            for n in [0, divisor - 1, divisor, 77 * divisor - 1, top - 1, top, i64::MAX as u64] {
-                assert_eq!((u128::from(2 * n) * u128::from(multiplier)) >> 64 >> shift, u128::from(n / divisor));
-            }
-        }
+    /// Begins a kernel that takes that many words.
+    fn define(&self, entry_point: EntryPoint, parameter_count: usize) -> Reg {
+        let code = self.code;
+        let parameters = vec![code.int_type(64); parameter_count];
+        let function = code.define(entry_point.symbol(), code.void_type(), &parameters, true);
+        // SAFETY: it is a function.
+        unsafe { LLVMSetFunctionCallConv(function.0, LLVMCallConv::LLVMPTXKernelCallConv as u32) };
+        code.set_attribute(function, "nvvm.maxntid", Some(&BLOCK.to_string()));
+        code.set_attribute(function, "convergent", None);
+        function
     }
 }

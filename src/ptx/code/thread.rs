@@ -6,6 +6,7 @@
 use super::{Space, WARP, record};
 use crate::ir::{Inst, MathFn, Scalar, Value};
 use crate::llvm::{Block, Emitter, Machine, Reg, Ty, Var};
+use accel_runtime::gpu::convention::Reciprocal;
 use inkwell::llvm_sys::LLVMOpcode::LLVMFMul;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -34,8 +35,8 @@ pub(super) struct Frame {
     pub first_check: Reg,
     pub heap: Reg,
     pub heap_bytes: Reg,
-    /// A multiplier and a shift for each extent of the kernel's space but the first.
-    pub divisors: Vec<Reg>,
+    /// For each extent of the kernel's space but the first.
+    pub reciprocals: Vec<Reciprocal<Reg>>,
     /// Where the scalars for the host go.
     pub returns: Reg,
     /// The arrays that take them instead.
@@ -269,7 +270,7 @@ impl Thread<'_, '_> {
     /// The same in the kernel's own space, by multiplying with the reciprocals that the host has passed.
     pub fn index_in_space(&self, offset: Reg, shape: &[Reg]) -> Vec<Reg> {
         self.unflatten_by(offset, shape, |rest, axis| {
-            let [multiplier, shift] = [0, 1].map(|k| self.frame().divisors[2 * (axis - 1) + k]);
+            let Reciprocal { multiplier, shift } = self.frame().reciprocals[axis - 1];
             match shape[axis].known() {
                 Some(1..) => self.div(rest, shape[axis]),
                 _ => {

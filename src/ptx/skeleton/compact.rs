@@ -1,19 +1,18 @@
 //! Filters in one pass. Each warp packs the elements that it keeps in shared memory, look-back places the tile, and
 //! then neighbouring lanes write neighbouring elements.
 
-use super::{Skeleton, div_ceil};
-use crate::error::Result;
+use super::{Operands, Skeleton};
 use crate::ir::{Function, Inst, Region, Scalar};
 use crate::llvm::Reg;
 use crate::ptx::code::{
     BLOCK, Batch, Fields, Layout, LookBack, ModuleBuilder, Monoid, Pace, Streams, Team, Thread, WARP, WARPS, WarpTile,
-    arguments, items_per_thread,
+    items_per_thread,
 };
-use crate::ptx::launch::Launch;
-use accel_runtime::plan::{MAX_SAMPLING_PITCH, ROOM_FOR_SAMPLING, SAMPLING_RATIO};
+use accel_runtime::gpu::EntryPoint;
+use accel_runtime::gpu::convention::LOOK_BACK_GAP;
+use accel_runtime::gpu::recipe::Recipe;
+use accel_runtime::gpu::recipe::compact::{self as recipe, CompactArguments};
 
-/// The words of look-back for each tile, whose count has 64 bits.
-const LOOK_BACK_WORDS: i64 = 4;
 /// The shared memory of each thread, and the most elements that it has there.
 const STAGED_BYTES: usize = 128;
 const MAX_ITEMS: usize = 16;
@@ -22,18 +21,6 @@ const MAX_RUN: usize = 4;
 const RUNS_PER_WORD: usize = 4;
 /// With 48 registers for each thread.
 const BLOCKS_IF_SMALL: i64 = 5;
-
-arguments! {
-    struct CompactArguments {
-        length,
-        tiles,
-        /// From one tile to the next, and the elements in each. They differ only in a sample.
-        pitch,
-        stretch,
-        /// Zeroed: the counter of tiles, and then the words of the look-back.
-        queue,
-    }
-}
 
 pub struct Compact {
     inst: Inst,
@@ -131,12 +118,12 @@ fn count_runs(t: &Thread, keeps: &[Reg], run: usize) -> Vec<(Reg, Reg)> {
 
 impl Skeleton for Compact {
     fn emit(&self, module: &ModuleBuilder) {
-        module.entry("compact", |t, CompactArguments { length, tiles, pitch, stretch, queue }| {
+        module.entry(EntryPoint::Compact, |t, CompactArguments { length, tiles, pitch, stretch, queue }| {
             if module.is_small() {
                 t.fit_blocks(BLOCKS_IF_SMALL);
             }
             let (team, queue) = (Team::new(t, t.i32(BLOCK), 1), t.global(queue));
-            let totals = t.word(queue, LookBack::GAP as usize);
+            let totals = t.word(queue, LOOK_BACK_GAP as usize);
             let take = |tile: Reg| {
                 let start = t.mul(tile, pitch);
                 self.tile(t, &team, LookBack { totals, tile, tiles }, start, t.min(t.add(start, stretch), length));
@@ -145,17 +132,13 @@ impl Skeleton for Compact {
         });
     }
 
-    fn launch(&self, launch: &mut Launch) -> Result<()> {
-        let length = launch.space_size(self.inst);
-        let (mut pitch, mut stretch) = (BLOCK * self.items as i64, BLOCK * self.items as i64);
-        if launch.size(launch.f.shape(launch.f.results(self.inst)[0])) == ROOM_FOR_SAMPLING {
-            pitch = (pitch * SAMPLING_RATIO).min(MAX_SAMPLING_PITCH);
-            stretch = pitch / SAMPLING_RATIO;
-        }
-        let tiles = div_ceil(length, pitch).max(1);
-        let queue = launch.zeroed(8 * (LookBack::GAP + tiles * LOOK_BACK_WORDS))?;
-        let arguments = CompactArguments { length, tiles, pitch, stretch, queue };
-        launch.run("compact", tiles.min(launch.resident("compact")), arguments)
+    fn recipe(&self, operands: &Operands) -> Recipe {
+        let f = operands.f;
+        Recipe::Compact(recipe::Compact {
+            length: operands.length(self.inst),
+            room: operands.integer(f.shape(f.results(self.inst)[0])[0]),
+            tile_length: BLOCK * self.items as i64,
+        })
     }
 
     fn describe(&self) -> String {

@@ -1,15 +1,15 @@
 //! A fold that is a kernel by itself, in one launch. Each block folds a piece, and the last to end folds their totals.
 
 use super::serial::Serial;
-use super::{Skeleton, div_ceil};
-use crate::error::Result;
+use super::{Operands, Skeleton};
 use crate::ir::{Direction, Function, Inst, Op, Region};
 use crate::llvm::Reg;
 use crate::ptx::code::{
-    BLOCK, Batch, Fields, Layout, ModuleBuilder, Monoid, Pace, Streams, Team, Thread, arguments, bytes_read,
-    items_per_thread,
+    BLOCK, Batch, Fields, Layout, ModuleBuilder, Monoid, Pace, Streams, Team, Thread, bytes_read, items_per_thread,
 };
-use crate::ptx::launch::Launch;
+use accel_runtime::gpu::EntryPoint;
+use accel_runtime::gpu::recipe::Recipe;
+use accel_runtime::gpu::recipe::fold::{self as recipe, FoldArguments};
 
 /// Two runs of words, or one of bytes. More would not fit in the registers that a small fold has.
 const WIDE_ITEMS: usize = 8;
@@ -18,20 +18,8 @@ const NARROW_ITEMS: usize = 16;
 const BYTES_IN_FLIGHT: usize = 64;
 /// Where runs are not aligned or not whole, a thread takes this many elements at a time.
 const PARTIAL_ITEMS: usize = 4;
-/// A piece is worth its overhead if each thread has this many batches in it.
-const BATCHES_PER_PIECE: i64 = 4;
 /// With 40 registers for each thread.
 const BLOCKS_IF_SMALL: i64 = 6;
-
-arguments! {
-    struct FoldArguments {
-        pieces,
-        /// A multiple of a block's batch.
-        piece_length,
-        /// A word for each field of each piece's total.
-        totals,
-    }
-}
 
 pub struct Fold {
     inst: Inst,
@@ -79,7 +67,7 @@ impl Fold {
         })
     }
 
-    fn fold(&self, t: &Thread, FoldArguments { pieces, piece_length, totals }: FoldArguments) {
+    fn fold(&self, t: &Thread, FoldArguments { pieces, piece_length, totals }: FoldArguments<Reg>) {
         let Op::Fold { length, ref seed, ref operator, .. } = *t.f.op(self.inst) else { unreachable!("it is a fold") };
         let (monoid, length) = (Monoid::new(t, operator, Direction::Left), t.uniform(length));
         let (team, total) = (Team::new(t, t.i32(BLOCK), monoid.types.len()), monoid.start(t));
@@ -96,9 +84,10 @@ impl Fold {
             });
         };
         // Only a kernel that asks for scratch may get fewer blocks than it wants, and a loop takes registers.
-        match t.f.op(self.inst).regions().iter().any(|&region| makes_arrays(t.f, region)) {
-            true => t.step(t.block(), pieces, t.blocks(), fold_piece),
-            false => fold_piece(t.block()),
+        if t.f.op(self.inst).regions().iter().any(|&region| makes_arrays(t.f, region)) {
+            t.step(t.block(), pieces, t.blocks(), fold_piece);
+        } else {
+            fold_piece(t.block());
         }
         t.leave_if(t.not(t.get(is_last)));
         t.when(is_split, || {
@@ -122,7 +111,7 @@ fn makes_arrays(f: &Function, region: Region) -> bool {
 
 impl Skeleton for Fold {
     fn emit(&self, module: &ModuleBuilder) {
-        module.entry("fold", |t, arguments| {
+        module.entry(EntryPoint::Fold, |t, arguments| {
             if module.is_small() {
                 t.fit_blocks(BLOCKS_IF_SMALL);
             }
@@ -130,12 +119,9 @@ impl Skeleton for Fold {
         });
     }
 
-    fn launch(&self, launch: &mut Launch) -> Result<()> {
-        let (length, batch) = (launch.space_size(self.inst), BLOCK * self.items as i64);
-        let piece_length = batch * div_ceil(length, batch * launch.resident("fold")).max(BATCHES_PER_PIECE);
-        let pieces = div_ceil(length, piece_length).max(1);
-        let totals = launch.temporary(if pieces > 1 { 8 * pieces * self.fields(launch.f) as i64 } else { 0 })?;
-        launch.run("fold", pieces, FoldArguments { pieces, piece_length, totals })
+    fn recipe(&self, operands: &Operands) -> Recipe {
+        let (length, fields) = (operands.length(self.inst), self.fields(operands.f) as i64);
+        Recipe::Fold(recipe::Fold { length, items: self.items as i64, fields })
     }
 
     fn describe(&self) -> String {

@@ -4,19 +4,18 @@
 //! computed one by one, which takes fewer registers, while the thread's next run is being loaded.
 
 use super::index_space::IndexSpace;
-use super::{Skeleton, div_ceil};
+use super::{Operands, Skeleton};
 use crate::analysis::{inst_count, is_heavy};
-use crate::error::Result;
 use crate::ir::{Function, Inst, Op, Region};
 use crate::llvm::{Lanes, Val};
 use crate::ptx::code::{
-    BLOCK, Batch, Fields, Layout, ModuleBuilder, Pace, Share, Streams, Thread, VECTOR_BYTES, arguments, bytes_read,
+    BLOCK, Batch, Fields, Layout, ModuleBuilder, Pace, Share, Streams, Thread, VECTOR_BYTES, bytes_read,
     items_per_thread,
 };
-use crate::ptx::launch::Launch;
+use accel_runtime::gpu::EntryPoint;
+use accel_runtime::gpu::recipe::Recipe;
+use accel_runtime::gpu::recipe::map::{self as recipe, MAX_PREFETCHED_RUN, MapArguments};
 
-/// More blocks than fit at once, so that a slow multiprocessor is given fewer.
-pub const WAVES: i64 = 4;
 /// An H100 needs some 32 KiB in flight on each multiprocessor, which has at least 1024 threads of a cheap kernel.
 const BYTES_IN_FLIGHT: usize = 32;
 /// Where runs are not aligned or not whole, a thread takes this many elements at a time, or half a longer run.
@@ -24,16 +23,6 @@ const PARTIAL_ITEMS: usize = 4;
 /// A larger element takes longer to compute than to load, and one that reads more bytes has enough loads of its own.
 const MAX_PREFETCHING_SIZE: u64 = 512;
 const MAX_PREFETCHING_READS: usize = 16;
-/// The body is emitted once for each element of a prefetched run.
-const MAX_PREFETCHED_RUN: usize = 4;
-
-arguments! {
-    struct MapArguments {
-        size,
-        /// Zero where the elements are too few to give a run to each thread that the device has.
-        prefetches,
-    }
-}
 
 #[derive(Clone, Copy)]
 pub struct Map {
@@ -47,6 +36,10 @@ impl Map {
         let widest = f.results(inst).iter().map(|&result| f.scalar(result).bytes()).max().unwrap_or(1);
         let most = (BYTES_IN_FLIGHT / widest).min(VECTOR_BYTES);
         Map { inst, items: items_per_thread(f, &[body], f.yields(body), most) }
+    }
+
+    pub fn own_recipe(&self, operands: &Operands) -> recipe::Map {
+        recipe::Map { space: operands.space(self.inst), items: self.items as i64 }
     }
 
     fn body(&self, f: &Function) -> Region {
@@ -112,7 +105,7 @@ impl Map {
 
 impl Skeleton for Map {
     fn emit(&self, module: &ModuleBuilder) {
-        module.entry("map", |t, MapArguments { size, prefetches }| {
+        module.entry(EntryPoint::Map, |t, MapArguments { size, prefetches }| {
             let (rank, width) = (t.thread(), t.i32(BLOCK));
             let share = Share { start: t.i64(0), end: size, rank, width, team: t.block(), teams: t.blocks() };
             let Some(streams) = self.prefetched(t.f) else { return self.generate(t, share) };
@@ -126,11 +119,8 @@ impl Skeleton for Map {
         });
     }
 
-    fn launch(&self, launch: &mut Launch) -> Result<()> {
-        let (size, resident) = (launch.space_size(self.inst), launch.resident("map"));
-        let prefetches = (size >= resident * BLOCK * MAX_PREFETCHED_RUN as i64).into();
-        let blocks = div_ceil(size, BLOCK * self.items as i64).min(WAVES * resident);
-        launch.run("map", blocks, MapArguments { size, prefetches })
+    fn recipe(&self, operands: &Operands) -> Recipe {
+        Recipe::Map(self.own_recipe(operands))
     }
 
     fn describe(&self) -> String {

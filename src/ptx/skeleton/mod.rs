@@ -1,10 +1,12 @@
-//! How each primitive runs on a GPU. A skeleton has two halves, side by side: the kernels, and their launches.
+//! How each primitive runs on a GPU. A skeleton emits entry points, and fills in the runtime's recipe of the same name,
+//! which launches them.
 
 mod coalescing;
 mod compact;
 mod fold;
 mod index_space;
 mod map;
+mod operands;
 mod permute;
 mod product;
 mod row;
@@ -15,21 +17,21 @@ mod serial;
 mod sort;
 mod tiles;
 
-pub use sort::Sort;
+pub use operands::Operands;
+pub use sort::emit_sort;
 
 use super::code::ModuleBuilder;
-use super::launch::Launch;
-use crate::error::Result;
 use crate::ir::{Inst, Op};
 use crate::options::MathMode;
 use crate::plan::Planned;
 use crate::schedule::{Processor, Scheduler, Strategy};
+use accel_runtime::gpu::recipe::Recipe;
 
 pub trait Skeleton: Send + Sync {
     fn emit(&self, module: &ModuleBuilder);
 
-    /// Queues the work. How it is divided depends only on the sizes and the device, so that results repeat.
-    fn launch(&self, launch: &mut Launch) -> Result<()>;
+    /// How to launch what [`Self::emit`] makes. It holds for every architecture.
+    fn recipe(&self, operands: &Operands) -> Recipe;
 
     /// For `explain`.
     fn describe(&self) -> String;
@@ -60,9 +62,4 @@ pub fn choose(plan: &Planned, inst: Inst, math: MathMode) -> Box<dyn Skeleton> {
         (Op::Compact { .. }, _) => Box::new(compact::Compact::new(f, inst)),
         _ => Box::new(serial::Serial(inst)),
     }
-}
-
-/// Of numbers that are not negative, by one that is positive.
-fn div_ceil(a: i64, b: i64) -> i64 {
-    (a + b - 1) / b
 }

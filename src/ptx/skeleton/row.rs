@@ -5,33 +5,22 @@
 //! *phase*, of its own. In a phase a team passes over the earlier operations, whose results are stored, does its
 //! piece, and stops. A fold takes a second phase to combine the pieces, which may be left to the team that ends last.
 
+use super::Operands;
 use super::fold::Fold;
 use super::map::Map;
 use super::scan::Scan;
 use crate::ir::{Direction, Function, Inst, Op, Value};
 use crate::llvm::{Lanes, Reg, Val, Var};
 use crate::ptx::code::{Batch, Cooperation, Layout, Monoid, Pace, Share, Team, Thread};
-use crate::ptx::launch::Launch;
+use accel_runtime::gpu::recipe::nest::{self as recipe, GRANULE, PARTIALS_IN_FLIGHT, Phase};
 use std::rc::Rc;
 
 /// Every thread of a team does an operation this short for itself, on its stack.
 const SHORT_SPACE: i64 = 16;
 const SMALL_ARRAY: i64 = 128;
-/// Pieces start at multiples of this many elements, and stored arrays at multiples of this many bytes.
-const GRANULE: i64 = 32;
-/// How many results of pieces a thread has in flight.
-pub const PARTIALS_IN_FLIGHT: usize = 4;
 /// The most elements of a fold in flight. Rows need registers for other things, and ragged ones are mostly short.
 const ROW_ITEMS: usize = 8;
 const RAGGED_ITEMS: usize = 4;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
-    /// A team for each piece of each row.
-    Pieces,
-    /// A team for each row.
-    Rows,
-}
 
 /// A kernel that teams can run.
 #[derive(Clone)]
@@ -87,31 +76,28 @@ impl Nest {
         let splits = |&nested: &Inst| is_outermost(nested) && !matches!(f.op(nested), Op::Scan { .. });
         let mut phases = Vec::new();
         if shared.iter().all(splits) && (!is_ragged || stored.is_empty()) {
-            phases.extend(shared.iter().flat_map(|&inst| &[Phase::Pieces, Phase::Rows][..phase_count(f, inst)]));
-            phases.extend((phases.last() != Some(&Phase::Rows)).then_some(Phase::Rows));
+            for &nested in &shared {
+                phases.extend(phases_of(f, nested));
+            }
+            // The rest of a row is left to a phase that has a team for each.
+            if phases.last() != Some(&Phase::Rows) {
+                phases.push(Phase::Rows);
+            }
         }
-        let fields = || shared.iter().map(|&inst| fields_of(f, inst).len());
-        let (items, fields, all_fields) = (
-            shared.iter().map(|&inst| items_of(f, inst, is_ragged).min(ROW_ITEMS)).max()?,
-            fields().max()?,
-            fields().sum(),
-        );
+        let items = shared.iter().map(|&nested| items_of(f, nested, is_ragged)).max()?.min(ROW_ITEMS);
+        let field_counts = || shared.iter().map(|&nested| fields_of(f, nested).len());
+        let (fields, all_fields) = (field_counts().max()?, field_counts().sum());
         Some(Nest { inst, shared, is_ragged, phases, stored, fields, all_fields, items })
     }
 
-    pub fn rows(&self, launch: &Launch) -> i64 {
-        launch.space_size(self.inst)
-    }
-
-    /// The bytes that each team stores.
-    pub fn storage(&self, launch: &Launch) -> i64 {
-        let bytes = |&array: &Value| launch.size(launch.f.shape(array)) * launch.f.scalar(array).bytes() as i64;
-        self.stored.iter().map(|array| super::div_ceil(bytes(array), GRANULE) * GRANULE).fold(0, i64::saturating_add)
-    }
-
-    /// The bytes in which `rows` that are split into `pieces` keep the results of their folds.
-    pub fn partial_bytes(&self, rows: i64, pieces: i64) -> i64 {
-        8 * rows * (pieces * self.fields as i64 + self.all_fields as i64)
+    pub fn recipe(&self, operands: &Operands) -> recipe::Nest {
+        recipe::Nest {
+            space: operands.space(self.inst),
+            phases: self.phases.clone(),
+            stored: self.stored.iter().map(|&array| operands.size_of(array)).collect(),
+            most_fields: self.fields as i64,
+            all_fields: self.all_fields as i64,
+        }
     }
 
     /// Computes the row of that number, or as much of it as `part` says.
@@ -149,8 +135,9 @@ impl Nest {
     }
 }
 
-fn phase_count(f: &Function, inst: Inst) -> usize {
-    if matches!(f.op(inst), Op::Fold { .. }) { 2 } else { 1 }
+/// Those that an operation takes when it is split.
+fn phases_of(f: &Function, inst: Inst) -> &'static [Phase] {
+    if matches!(f.op(inst), Op::Fold { .. }) { &[Phase::Pieces, Phase::Rows] } else { &[Phase::Pieces] }
 }
 
 /// Adds the operations among `insts` that a team would share out, and tells whether all threads can repeat the rest.
@@ -223,7 +210,7 @@ impl Row {
             t.leave_if(t.get(is_too_long));
         }
         let is_split = if self.nest.phases.is_empty() { t.bool(false) } else { t.less(t.i64(1), pieces) };
-        let first_phase = earlier.iter().map(|&inst| phase_count(f, inst) as i64).sum();
+        let first_phase = earlier.iter().map(|&inst| phases_of(f, inst).len() as i64).sum();
         // How many phases ago this operation's pieces were done.
         let age = t.select(is_split, t.sub(phase, t.i64(first_phase)), t.i64(0));
         t.leave_if(t.less(age, t.i64(0)));

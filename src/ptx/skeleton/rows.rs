@@ -1,45 +1,37 @@
-//! Rows whose lengths the host knows. It picks the width of the teams, and whether to split the rows.
+//! Rows whose lengths the host knows. One entry point serves teams of any width, and rows that are whole or split.
 
 use super::coalescing::{is_near, is_unit};
-use super::row::{Nest, PARTIALS_IN_FLIGHT, Part, Phase};
-use super::{Skeleton, div_ceil};
+use super::row::{Nest, Part};
+use super::{Operands, Skeleton};
 use crate::analysis::Variation;
-use crate::error::Result;
 use crate::ir::{Function, Inst, Op};
-use crate::ptx::code::{BLOCK, ModuleBuilder, Team, Thread, WARP, arguments, record};
-use crate::ptx::launch::Launch;
-
-/// A piece is worth its overhead if each thread has this many batches in it.
-const BATCHES_PER_PIECE: i64 = 4;
-
-arguments! {
-    struct RowsArguments {
-        /// Of the teams.
-        width,
-        rows,
-        /// One for each row, or for each piece of each.
-        tasks,
-        pieces,
-        phase,
-        /// Whether the block that is the last to end a piece of a row goes on to the next phase.
-        goes_on,
-        partials,
-        storage,
-    }
-}
+use crate::llvm::Reg;
+use crate::ptx::code::{ModuleBuilder, Team, Thread};
+use accel_runtime::gpu::EntryPoint;
+use accel_runtime::gpu::recipe::Recipe;
+use accel_runtime::gpu::recipe::rows::{self as recipe, RowsArguments};
 
 pub struct Rows {
     nest: Nest,
     /// Whether neighbouring rows read neighbouring elements, as the sums of columns do. Then each has one thread.
-    is_across: bool,
+    are_columns: bool,
 }
 
 impl Rows {
     pub fn new(f: &Function, nest: Nest) -> Rows {
-        Rows { is_across: is_across(f, &nest).unwrap_or(false), nest }
+        Rows { are_columns: are_columns(f, &nest).unwrap_or(false), nest }
     }
 
-    fn run_tasks(&self, t: &Thread, arguments: RowsArguments) {
+    pub fn own_recipe(&self, operands: &Operands) -> recipe::Rows {
+        recipe::Rows {
+            nest: self.nest.recipe(operands),
+            inner_spaces: self.nest.shared.iter().map(|&inst| operands.space(inst)).collect(),
+            items: self.nest.items as i64,
+            are_columns: self.are_columns,
+        }
+    }
+
+    fn run_tasks(&self, t: &Thread, arguments: RowsArguments<Reg>) {
         let RowsArguments { width, rows, tasks, pieces, phase, goes_on, partials, storage } = arguments;
         let team = Team::new(t, width, self.nest.fields);
         let (number, teams) = team.in_grid(t);
@@ -62,7 +54,7 @@ impl Rows {
     }
 }
 
-fn is_across(f: &Function, nest: &Nest) -> Option<bool> {
+fn are_columns(f: &Function, nest: &Nest) -> Option<bool> {
     let Op::Generate { body, .. } = *f.op(nest.inst) else { return None };
     let across = Variation::of(f, body, *f.parameters(body).last()?, false);
     // How many more reads would be scattered with the threads along the row than across.
@@ -84,47 +76,15 @@ fn is_across(f: &Function, nest: &Nest) -> Option<bool> {
 
 impl Skeleton for Rows {
     fn emit(&self, module: &ModuleBuilder) {
-        module.entry("rows", |t, arguments| self.run_tasks(t, arguments));
+        module.entry(EntryPoint::Rows, |t, arguments| self.run_tasks(t, arguments));
     }
 
-    fn launch(&self, launch: &mut Launch) -> Result<()> {
-        let nest = &self.nest;
-        let (rows, resident, storage_bytes) = (nest.rows(launch), launch.resident("rows"), nest.storage(launch));
-        if rows == 0 {
-            return Ok(());
-        }
-        let length = nest.shared.iter().map(|&inst| launch.space_size(inst)).max().unwrap_or(0);
-        let (threads, can_split) = (resident * BLOCK, !nest.phases.is_empty());
-        // What a few wide teams store is more likely to stay in cache.
-        let prefers_blocks = rows < threads / WARP || storage_bytes > 0;
-        let is_across = self.is_across && (can_split || rows >= threads / 4);
-        let width = if is_across { 1 } else { Team::width_for(length, nest.items, prefers_blocks) };
-        let pieces = (threads / width / rows).min(length / (width * nest.items as i64 * BATCHES_PER_PIECE));
-        if pieces < 2 || !can_split {
-            let teams = launch.affordable(rows.min(threads / width), storage_bytes);
-            let blocks = div_ceil(teams * width, BLOCK);
-            let storage = launch.temporary(storage_bytes.saturating_mul(rows.min(blocks * BLOCK / width)))?;
-            let whole = RowsArguments { width, rows, tasks: rows, pieces: 1, storage, ..Default::default() };
-            return launch.run("rows", blocks, whole);
-        }
-        let partials = launch.temporary(nest.partial_bytes(rows, pieces))?;
-        let storage = launch.temporary(storage_bytes.saturating_mul(rows))?;
-        let can_go_on = width == BLOCK && rows <= record::MAX_ARRIVAL_COUNTS;
-        let mut phases = (0..).zip(&nest.phases).peekable();
-        while let Some((phase, &kind)) = phases.next() {
-            let (width, tasks) = match kind {
-                Phase::Pieces => (width, rows * pieces),
-                Phase::Rows => (Team::width_for(pieces, PARTIALS_IN_FLIGHT, rows < threads / WARP), rows),
-            };
-            let goes_on = can_go_on && kind == Phase::Pieces && phases.next_if(|next| *next.1 == Phase::Rows).is_some();
-            let own = RowsArguments { width, rows, tasks, pieces, phase, goes_on: goes_on.into(), partials, storage };
-            launch.run("rows", div_ceil(tasks * width, BLOCK).min(resident), own)?;
-        }
-        Ok(())
+    fn recipe(&self, operands: &Operands) -> Recipe {
+        Recipe::Rows(self.own_recipe(operands))
     }
 
     fn describe(&self) -> String {
-        let teams = if self.is_across { "a thread per column" } else { "1 to 256 threads per row, by its length" };
+        let teams = if self.are_columns { "a thread per column" } else { "1 to 256 threads per row, by its length" };
         format!("{teams}{}", if self.nest.phases.is_empty() { "" } else { ", in pieces if they are few and long" })
     }
 }

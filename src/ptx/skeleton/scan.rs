@@ -4,17 +4,20 @@
 //! Memory is read fastest when neighbouring lanes take neighbouring runs, but a scan is cheapest when each thread has
 //! one long run. So a block's tile is *staged*: it passes through shared memory on its way in and on its way out.
 
-use super::{Skeleton, div_ceil};
+use super::{Operands, Skeleton};
 use crate::analysis::Variation;
-use crate::error::Result;
 use crate::ir::{Direction, Function, Inst, Op, Operator, Region, Value};
 use crate::llvm::{Lanes, Reg};
 use crate::ptx::code::{
     BLOCK, Batch, Fields, Layout, LookBack, ModuleBuilder, Monoid, Pace, ScanTile, Streams, Team, Thread, VECTOR_BYTES,
-    WARP, WarpTile, arguments, items_per_thread,
+    WARP, WarpTile, items_per_thread,
 };
-use crate::ptx::launch::Launch;
+use accel_runtime::gpu::EntryPoint;
+use accel_runtime::gpu::convention::LOOK_BACK_GAP;
+use accel_runtime::gpu::recipe::Recipe;
+use accel_runtime::gpu::recipe::scan::{self as recipe, LinesArguments, LookBackArguments};
 
+/// As many words as one access can take.
 const MAX_RUN: usize = 4;
 /// For a team that walks along a line.
 const MAX_ITEMS: usize = 8;
@@ -23,20 +26,6 @@ const MAX_ITEMS: usize = 8;
 const STAGED_RUNS: [(usize, usize); 3] = [(5, 4), (3, 2), (1, 1)];
 /// With 64 registers for each thread.
 const BLOCKS_IF_SMALL: i64 = 4;
-
-arguments! {
-    struct LookBackArguments {
-        lines,
-        /// Of each line.
-        tiles,
-        /// Zeroed: the counter of tiles, and then the words of each line's look-back.
-        queue,
-    }
-}
-
-arguments! {
-    struct LinesArguments { lines, width }
-}
 
 pub struct Scan {
     inst: Inst,
@@ -218,7 +207,7 @@ impl Scan {
         });
     }
 
-    fn look_back(&self, t: &Thread, LookBackArguments { lines, tiles, queue }: LookBackArguments) {
+    fn look_back(&self, t: &Thread, LookBackArguments { lines, tiles, queue }: LookBackArguments<Reg>) {
         let (team, queue) = (Team::new(t, t.i32(BLOCK), self.fields.len()), t.global(queue));
         let scan_tile = |ticket: Reg| {
             let (tile, line) = if self.shape(t).len() == 1 {
@@ -227,7 +216,7 @@ impl Scan {
                 (t.div(ticket, lines), t.rem(ticket, lines))
             };
             let words = t.times(t.mul(line, tiles), LookBack::words(t.f, &self.fields));
-            let look_back = LookBack { totals: t.at(t.int_type(64), queue, t.plus(words, LookBack::GAP)), tile, tiles };
+            let look_back = LookBack { totals: t.at(t.int_type(64), queue, t.plus(words, LOOK_BACK_GAP)), tile, tiles };
             let (index, start) = (self.line_index(t, line), t.times(tile, self.tile_length()));
             let before = |total: &[Reg]| (t.non_zero(tile), look_back.run(t, &self.monoid(t), total));
             match self.staged {
@@ -250,20 +239,20 @@ impl Scan {
 impl Skeleton for Scan {
     fn emit(&self, module: &ModuleBuilder) {
         if self.is_too_wide() {
-            return module.entry("serial", |t, ()| {
+            return module.entry(EntryPoint::Serial, |t, ()| {
                 t.leave_if(t.non_zero(t.thread()));
                 t.f.results(self.inst).iter().for_each(|&array| t.direct(array, t.uniform(array)));
                 t.inst(self.inst, Lanes::SCALAR);
             });
         }
-        module.entry("look_back", |t, arguments| {
+        module.entry(EntryPoint::LookBack, |t, arguments| {
             if module.is_small() {
                 t.fit_blocks(BLOCKS_IF_SMALL);
             }
             self.look_back(t, arguments);
         });
         if module.f().op(self.inst).space().is_some_and(|space| space.len() > 1) {
-            module.entry("lines", |t, LinesArguments { lines, width }| {
+            module.entry(EntryPoint::Lines, |t, LinesArguments { lines, width }| {
                 let team = Team::new(t, width, 0).within_warp(t);
                 let (number, teams) = team.in_grid(t);
                 t.step(number, lines, teams, |line| self.line(t, &team, &self.line_index(t, line)));
@@ -271,31 +260,24 @@ impl Skeleton for Scan {
         }
     }
 
-    fn launch(&self, launch: &mut Launch) -> Result<()> {
-        let (size, shape) = (launch.space_size(self.inst), launch.space(self.inst));
-        if size == 0 || self.is_too_wide() {
-            return launch.run("serial", size.min(1), ());
+    fn recipe(&self, operands: &Operands) -> Recipe {
+        let space = operands.space(self.inst);
+        if self.is_too_wide() {
+            return Recipe::Serial(space);
         }
-        let (length, inner) = (shape[self.axis], shape[self.axis + 1..].iter().product::<i64>());
-        let (lines, tile) = (size / length, self.tile_length());
-        if shape.len() > 1 {
-            let width = if inner >= WARP / 4 { 1 } else { Team::width_for(length, self.items, false) };
-            let resident = launch.resident("lines");
-            if length <= tile / 4 || lines.saturating_mul(width) >= resident * BLOCK / 8 {
-                let blocks = div_ceil(lines.min(1 << 40) * width, BLOCK).min(resident);
-                return launch.run("lines", blocks, LinesArguments { lines, width });
-            }
-        }
-        let tiles = div_ceil(length, tile);
-        let queue = launch.zeroed(8 * (LookBack::GAP + lines * tiles * LookBack::words(launch.f, &self.fields)))?;
-        let blocks = (lines * tiles).min(launch.resident("look_back"));
-        launch.run("look_back", blocks, LookBackArguments { lines, tiles, queue })
+        Recipe::Scan(recipe::Scan {
+            space,
+            axis: self.axis,
+            items: self.items as i64,
+            tile_length: self.tile_length(),
+            look_back_words: LookBack::words(operands.f, &self.fields),
+        })
     }
 
     fn describe(&self) -> String {
-        match self.is_too_wide() {
-            true => "one thread".into(),
-            false => format!("one pass with look-back, {} per thread", self.tile_length() / BLOCK),
+        if self.is_too_wide() {
+            return "one thread".into();
         }
+        format!("one pass with look-back, {} per thread", self.tile_length() / BLOCK)
     }
 }

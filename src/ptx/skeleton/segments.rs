@@ -4,60 +4,44 @@
 //! block, on a batch of rows and with lists in shared memory. Longer rows are listed in global memory for a launch
 //! that gives each a block, and the longest for launches that split them. So the host never waits for the lengths.
 
-use super::row::{Nest, Part, Phase};
-use super::{Skeleton, div_ceil};
-use crate::error::Result;
+use super::row::{Nest, Part};
+use super::{Operands, Skeleton};
 use crate::llvm::Reg;
-use crate::ptx::code::{BLOCK, ModuleBuilder, Space, Team, Thread, arguments};
-use crate::ptx::launch::Launch;
+use crate::ptx::code::{BLOCK, ModuleBuilder, Space, Team, Thread, WARP};
+use accel_runtime::gpu::EntryPoint;
+use accel_runtime::gpu::recipe::Recipe;
+use accel_runtime::gpu::recipe::segments::{
+    self as recipe, BatchesArguments, ListedArguments, MAX_BATCH, MAX_SHORT_ROW,
+};
 
-/// The width of the teams in each round within a block, and the longest row that they keep.
-const ROUNDS: [[i64; 2]; 3] = [[1, 8], [8, 128], [32, 2048]];
+struct Round {
+    /// Of the teams.
+    width: i64,
+    longest_row: i64,
+}
+
+/// Those within a block.
+const ROUNDS: [Round; 3] = [
+    Round { width: 1, longest_row: 8 },
+    Round { width: 8, longest_row: 128 },
+    Round { width: WARP, longest_row: MAX_SHORT_ROW },
+];
 const LAST_ROUND: i64 = ROUNDS.len() as i64 - 1;
-const MAX_BATCH: i64 = 1024;
-/// A visit to the queue is slow, but each block should make a few, to even out the load.
-const VISITS: i64 = 4;
-/// The longest rows are split into about this many pieces for each block that the device can run.
-const PIECES_PER_BLOCK: i64 = 4;
-
-arguments! {
-    struct BatchesArguments {
-        queue,
-        rows,
-        /// How many rows a block draws at a time.
-        batch,
-        storage,
-        /// The list that takes the rows which are too long: the address of its length, and that of the rows.
-        long_count,
-        long_rows,
-    }
-}
-
-arguments! {
-    struct ListedArguments {
-        queue,
-        /// The list of rows to do.
-        count,
-        rows,
-        limit,
-        /// These are shared out among the listed rows.
-        all_pieces,
-        phase,
-        /// Whether the phase has a task for each piece.
-        spreads,
-        partials,
-        storage,
-        /// The list that takes the rows which are longer than the limit.
-        long_count,
-        long_rows,
-    }
-}
 
 pub struct Segments(pub Nest);
 
 /// Adds to a list of rows in global memory, which is in no particular order.
 fn append(t: &Thread, [count, rows]: [Reg; 2], row: Reg) {
     t.put(t.global(rows), t.take(Space::Global, t.global(count), t.i64(1)), row);
+}
+
+/// A property of the round with that `number`, as an `i32`.
+fn of_round(t: &Thread, number: Reg, property: impl Fn(&Round) -> i64) -> Reg {
+    let mut chosen = t.i32(1);
+    for (candidate, round) in (0..).zip(&ROUNDS) {
+        chosen = t.select(t.equal(number, t.i32(candidate)), t.i32(property(round)), chosen);
+    }
+    chosen
 }
 
 impl Segments {
@@ -68,7 +52,7 @@ impl Segments {
         t.and(t.get(is_too_long), t.is_zero(team.rank))
     }
 
-    fn batches(&self, t: &Thread, arguments: BatchesArguments) {
+    fn batches(&self, t: &Thread, arguments: BatchesArguments<Reg>) {
         let BatchesArguments { queue, rows, batch, storage, long_count, long_rows } = arguments;
         // For each round but the first, how many rows it has and their places in the batch.
         let half = t.int_type(32);
@@ -77,11 +61,8 @@ impl Segments {
         let listed = |round: Reg, k: Reg| t.at(half, lists, t.add(t.times(t.plus(round, -1), MAX_BATCH), k));
         let clear = || (1..=LAST_ROUND).for_each(|round| _ = t.store(count_for(t.i32(round)), t.i32(0)));
         let run_round = |first: Reg, round: Reg| {
-            let [width, limit] = [0, 1].map(|column| {
-                let pick =
-                    |other, (k, row): (i64, [i64; 2])| t.select(t.equal(round, t.i32(k)), t.i32(row[column]), other);
-                (0..).zip(ROUNDS).fold(t.i32(1), pick)
-            });
+            let width = of_round(t, round, |round| round.width);
+            let limit = of_round(t, round, |round| round.longest_row);
             let team = Team::new(t, width, 0).within_warp(t);
             let or_listed =
                 |first: Reg, address: Reg| t.attempt(t.non_zero(round), &[first], || vec![t.load(half, address)])[0];
@@ -103,7 +84,7 @@ impl Segments {
         });
     }
 
-    fn listed(&self, t: &Thread, arguments: ListedArguments) {
+    fn listed(&self, t: &Thread, arguments: ListedArguments<Reg>) {
         let ListedArguments { queue, count, rows, limit, all_pieces, phase, spreads, partials, storage, .. } =
             arguments;
         let ListedArguments { long_count, long_rows, .. } = arguments;
@@ -127,62 +108,12 @@ impl Segments {
 
 impl Skeleton for Segments {
     fn emit(&self, module: &ModuleBuilder) {
-        module.entry("segments", |t, own| self.batches(t, own));
-        module.entry("long_segments", |t, own| self.listed(t, own));
+        module.entry(EntryPoint::Segments, |t, own| self.batches(t, own));
+        module.entry(EntryPoint::LongSegments, |t, own| self.listed(t, own));
     }
 
-    fn launch(&self, launch: &mut Launch) -> Result<()> {
-        let nest = &self.0;
-        let (rows, storage_bytes) = (nest.rows(launch), nest.storage(launch));
-        if rows == 0 {
-            return Ok(());
-        }
-        let blocks = launch.affordable(launch.resident("segments").min(rows), storage_bytes.saturating_mul(BLOCK));
-        let storage = launch.temporary(storage_bytes.saturating_mul(blocks * BLOCK))?;
-        let counters = launch.zeroed(8 * (4 + nest.phases.len() as i64))?;
-        let counter = |k: i64| counters + 8 * k;
-        let (long_count, long_rows) = (counter(0), launch.temporary(8 * rows)?);
-        let (longest_count, longest_rows) = (counter(1), launch.temporary(8 * rows)?);
-        let batch = div_ceil(rows, VISITS * blocks).min(MAX_BATCH);
-        launch.run(
-            "segments",
-            blocks,
-            BatchesArguments { queue: counter(2), rows, batch, storage, long_count, long_rows },
-        )?;
-
-        // One block would hold up the others on a row longer than this.
-        let resident = launch.resident("long_segments");
-        let limit = if nest.phases.is_empty() { i64::MAX } else { (resident * BLOCK / 8).max(2 * ROUNDS[2][1]) };
-        let long = ListedArguments {
-            queue: counter(3),
-            count: long_count,
-            rows: long_rows,
-            limit,
-            storage,
-            long_count: longest_count,
-            long_rows: longest_rows,
-            ..Default::default()
-        };
-        launch.run("long_segments", blocks, long)?;
-
-        let all_pieces = PIECES_PER_BLOCK * resident;
-        let partials = launch.temporary(nest.partial_bytes(all_pieces, 1))?;
-        for (number, &phase) in (0..).zip(&nest.phases) {
-            let (queue, spreads) = (counter(4 + number), i64::from(phase == Phase::Pieces));
-            let longest = ListedArguments {
-                queue,
-                count: longest_count,
-                rows: longest_rows,
-                limit: i64::MAX,
-                all_pieces,
-                phase: number,
-                spreads,
-                partials,
-                ..Default::default()
-            };
-            launch.run("long_segments", resident, longest)?;
-        }
-        Ok(())
+    fn recipe(&self, operands: &Operands) -> Recipe {
+        Recipe::Segments(recipe::Segments(self.0.recipe(operands)))
     }
 
     fn describe(&self) -> String {

@@ -1,17 +1,17 @@
 //! One thread does it all: a sequential loop, or a fold of tuples too wide to pass between threads.
 
-use super::Skeleton;
-use crate::error::Result;
+use super::{Operands, Skeleton};
 use crate::ir::{Inst, Op};
 use crate::llvm::Lanes;
 use crate::ptx::code::ModuleBuilder;
-use crate::ptx::launch::Launch;
+use accel_runtime::gpu::recipe::Recipe;
+use accel_runtime::gpu::{EntryPoint, Extents};
 
 pub struct Serial(pub Inst);
 
 impl Skeleton for Serial {
     fn emit(&self, module: &ModuleBuilder) {
-        module.entry("serial", |t, ()| {
+        module.entry(EntryPoint::Serial, |t, ()| {
             t.leave_if(t.non_zero(t.thread()));
             let (arrays, scalars): (Vec<_>, Vec<_>) =
                 t.f.results(self.0).iter().partition(|&&result| t.f.is_array(result));
@@ -23,8 +23,8 @@ impl Skeleton for Serial {
         });
     }
 
-    fn launch(&self, launch: &mut Launch) -> Result<()> {
-        launch.run("serial", 1, ())
+    fn recipe(&self, _operands: &Operands) -> Recipe {
+        Recipe::Serial(Extents::default())
     }
 
     fn describe(&self) -> String {

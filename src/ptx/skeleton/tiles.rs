@@ -1,38 +1,40 @@
 //! A `Generate` in square tiles, a block for each, where that reads memory better than row after row.
 //!
 //! A stencil finds its neighbours in the first-level cache, and away from the edges needs no boundary code. A
-//! transposition computes a tile with neighbouring threads along the axis that it reads, and turns it in shared memory.
+//! transposition computes a tile with neighbouring threads along the axis that it reads, and transposes it in shared memory.
 
-use super::map::{Map, WAVES};
-use super::{Skeleton, div_ceil};
+use super::map::Map;
+use super::{Operands, Skeleton};
 use crate::analysis::{Edge, Interior, Variation, inst_count, is_heavy};
-use crate::error::Result;
 use crate::ir::{Function, Inst, Op, Value};
 use crate::llvm::Reg;
-use crate::ptx::code::{BLOCK, Item, Layout, ModuleBuilder, Streams, Team, Thread, WARP, WARPS, arguments};
-use crate::ptx::launch::Launch;
+use crate::ptx::code::{BLOCK, Item, Layout, ModuleBuilder, Streams, Team, Thread, WARPS};
 use crate::schedule::Traversal;
+use accel_runtime::gpu::EntryPoint;
+use accel_runtime::gpu::recipe::Recipe;
+use accel_runtime::gpu::recipe::tiles::{self as recipe, SIDE, TilesArguments};
 use rustc_hash::FxHashMap;
 
-const SIDE: i64 = WARP;
 /// How many lines of a tile each warp takes.
 const LINES: i64 = SIDE / WARPS;
 /// One more than the side, so that a column's elements lie in different banks.
 const PITCH: i64 = SIDE + 1;
-const MAX_TURNED_BYTES: usize = 32;
-const READS_IN_FLIGHT: usize = 36;
+/// Of an element. A tile of these takes 33 KiB, and a kernel may declare 48 KiB of shared memory.
+const MAX_TRANSPOSED_BYTES: usize = 32;
+/// Those of a stencil of 3 by 3, for all of a thread's lines.
+const READS_IN_FLIGHT: usize = 9 * LINES as usize;
+/// The instructions of an element that may be emitted once for each line.
 const MAX_UNROLLED: u64 = 160;
-
-arguments! {
-    struct TilesArguments { tiles }
-}
+/// An array that is read at this many places which differ from row to row is the input of a stencil.
+const MIN_STENCIL_READS: usize = 3;
 
 pub struct Tiles {
     /// For spaces too thin to tile.
     map: Map,
     /// The tile's other axis is the innermost.
     axis: usize,
-    turns: bool,
+    /// Whether a tile is transposed in shared memory.
+    transposes: bool,
     /// How many a thread has in flight.
     lines: usize,
 }
@@ -60,19 +62,15 @@ impl Tiles {
         let by_reads =
             if is_simple && inst_count(f, body) <= MAX_UNROLLED { READS_IN_FLIGHT / reads.len().max(1) } else { 1 };
         let lines = 1 << by_reads.max(map.items).min(LINES as usize).ilog2();
-        let fits = fields.iter().map(|&field| f.scalar(field).bytes()).sum::<usize>() <= MAX_TURNED_BYTES;
+        let fits = fields.iter().map(|&field| f.scalar(field).bytes()).sum::<usize>() <= MAX_TRANSPOSED_BYTES;
         if let Some(tiling) = traversal.tiling.filter(|_| fits) {
-            return Some(Tiles { map, axis: tiling.axis, turns: true, lines });
+            return Some(Tiles { map, axis: tiling.axis, transposes: true, lines });
         }
         let down = Variation::of(f, body, index[last - 1], false);
         let of_rows = |array: Value| reads.iter().filter(|read| read.0 == array && down.varies(read.1)).count();
         let is_flat = traversal.collapse.axes > 1;
-        (!is_flat && reads.iter().any(|read| of_rows(read.0) >= 3)).then_some(Tiles {
-            map,
-            axis: last - 1,
-            turns: false,
-            lines,
-        })
+        let is_stencil = !is_flat && reads.iter().any(|&(array, _)| of_rows(array) >= MIN_STENCIL_READS);
+        is_stencil.then_some(Tiles { map, axis: last - 1, transposes: false, lines })
     }
 
     /// Runs `body` on this thread's part of a tile, `count` lines at a time. Lanes go along one axis and lines down the
@@ -146,7 +144,7 @@ impl Tiles {
         let (arrays, last) = (t.f.results(self.map.inst), shape.len() - 1);
         let compute = |axes, keep: &dyn Fn(&[Reg], &[Reg])| t.guarded(|| self.compute(t, corner, shape, axes, keep));
         let write = |index: &[Reg], values: &[Reg]| t.write_all(arrays, t.offset(index, shape), values);
-        if !self.turns {
+        if !self.transposes {
             return compute([last, self.axis], &write);
         }
         let scalars = || arrays.iter().map(|&array| t.f.scalar(array));
@@ -180,7 +178,7 @@ fn replaced(index: &[Reg], axis: usize, position: Reg) -> Vec<Reg> {
 impl Skeleton for Tiles {
     fn emit(&self, module: &ModuleBuilder) {
         self.map.emit(module);
-        module.entry("tiles", |t, TilesArguments { tiles }| {
+        module.entry(EntryPoint::Tiles, |t, TilesArguments { tiles }| {
             let shape = t.uniforms(t.f.op(self.map.inst).space().unwrap_or_default());
             let side = |axis: usize| if axis == self.axis || axis == shape.len() - 1 { SIDE } else { 1 };
             let counts: Vec<Reg> = (0..shape.len()).map(|axis| t.div_ceil(shape[axis], t.i64(side(axis)))).collect();
@@ -194,21 +192,15 @@ impl Skeleton for Tiles {
         });
     }
 
-    fn launch(&self, launch: &mut Launch) -> Result<()> {
-        let (size, mut shape) = (launch.space_size(self.map.inst), launch.space(self.map.inst));
-        for axis in [self.axis, shape.len() - 1] {
-            shape[axis] = div_ceil(shape[axis], SIDE);
-        }
-        let tiles = shape.iter().fold(1i64, |tiles, &count| tiles.saturating_mul(count));
-        // The share of the tiles' threads that must have work.
-        let (busy, of) = if self.turns { (1, 4) } else { (3, 4) };
-        if size * of < tiles.saturating_mul(SIDE * SIDE * busy) {
-            return self.map.launch(launch);
-        }
-        launch.run("tiles", tiles.min(WAVES * launch.resident("tiles")), TilesArguments { tiles })
+    fn recipe(&self, operands: &Operands) -> Recipe {
+        Recipe::Tiles(recipe::Tiles {
+            map: self.map.own_recipe(operands),
+            axis: self.axis,
+            transposes: self.transposes,
+        })
     }
 
     fn describe(&self) -> String {
-        format!("tiles of {SIDE} by {SIDE}{}", if self.turns { ", turned in shared memory" } else { "" })
+        format!("tiles of {SIDE} by {SIDE}{}", if self.transposes { ", transposed in shared memory" } else { "" })
     }
 }

@@ -48,14 +48,6 @@ impl Team {
         Team { width: self.lanes, rank: self.lane, is_block: t.bool(false), fuel: t.var(t.i32(0)), ..*self }
     }
 
-    /// The width at which each thread has about one batch, up to a warp. A block takes a long row if `prefers_blocks`.
-    pub fn width_for(length: i64, items: usize, prefers_blocks: bool) -> i64 {
-        match (length as u64).div_ceil(items as u64) as i64 {
-            batches if batches >= BLOCK / 2 && prefers_blocks => BLOCK,
-            batches => (batches.clamp(1, WARP) as u64).next_power_of_two() as i64,
-        }
-    }
-
     /// The team's number in its block, and how many that has, as `i64`.
     pub fn in_block(&self, t: &Thread) -> (Reg, Reg) {
         let teams_in = |threads| t.wide(t.shift_right(threads, t.first_of(self.width)));

@@ -1,28 +1,10 @@
 //! Many updates of few elements would queue up at each. So they go to copies of the targets, which are then combined.
 
 use super::Permute;
-use crate::error::Result;
 use crate::ir::Direction;
 use crate::llvm::{Reg, Ty};
-use crate::ptx::code::{BLOCK, Monoid, Space, Team, Thread, WARP, WARPS, arguments};
-use crate::ptx::launch::Launch;
-use crate::ptx::skeleton::div_ceil;
-
-arguments! {
-    pub(super) struct HistogramArguments {
-        size,
-        /// Of each bin. It is a power of two.
-        copies,
-    }
-}
-
-arguments! {
-    pub(super) struct UpdateArguments { size, copies }
-}
-
-arguments! {
-    pub(super) struct MergeArguments { warps, copies }
-}
+use crate::ptx::code::{BLOCK, Monoid, Space, Team, Thread, WARP};
+use accel_runtime::gpu::recipe::permute::{HistogramArguments, MergeArguments, UpdateArguments};
 
 /// A zeroed copy of the targets for each warp, in global memory. An element is a word per field, and one that says
 /// whether those hold anything, since the operator need have no identity.
@@ -46,7 +28,12 @@ impl WarpCopies {
 impl Permute {
     /// Each block fills bins of its own, and then adds those to the targets. Where there is room, each bin has
     /// `copies`, so that the lanes of a warp neither meet nor share a bank.
-    pub(super) fn histogram(&self, t: &Thread, room: i64, HistogramArguments { size, copies }: HistogramArguments) {
+    pub(super) fn histogram(
+        &self,
+        t: &Thread,
+        room: i64,
+        HistogramArguments { size, copies }: HistogramArguments<Reg>,
+    ) {
         let (targets, Some(operator)) = self.parts(t.f) else { unreachable!("bins need an operator") };
         let monoid = Monoid::new(t, operator, Direction::Left);
         let identity = monoid.identity.clone().expect("bins need an identity");
@@ -90,24 +77,8 @@ impl Permute {
         (WarpCopies { words: t.global(words), count: t.size(targets[0]), types }, monoid)
     }
 
-    /// Of the copies of one block.
-    pub(super) fn copy_bytes(&self, launch: &Launch) -> i64 {
-        let targets = self.parts(launch.f).0;
-        launch.size(launch.f.shape(targets[0])).saturating_mul(WARPS * 8 * (targets.len() as i64 + 1))
-    }
-
-    /// With as many of `blocks` as there is memory for, and at least one.
-    pub(super) fn launch_with_copies(&self, launch: &mut Launch, blocks: i64) -> Result<()> {
-        let (size, count) = (launch.space_size(self.inst), launch.size(launch.f.shape(self.parts(launch.f).0[0])));
-        let blocks = launch.affordable(blocks, self.copy_bytes(launch));
-        let copies = launch.zeroed(blocks * self.copy_bytes(launch))?;
-        launch.run("update_copies", blocks, UpdateArguments { size, copies })?;
-        let merging_blocks = div_ceil(count, WARPS).min(launch.resident("merge_copies"));
-        launch.run("merge_copies", merging_blocks, MergeArguments { warps: blocks * WARPS, copies })
-    }
-
     /// After merging, no two lanes of a warp meet, so a warp needs no atomics for its copy.
-    pub(super) fn update_copies(&self, t: &Thread, UpdateArguments { size, copies: words }: UpdateArguments) {
+    pub(super) fn update_copies(&self, t: &Thread, UpdateArguments { size, copies: words }: UpdateArguments<Reg>) {
         let (copies, monoid) = self.warp_copies(t, words);
         let warp = t.div(t.thread_in_grid(), t.i64(WARP));
         self.each_element(t, size, Space::Global, &|keep, offset, values| {
@@ -124,7 +95,7 @@ impl Permute {
     }
 
     /// A warp takes each element of the targets.
-    pub(super) fn merge_copies(&self, t: &Thread, MergeArguments { warps, copies: words }: MergeArguments) {
+    pub(super) fn merge_copies(&self, t: &Thread, MergeArguments { warps, copies: words }: MergeArguments<Reg>) {
         let ((copies, monoid), team) = (self.warp_copies(t, words), Team::new(t, t.i32(WARP), 0));
         let (first, step) = team.in_grid(t);
         t.step(first, copies.count, step, |offset| {

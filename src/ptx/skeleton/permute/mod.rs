@@ -1,39 +1,26 @@
-//! Scatters and histograms.
+//! Scatters and histograms. A module has an entry point that updates the targets themselves, and, where the operator
+//! allows, others that go through [`copies`] of them. The recipe chooses by the sizes.
 
 mod copies;
 mod update;
 
 use super::index_space::IndexSpace;
-use super::map::WAVES;
-use super::{Skeleton, div_ceil};
+use super::{Operands, Skeleton};
 use crate::analysis::{field_op, permute_rounds};
-use crate::error::Result;
 use crate::ir::{BinaryOp, Direction, Function, Inst, Op, Operator, Value};
 use crate::llvm::{Lanes, Reg};
 use crate::options::MathMode;
 use crate::ptx::code::{
-    BLOCK, Batch, Layout, ModuleBuilder, Monoid, Pace, Shuffle, Space, Team, Thread, WARP, WARPS, WarpTile, arguments,
-    items_per_thread,
+    BLOCK, Batch, Layout, ModuleBuilder, Monoid, Pace, Shuffle, Space, Team, Thread, WARP, WarpTile, items_per_thread,
 };
-use crate::ptx::launch::Launch;
-use copies::HistogramArguments;
+use accel_runtime::gpu::EntryPoint;
+use accel_runtime::gpu::recipe::Recipe;
+use accel_runtime::gpu::recipe::permute::{self as recipe, PermuteArguments, WarpCopies};
 
 /// The shared memory for a block's own bins.
 const BIN_BYTES: i64 = 32 << 10;
-/// A copy of the targets pays if it gets this many updates for each element.
-const ELEMENTS_PER_BIN: i64 = 4;
-const MAX_LOCKS: u64 = 1 << 18;
-/// Where updates can lose a race, no more threads than this compete for each element, on average.
-const THREADS_PER_ELEMENT: i64 = 32;
-
-arguments! {
-    struct PermuteArguments {
-        size,
-        /// Zeroed, and a power of two of them.
-        locks,
-        lock_count,
-    }
-}
+/// Updates in flight for each thread, unless one may have to be tried again.
+const MAX_ITEMS: usize = 8;
 
 /// How an element is updated as a whole.
 enum Method {
@@ -88,7 +75,7 @@ impl Permute {
         let bins =
             Some(BIN_BYTES / bytes / BLOCK * BLOCK).filter(|&bins| bins > 0 && matches!(method, Method::Fields(_)));
         let regions: Vec<_> = f.op(inst).regions().to_vec();
-        let items = items_per_thread(f, &regions, &f.yields(element)[1..], if can_lose { 1 } else { 8 });
+        let items = items_per_thread(f, &regions, &f.yields(element)[1..], if can_lose { 1 } else { MAX_ITEMS });
         Permute { inst, method, can_lose, items, bins, has_copies: can_lose && operator.is_some() }
     }
 
@@ -188,7 +175,7 @@ impl Permute {
 impl Skeleton for Permute {
     fn emit(&self, module: &ModuleBuilder) {
         if !matches!(self.method, Method::InOrder) {
-            module.entry("permute", |t, PermuteArguments { size, locks, lock_count }| {
+            module.entry(EntryPoint::Permute, |t, PermuteArguments { size, locks, lock_count }| {
                 let (targets, locks) = (t.uniforms(self.parts(t.f).0), Some([t.global(locks), lock_count]));
                 self.each_element(t, size, Space::Global, &|keep, offset, values| {
                     self.update_together(t, keep, offset, values, |values| {
@@ -198,50 +185,31 @@ impl Skeleton for Permute {
             });
         }
         if let Some(room) = self.bins {
-            module.entry("histogram", |t, own| self.histogram(t, room, own));
+            module.entry(EntryPoint::Histogram, |t, own| self.histogram(t, room, own));
         }
         if self.has_copies {
-            module.entry("update_copies", |t, own| self.update_copies(t, own));
-            module.entry("merge_copies", |t, own| self.merge_copies(t, own));
+            module.entry(EntryPoint::UpdateCopies, |t, own| self.update_copies(t, own));
+            module.entry(EntryPoint::MergeCopies, |t, own| self.merge_copies(t, own));
         }
     }
 
-    fn launch(&self, launch: &mut Launch) -> Result<()> {
-        let (size, count) = (launch.space_size(self.inst), launch.size(launch.f.shape(self.parts(launch.f).0[0])));
-        let mut blocks = div_ceil(size, BLOCK * self.items as i64);
-        if let Some(room) = self.bins.filter(|&room| (1..=room).contains(&count) && size >= ELEMENTS_PER_BIN * count) {
-            let blocks = blocks.min(launch.resident("histogram")).min(size / (ELEMENTS_PER_BIN * count));
-            let copies = (room.min(size / blocks) / count).clamp(1, if self.can_lose { 1 } else { WARP });
-            return launch.run("histogram", blocks, HistogramArguments { size, copies: 1 << copies.ilog2() });
-        }
-        if matches!(self.method, Method::InOrder) {
-            // With this many warps, each makes as many updates of its copy as each lane later merges copies.
-            let accurate = size.isqrt() / WARPS;
-            let paying = size / count.max(1) / (WARPS * ELEMENTS_PER_BIN);
-            return self
-                .launch_with_copies(launch, paying.min(blocks).min(accurate.max(launch.resident("update_copies"))));
-        }
-        if self.has_copies && count > 0 {
-            let blocks = (size / count / (WARPS * ELEMENTS_PER_BIN)).min(blocks).min(launch.resident("update_copies"));
-            // Otherwise fewer threads would be at work than the elements have room for.
-            if blocks > 0 && launch.affordable(blocks, self.copy_bytes(launch)) * BLOCK >= count {
-                return self.launch_with_copies(launch, blocks);
-            }
-        }
-        if self.can_lose {
-            blocks = blocks.min(div_ceil(count.clamp(1, 1 << 40) * THREADS_PER_ELEMENT, BLOCK));
-        }
-        let lock_count = if matches!(self.method, Method::Lock) {
-            (count as u64).next_power_of_two().min(MAX_LOCKS) as i64
-        } else {
-            0
+    fn recipe(&self, operands: &Operands) -> Recipe {
+        let targets = self.parts(operands.f).0;
+        let warp_copies = match self.method {
+            Method::InOrder => WarpCopies::Always,
+            _ if self.has_copies => WarpCopies::IfTheyPay,
+            _ => WarpCopies::Never,
         };
-        let locks = launch.zeroed(4 * lock_count)?;
-        launch.run(
-            "permute",
-            blocks.min(WAVES * launch.resident("permute")),
-            PermuteArguments { size, locks, lock_count },
-        )
+        Recipe::Permute(recipe::Permute {
+            space: operands.space(self.inst),
+            target_shape: operands.size_of(targets[0]).shape,
+            fields: targets.len() as i64,
+            items: self.items as i64,
+            bins: self.bins,
+            warp_copies,
+            can_lose: self.can_lose,
+            uses_locks: matches!(self.method, Method::Lock),
+        })
     }
 
     fn describe(&self) -> String {
@@ -252,9 +220,9 @@ impl Skeleton for Permute {
             _ if self.can_lose => "compare-and-swap",
             _ => "atomic instructions",
         };
-        format!(
-            "{method}{}",
-            self.bins.map(|bins| format!(", in shared memory for up to {bins} elements")).unwrap_or_default()
-        )
+        match self.bins {
+            Some(bins) => format!("{method}, in shared memory for up to {bins} elements"),
+            None => method.into(),
+        }
     }
 }

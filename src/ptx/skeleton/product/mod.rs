@@ -5,40 +5,26 @@ mod slice;
 mod tensor;
 
 use super::rows::Rows;
-use super::{Skeleton, div_ceil};
+use super::{Operands, Skeleton};
 use crate::analysis::inst_count;
-use crate::error::Result;
 use crate::ir::{Direction, Function, Inst, Op, Operator, Region, Value};
 use crate::llvm::{Lanes, Reg, Var};
-use crate::ptx::code::{BLOCK, Fields, ModuleBuilder, Monoid, Team, Thread, arguments};
-use crate::ptx::launch::Launch;
+use crate::ptx::code::{BLOCK, Fields, ModuleBuilder, Monoid, Team, Thread};
 use crate::schedule::{Contraction, Factor};
+use accel_runtime::gpu::EntryPoint;
+use accel_runtime::gpu::recipe::Recipe;
+use accel_runtime::gpu::recipe::product::{self as recipe, ProductArguments, SIDE, TileSize};
 use slice::{Format, Place, Slice, Tile};
 
-/// The threads of a block form a square.
-const SIDE: i64 = 16;
 /// A thread's rows and columns come in runs of this many, which it reads with one instruction.
 const RUN: i64 = 4;
 /// Of one stage of both slices. A kernel may declare 48 KiB.
 const STAGE_BYTES: i64 = 22 << 10;
 const MAX_DEPTH: i64 = 16;
-/// The sums take at least this many terms before they are added to the totals, which keeps rounding errors small. In a
-/// longer product they take about as many as the totals do sums.
-const MIN_TERMS: i64 = 256;
 /// The instructions that a slice's terms may be unrolled to, and those of an element around its fold that may be
 /// repeated for each of a thread's columns.
 const MAX_UNROLLED: usize = 2048;
 const LIGHT_FINISH: u64 = 32;
-/// With fewer rows or columns, a tile is mostly empty.
-const MIN_EXTENT: i64 = 24;
-
-arguments! {
-    struct ProductArguments {
-        tiles,
-        /// How many the sums take at a time. It is a power of two.
-        terms,
-    }
-}
 
 pub struct Product {
     inst: Inst,
@@ -47,24 +33,6 @@ pub struct Product {
     rows: Rows,
     /// The largest first. The bits do not depend on which is used.
     sizes: Vec<TileSize>,
-}
-
-#[derive(Clone, Copy)]
-struct TileSize {
-    entry: &'static str,
-    /// The rows and columns of a thread.
-    per_thread: [i64; 2],
-}
-
-impl TileSize {
-    /// The extent of a tile along each axis.
-    fn sides(self, rank: usize) -> Vec<i64> {
-        [vec![1; rank - 2], self.per_thread.map(|count| SIDE * count).to_vec()].concat()
-    }
-
-    fn tiles(self, shape: &[i64]) -> i64 {
-        shape.iter().zip(self.sides(shape.len())).map(|(&extent, side)| div_ceil(extent, side)).product()
-    }
 }
 
 fn bytes_of(f: &Function, values: &[Value]) -> i64 {
@@ -90,9 +58,9 @@ impl Product {
             ..=8 if is_simple => [2 * RUN, RUN],
             _ => [RUN, RUN],
         };
-        let mut sizes = vec![TileSize { entry: "product", per_thread }];
+        let mut sizes = vec![TileSize { entry_point: EntryPoint::Product, per_thread }];
         if per_thread != [RUN, RUN] {
-            sizes.push(TileSize { entry: "small_product", per_thread: [RUN, RUN] });
+            sizes.push(TileSize { entry_point: EntryPoint::SmallProduct, per_thread: [RUN, RUN] });
         }
         Box::new(Product { inst, contraction, rows, sizes })
     }
@@ -275,7 +243,7 @@ impl Skeleton for Product {
     fn emit(&self, module: &ModuleBuilder) {
         self.rows.emit(module);
         for &size in &self.sizes {
-            module.entry(size.entry, |t, ProductArguments { tiles, terms }| {
+            module.entry(size.entry_point, |t, ProductArguments { tiles, terms }| {
                 t.fit_blocks(1);
                 let kernel = Kernel::new(t, self, size, module.architecture);
                 let (op, length) = (t.f.op(self.inst), t.uniform(self.length(t.f)));
@@ -294,19 +262,12 @@ impl Skeleton for Product {
         }
     }
 
-    fn launch(&self, launch: &mut Launch) -> Result<()> {
-        let shape = launch.space(self.inst);
-        if shape.contains(&0) || shape[shape.len() - 2..].iter().any(|&extent| extent < MIN_EXTENT) {
-            return self.rows.launch(launch);
-        }
-        let fills_device = |size: &&TileSize| size.tiles(&shape) >= launch.resident(size.entry);
-        let size = self.sizes.iter().find(fills_device).unwrap_or(&self.sizes[self.sizes.len() - 1]);
-        let tiles = size.tiles(&shape);
-        if tiles * 16 < launch.resident(size.entry) {
-            return self.rows.launch(launch);
-        }
-        let terms = (launch.size(&[self.length(launch.f)]).isqrt().max(MIN_TERMS) as u64).next_power_of_two() as i64;
-        launch.run(size.entry, tiles, ProductArguments { tiles, terms })
+    fn recipe(&self, operands: &Operands) -> Recipe {
+        Recipe::Product(recipe::Product {
+            rows: self.rows.own_recipe(operands),
+            length: operands.integer(self.length(operands.f)),
+            sizes: self.sizes.clone(),
+        })
     }
 
     fn describe(&self) -> String {

@@ -3,52 +3,35 @@
 
 mod sweep;
 
-use super::div_ceil;
-use crate::error::Result;
 use crate::ir::Scalar;
 use crate::llvm::{Reg, Ty};
-use crate::ptx::code::{
-    BLOCK, Fields, Layout, ModuleBuilder, Pace, Share, Space, Team, Thread, VECTOR_BYTES, arguments,
-};
-use crate::ptx::launch::Launch;
-use accel_runtime::plan::Column;
-use sweep::SweepArguments;
+use crate::ptx::code::{BLOCK, Fields, Layout, ModuleBuilder, Pace, Share, Space, Team, Thread, VECTOR_BYTES};
+use accel_runtime::gpu::EntryPoint;
+use accel_runtime::gpu::recipe::sort::{self as recipe, CountArguments, DIGIT_BITS, DIGITS, ShortRowsArguments};
+use std::ops::Deref;
 
-const DIGIT_BITS: i64 = 8;
-/// As many as a block has threads, so each thread looks after one.
-const DIGITS: i64 = 1 << DIGIT_BITS;
-const _: () = assert!(DIGITS == BLOCK);
-/// What a thread has of a tile. Each item takes two registers, and its payload more.
-const MAX_ITEMS: i64 = 16;
-const MAX_THREAD_BYTES: i64 = 128;
 /// With 64 registers for each thread.
 const SWEEPING_BLOCKS: i64 = 4;
-/// A block's counts have 32 bits.
-const MAX_CHUNK: i64 = 1 << 30;
-/// Up to this length, counting beats the passes.
-const SHORT_ROW: i64 = 256;
 
-arguments! {
-    struct ShortRowsArguments { size, length, keys, sorted, payload, moved }
-}
+/// The recipe, which has the types and the size of a tile, with the means to emit its code.
+struct Sort(recipe::Sort);
 
-arguments! {
-    struct CountArguments {
-        rows,
-        length,
-        /// Of each row.
-        chunks,
-        chunk_length,
-        keys,
-        /// Zeroed, by row, pass and digit.
-        counts,
+impl Deref for Sort {
+    type Target = recipe::Sort;
+
+    fn deref(&self) -> &recipe::Sort {
+        &self.0
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Sort {
-    pub keys: Scalar,
-    pub payload: Option<Scalar>,
+pub fn emit_sort(module: &ModuleBuilder, recipe: recipe::Sort) {
+    let sort = Sort(recipe);
+    module.entry(EntryPoint::SortShortRows, |t, arguments| sort.sort_short_rows(t, arguments));
+    module.entry(EntryPoint::SortCount, |t, arguments| sort.count_digits(t, arguments));
+    module.entry(EntryPoint::SortSweep, |t, arguments| {
+        t.fit_blocks(if sort.element_bytes() > 4 { SWEEPING_BLOCKS / 2 } else { SWEEPING_BLOCKS });
+        sort.sweep(t, arguments);
+    });
 }
 
 fn bits_type(t: &Thread, scalar: Scalar) -> Ty {
@@ -82,23 +65,7 @@ impl Sort {
         t.and(t.narrow(t.shift_right(self.ordinal(t, key), shift)), t.i32(DIGITS - 1))
     }
 
-    fn passes(&self) -> i64 {
-        self.keys.bytes() as i64
-    }
-
-    fn element_bytes(&self) -> i64 {
-        (self.keys.bytes() + self.payload.map_or(0, |payload| payload.bytes())) as i64
-    }
-
-    fn items(&self) -> i64 {
-        (MAX_THREAD_BYTES / self.element_bytes()).min(MAX_ITEMS)
-    }
-
-    fn tile_length(&self) -> i64 {
-        BLOCK * self.items()
-    }
-
-    fn sort_short_rows(&self, t: &Thread, arguments: ShortRowsArguments) {
+    fn sort_short_rows(&self, t: &Thread, arguments: ShortRowsArguments<Reg>) {
         let ShortRowsArguments { size, length, keys, sorted, payload, moved } = arguments;
         let (ty, keys) = (bits_type(t, self.keys), t.global(keys));
         t.step(t.thread_in_grid(), size, t.times(t.blocks(), BLOCK), |offset| {
@@ -118,7 +85,7 @@ impl Sort {
         });
     }
 
-    fn count_digits(&self, t: &Thread, arguments: CountArguments) {
+    fn count_digits(&self, t: &Thread, arguments: CountArguments<Reg>) {
         let CountArguments { rows, length, chunks, chunk_length, keys, counts } = arguments;
         let (team, half) = (Team::new(t, t.i32(BLOCK), 0), t.int_type(32));
         let bins = t.shared(half, self.passes() * DIGITS);
@@ -151,53 +118,5 @@ impl Sort {
                 t.when(t.non_zero(count), || _ = t.take(Space::Global, total, t.wide(count)));
             }
         });
-    }
-
-    pub fn emit(&self, module: &ModuleBuilder) {
-        module.entry("sort_short_rows", |t, arguments| self.sort_short_rows(t, arguments));
-        module.entry("sort_count", |t, arguments| self.count_digits(t, arguments));
-        module.entry("sort_sweep", |t, arguments| {
-            t.fit_blocks(if self.element_bytes() > 4 { SWEEPING_BLOCKS / 2 } else { SWEEPING_BLOCKS });
-            self.sweep(t, arguments);
-        });
-    }
-
-    pub fn launch(&self, launch: &mut Launch, rows: i64, length: i64, columns: [Option<Column>; 2]) -> Result<()> {
-        let size = rows * length;
-        let [mut keys, mut payload] = columns.map(|column| column.map_or(0, |column| column.from as i64));
-        let last = columns.map(|column| column.map_or(0, |column| column.to as i64));
-        if length <= SHORT_ROW {
-            let (blocks, [sorted, moved]) = (div_ceil(size, BLOCK).min(launch.resident("sort_short_rows")), last);
-            return launch.run(
-                "sort_short_rows",
-                blocks,
-                ShortRowsArguments { size, length, keys, sorted, payload, moved },
-            );
-        }
-        let (passes, tiles) = (self.passes(), div_ceil(length, self.tile_length()));
-        let mut spare = [0; 2];
-        for (spare, column) in spare.iter_mut().zip(columns).filter(|_| passes > 1) {
-            *spare = launch.temporary(column.map_or(0, |column| size * column.scalar.bytes() as i64))?;
-        }
-        // The counters of tiles take one line of the table.
-        let line_bytes = 8 * DIGITS;
-        let queues = launch.zeroed(line_bytes * (1 + if tiles > 1 { rows * (passes + tiles) } else { 0 }))?;
-        let (counts, statuses) = (queues + line_bytes, queues + line_bytes * (1 + rows * passes));
-        if tiles > 1 {
-            let resident = launch.resident("sort_count");
-            let granule = BLOCK * MAX_ITEMS;
-            let chunk_length = (div_ceil(length, granule * (resident / rows).max(1)) * granule).min(MAX_CHUNK);
-            let chunks = div_ceil(length, chunk_length);
-            let arguments = CountArguments { rows, length, chunks, chunk_length, keys, counts };
-            launch.run("sort_count", resident.min(rows * chunks), arguments)?;
-        }
-        for pass in 0..passes {
-            let ([sorted, moved], queue) = (if (passes - pass) % 2 == 1 { last } else { spare }, queues + 8 * pass);
-            let arguments =
-                SweepArguments { rows, length, tiles, pass, queue, counts, statuses, keys, sorted, payload, moved };
-            launch.run("sort_sweep", launch.resident("sort_sweep").min(rows * tiles), arguments)?;
-            (keys, payload) = (sorted, moved);
-        }
-        Ok(())
     }
 }

@@ -3,39 +3,20 @@
 //! A block counts the digits of its tile and publishes the counts. It orders the tile in shared memory, and meanwhile
 //! the tiles before it get on, so that the look-back for where each digit's keys go is short. Then they go out in runs.
 
-use super::{DIGIT_BITS, DIGITS, Sort, bits_type};
+use super::{Sort, bits_type};
 use crate::ir::Scalar;
 use crate::llvm::Reg;
-use crate::ptx::code::{BLOCK, Monoid, Space, Team, Thread, WARP, WARPS, arguments};
+use crate::ptx::code::{BLOCK, Monoid, Space, Team, Thread, WARP, WARPS};
+use accel_runtime::gpu::recipe::sort::{DIGIT_BITS, DIGITS, SweepArguments};
 
 /// A status has a count, and above this bit a tag: `2 * pass + 1` for the tile's own count, and one more for where the
 /// keys of the next tile go. So the statuses of earlier passes need not be cleared.
 const TAG_SHIFT: i64 = 56;
 
-arguments! {
-    pub(super) struct SweepArguments {
-        rows,
-        length,
-        /// Of each row.
-        tiles,
-        pass,
-        /// The zeroed counter of tiles.
-        queue,
-        /// By row, pass and digit. Rows of one tile need neither these nor statuses.
-        counts,
-        /// By row, tile and digit.
-        statuses,
-        keys,
-        sorted,
-        payload,
-        moved,
-    }
-}
-
 /// A block's state. Each thread has some items of the tile, and looks after one digit.
 struct Sweep<'s> {
     sort: &'s Sort,
-    arguments: SweepArguments,
+    arguments: SweepArguments<Reg>,
     team: Team,
     /// By warp and digit: at first a count, and then the next place in the tile.
     counters: Reg,
@@ -46,7 +27,7 @@ struct Sweep<'s> {
 }
 
 impl Sort {
-    pub(super) fn sweep(&self, t: &Thread, arguments: SweepArguments) {
+    pub(super) fn sweep(&self, t: &Thread, arguments: SweepArguments<Reg>) {
         let sweep = Sweep {
             sort: self,
             arguments,

@@ -1,4 +1,4 @@
-//! The words that an entry point takes besides the common ones, named once for its emitter and its launcher.
+//! The words that an entry point takes, named once for its emitter and its launcher.
 
 /// A struct of registers where an entry point is emitted, and of numbers where it is launched.
 pub trait Arguments<Word> {
@@ -21,14 +21,14 @@ impl<Word> Arguments<Word> for () {
 
 /// Declares a struct of [`Arguments`] with these fields.
 macro_rules! arguments {
-    ($(#[$doc:meta])* $visibility:vis struct $name:ident { $($(#[$field_doc:meta])* $field:ident),+ $(,)? }) => {
+    ($(#[$doc:meta])* pub struct $name:ident { $($(#[$field_doc:meta])* $field:ident),+ $(,)? }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Default)]
-        $visibility struct $name<Word = $crate::llvm::Reg> {
-            $($(#[$field_doc])* $visibility $field: Word,)+
+        pub struct $name<Word> {
+            $($(#[$field_doc])* pub $field: Word,)+
         }
 
-        impl<Word> $crate::ptx::code::Arguments<Word> for $name<Word> {
+        impl<Word> $crate::gpu::Arguments<Word> for $name<Word> {
             const COUNT: usize = [$(stringify!($field)),+].len();
 
             fn from_words(mut next: impl FnMut() -> Word) -> Self {
@@ -42,4 +42,4 @@ macro_rules! arguments {
     };
 }
 
-pub(crate) use arguments;
+pub(super) use arguments;

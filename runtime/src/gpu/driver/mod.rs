@@ -11,11 +11,11 @@ mod module;
 mod queue;
 mod trampolines;
 
-pub use gpu::{Address, Gpu, StreamHandle, owner_of};
+pub use gpu::{Address, Gpu, OLDEST_ARCHITECTURE, StreamHandle, has_device, owner_of};
 pub use graph::{Graph, Operation};
 pub use memory::DeviceMemory;
 pub use module::{Entry, Module};
-pub use queue::{Queue, RECORD_WORDS};
+pub use queue::Queue;
 
 use crate::error::{Error, ErrorKind, Result};
 use cust::error::{CudaError, CudaResult};

@@ -3,20 +3,16 @@
 //! A buffer that the run is done with may still be in use on the stream. So the run keeps it for its own later work,
 //! and gives it back to the pool only after a wait.
 
-use super::code::record;
+use super::convention::record;
 use super::cufft;
-use super::driver::{Address, Operation, Queue, RECORD_WORDS};
+use super::driver::{Address, Operation, Queue};
 use super::replay::Replay;
 use super::resources::Resources;
 use crate::error::{ErrorKind, Result};
+use crate::executable::Control;
 use crate::fail;
-use crate::ir::Failure;
 use crate::memory::Buffer;
-use accel_runtime::executable::Control;
-use accel_runtime::plan::Transform;
-use std::sync::Arc;
-
-const _: () = assert!(record::WORDS == RECORD_WORDS);
+use crate::plan::{KernelInterface, Transform};
 
 /// The host waits after this many operations in a row, so that it notices a failure or a cancellation in a long loop.
 const MAX_AHEAD: usize = 256;
@@ -26,7 +22,9 @@ const OPERATIONS_PER_GRAPH: usize = 32;
 /// The host also waits rather than keep more than this many buffers or bytes that are of no use to it.
 const MAX_SPARE: usize = 32;
 const MAX_SPARE_BYTES: usize = 64 << 20;
-/// The most that the workers of a kernel store, while there can be fewer of them.
+/// The most that the workers of a kernel store, while there can be fewer of them: one part in this many of the pool's
+/// limit, and at most so many bytes.
+const BUDGET_SHARE: usize = 8;
 const MAX_BUDGET: usize = 1 << 30;
 
 pub struct Stream<'s> {
@@ -35,8 +33,8 @@ pub struct Stream<'s> {
     queue: Queue<'s>,
     resources: &'s Resources,
     control: &'s Control,
-    /// Of the program's checks, in the order of their states.
-    failures: &'s [Arc<Failure>],
+    /// Their checks are numbered in a row, by the states that report them.
+    kernels: &'s [KernelInterface],
     pub record: Address,
     pub cancel_flag: Address,
     /// Operations since the last wait.
@@ -51,7 +49,7 @@ pub struct Stream<'s> {
 }
 
 impl<'s> Stream<'s> {
-    pub fn new(resources: &'s Resources, control: &'s Control, failures: &'s [Arc<Failure>]) -> Result<Self> {
+    pub fn new(resources: &'s Resources, control: &'s Control, kernels: &'s [KernelInterface]) -> Result<Self> {
         let mut queue = resources.gpu.queue()?;
         Ok(Stream {
             replay: Replay::default(),
@@ -60,7 +58,7 @@ impl<'s> Stream<'s> {
             queue,
             resources,
             control,
-            failures,
+            kernels,
             ahead: 0,
             trips: 0,
             spare: Vec::new(),
@@ -132,10 +130,12 @@ impl Stream<'_> {
         if matches!(state, 0 | record::OUT_OF_SCRATCH) {
             return Ok(record);
         }
-        let Some(failure) = self.failures.get(state.wrapping_sub(record::FIRST_CHECK) as usize) else {
+        let mut failures = self.kernels.iter().flat_map(|kernel| &kernel.failures);
+        let Some(failure) = failures.nth(state.wrapping_sub(record::FIRST_CHECK) as usize) else {
             fail!(Internal, "the GPU reported the unknown state {state}");
         };
-        Err(failure.report(&Vec::from_iter(record[record::DETAILS..record::RETURNS].iter().map(|&word| word as i64))))
+        let details: Vec<i64> = record[record::DETAILS..record::RETURNS].iter().map(|&word| word as i64).collect();
+        Err(failure.report(&details))
     }
 
     fn wait_if_further_than(&mut self, ahead: usize) -> Result<()> {
@@ -179,10 +179,11 @@ impl Stream<'_> {
 impl Stream<'_> {
     /// The bytes that the workers of one kernel may store.
     pub fn budget(&self) -> i64 {
-        (self.resources.pool.limit() / 8).min(MAX_BUDGET) as i64
+        (self.resources.pool.limit() / BUDGET_SHARE).min(MAX_BUDGET) as i64
     }
 
     pub fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
+        // It wastes at most a quarter, and a page.
         let is_snug = |buffer: &Buffer| (bytes..=bytes.saturating_add(bytes / 4 + 4096)).contains(&buffer.capacity());
         if let Some(place) = self.spare.iter().position(is_snug) {
             return Ok(self.spare.remove(place));
@@ -220,7 +221,7 @@ impl Stream<'_> {
     /// Queues the transform, unless cuFFT can make no plan for it.
     ///
     /// # Safety
-    /// As for [`accel_runtime::plan::Device::fft`].
+    /// As for [`crate::plan::Device::fft`].
     pub unsafe fn transform_with_library(&mut self, transform: Transform) -> Option<Result<()>> {
         let plan = match self.fft_plans.iter().position(|plan| plan.suits(&transform)) {
             Some(place) => self.fft_plans.swap_remove(place),

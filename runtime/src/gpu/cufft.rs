@@ -2,11 +2,10 @@
 
 use super::driver::{Address, Gpu, StreamHandle};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ir::{Function, Op, Scalar, Sense};
 use crate::memory::Keeper;
-use crate::passes::FftLibrary;
+use crate::plan::{Sense, Transform};
 use crate::process::lock;
-use accel_runtime::plan::Transform;
+use crate::scalar::Scalar;
 use once_cell::race::OnceBox;
 use std::ffi::{CStr, c_void};
 use std::sync::{Arc, Mutex};
@@ -68,10 +67,9 @@ impl Library {
     }
 }
 
-/// The library is looked for only if the function has a use for it.
-pub fn library_for(function: &Function) -> FftLibrary {
-    let transforms = function.region_contains(Function::ROOT, &|op| matches!(op, Op::Fft { .. }));
-    if transforms && Library::get().is_some() { FftLibrary::Unscaled } else { FftLibrary::None }
+/// Loads cuFFT, if the loader finds it.
+pub fn has_fft_library() -> bool {
+    Library::get().is_some()
 }
 
 fn check(status: u32, doing: &str) -> Result<()> {

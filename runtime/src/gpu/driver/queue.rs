@@ -3,14 +3,12 @@
 use super::gpu::Entered;
 use super::{Address, During, Entry, Gpu, StreamHandle};
 use crate::error::Result;
+use crate::gpu::convention::record;
 use cust::memory::{DeviceBuffer, LockedBuffer};
 use cust::sys::{self, CUevent, CUevent_flags, CUresult};
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-
-/// The size of the place in device memory where kernels leave messages for the host.
-pub const RECORD_WORDS: usize = 1024;
 
 /// How much [`Queue::send`] takes between two waits.
 const OUTBOX_BYTES: usize = 64 << 10;
@@ -88,8 +86,8 @@ impl Equipment {
         Ok(Equipment {
             markers: [Marker::new()?, Marker::new()?],
             // SAFETY: it is cleared before its first use.
-            record: unsafe { DeviceBuffer::uninitialized(RECORD_WORDS) }.during("allocating memory")?,
-            mailbox: LockedBuffer::new(&0, RECORD_WORDS).during("locking host memory")?,
+            record: unsafe { DeviceBuffer::uninitialized(record::WORDS) }.during("allocating memory")?,
+            mailbox: LockedBuffer::new(&0, record::WORDS).during("locking host memory")?,
             cancel_flag: LockedBuffer::new(&0, 1).during("locking host memory")?,
             outbox: LockedBuffer::new(&0, OUTBOX_BYTES).during("locking host memory")?,
             outbox_used: 0,
@@ -154,7 +152,7 @@ impl Queue<'_> {
         self.equipment().cancel_flag[0] = 0;
         if !std::mem::take(&mut self.equipment().is_clean) {
             // SAFETY: that is its size.
-            unsafe { self.zero(record, 8 * RECORD_WORDS) }?;
+            unsafe { self.zero(record, 8 * record::WORDS) }?;
         }
         Ok(record)
     }

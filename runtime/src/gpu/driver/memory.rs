@@ -3,9 +3,9 @@
 use super::queue::{Equipment, Marker};
 use super::{Address, During, Entry, Gpu, Module, Queue};
 use crate::error::Result;
-use crate::ir::MAX_RANK;
 use crate::memory::{Allocator, COPYING_THREADS, Fence, Location, Route, Transfer, Walk};
 use crate::process::thread;
+use crate::scalar::MAX_RANK;
 use cust::error::CudaError;
 use cust::memory::{DevicePointer, LockedBuffer, cuda_free, cuda_malloc};
 use cust::sys::{self, CUmemorytype, CUresult};

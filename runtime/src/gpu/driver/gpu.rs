@@ -18,7 +18,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub type Address = u64;
 
 /// Older devices lack the memory model and the independent threads that scans and locks rely on.
-const OLDEST_ARCHITECTURE: u32 = 70;
+pub const OLDEST_ARCHITECTURE: u32 = 70;
 
 pub struct Gpu {
     pub ordinal: i32,
@@ -84,6 +84,11 @@ fn start() -> Result<u32> {
         fail!(Device, "NVIDIA's driver is installed, but it finds no GPU");
     }
     Ok(count)
+}
+
+/// Whether there is a driver, and it finds a GPU.
+pub fn has_device() -> bool {
+    start().is_ok()
 }
 
 /// The ordinal of the device in whose context the memory at `address` was allocated.
