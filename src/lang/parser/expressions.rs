@@ -146,7 +146,7 @@ impl Parser<'_> {
             }
             let (position, inner) = (whole.position, Box::new(whole));
             whole = match symbol {
-                "(" => Expr { position, kind: ExprKind::Call(inner, self.list(")", Self::expression)?.into()) },
+                "(" => Expr { position, kind: ExprKind::Call(inner, self.list(")", Self::argument)?.into()) },
                 "[" if self.peek()? == Kind::Symbol("]") => return self.advance().and(Err(self.expected("an index"))),
                 "[" => Expr { position, kind: ExprKind::Index(inner, self.list("]", Self::subscript)?.into()) },
                 _ => self.field(inner)?,
@@ -154,6 +154,28 @@ impl Parser<'_> {
         }
         self.depth = depth;
         Ok(whole)
+    }
+
+    /// `name=value` is an assignment if there is such a variable, and otherwise Python's keyword argument.
+    fn argument(&mut self) -> Parsed<Expr> {
+        let (name, position) = (self.token.text, self.token.position);
+        let is_keyword = self.token.kind == Kind::Name
+            && match self.peek()? {
+                Kind::Symbol("=") => !self.scopes.find(name).is_some_and(|local| self.scopes.is_mutable(local)),
+                Kind::Symbol(":") => true,
+                _ => false,
+            };
+        if !is_keyword {
+            return self.expression();
+        }
+        let advice = match name {
+            "dtype" => "the elements give an array its type, as in fill(n, 0f32) or f64(a)".into(),
+            "keepdims" => "reshape gives the result its axis back".into(),
+            "out" => "assign the result instead".into(),
+            "axis" | "dim" => "the axis comes last, as in sum(a, 0)".into(),
+            _ => format!("leave out `{name}`, and give the arguments in their order"),
+        };
+        Err(fault!(Syntax, position, "there are no keyword arguments; {advice}"))
     }
 
     fn field(&mut self, whole: Box<Expr>) -> Parsed<Expr> {
