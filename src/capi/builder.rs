@@ -3,13 +3,13 @@
 use super::boundary::{Handle, attempt, borrow, into_handle, list, peek, produce, release, retain, text};
 use super::dtype::{acc_dtype, dtype_of};
 use super::error::{acc_error, acc_status};
-use super::program::acc_program;
+use super::program::{acc_program, build_options};
 use super::target::{acc_target, or_default};
 use crate::builder::{Builder, Sort};
 use crate::error::Result;
 use crate::fail;
 use crate::ir::Position;
-use crate::jit::{Program, parse_options};
+use crate::jit::Program;
 use crate::ops::limits::MAX_OPERATIONS;
 use crate::process::lock;
 use std::ffi::c_char;
@@ -97,7 +97,7 @@ pub unsafe extern "C" fn acc_builder_compile(
 ) -> acc_status {
     unsafe {
         produce(out, err, || {
-            let options = parse_options(if options.is_null() { "" } else { text(options, "options")? })?;
+            let options = build_options(options)?;
             let program = lock(borrow(builder, "builder")?).finish(result, &options)?;
             Program::from_ir(&or_default(target)?, &program, &options).map(into_handle)
         })

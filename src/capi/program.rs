@@ -5,10 +5,12 @@ use super::dtype::{acc_dtype, dtype_of};
 use super::error::{acc_error, acc_status};
 use super::target::{acc_target, or_default};
 use crate::backend::Explanation;
+use crate::error::Result;
 use crate::fail;
 use crate::ir::Port;
 use crate::jit::{Program, parse_options};
 use crate::lang::Sources;
+use crate::options::Options;
 use std::ffi::{CString, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
@@ -40,6 +42,11 @@ unsafe fn outputs<'a>(program: *const acc_program) -> &'a [Port] {
     unsafe { peek(program) }.map_or(&[], |program| &program.signature().outputs)
 }
 
+/// NULL stands for the defaults.
+pub(super) unsafe fn build_options(options: *const c_char) -> Result<Options> {
+    parse_options(if options.is_null() { "" } else { unsafe { text(options, "options") }? })
+}
+
 /// Compiles an entry point of the UTF-8 `source` for `target`. `options` is NULL, or settings separated by commas:
 ///
 ///     entry=NAME                 which `pub fn`, if there are several
@@ -59,7 +66,7 @@ pub unsafe extern "C" fn acc_program_build(
 ) -> acc_status {
     unsafe {
         produce(out, err, || {
-            let options = parse_options(if options.is_null() { "" } else { text(options, "options")? })?;
+            let options = build_options(options)?;
             let sources = Sources::from_text(bytes(source, "source")?, &options.search_path)?;
             Program::from_sources(&or_default(target)?, &sources, &options).map(into_handle)
         })
@@ -77,7 +84,7 @@ pub unsafe extern "C" fn acc_program_build_file(
 ) -> acc_status {
     unsafe {
         produce(out, err, || {
-            let options = parse_options(if options.is_null() { "" } else { text(options, "options")? })?;
+            let options = build_options(options)?;
             let sources = Sources::from_file(OsStr::from_bytes(bytes(path, "path")?).as_ref(), &options.search_path)?;
             Program::from_sources(&or_default(target)?, &sources, &options).map(into_handle)
         })
