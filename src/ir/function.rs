@@ -398,6 +398,17 @@ impl Function {
 
     /// The values from outside that `inst` uses, the extents of its arrays included and constants left out.
     pub fn free_values(&self, inst: Inst) -> Vec<Value> {
+        let op = self.op(inst);
+        if op.is_arithmetic() {
+            // Its few operands are scalars, which spares the sets.
+            let mut free = Vec::new();
+            for operand in op.operands() {
+                if self.constant(operand).is_none() && !free.contains(&operand) {
+                    free.push(operand);
+                }
+            }
+            return free;
+        }
         let mut inner = FxHashSet::default();
         let mut used = Vec::new();
         self.walk(inst, &mut |inst| {

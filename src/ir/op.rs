@@ -343,7 +343,12 @@ impl Op {
         blank
     }
 
+    #[inline]
     pub fn regions(&self) -> SmallVec<[Region; 3]> {
+        // Every walk asks this of every instruction, and most are arithmetic.
+        if self.is_arithmetic() {
+            return SmallVec::new();
+        }
         let regions: SmallVec<[&Region; 3]> = regions!(self);
         regions.into_iter().copied().collect()
     }
