@@ -40,9 +40,21 @@ impl Compilers {
         Ok(result)
     }
 
+    /// The text of what [`Self::objects`] would make of `code`.
+    pub fn listing(&self, code: Code, output: Output) -> Result<Vec<u8>> {
+        self.optimise(&code)?;
+        self.with(|compiler| compiler.generate(&code.module, output))
+    }
+
+    fn optimise(&self, code: &Code) -> Result<()> {
+        self.with(|compiler| compiler.optimise(code, MAX_STACK))?;
+        code.hide_outer_counters();
+        Ok(())
+    }
+
     /// Up to `threads` object files, which together define the functions of `code` and refer to each other by name.
     pub fn objects(&self, code: Code, threads: usize) -> Result<Vec<Vec<u8>>> {
-        self.with(|compiler| compiler.optimise(&code, MAX_STACK))?;
+        self.optimise(&code)?;
         let owners = share_out(&code.module, threads);
         let shares = owners.iter().max().map_or(1, |last| last + 1);
         if shares == 1 {

@@ -41,7 +41,7 @@ impl Toolchain<'_> {
     pub fn listing(&self, planned: &Planned, output: Output) -> Result<String> {
         let listings = thread::map(planned.kernels.len(), self.threads, |number| {
             let code = self.emit(planned, number, &format!("kernel_{number}"))?;
-            self.compilers.with(|compiler| compiler.compile(&code, output))
+            self.compilers.listing(code, output)
         })?;
         Ok(String::from_utf8_lossy(&listings.concat()).into_owned())
     }

@@ -110,6 +110,15 @@ impl Code {
         self.move_to(end);
     }
 
+    /// The same for a loop that runs about twice. LLVM would assume 32 times, and take registers from other loops.
+    pub fn repeat_briefly(&self, body: impl FnOnce() -> Reg) {
+        let (inside, end) = (self.new_block(), self.new_block());
+        self.jump(inside);
+        self.move_to(inside);
+        self.branch_with_odds(body(), [inside, end], [1, 1]);
+        self.move_to(end);
+    }
+
     /// Runs `body` for each `step`-th number from `start` that is less than `end`.
     pub fn step(&self, start: Reg, end: Reg, step: Reg, body: impl FnOnce(Reg)) {
         let counter = self.var(start);
@@ -118,6 +127,20 @@ impl Code {
                 let current = self.get(counter);
                 body(current);
                 self.set(counter, self.add(current, step));
+                self.less(self.get(counter), end)
+            })
+        });
+    }
+
+    /// The same for so few iterations that strength reduction would cost more than it saves, both in the build and in
+    /// the run. See [`super::induction`].
+    pub fn step_briefly(&self, start: Reg, end: Reg, step: Reg, body: impl FnOnce(Reg)) {
+        let counter = self.var(start);
+        self.when(self.less(start, end), || {
+            self.repeat_briefly(|| {
+                let current = self.get(counter);
+                body(current);
+                self.set(counter, self.freeze(self.add(current, step)));
                 self.less(self.get(counter), end)
             })
         });

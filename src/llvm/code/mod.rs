@@ -7,6 +7,7 @@ mod capture;
 mod edit;
 mod flow;
 mod handles;
+mod induction;
 mod inspect;
 mod integers;
 mod parts;
@@ -30,6 +31,8 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 
 const UNNAMED: *const c_char = c"".as_ptr();
+/// What LLVM itself gives the expected side of `__builtin_expect`.
+const RARE_ODDS: i64 = 2000;
 
 /// A module that is being written, and the place in it where the next instruction goes.
 pub struct Code {
@@ -221,8 +224,12 @@ impl Code {
 
     /// A branch that is seldom taken to `then`.
     pub fn branch_rarely(&self, condition: Reg, then: Block, otherwise: Block) {
+        self.branch_with_odds(condition, [then, otherwise], [1, RARE_ODDS]);
+    }
+
+    fn branch_with_odds(&self, condition: Reg, [then, otherwise]: [Block; 2], odds: [i64; 2]) {
         let branch = unsafe { LLVMBuildCondBr(self.raw_builder(), condition.0, then.0, otherwise.0) };
-        self.annotate(Reg(branch), "prof", Some("branch_weights"), &[1, 2000]);
+        self.annotate(Reg(branch), "prof", Some("branch_weights"), &odds);
     }
 
     /// Attaches a metadata node of an optional label and some numbers.
@@ -298,6 +305,11 @@ impl Code {
             Some(_) => a,
             None => Reg(unsafe { LLVMBuildSelect(self.raw_builder(), condition.0, a.0, b.0, UNNAMED) }),
         }
+    }
+
+    /// The same value, but LLVM's analyses don't know that.
+    pub fn freeze(&self, a: Reg) -> Reg {
+        Reg(unsafe { LLVMBuildFreeze(self.raw_builder(), a.0, UNNAMED) })
     }
 
     pub fn cast(&self, opcode: LLVMOpcode, a: Reg, to: Ty) -> Reg {

@@ -36,7 +36,8 @@ impl Cascade<'_> {
             e.increase(count, e.i64(1));
             let remaining = e.select(is_last, e.i64(0), e.plus(e.apply("ctpop", &[e.get(count)]), -1));
             let merge = || {
-                e.increase(depth, e.i64(-1));
+                // This loop runs once on average, which does not repay strength reduction.
+                e.set(depth, e.freeze(e.plus(e.get(depth), -1)));
                 let entry = |&(scalar, stack): &(Scalar, Val)| {
                     e.spread(e.read(scalar, stack, Val::Uniform(e.get(depth)), all), all)
                 };
@@ -92,7 +93,7 @@ impl Tally<'_> {
                 code.set(is_stored, code.bool(true));
             });
             code.set(digits, code.div(code.get(digits), code.plus(greatest, 1)));
-            code.increase(level, code.i64(1));
+            code.set(level, code.freeze(code.plus(code.get(level), 1)));
             code.or(code.non_zero(code.get(digits)), code.not(code.get(is_stored)))
         });
         code.get_all(&all)

@@ -9,7 +9,6 @@ mod sequential;
 mod shortcuts;
 mod spacing;
 
-pub use crate::analysis::SUM_BLOCK;
 pub use cascade::{Cascade, Groups, Tally};
 pub use lanes::{Lanes, Val};
 

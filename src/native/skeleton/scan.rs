@@ -6,9 +6,9 @@ use super::generate::Sink;
 use super::jobs::{Piece, Space, Steps};
 use super::sweep::{Hooks, Step, Sweep};
 use super::{Skeleton, suits_lanes};
-use crate::analysis::region_cost;
+use crate::analysis::{SUM_BLOCK, region_cost};
 use crate::ir::{Direction, Inst, Op, Operator, Region, Scalar, Value};
-use crate::llvm::{Groups, Lanes, Reg, SUM_BLOCK, Tally, Val};
+use crate::llvm::{Groups, Lanes, Reg, Tally, Val};
 use crate::schedule::{Width, fits_lanes};
 use accel_runtime::native::services::GRAIN;
 

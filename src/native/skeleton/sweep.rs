@@ -37,6 +37,19 @@ struct Body {
     streams: Vec<Inst>,
 }
 
+/// The loops of a sweep.
+#[derive(Clone, Copy)]
+enum Stage {
+    /// Whole vectors.
+    Main,
+    /// A masked register at a time, in place of all the other loops.
+    Masked,
+    /// A masked register at a time, for what the main loop leaves.
+    Tail,
+    /// One by one, likewise.
+    Edge,
+}
+
 /// One trip of a sweep.
 #[derive(Clone, Copy)]
 pub struct Step<'a> {
@@ -130,30 +143,28 @@ impl<'a> Sweep<'a> {
     pub fn run(&self, start: Reg, end: Reg, hooks: Hooks, visit: &dyn Fn(Step)) {
         let (s, full) = (&self.s, i64::from(self.width.full()));
         if full == 1 {
-            return self.steps(start, end, 1, false, visit);
+            return self.steps(start, end, Stage::Main, visit);
         }
         let none = Interior::default();
         let interior = self.body.as_ref().map_or(&none, |body| &body.interior);
         let has_edges = !interior.edges.is_empty();
         if !has_edges && !self.in_order && self.body.as_ref().is_some_and(|body| inst_count(s.f, body.region) > LARGE) {
-            return self.steps(start, end, self.width.register, true, visit);
+            return self.steps(start, end, Stage::Masked, visit);
         }
         let (low, high) = self.interior_within(start, end);
         let first = hooks.skew.map_or(low, |skew| s.min(s.add(low, skew(low)), high));
         let last = s.add(first, s.and(s.sub(high, first), s.i64(-full)));
         let main = || {
             s.when(s.less(first, last), || {
-                s.assuming(&interior.assumptions, || self.steps(first, last, full as u32, false, visit));
+                s.assuming(&interior.assumptions, || self.steps(first, last, Stage::Main, visit));
                 hooks.after_main.inspect(|after| after());
             })
         };
         let rest = |[outer_start, outer_end, inner_start, inner_end]: [Reg; 4]| match self.in_order {
-            true => self.steps(s.min(outer_start, inner_start), s.max(outer_end, inner_end), 1, false, visit),
+            true => self.steps(s.min(outer_start, inner_start), s.max(outer_end, inner_end), Stage::Edge, visit),
             false => {
-                s.when(s.bool(has_edges), || self.steps(outer_start, outer_end, 1, false, visit));
-                s.assuming(&interior.assumptions, || {
-                    self.steps(inner_start, inner_end, self.width.register, true, visit)
-                });
+                s.when(s.bool(has_edges), || self.steps(outer_start, outer_end, Stage::Edge, visit));
+                s.assuming(&interior.assumptions, || self.steps(inner_start, inner_end, Stage::Tail, visit));
             }
         };
         let (before, after) = ([start, low, low, first], [high, end, last, high]);
@@ -163,7 +174,7 @@ impl<'a> Sweep<'a> {
         }
         // One copy of the slow code serves both ends.
         let is_before = s.var(s.less(start, last));
-        s.repeat(|| {
+        s.repeat_briefly(|| {
             let at_start = s.get(is_before);
             rest(std::array::from_fn(|k| s.select(at_start, before[k], after[k])));
             s.when(at_start, main);
@@ -172,9 +183,14 @@ impl<'a> Sweep<'a> {
         });
     }
 
-    fn steps(&self, start: Reg, end: Reg, width: u32, masked: bool, visit: &dyn Fn(Step)) {
+    fn steps(&self, start: Reg, end: Reg, stage: Stage, visit: &dyn Fn(Step)) {
+        let (width, masked) = match stage {
+            Stage::Main => (self.width.full(), false),
+            Stage::Masked | Stage::Tail => (self.width.register, true),
+            Stage::Edge => (1, false),
+        };
         let (s, stride) = (&self.s, self.s.i64(width.into()));
-        s.step(start, end, stride, |position| {
+        let body = |position| {
             let mut lanes =
                 Lanes { variation: self.body.as_ref().map(|body| &body.variation), ..self.width.lanes(width) };
             lanes.mask = masked.then(|| s.first_lanes(s.min(s.sub(end, position), stride), lanes));
@@ -185,7 +201,11 @@ impl<'a> Sweep<'a> {
                 index: if width == 1 { Val::Uniform(base) } else { Val::Linear { base, stride } },
                 lanes,
             });
-        });
+        };
+        match stage {
+            Stage::Main | Stage::Masked => s.step(start, end, stride, body),
+            Stage::Tail | Stage::Edge => s.step_briefly(start, end, stride, body),
+        }
     }
 
     /// The positions from `start` to `end` that are in the interior.
