@@ -390,6 +390,7 @@ void acc_array_release(acc_array *array);
 //     math=MODE                  how far floats may stray from what is written: strict, sums, default or fast
 //     checks=off                 do not check indices
 //     fusion=off                 store every intermediate array
+//     precompile=AMOUNT          what is not left to the first run that needs it: all, usual or none
 //     path=FOLDER:FOLDER         where `use` looks for modules; without this, `source` reads no files
 //
 // While a program lives, building the same source with the same options on its target shares its code.

@@ -1,6 +1,7 @@
 //! What building a program asks of a target.
 
 use crate::error::Result;
+use crate::fail;
 use crate::ir::{Function, Program};
 use crate::options::Options;
 use accel_runtime::context::Context;
@@ -17,6 +18,15 @@ pub enum Explanation {
     LlvmIr,
     /// Machine assembly, or PTX.
     Assembly,
+}
+
+/// What an earlier process has left of a program, for a back end that can run it without looking at its IR.
+pub struct Outlined<'a> {
+    pub name: &'a str,
+    /// The optimised function, from [`crate::cache::encode`]. It makes no foreign call.
+    pub function: &'a [u8],
+    /// From [`Compiled::outline`].
+    pub outline: &'a [u8],
 }
 
 pub trait Backend: Send + Sync {
@@ -38,6 +48,11 @@ pub trait Backend: Send + Sync {
     /// `program` has been through [`Self::optimise`]. Needs a large stack.
     fn compile(&self, program: Program, options: &Options) -> Result<Arc<dyn Compiled>>;
 
+    /// What [`Self::compile`] would make of that program. Needs a large stack.
+    fn restore(&self, _program: Outlined, _options: &Options) -> Result<Arc<dyn Compiled>> {
+        fail!(Internal, "this target makes no outlines")
+    }
+
     /// The memory and the threads of this target's runs.
     fn context(&self) -> Context;
 
@@ -48,4 +63,9 @@ pub trait Backend: Send + Sync {
 pub trait Compiled: Executable {
     /// Needs a large stack.
     fn explain(&self, form: Explanation) -> Result<String>;
+
+    /// All that runs need of the IR, for [`Backend::restore`].
+    fn outline(&self) -> Option<Vec<u8>> {
+        None
+    }
 }

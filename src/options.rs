@@ -18,6 +18,16 @@ pub enum MathMode {
     Fast,
 }
 
+/// How much machine code a build compiles. The rest is compiled by the first run that needs it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Precompile {
+    All,
+    /// All but the versions for unusual sizes.
+    #[default]
+    Usual,
+    None,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
     /// The `pub fn` to build, where the source has several.
@@ -26,13 +36,21 @@ pub struct Options {
     /// Whether indices are checked.
     pub checks: bool,
     pub fusion: bool,
+    pub precompile: Precompile,
     /// Where modules are looked for, after the folder of the file that uses them.
     pub search_path: Vec<PathBuf>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Options { entry: None, math: MathMode::Default, checks: true, fusion: true, search_path: Vec::new() }
+        Options {
+            entry: None,
+            math: MathMode::Default,
+            checks: true,
+            fusion: true,
+            precompile: Precompile::Usual,
+            search_path: Vec::new(),
+        }
     }
 }
 
@@ -45,11 +63,14 @@ pub fn parse_options(text: &str) -> Result<Options> {
         ("default", MathMode::Default),
         ("fast", MathMode::Fast),
     ];
+    const PRECOMPILE: [(&str, Precompile); 3] =
+        [("all", Precompile::All), ("usual", Precompile::Usual), ("none", Precompile::None)];
     let keys: &[(&str, Setter<Options>)] = &[
         ("entry", |options, setting| setting.name().map(|name| options.entry = Some(name))),
         ("math", |options, setting| setting.one_of(&MATH).map(|mode| options.math = mode)),
         ("checks", |options, setting| setting.one_of(&SWITCH).map(|on| options.checks = on)),
         ("fusion", |options, setting| setting.one_of(&SWITCH).map(|on| options.fusion = on)),
+        ("precompile", |options, setting| setting.one_of(&PRECOMPILE).map(|how| options.precompile = how)),
         ("path", |options, setting| setting.folders().map(|folders| options.search_path = folders)),
     ];
     let mut options = Options::default();

@@ -1,16 +1,19 @@
 //! Compiles each piece of code once: a target shares it between its programs, and the disk keeps it between processes.
 //!
-//! A build looks twice. The [`Store`] has the optimised IR of a source, which saves the front end and the passes. The
-//! [`Cache`] has the code of an optimised IR, so it also serves a source whose comments have changed.
+//! A build looks twice. The [`Store`] has the optimised IR of a source and its plan, which saves the front end and the
+//! passes. The [`Cache`] has the code of an optimised IR, so it also serves a source whose comments have changed. Any
+//! entry may be missing or damaged, and is then made again.
 
 mod build_id;
 mod disk;
+mod encoding;
 mod entry;
 mod key;
 mod shared;
 #[cfg(test)]
 mod tests;
 
+pub use encoding::{decode, encode};
 pub use entry::{join, split};
 pub use key::{Recorder, bytes_of};
 pub use shared::Shared;
@@ -18,8 +21,6 @@ pub use shared::Shared;
 use crate::error::Result;
 use crate::trace::{self, Activity};
 use disk::Disk;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -64,7 +65,7 @@ impl<T> Cache<T> {
     }
 }
 
-/// Values that are kept on the disk alone, beside the code.
+/// Bytes that are kept on the disk alone, beside the code.
 pub struct Store(Disk);
 
 impl Store {
@@ -73,15 +74,13 @@ impl Store {
         Disk::from_environment().map(Store)
     }
 
-    /// `key` must hold all that the value depends on, apart from the library's own build.
-    pub fn read<T: DeserializeOwned>(&self, key: &[u8]) -> Option<T> {
-        postcard::from_bytes(&self.0.read(key)?).ok()
+    /// `key` must hold all that the bytes depend on, apart from the library's own build.
+    pub fn read(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.0.read(key)
     }
 
-    /// Whatever goes wrong costs only the work of making the value again.
-    pub fn write(&self, key: &[u8], value: &impl Serialize) {
-        if let Ok(bytes) = postcard::to_allocvec(value) {
-            let _ = self.0.write(key, &bytes);
-        }
+    /// Whatever goes wrong costs only the work of making the bytes again.
+    pub fn write(&self, key: &[u8], bytes: &[u8]) {
+        let _ = self.0.write(key, bytes);
     }
 }

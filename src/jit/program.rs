@@ -2,11 +2,11 @@
 
 use super::Target;
 use super::foreign::Functions;
-use crate::backend::{Backend, Compiled, Explanation};
+use crate::backend::{Backend, Compiled, Explanation, Outlined};
 use crate::cache;
 use crate::error::Result;
 use crate::export::Entry;
-use crate::ir::{self, Callback};
+use crate::ir::{self, Callback, Signature};
 use crate::lang::{self, Diagnostic, Sources};
 use crate::options::Options;
 use crate::passes;
@@ -48,12 +48,28 @@ pub(super) enum Origin {
     Ir(Vec<u8>, Options),
 }
 
+impl Origin {
+    fn options(&self) -> &Options {
+        let (Origin::Source(_, options) | Origin::Ir(_, options)) = self;
+        options
+    }
+}
+
 /// A program after the passes.
-#[derive(Serialize, Deserialize)]
 struct Optimised {
     program: ir::Program,
     /// How many it had before them.
     operations: usize,
+}
+
+/// The same as the disk keeps it. If it has an outline, a build need not even decode the function.
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    name: &'a str,
+    signature: Signature,
+    operations: usize,
+    function: &'a [u8],
+    outline: Option<&'a [u8]>,
 }
 
 fn optimise(backend: &dyn Backend, program: ir::Program, options: &Options, foreign: &Functions) -> Result<Optimised> {
@@ -88,7 +104,7 @@ impl Program {
 
     /// The same for a program that another front end has made.
     pub fn from_ir(target: &Arc<Target>, program: &ir::Program, options: &Options) -> Result<Arc<Program>> {
-        let origin = Origin::Ir(postcard::to_allocvec(program).expect("the IR is plain data"), options.clone());
+        let origin = Origin::Ir(cache::encode(program), options.clone());
         Program::get_or_build(target, origin, options, || Ok(program.clone()))
     }
 
@@ -106,10 +122,11 @@ impl Program {
             (store, cache::bytes_of(&("optimised", &origin, registered, backend)))
         });
         target.programs().get_or_make((origin.clone(), foreign.version), || {
-            let look_up = || stored_as.as_ref().and_then(|(store, key)| store.read::<Optimised>(key));
-            if let Some(optimised) = trace::span(Activity::Build, "look in the cache", look_up) {
-                return thread::on_large_stack(optimised.operations, || {
-                    Program::compile(target, &origin, optimised, &foreign)
+            let look_up = || stored_as.as_ref().and_then(|(store, key)| store.read(key));
+            let bytes = trace::span(Activity::Build, "look in the cache", look_up);
+            if let Some(stored) = bytes.as_deref().and_then(|bytes| cache::decode::<Stored>(bytes).ok()) {
+                return thread::on_large_stack(stored.operations, || {
+                    Program::restore(target, &origin, stored, &foreign)
                 });
             }
             let program = front_end()?;
@@ -117,12 +134,39 @@ impl Program {
                 let stored_as = stored_as.as_ref().filter(|_| backend.is_cacheable(&program.function));
                 let optimised =
                     trace::span(Activity::Build, "optimise", || optimise(backend, program, options, &foreign))?;
-                if let Some((store, key)) = stored_as {
-                    store.write(key, &optimised);
-                }
-                Program::compile(target, &origin, optimised, &foreign)
+                let Some((store, key)) = stored_as else {
+                    return Program::compile(target, &origin, optimised, &foreign);
+                };
+                let function = cache::encode(&optimised.program.function);
+                let program = Program::compile(target, &origin, optimised, &foreign)?;
+                store.write(key, &program.to_stored(&function));
+                Ok(program)
             })
         })
+    }
+
+    /// `function` is the optimised one, encoded.
+    fn to_stored(&self, function: &[u8]) -> Vec<u8> {
+        // Callbacks are found through the IR.
+        let outline = if self.callbacks.is_empty() { self.code().compiled.outline() } else { None };
+        cache::encode(&Stored {
+            name: self.code().callable.name(),
+            signature: self.signature().clone(),
+            operations: self.operations,
+            function,
+            outline: outline.as_deref(),
+        })
+    }
+
+    fn restore(target: &Arc<Target>, origin: &Arc<Origin>, stored: Stored, foreign: &Functions) -> Result<Program> {
+        let Stored { name, signature, operations, function, outline } = stored;
+        let Some(outline) = outline else {
+            let program = ir::Program { name: name.into(), signature, function: cache::decode(function)? };
+            return Program::compile(target, origin, Optimised { program, operations }, foreign);
+        };
+        let restore = || target.backend().restore(Outlined { name, function, outline }, origin.options());
+        let compiled = trace::span(Activity::Build, format_args!("build {name}"), restore)?;
+        Ok(Program::new(target, origin, name.into(), signature, operations, compiled))
     }
 
     fn compile(
@@ -131,27 +175,33 @@ impl Program {
         optimised: Optimised,
         foreign: &Functions,
     ) -> Result<Program> {
-        let (Origin::Source(_, options) | Origin::Ir(_, options)) = &**origin;
         let Optimised { mut program, operations } = optimised;
         let mut callbacks = BTreeMap::new();
         program.function.set_callbacks(|name| {
             foreign.by_name.get(name).cloned().inspect(|found| _ = callbacks.insert(name.into(), found.clone()))
         });
         let (name, signature) = (program.name.clone(), program.signature.clone());
+        let compile = || target.backend().compile(program, origin.options());
+        let compiled = trace::span(Activity::Build, format_args!("build {name}"), compile)?;
+        let mut program = Program::new(target, origin, name, signature, operations, compiled);
+        program.callbacks = callbacks;
+        Ok(program)
+    }
+
+    fn new(
+        target: &Arc<Target>,
+        origin: &Arc<Origin>,
+        name: String,
+        signature: Signature,
+        operations: usize,
+        compiled: Arc<dyn Compiled>,
+    ) -> Program {
         let ports = signature.inputs.iter().chain(&signature.outputs).map(|port| &port.name);
         let names =
             [&name].into_iter().chain(ports).map(|name| CString::new(name.as_str()).unwrap_or_default()).collect();
-        let compile = || target.backend().compile(program, options);
-        let compiled = trace::span(Activity::Build, format_args!("build {name}"), compile)?;
         let callable = Callable::new(name, signature, compiled.clone(), Context::clone(target));
-        Ok(Program {
-            code: Some(Code { callable, compiled }),
-            target: target.clone(),
-            operations,
-            names,
-            origin: origin.clone(),
-            callbacks,
-        })
+        let code = Some(Code { callable, compiled });
+        Program { code, target: target.clone(), origin: origin.clone(), operations, names, callbacks: BTreeMap::new() }
     }
 
     pub fn target(&self) -> &Arc<Target> {
@@ -175,7 +225,7 @@ impl Program {
     pub fn to_entry(&self) -> Result<Entry> {
         let (program, options) = match &*self.origin {
             Origin::Source(sources, options) => (read_source(sources, options)?, options),
-            Origin::Ir(bytes, options) => (postcard::from_bytes(bytes).expect("`from_ir` has encoded it"), options),
+            Origin::Ir(bytes, options) => (cache::decode(bytes)?, options),
         };
         Ok(Entry { program, options: options.clone(), foreign: self.callbacks.keys().cloned().collect() })
     }

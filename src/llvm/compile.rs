@@ -103,7 +103,7 @@ impl Compiler {
     }
 
     /// The size of all variables that did not become registers.
-    fn stack_bytes(&self, code: &Code) -> u64 {
+    pub(super) fn stack_bytes(&self, code: &Code) -> u64 {
         let layout = self.machine.get_target_data();
         let first_blocks = code.module.get_functions().filter_map(|function| function.get_first_basic_block());
         let types = first_blocks.flat_map(|block| block.get_instructions()).flat_map(|inst| inst.get_allocated_type());

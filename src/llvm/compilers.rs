@@ -5,8 +5,6 @@ use super::{Code, Compiler, Output};
 use crate::error::Result;
 use crate::process::{lock, thread};
 use inkwell::GlobalVisibility;
-use inkwell::context::Context;
-use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::{Linkage, Module};
 use std::cmp::Reverse;
 use std::sync::Mutex;
@@ -40,6 +38,22 @@ impl Compilers {
         Ok(result)
     }
 
+    /// Whether the variables of all the functions in `code` would fit on the stack even if none became a register.
+    pub fn surely_fits_stack(&self, code: &Code) -> Result<bool> {
+        self.with(|compiler| Ok(compiler.stack_bytes(code) <= MAX_STACK))
+    }
+
+    /// Leaves only the function `kept` and what it refers to. It takes the place, and the name, of the one `exported`.
+    pub fn extract(&self, code: &Code, kept: &str, exported: &str) -> Result<()> {
+        let find = |name| code.module.get_function(name).ok_or_else(|| internal(format!("there is no `{name}`")));
+        let (old, new) = (find(exported)?, find(kept)?);
+        old.set_linkage(Linkage::Internal);
+        old.as_global_value().set_name("");
+        new.set_linkage(Linkage::External);
+        new.as_global_value().set_name(exported);
+        self.with(|compiler| compiler.run_passes(&code.module, "globaldce"))
+    }
+
     /// The text of what [`Self::objects`] would make of `code`.
     pub fn listing(&self, code: Code, output: Output) -> Result<Vec<u8>> {
         self.optimise(&code)?;
@@ -60,20 +74,17 @@ impl Compilers {
         if shares == 1 {
             return self.with(|compiler| Ok(vec![compiler.generate(&code.module, Output::Object)?]));
         }
-        // A module belongs to one thread, so each of them reads a copy.
-        let bitcode = code.module.write_bitcode_to_memory().as_slice().to_vec();
+        let bitcode = code.to_bitcode();
         thread::map(shares, shares, |share| {
-            let context = Context::create();
-            let buffer = MemoryBuffer::create_from_memory_range(&bitcode, "accel");
-            let module = Module::parse_bitcode_from_buffer(&buffer, &context).map_err(internal)?;
+            let Code { module, .. } = &Code::from_bitcode(&bitcode)?;
             let defined = module.get_functions().filter(|function| function.count_basic_blocks() > 0);
             for (function, &owner) in defined.zip(&owners) {
                 function.set_linkage(if owner == share { Linkage::External } else { Linkage::AvailableExternally });
                 function.as_global_value().set_visibility(GlobalVisibility::Hidden);
             }
             self.with(|compiler| {
-                compiler.run_passes(&module, "elim-avail-extern,globaldce")?;
-                compiler.generate(&module, Output::Object)
+                compiler.run_passes(module, "elim-avail-extern,globaldce")?;
+                compiler.generate(module, Output::Object)
             })
         })
     }

@@ -2,13 +2,36 @@
 
 use super::cpu::Cpu;
 use super::skeleton;
-use crate::cache;
 use crate::error::Result;
 use crate::llvm::{Code, Compilers, Output};
+use crate::options::Precompile;
 use crate::plan::Planned;
 use crate::process::{lock, thread};
+use accel_runtime::native::KERNEL_FUNCTION;
+use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::sync::Mutex;
+
+/// The name of the function that a module exports. All have the same, so that equal kernels give equal modules.
+const ENTRY: &str = "kernel_0";
+
+/// What a build makes of a plan's kernels. It is written with `Vec<u8>` for `Bytes`, and read with `&[u8]`.
+#[derive(Serialize, Deserialize)]
+pub struct Archive<Bytes> {
+    pub modules: Vec<Module<Bytes>>,
+    /// For each kernel, the place of its module.
+    pub module_of: Vec<usize>,
+}
+
+/// The code of a kernel, and of all that equal it.
+#[derive(Serialize, Deserialize)]
+pub struct Module<Bytes> {
+    /// None if the kernel's own function is deferred.
+    pub objects: Vec<Bytes>,
+    pub deferred_closures: usize,
+    /// For [`Toolchain::deferred_objects`]. It is empty if nothing is deferred.
+    pub bitcode: Bytes,
+}
 
 pub struct Toolchain<'a> {
     pub cpu: &'a Cpu,
@@ -16,28 +39,83 @@ pub struct Toolchain<'a> {
     pub threads: usize,
 }
 
+/// A kernel in LLVM's IR.
+struct Emitted {
+    code: Code,
+    is_deferred: bool,
+    deferred_closures: usize,
+}
+
+impl Emitted {
+    fn is_whole(&self) -> bool {
+        !self.is_deferred && self.deferred_closures == 0
+    }
+}
+
 impl Toolchain<'_> {
-    /// What [`super::loader::Image::load`] takes. Where there are more threads than kernels, the functions of each
-    /// are shared out too.
+    /// Where there are more threads than kernels, the functions of each are shared out too.
     ///
     /// Kernels that are spelt alike are emitted once. Others may still come to the same module, as when they read
     /// different rows of one array, and that is compiled once.
-    pub fn objects(&self, planned: &Planned) -> Result<Vec<u8>> {
+    pub fn archive(&self, planned: &Planned, precompile: Precompile) -> Result<Archive<Vec<u8>>> {
         let distinct = planned.distinct_kernels();
-        let threads_each = self.threads.div_ceil(distinct.originals.len().max(1));
-        let first_with_module = Mutex::new(HashMap::new());
-        let compiled = thread::map(distinct.originals.len(), self.threads, |place| {
-            let code = self.emit(planned, distinct.originals[place], "kernel_0")?;
-            let bitcode = code.module.write_bitcode_to_memory().as_slice().to_vec();
-            let first = *lock(&first_with_module).entry(bitcode).or_insert(place);
-            let objects = if first == place { self.compilers.objects(code, threads_each)? } else { Vec::new() };
-            Ok((first, cache::join(&objects)))
+        let count = distinct.originals.len();
+        let first_with_bitcode = Mutex::new(HashMap::new());
+        let compiled = thread::map(count, self.threads, |place| {
+            let emitted = self.emit_deferring(planned, distinct.originals[place], precompile)?;
+            let bitcode = if count == 1 && emitted.is_whole() { Vec::new() } else { emitted.code.to_bitcode() };
+            let first = *lock(&first_with_bitcode).entry(bitcode.clone()).or_insert(place);
+            let module = (first == place).then(|| self.module(emitted, bitcode, self.threads.div_ceil(count)));
+            Ok((first, module.transpose()?))
         })?;
-        let code_of = distinct.code_of.iter().flat_map(|&place| compiled[place].0.to_le_bytes()).collect();
-        let parts: Vec<Vec<u8>> = compiled.into_iter().map(|(_, objects)| objects).chain([code_of]).collect();
-        Ok(cache::join(&parts))
+        let (mut modules, mut firsts, mut place_in_archive) = (Vec::new(), Vec::new(), Vec::new());
+        for (first, module) in compiled {
+            firsts.push(first);
+            place_in_archive.push(modules.len());
+            modules.extend(module);
+        }
+        let module_of = distinct.code_of.iter().map(|&place| place_in_archive[firsts[place]]).collect();
+        Ok(Archive { modules, module_of })
     }
 
+    fn module(&self, emitted: Emitted, bitcode: Vec<u8>, threads: usize) -> Result<Module<Vec<u8>>> {
+        let bitcode = if emitted.is_whole() { Vec::new() } else { bitcode };
+        let Emitted { code, is_deferred, deferred_closures } = emitted;
+        if is_deferred {
+            return Ok(Module { objects: Vec::new(), deferred_closures, bitcode });
+        }
+        if deferred_closures > 0 {
+            self.compilers.extract(&code, ENTRY, ENTRY)?;
+        }
+        Ok(Module { objects: self.compilers.objects(code, threads)?, deferred_closures, bitcode })
+    }
+
+    /// The objects of the function that has this number in a module's `bitcode`.
+    pub fn deferred_objects(&self, bitcode: &[u8], function: usize) -> Result<Vec<Vec<u8>>> {
+        let code = Code::from_bitcode(bitcode)?;
+        let name = if function == KERNEL_FUNCTION { ENTRY.into() } else { skeleton::deferred_name(function) };
+        self.compilers.extract(&code, &name, ENTRY)?;
+        self.compilers.objects(code, self.threads)
+    }
+
+    fn emit_deferring(&self, planned: &Planned, number: usize, precompile: Precompile) -> Result<Emitted> {
+        let code = self.compilers.with(|compiler| Ok(compiler.new_code()))?;
+        let deferred_closures = skeleton::emit_kernel_deferring(&code, planned, number, ENTRY, self.cpu, precompile);
+        let is_deferred = match precompile {
+            Precompile::All => false,
+            // A driver is its loop's version for short arrays.
+            Precompile::Usual => planned.kernels[number].is_driver,
+            Precompile::None => true,
+        };
+        let emitted = Emitted { code, is_deferred, deferred_closures };
+        // Functions call each other, so whether they exceed the stack can only be judged for all of them together.
+        if emitted.is_whole() || self.compilers.surely_fits_stack(&emitted.code)? {
+            return Ok(emitted);
+        }
+        self.emit_deferring(planned, number, Precompile::All)
+    }
+
+    /// All the code, as if none were deferred.
     pub fn listing(&self, planned: &Planned, output: Output) -> Result<String> {
         let listings = thread::map(planned.kernels.len(), self.threads, |number| {
             let code = self.emit(planned, number, &format!("kernel_{number}"))?;

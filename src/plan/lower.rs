@@ -402,7 +402,7 @@ impl Lowering<'_> {
         arguments.retain(|&value| constant_items(f, value).is_none());
         let is_callee = |&number: &usize| driver::calls(f, self.kernels[number].inst);
         let callees = (first_callee..self.kernels.len()).filter(is_callee).collect();
-        self.push_launch(Kernel { inst, arguments, returns, cells: Vec::new(), callees, gives });
+        self.push_launch(Kernel { inst, arguments, returns, cells: Vec::new(), is_driver: true, callees, gives });
     }
 
     fn launch(&mut self, inst: Inst, dying: &[Value]) {
@@ -424,7 +424,15 @@ impl Lowering<'_> {
             arguments.push(array);
             self.push_allocation(array, None);
         }
-        self.push_launch(Kernel { inst, arguments, returns, cells, callees: Vec::new(), gives: Vec::new() });
+        self.push_launch(Kernel {
+            inst,
+            arguments,
+            returns,
+            cells,
+            is_driver: false,
+            callees: Vec::new(),
+            gives: Vec::new(),
+        });
     }
 
     /// Reserves room for the results, and launches the filter again if they did not fit.
@@ -440,7 +448,15 @@ impl Lowering<'_> {
         let (room, reserved) = (self.new_word(), self.slot(extent));
         self.push(Step::Assign { to: room, from: reserved });
         let (returns, cells) = (vec![extent], Vec::new());
-        self.push_launch(Kernel { inst, arguments, returns, cells, callees: Vec::new(), gives: Vec::new() });
+        self.push_launch(Kernel {
+            inst,
+            arguments,
+            returns,
+            cells,
+            is_driver: false,
+            callees: Vec::new(),
+            gives: Vec::new(),
+        });
         for (array, &slot) in arrays.iter().zip(&results) {
             if let Some(&output) = self.destinations.get(array) {
                 self.push(Step::Fit { output, array: slot });

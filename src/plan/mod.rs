@@ -47,7 +47,9 @@ pub struct Kernel {
     pub returns: Vec<Value>,
     /// On a GPU the scalar results may go to these arrays instead, which are the last arguments.
     pub cells: Vec<Value>,
-    /// A [driver] calls these kernels for their instructions.
+    /// Whether it is a [driver].
+    pub is_driver: bool,
+    /// A driver calls these kernels for their instructions.
     pub callees: Vec<usize>,
     /// The arrays for which a driver makes new buffers. It returns their extents where those change.
     pub gives: Vec<Value>,

@@ -1,5 +1,6 @@
 //! Every Rust integration test, in one binary because each link against LLVM is slow.
 
+mod deferred;
 mod derivatives;
 mod differential;
 mod exported;

@@ -33,6 +33,18 @@ for factor in sys.argv[1:]:
 exec(os.environ.get("LAST", ""))
 """
 
+# For `LAST`: builds a scan of rows, whose version for few and long ones is deferred. `scan` returns a status.
+SCANS = r"""
+source = b"pub fn f(n: i64) { scanl1(+, fill((2, n), 1) + n)[1, n - 1] }"
+program = make("acc_program_build", target, source, os.environ.get("OPTIONS", "").encode())
+def scan(length):
+    n = c.c_int64(length)
+    argument = make("acc_array_wrap", 5, 0, None, None, c.byref(n))
+    status = accel.acc_run_into(program, c.byref(argument), c.c_size_t(1), c.byref(result), c.c_size_t(1), None)
+    assert status or total.value == length * (length + 1)
+    return status
+"""
+
 
 class Environment(unittest.TestCase):
     def setUp(self) -> None:
@@ -74,6 +86,45 @@ class Environment(unittest.TestCase):
     def test_live_programs_share_their_code_without_the_disk(self) -> None:
         self.assertEqual(self.compilations(3, LAST="run('3 ')", ACCEL_CACHE_DIR="off"), 1)
         self.assertEqual(list(self.folder.iterdir()), [self.trace])
+
+    def test_a_version_for_unusual_sizes_is_compiled_once_when_a_run_needs_it(self) -> None:
+        short, long = SCANS + "assert scan(9) == 0", SCANS + "assert scan(99999) == scan(88888) == 0"
+        self.assertEqual(self.compilations(LAST=short), 1)
+        # The three steps of an ordered job.
+        self.assertEqual([self.compilations(LAST=long), self.compilations(LAST=long)], [3, 0])
+        self.assertEqual(self.compilations(LAST=long, OPTIONS="precompile=all"), 1)
+        self.assertNotIn("build for sizes", [event["name"] for event in self.events("build")])
+
+    def test_a_forked_child_compiles_what_its_parent_has_not(self) -> None:
+        both = "pid = os.fork(); assert scan(99999) == 0; os._exit(os.wait()[1] != 0 if pid else 0)"
+        self.compilations(LAST=SCANS + both, OPTIONS="precompile=none", PYTHONWARNINGS="ignore", ACCEL_CACHE_DIR="off")
+
+    def test_a_failure_to_compile_ends_only_the_run_that_met_it(self) -> None:
+        # The compiler's stack does not fit in the room that is left.
+        steps = """
+from resource import RLIM_INFINITY, RLIMIT_AS, getpagesize, setrlimit
+used = int(open("/proc/self/statm").read().split()[0]) * getpagesize()
+setrlimit(RLIMIT_AS, (used + (16 << 20), RLIM_INFINITY))
+ACC_ERR_MEMORY = 8
+assert [scan(9), scan(99999), scan(9)] == [0, ACC_ERR_MEMORY, 0]
+setrlimit(RLIMIT_AS, (RLIM_INFINITY, RLIM_INFINITY))
+assert scan(99999) == 0
+"""
+        self.assertEqual(self.compilations(LAST=SCANS + steps, GLIBC_TUNABLES="glibc.pthread.stack_cache_size=0"), 4)
+
+    def test_a_cached_program_can_be_explained_and_compiled_for_strides(self) -> None:
+        steps = """
+source = b"pub fn f(xs: i64[_]) { sum(xs) }"
+program = make("acc_program_build", target, source, b"")
+if os.environ["STEP"] == "explain":
+    assert b"fold" in c.string_at(make("acc_program_explain", program, 0))
+if os.environ["STEP"] == "strides":
+    spaced = make("acc_array_wrap", 5, 1, pair(1000), pair(3), memory)
+    assert accel.acc_run_into(program, c.byref(spaced), c.c_size_t(1), c.byref(result), c.c_size_t(1), None) == 0
+    assert total.value == 1000
+"""
+        order = ["build", "explain", "strides", "strides"]
+        self.assertEqual([self.compilations(LAST=steps, STEP=step) for step in order], [1, 0, 1, 0])
 
     def test_the_default_folder_follows_xdg(self) -> None:
         self.compilations(3, ACCEL_CACHE_DIR="")

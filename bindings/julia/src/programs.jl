@@ -7,7 +7,7 @@ const BRIEF_NANOSECONDS = 5_000_000
 const POLL_SECONDS = 0.0005
 
 """
-    Program(source; target, entry, math, checks, fusion)
+    Program(source; target, entry, math, checks, fusion, precompile)
 
 A program in Accel's own language, which is called like a function. Arrays are passed as they lie in memory, so
 their axes are reversed: an `m × n` matrix is an `f32[n, m]`. Several results come as one flat tuple.

@@ -29,6 +29,10 @@ impl Callable {
         Callable { name, signature, executable, variants: Variants::default(), context }
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     #[inline]
     pub fn signature(&self) -> &Signature {
         &self.signature

@@ -1,5 +1,6 @@
 //! Runs kernels in machine code on a gang of threads, and has the routines that they do not include.
 
+mod deferred;
 mod fft;
 mod isa;
 mod launch;
@@ -9,6 +10,7 @@ mod sort;
 pub mod stream;
 mod team;
 
+pub use deferred::{DeferredCode, KERNEL_FUNCTION, deferred_kernel};
 pub use isa::{Architecture, Isa};
 pub use program::{Kernels, Program};
 

@@ -1,7 +1,7 @@
 //! A plan together with machine code for its kernels.
 
 use super::launch::Launcher;
-use super::{Host, Isa};
+use super::{DeferredCode, Host, Isa};
 use crate::error::Result;
 use crate::executable::{Control, Dense, Executable};
 use crate::fail;
@@ -30,6 +30,7 @@ pub struct Program {
     pub(super) host: Arc<Host>,
     pub(super) plan: Arc<Plan>,
     pub(super) kernels: Kernels,
+    pub(super) deferred: Option<Box<dyn DeferredCode>>,
     pub(super) profile: Arc<Profile>,
     /// Whether this machine has the instructions that the kernels use.
     can_run: bool,
@@ -41,7 +42,15 @@ impl Program {
     /// # Safety
     /// The kernels were compiled for this plan, and stay in memory for as long as the program lives.
     pub unsafe fn new(host: Arc<Host>, plan: Arc<Plan>, kernels: Kernels, profile: Arc<Profile>) -> Program {
-        Program { host, plan, can_run: kernels.isa.runs_here(), kernels, profile }
+        Program { host, plan, can_run: kernels.isa.runs_here(), kernels, deferred: None, profile }
+    }
+
+    /// For kernels that were compiled with some of their functions left out.
+    ///
+    /// # Safety
+    /// `deferred` gives those very functions.
+    pub unsafe fn with_deferred_code(self, deferred: Box<dyn DeferredCode>) -> Program {
+        Program { deferred: Some(deferred), ..self }
     }
 }
 

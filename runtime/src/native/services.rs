@@ -3,9 +3,8 @@
 //! Safety, for every `unsafe` block here: the pointers and counts come from the skeletons, which pass what is
 //! documented on each function, and stay valid until that returns.
 
-use super::Host;
 use super::team::Team;
-use super::{Program, stream};
+use super::{DeferredCode, Host, Program, stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::executable::Control;
 use crate::memory::{Buffer, Pool};
@@ -55,6 +54,7 @@ pub enum Service {
     Fail,
     Sort,
     Give,
+    Deferred,
 }
 
 #[repr(C)]
@@ -66,9 +66,10 @@ struct Services {
     fail: unsafe extern "C" fn(&Run, usize, usize, *const i64),
     sort: unsafe extern "C" fn(&Run, usize, usize, *const SortedColumn, usize) -> u32,
     give: unsafe extern "C" fn(&Run, *const u8, usize) -> u32,
+    deferred: extern "C" fn(&Run, usize, usize) -> Option<Entry>,
 }
 
-static SERVICES: Services = Services { share, in_order, grow, release, fail, sort, give };
+static SERVICES: Services = Services { share, in_order, grow, release, fail, sort, give, deferred };
 
 /// The words of a [`Run`] that generated code reads.
 #[derive(Clone, Copy)]
@@ -93,6 +94,7 @@ pub struct Run<'a> {
     gang: &'a Gang,
     pool: &'a Arc<Pool>,
     plan: &'a Plan,
+    deferred: Option<&'a dyn DeferredCode>,
     /// The number of the kernel that the host launches.
     kernel: usize,
     name: &'a str,
@@ -104,7 +106,7 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     #[inline]
     pub fn new(program: &'a Program, kernel: usize, control: &'a Control, given: &'a Mutex<Vec<Buffer>>) -> Self {
-        let Program { host, plan, kernels, .. } = program;
+        let Program { host, plan, kernels, deferred, .. } = program;
         Run {
             services: &SERVICES,
             stop: &control.cancelled,
@@ -115,6 +117,7 @@ impl<'a> Run<'a> {
             gang: &host.gang,
             pool: &host.pool,
             plan,
+            deferred: deferred.as_deref(),
             kernel,
             name: &plan.kernels[kernel].name,
             error: OnceLock::new(),
@@ -138,6 +141,13 @@ impl<'a> Run<'a> {
     fn report(&self, error: Error) {
         _ = self.error.set(error);
         self.stop.store(1, Relaxed);
+    }
+
+    /// Gives nothing if the run has failed over it.
+    pub(super) fn deferred_function(&self, kernel: usize, function: usize) -> Option<Entry> {
+        let missing = || Err(Error::new(ErrorKind::Internal, "the program lacks some of its code"));
+        let found = self.deferred.map_or_else(missing, |code| code.function(kernel, function, self.control));
+        found.map_err(|error| self.report(error)).ok()
     }
 
     fn allocate(&self, bytes: usize) -> Option<Buffer> {
@@ -302,4 +312,9 @@ unsafe extern "C" fn give(run: &Run, from: *const u8, bytes: usize) -> u32 {
     }
     run.given.lock().unwrap_or_else(PoisonError::into_inner).push(buffer);
     0
+}
+
+/// A function that the build has left out of the kernel of that number, or null if the run has failed over it.
+extern "C" fn deferred(run: &Run, kernel: usize, function: usize) -> Option<Entry> {
+    run.deferred_function(kernel, function)
 }

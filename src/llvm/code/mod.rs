@@ -3,6 +3,7 @@
 //! Safety, for every `unsafe` block here: a handle is only ever made by the `Code` whose context owns the object,
 //! and is not used after that is dropped. Operand types are checked by LLVM's verifier before code generation.
 
+mod bitcode;
 mod capture;
 mod edit;
 mod flow;
@@ -28,6 +29,7 @@ use inkwell::{FloatPredicate, IntPredicate};
 use parts::Cuts;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
+use std::convert::Infallible;
 use std::ffi::{CString, c_char};
 
 const UNNAMED: *const c_char = c"".as_ptr();
@@ -47,16 +49,23 @@ pub struct Code {
 
 impl Default for Code {
     fn default() -> Self {
+        let Ok(code) = Code::with_module(|context| Ok::<_, Infallible>(context.create_module("accel")));
+        code
+    }
+}
+
+impl Code {
+    fn with_module<E>(make: impl FnOnce(&'static Context) -> Result<Module<'static>, E>) -> Result<Code, E> {
         let context = Box::new(Context::create());
         // The box keeps the context in place for as long as there is a module.
         let lasting: &'static Context = unsafe { &*std::ptr::from_ref(&*context) };
-        Code {
-            module: lasting.create_module("accel"),
+        Ok(Code {
+            module: make(lasting)?,
             builder: lasting.create_builder(),
             cuts: RefCell::default(),
             tables: RefCell::default(),
             context,
-        }
+        })
     }
 }
 

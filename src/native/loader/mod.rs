@@ -7,7 +7,6 @@
 mod aarch64;
 mod x86_64;
 
-use crate::cache;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
 use accel_runtime::arch;
@@ -15,7 +14,6 @@ use object::elf::{RelocationType, SHF_ALLOC};
 use object::read::elf::{ElfFile64, ElfSymbol64};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SectionFlags, SectionIndex};
 use rustc_hash::FxHashMap;
-use std::collections::hash_map::Entry;
 use std::ffi::CString;
 use std::ops::Range;
 use std::{io, ptr, slice};
@@ -31,7 +29,6 @@ pub struct Image {
 }
 
 /// Places in an image.
-#[derive(Clone)]
 struct Kernel {
     entry: usize,
     span: Range<usize>,
@@ -183,18 +180,10 @@ impl Layout {
 }
 
 impl Image {
-    /// `joined` has the objects of each distinct kernel, and last a word for each kernel that says which of those it is.
-    pub fn load(joined: &[u8]) -> Result<Image> {
-        let parts = cache::split(joined);
-        let (code_of, distinct) = parts.split_last().ok_or_else(|| malformed("it is empty"))?;
+    /// Each of `kernels` is a list of objects, which together have one entry.
+    pub fn load<'o>(kernels: impl IntoIterator<Item = &'o [&'o [u8]]>) -> Result<Image> {
         let mut layout = Layout::default();
-        let (mut kernels, mut added) = (Vec::new(), FxHashMap::<usize, Kernel>::default());
-        for place in code_of.as_chunks().0.iter().map(|&word| usize::from_le_bytes(word)) {
-            kernels.push(match added.entry(place) {
-                Entry::Occupied(known) => known.get().clone(),
-                Entry::Vacant(new) => new.insert(layout.add_kernel(&cache::split(distinct[place]))?).clone(),
-            });
-        }
+        let kernels = kernels.into_iter().map(|objects| layout.add_kernel(objects)).collect::<Result<_>>()?;
         let bytes = layout.bytes.len().max(1);
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: a new mapping disturbs nothing.

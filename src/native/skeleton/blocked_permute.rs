@@ -15,6 +15,7 @@ use super::batch::{BATCH, Batch};
 use super::jobs::Space;
 use super::permute::{COPIES_BYTES, Permuting};
 use super::sweep::{Hooks, Step, Sweep};
+use super::versions::Usual;
 use crate::analysis::{SUM_BLOCK, region_cost};
 use crate::ir::Scalar;
 use crate::llvm::{Lanes, Reg, Val, Var};
@@ -142,10 +143,10 @@ impl Blocked<'_> {
                 let chunk = Stretch { start: boundary(task[0]), end: boundary(s.plus(task[0], 1)) };
                 let part = Part { targets: &p.targets_of(task[0], &copies), number: task[1], count: parts };
                 let directly = || self.with_elements(|source| self.apply(source, chunk, part));
-                s.either(is_buffered, || self.apply_through_buffer(chunk, part), directly);
+                s.either_version(is_buffered, Usual::Both, || self.apply_through_buffer(chunk, part), directly);
             });
         });
-        s.when(s.less(one, chunks), || p.merge(&copies, chunks));
+        s.either_version(s.less(one, chunks), Usual::Both, || p.merge(&copies, chunks), || ());
     }
 
     /// The work to claim for a job so that each of so many tasks is a piece of its own.

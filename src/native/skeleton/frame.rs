@@ -1,6 +1,7 @@
 //! Generated functions: their calls to the library, their scratch storage, and their one way out on failure.
 
 use super::Skeleton;
+use super::versions::deferred_name;
 use crate::ir::{Failure, Inst};
 use crate::llvm::{Block, Reg, Ty, Var};
 use accel_runtime::native::services::{Field, Service};
@@ -58,11 +59,14 @@ impl Skeleton<'_> {
 
     /// Like [`Self::function`], but `body` may use the scalars and addresses that are at hand here.
     pub(super) fn closure(&self, name: &str, body: impl FnOnce(Reg)) -> Closure {
-        let here = self.here();
-        let function = self.function(name, false, body);
+        let (here, deferral) = (self.here(), &self.cores.deferral);
+        let deferred = deferral.next_number();
+        let name = deferred.map_or(name.into(), deferred_name);
+        let function = deferral.inside_closure(|| self.function(&name, false, body));
         let captured = self.capture(function, function.parameter(1));
         self.cut_if_huge(function);
         self.move_to(here);
+        let function = deferred.map_or(function, |number| self.deferred_function(number));
         Closure { function, captured: self.words(&captured) }
     }
 
@@ -89,7 +93,7 @@ impl Skeleton<'_> {
         self.load(self.int_type(64), self.word(self.frame(|frame| frame.run), Field::Threads as usize))
     }
 
-    fn kernel_number(&self) -> Reg {
+    pub(super) fn kernel_number(&self) -> Reg {
         *self.cores.number.get().expect("the kernel has begun")
     }
 

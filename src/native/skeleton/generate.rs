@@ -4,6 +4,7 @@ use super::Skeleton;
 use super::jobs::{Piece, Space};
 use super::sweep::{Hooks, Step, Sweep};
 use super::transpose::TransposeBuffer;
+use super::versions::Usual;
 use crate::analysis::access::TransposedRead;
 use crate::analysis::{Collapse, storage_root};
 use crate::ir::{Inst, Op, Region, Scalar, Value};
@@ -160,7 +161,9 @@ impl Skeleton<'_> {
             Strategy::ReductionOutside(interchange) => self.reduction_outside(nest, interchange, sink),
             Strategy::Product(product) => self.blocked_product(nest, product, sink),
         };
-        self.either(all_hold, emit, || self.first_that_holds(nest, others, sink));
+        // Short rows are as common as long ones, but few indices are not.
+        let usual = if matches!(conditions[..], [Condition::ManyIndices]) { Usual::First } else { Usual::Both };
+        self.either_version(all_hold, usual, emit, || self.first_that_holds(nest, others, sink));
     }
 
     fn holds(&self, nest: Nest, condition: Condition, strategy: &Strategy) -> Reg {

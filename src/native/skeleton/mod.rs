@@ -22,18 +22,23 @@ mod sweep;
 mod tiles;
 mod totals;
 mod transpose;
+mod versions;
 mod work;
+
+pub use versions::deferred_name;
 
 use super::cpu::Cpu;
 use crate::analysis::is_heavy;
 use crate::ir::{Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::llvm::{Code, Emitter, Lanes, Machine, Reg};
+use crate::options::Precompile;
 use crate::plan::{Kernel, Planned};
 use crate::schedule::{Nest, Product, Scheduler, Width, fits_lanes};
 use frame::Frame;
 use rustc_hash::FxHashMap;
 use std::cell::{OnceCell, RefCell};
 use std::ops::Deref;
+use versions::Deferral;
 
 /// The state of emitting one kernel.
 struct Cores<'a> {
@@ -48,6 +53,7 @@ struct Cores<'a> {
     frames: RefCell<Vec<Frame>>,
     /// For rows that are made inside a larger result, whether that is written past the cache.
     streamed_rows: RefCell<FxHashMap<Value, Reg>>,
+    deferral: Deferral,
 }
 
 #[derive(Clone, Copy)]
@@ -66,6 +72,19 @@ impl<'a> Deref for Skeleton<'a> {
 
 /// Adds the kernel of that number to `code`, as its one exported function.
 pub fn emit_kernel(code: &Code, planned: &Planned, number: usize, name: &str, cpu: &Cpu) {
+    emit_kernel_deferring(code, planned, number, name, cpu, Precompile::All);
+}
+
+/// The same, but the function does not refer to the [versions] that a build leaves out. Returns how many closures that
+/// defers.
+pub fn emit_kernel_deferring(
+    code: &Code,
+    planned: &Planned,
+    number: usize,
+    name: &str,
+    cpu: &Cpu,
+    precompile: Precompile,
+) -> usize {
     let (f, kernel) = (&planned.f, &planned.kernels[number]);
     let callees = kernel
         .callees
@@ -79,6 +98,7 @@ pub fn emit_kernel(code: &Code, planned: &Planned, number: usize, name: &str, cp
         number: OnceCell::new(),
         frames: RefCell::default(),
         streamed_rows: RefCell::default(),
+        deferral: Deferral::new(precompile),
     };
     let e = Emitter::new(code, f, &planned.intervals, &cores);
     let function = Skeleton { e: &e, cores: &cores }.function(name, true, |words| {
@@ -96,6 +116,7 @@ pub fn emit_kernel(code: &Code, planned: &Planned, number: usize, name: &str, cp
         e.store_words(words, &e.uniforms(&kernel.returns));
     });
     code.cut_if_huge(function);
+    cores.deferral.closures()
 }
 
 /// The schedule of the kernel of that number, in words. Those of the loops inside follow, a line each.

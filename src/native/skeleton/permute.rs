@@ -12,6 +12,7 @@
 use super::batch::{BATCH, Batch};
 use super::jobs::{Piece, Space};
 use super::sweep::{Hooks, Step, Sweep};
+use super::versions::Usual;
 use super::{Skeleton, suits_lanes};
 use crate::analysis::{Polynomial, Variation, Variety, inst_count, permute_rounds, region_cost};
 use crate::ir::{Inst, MAX_ELEMENTS, Op, Operator, Region, Scalar, Value};
@@ -135,13 +136,14 @@ impl Permuting<'_> {
     /// If they are `wanted`: neutral copies of the targets for all but the first of so many `users`.
     pub fn copies(&self, wanted: Reg, users: Reg) -> Vec<Reg> {
         let (s, copies) = (&self.s, self.s.vars(&self.targets));
-        s.when(wanted, || {
+        let make = || {
             let count = s.mul(self.copy_stride(), s.plus(users, -1));
             for (&copy, scalar) in copies.iter().zip(&self.scalars) {
                 s.set(copy, s.scratch(s.times(count, scalar.bytes() as i64)));
             }
             self.clear(&s.get_all(&copies), count);
-        });
+        };
+        s.either_version(wanted, Usual::Both, make, || ());
         s.get_all(&copies)
     }
 
@@ -287,7 +289,7 @@ impl Permuting<'_> {
             });
             flush();
         });
-        s.when(has_copies, || self.merge(&copies, threads));
+        s.either_version(has_copies, Usual::Both, || self.merge(&copies, threads), || ());
     }
 
     /// Runs `body` on vectors of the numbers below `count`, each of which takes `each` work.

@@ -5,6 +5,7 @@
 use super::generate::Sink;
 use super::jobs::{Piece, Space, Steps};
 use super::sweep::{Hooks, Step, Sweep};
+use super::versions::Usual;
 use super::{Skeleton, suits_lanes};
 use crate::analysis::{SUM_BLOCK, region_cost};
 use crate::ir::{Direction, Inst, Op, Operator, Region, Scalar, Value};
@@ -151,9 +152,12 @@ impl Scanning<'_> {
         let is_short = s.at_most(self.length(), s.i64(2 * block));
         let alone =
             s.or(s.bool(s.stays_inline(self.inst)), s.or(is_short, s.at_most(s.i64(MANY_ROWS), s.product(&lines))));
+        // Where there can be several rows, there are seldom so few and so long that threads must share one.
+        let is_single_row = last == 0 && !s.f.in_parallel(s.f.region_of(self.inst));
+        let usual = if is_single_row { Usual::Both } else { Usual::First };
         self.share(&lines, &vec![1; lines.len()], |piece| {
             s.each_row(piece, &|index| {
-                s.either(alone, || self.alone(index), || self.in_blocks(index, block));
+                s.either_version(alone, usual, || self.alone(index), || self.in_blocks(index, block));
             });
         });
     }
