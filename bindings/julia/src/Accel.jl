@@ -20,7 +20,8 @@ const OPERATIONS = Symbol.(split("""
     """))
 
 @static VERSION >= v"1.11" && eval(Expr(:public, OPERATIONS..., :compile, :run!, :explain, :kernel_times, :version,
-    :Program, :Target, :TargetArray, :threads, :memory_stats, :trim, :register_foreign, :remove_foreign))
+    :Program, :Target, :TargetArray, :threads, :memory_stats, :trim, :register_foreign, :remove_foreign,
+    :export_library))
 
 include("library.jl")
 include("targets.jl")
@@ -33,6 +34,7 @@ include("compile.jl")
 include("tracing/Tracing.jl")
 include("instances.jl")
 include("profiling.jl")
+include("export.jl")
 include("precompile.jl")
 
 end

@@ -6,7 +6,7 @@ using Accel, LinearAlgebra, Random, Statistics, Test
 include("support.jl")
 
 const FILES = ["scalars", "arrays", "reductions", "language", "control", "state", "everyday", "generated", "calls",
-    "derivatives", "foreign", "kernels", "manners"]
+    "derivatives", "foreign", "export", "kernels", "manners"]
 
 @testset "Accel" verbose = true begin
     @testset "$file" for file in (isempty(ARGS) ? FILES : ARGS)

@@ -39,6 +39,7 @@ include("calls.jl")
 include("builtins.jl")
 include("intrinsics.jl")
 include("entry.jl")
+include("standalone.jl")
 
 # Of the rules for one function, the first that fits is used.
 for topic in ("arrays", "sharing", "ranges", "indexing", "items", "broadcast", "making", "numbers", "associativity",

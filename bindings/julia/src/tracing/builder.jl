@@ -17,6 +17,10 @@ struct Builder
     inputs::Vector{Input}
     # A position's column is the index of its file.
     files::Vector{String}
+    # What the program's failures say, if it is for a caller who cannot look them up by their numbers.
+    messages::Union{Nothing,Vector{String}}
+    # The inputs that have been given their values ahead of their uses.
+    declared::IdDict{Input,Value}
 end
 
 "Calls a function that takes the builder first and gives a value."
@@ -25,12 +29,14 @@ macro build(call)
     esc(:(@c $call::Value))
 end
 
-"The program that gives `result`, its inputs and its files."
-function build_program(name::String, nodes::Vector{Node}, result::Node, target::Target, options::String)
+"The program that gives `result`, its inputs and its files. `prepare` gets the builder first."
+function build_program(name::String, nodes::Vector{Node}, result::Node, target::Target, options::String,
+    messages::Union{Nothing,Vector{String}}=nothing, prepare=identity)
     out = Ref(C_NULL)
     @checked @c acc_builder_create(name::Cstring, out::Ptr{Handle})
-    builder = Builder(out[], IdDict{Node,Value}(), Input[], String[])
+    builder = Builder(out[], IdDict{Node,Value}(), Input[], String[], messages, IdDict{Input,Value}())
     try
+        prepare(builder)
         value = build_block(builder, Block(nodes, result))
         @checked @blocking acc_builder_compile(
             builder.handle::Handle, value::Value, target::Handle, options::Cstring, out::Ptr{Handle})
@@ -54,7 +60,7 @@ end
 function set_position(builder::Builder, place::Place)
     file = basename(String(place.file))
     file in builder.files || push!(builder.files, file)
-    column = findfirst(==(file), builder.files)::Int
+    column = builder.messages === nothing ? findfirst(==(file), builder.files)::Int : 0
     @c acc_builder_set_position(builder.handle::Handle, place.line::UInt32, column::UInt32)::Cvoid
 end
 
@@ -75,6 +81,7 @@ function build_node(builder::Builder, node::Node)::Value
     kind == :field && return @build acc_builder_field(operands[1]::Value, (detail::Int - 1)::Csize_t)
     kind == :untyped && return @build acc_builder_integer((detail::Int)::Int64)
     kind == :text && return @build acc_builder_text((detail::String)::Cstring)
+    kind == :failure && return build_failure(builder, detail::Int)
     kind == :builtin && return @build acc_builder_builtin((detail::String)::Cstring)
     kind == :range && return @build acc_builder_range(operands[1]::Value, operands[2]::Value, operands[3]::Value)
     kind == :none && return 0
@@ -90,10 +97,17 @@ function build_node(builder::Builder, node::Node)::Value
         shape = detail::Vector{Int64}
         return @build acc_builder_array(length(shape)::Int32, shape::Ptr{Int64}, operands::Ptr{Value})
     elseif kind == :input
+        haskey(builder.declared, detail) && return builder.declared[detail]
         push!(builder.inputs, detail)
         return build_input(builder, "input$(length(builder.inputs))", detail.element, detail.shape)
     end
     return build_regions(builder, node, operands)
+end
+
+"The text of the assertion for the failure of that number."
+function build_failure(builder::Builder, number::Int)::Value
+    message = builder.messages === nothing ? "#$number" : builder.messages[number]
+    return @build acc_builder_text(message::Cstring)
 end
 
 # The column of a `:check` is the number of its failure plus this, which is more than a program has files.
@@ -101,6 +115,10 @@ const CHECK_COLUMNS = 100_000
 
 "A check that is dropped with the element that it is for. That of a divisor is such a one, and outlives its quotient."
 function build_check(builder::Builder, node::Node, condition::Value)::Value
+    if builder.messages !== nothing
+        operands = Value[condition, build_failure(builder, node.detail::Int)]
+        return @build acc_builder_call("assert"::Cstring, operands::Ptr{Value}, 2::Csize_t)
+    end
     divisor = @build acc_builder_call("u8"::Cstring, Value[condition]::Ptr{Value}, 1::Csize_t)
     column = CHECK_COLUMNS + node.detail::Int
     @c acc_builder_set_position(builder.handle::Handle, node.place.line::UInt32, column::UInt32)::Cvoid

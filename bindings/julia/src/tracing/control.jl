@@ -57,7 +57,7 @@ function require(condition, thrown::Thrown)
     if is_of_element && condition isa Scalar
         push!(trace.region, Node(:check, number, Node[condition.node], next_serial(), thrown.place))
     else
-        operands = Node[lower(condition), text("#$number")]
+        operands = Node[lower(condition), floating(:failure, number)]
         push!(trace.region, Node(:call, "assert", operands, next_serial(), thrown.place))
     end
     return

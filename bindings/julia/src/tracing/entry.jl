@@ -64,7 +64,12 @@ struct Mode
     # Whether the last root holds the outputs of `run!`.
     has_outputs::Bool
     is_on_target::Bool
+    # Whether the program is exported, so that no result can be a view or the very object that was given.
+    is_standalone::Bool
 end
+
+Mode(root_count::Int, is_general::Bool, has_outputs::Bool, is_on_target::Bool) =
+    Mode(root_count, is_general, has_outputs, is_on_target, false)
 
 "A traced function's program, with all that a call needs to use it."
 mutable struct Instance
@@ -102,7 +107,7 @@ mutable struct Planner
 end
 
 function instantiate(name::String, roots::Vector{Any}, mode::Mode, target::Target, options::String)
-    trace, planner, plans = trace_function(roots, mode, !occursin(r"checks=off|math=fast", options))
+    trace, planner, plans = trace_function(roots, mode, checks_domains(options))
     handle, inputs, files = build_program(name, trace.region, tuple_of(planner.nodes), target, options)
     origins = Any[is_stored_array(input.origin) && input.element <: Element ? TargetArray(input.origin; target) :
                   input.origin for input in inputs]
@@ -115,6 +120,8 @@ function instantiate(name::String, roots::Vector{Any}, mode::Mode, target::Targe
         plans..., sources.distinct, trace.failures, files, trace.is_optimistic, trace.joins_input_vectors, methods,
         sources.constants, trace.world)
 end
+
+checks_domains(options::String) = !occursin(r"checks=off|math=fast", options)
 
 "Traces until the function needs nothing more."
 function trace_function(roots::Vector{Any}, mode::Mode, checks_domains::Bool)
@@ -205,11 +212,11 @@ function plan_of(x, planner::Planner, stays::Bool=false)
             Any[plan_of(part, planner, stays) for part in fields_of(x)])
     end
     stays &= has_contents(x) && !isbitstype(T) && eltype(T) <: Element
-    if x.source > 0
+    if x.source > 0 && !planner.mode.is_standalone
         stays == (current().sources.values[x.source] isa TargetArray) && return Given(x.source)
     end
     haskey(planner.plans, x) && return planner.plans[x]
-    if stays || x isa TracedArray && (x.view === nothing || root_is_on_target(x))
+    if stays || x isa TracedArray && (x.view === nothing || root_is_on_target(x) || planner.mode.is_standalone)
         return planner.plans[x] = array_output(contents(x), T, planner, !stays, stays)
     elseif x isa TracedArray
         parts = x.view.kind == :indexed ? Any[as_given(index) for index in x.view.detail] : x.view.extents
