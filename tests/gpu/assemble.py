@@ -2,7 +2,7 @@
 
 python assemble.py FOLDER    it must accept each module there, for one of sm_75, sm_90 and sm_120, or with
                              ACCEL_TEST_LONG for each of them, from its own on
-python assemble.py           it may spill next to nothing in the benchmark's workloads, as built for the device at hand
+python assemble.py           it may spill nothing in the benchmark's workloads, as built for the device at hand
 """
 
 import os
@@ -17,16 +17,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PTXAS = shutil.which("ptxas") or Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin/ptxas")
-# In one kernel. Four words cost less than the registers for them would, since a block fewer would then be resident.
-MAX_SPILLED_BYTES = 16
 
 
 def complaint(module: Path, architecture: str, *options: str) -> str:
     command = [PTXAS, f"--gpu-name={architecture}", "--warning-as-error", *options, "-o", os.devnull, module]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    spills = [int(count) for count in re.findall(r"(\d+) bytes spill stores", result.stderr)]
-    has_failed = result.returncode or max(spills, default=0) > MAX_SPILLED_BYTES
-    return f"{module.name} for {architecture}:\n{result.stderr}" if has_failed else ""
+    return f"{module.name} for {architecture}:\n{result.stderr}" if result.returncode else ""
 
 
 def architectures_for(module: Path) -> list[int]:
@@ -47,7 +43,7 @@ def workload_modules(folder: Path) -> list[tuple]:
         text = Program(target, workload.source(), f"entry={workload.entry}").explain(ASSEMBLY)
         for number, module in enumerate(re.findall(r"(?s)\.version.*?(?=\.version|\Z)", text)):
             (path := folder / f"{name}-{number}.ptx").write_text(module)
-            jobs.append((path, re.findall(r"\.target (\w+)", module)[0], "--verbose"))
+            jobs.append((path, re.findall(r"\.target (\w+)", module)[0], "--warn-on-spills"))
     return jobs
 
 

@@ -155,7 +155,7 @@ impl Share {
         let layout = Layout::single(items);
         let (first, step) = self.first_and_step(t, layout);
         t.step(first, self.end, step, |first| {
-            visit(&layout.partial(t, first, self.width, self.end));
+            visit(&layout.partial(t, t.opaque(first), self.width, self.end));
             t.poll();
         });
     }
@@ -165,7 +165,7 @@ impl Share {
         t.when(pace.is_aligned, || {
             let (first, step) = whole.first_and_step(t, pace.whole);
             t.step(first, whole.end, step, |first| {
-                visit(&pace.whole.whole(t, first, self.width));
+                visit(&pace.whole.whole(t, t.opaque(first), self.width));
                 t.poll();
             });
         });

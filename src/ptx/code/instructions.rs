@@ -172,8 +172,8 @@ impl Thread<'_, '_> {
         self.intrinsic("nvvm.vote.ballot.sync", &[], &[members, holds])
     }
 
-    /// The lanes of the whole warp in which the `i32` `holds` is zero if it is in this one. As separate instructions, the assembler would
-    /// select between two registers rather than invert one.
+    /// The lanes of the whole warp that agree with this one on whether the `i32` `holds` is zero. Given separate
+    /// instructions, the assembler would select between two registers rather than invert one.
     pub fn lanes_that_agree(&self, holds: Reg) -> Reg {
         let text = "{ .reg .pred holds; setp.ne.b32 holds, $1, 0; vote.sync.ballot.b32 $0, holds, -1; @!holds not.b32 $0, $0; }";
         self.assembly(text, Some(self.int_type(32)), &[holds])
@@ -216,6 +216,15 @@ impl Thread<'_, '_> {
     /// Keeps the assembler from unrolling the loop whose first block this is, which would only take more registers.
     pub fn keep_rolled(&self) {
         self.assembly(".pragma \"nounroll\";", None, &[]);
+    }
+
+    /// The same integer, of which LLVM knows nothing. It costs no instruction.
+    ///
+    /// This is for the counters of loops. LLVM would give each address that depends on one a counter of its own, and
+    /// compute its start and its step ahead of the loop. Those take up to six registers for each array and each
+    /// level of a nest, to save an addition.
+    pub fn opaque(&self, value: Reg) -> Reg {
+        self.inline_assembly(&format!("mov.b{} $0, $1;", value.ty().bits()), Some(value.ty()), &[value], false)
     }
 
     /// The device's clock.
@@ -275,20 +284,29 @@ impl Thread<'_, '_> {
     }
 
     fn inline_assembly(&self, text: &str, result: Option<Ty>, operands: &[Reg], has_effects: bool) -> Reg {
-        let class = |ty: Ty| if ty.bits() == 64 { "l" } else { "r" };
-        let classes = operands.iter().map(|operand| class(operand.ty()).to_string());
-        let clobbers = has_effects.then(|| "~{memory}".into());
-        let constraints = result.map(|ty| format!("={}", class(ty))).into_iter().chain(classes).chain(clobbers);
-        let constraints = constraints.collect::<Vec<_>>().join(",");
-        let (result, mut types) =
-            (result.unwrap_or(self.void_type()), Vec::from_iter(operands.iter().map(|x| x.ty().0)));
+        let register_class = |ty: Ty| if ty.bits() == 64 { "l" } else { "r" };
+        let mut constraints = Vec::new();
+        constraints.extend(result.map(|ty| format!("={}", register_class(ty))));
+        constraints.extend(operands.iter().map(|operand| register_class(operand.ty()).to_string()));
+        if has_effects {
+            constraints.push("~{memory}".into());
+        }
+        let constraints = constraints.join(",");
+        let result = result.unwrap_or(self.void_type());
+        let mut types: Vec<_> = operands.iter().map(|operand| operand.ty().0).collect();
         // SAFETY: the strings come with their lengths, and the types have one context.
         let callee = unsafe {
-            let signature = LLVMFunctionType(result.0, types.as_mut_ptr(), types.len() as u32, 0);
-            let dialect = LLVMInlineAsmDialect::LLVMInlineAsmDialectATT;
-            let (text, classes) =
-                ((text.as_ptr().cast(), text.len()), (constraints.as_ptr().cast(), constraints.len()));
-            LLVMGetInlineAsm(signature, text.0, text.1, classes.0, classes.1, has_effects.into(), 0, dialect, 0)
+            LLVMGetInlineAsm(
+                LLVMFunctionType(result.0, types.as_mut_ptr(), types.len() as u32, 0),
+                text.as_ptr().cast(),
+                text.len(),
+                constraints.as_ptr().cast(),
+                constraints.len(),
+                has_effects.into(),
+                0,
+                LLVMInlineAsmDialect::LLVMInlineAsmDialectATT,
+                0,
+            )
         };
         self.call(Reg(callee), result, operands)
     }

@@ -38,6 +38,7 @@ impl Rows {
         let (partials, storage, is_split) = (t.global(partials), t.global(storage), t.less(t.i64(1), pieces));
         let goes_on = t.and(t.bool(!self.nest.phases.is_empty()), t.non_zero(goes_on));
         t.step(number, tasks, teams, |task| {
+            let task = t.opaque(task);
             let piece = t.attempt(t.at_most(rows, task), &[t.i64(0)], || vec![t.div(task, rows)])[0];
             let row = t.sub(task, t.mul(piece, rows));
             let (slot, has_gone_on) = (t.select(is_split, row, number), t.var(t.bool(false)));

@@ -109,6 +109,8 @@ fn arithmetic_follows_the_manual() {
         ("cvt.rzi.s32.f32 %r1, 0f4F800000", i32::MAX as u32),
         ("cvt.rn.f16.f64 %r1, 0d3FF0020000000001", 0x3c01),
         ("min.f32 %r1, 0f7FC00000, 0f3F800000", 0x3f80_0000),
+        ("sub.rn.f32.f16 %r1, 0x4200, 0f3F800000", 2f32.to_bits()),
+        ("fma.rn.f32.f16 %r1, 0x4200, 0x4000, 0f3F800000", 7f32.to_bits()),
         ("add.cc.u32 %r2, -1, 1; addc.u32 %r1, 2, 3", 6),
     ] {
         let words = run(1, &format!("{statement}; st.global.b32 [%rd1], %r1;"));

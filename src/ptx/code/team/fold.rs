@@ -36,6 +36,7 @@ impl Team {
         let (total, spans) = (monoid.start(t), t.var(t.i64(0)));
         t.guarded(|| {
             t.step(t.add(start, t.times(t.wide(self.rank), whole.run as i64)), end, span, |first| {
+                let first = t.opaque(first);
                 let (subtotal, next, span_end) = (monoid.start(t), t.var(first), t.add(first, span));
                 let add = |batch: Batch| {
                     for (item, values) in batch.items.iter().zip(elements(&batch)) {
@@ -49,7 +50,7 @@ impl Team {
                         t.less(t.get(next), limit)
                     };
                     let add_whole = || {
-                        add(whole.whole(t, t.get(next), self.width));
+                        add(whole.whole(t, t.opaque(t.get(next)), self.width));
                         t.increase(next, step(whole));
                     };
                     t.repeat_while(has_batch, add_whole);
@@ -57,7 +58,7 @@ impl Team {
                 });
                 t.step(t.get(next), t.min(span_end, end), step(partial), |first| {
                     t.keep_rolled();
-                    add(partial.partial(t, first, self.width, end));
+                    add(partial.partial(t, t.opaque(first), self.width, end));
                     t.poll();
                 });
                 monoid.add_block(t, &total, t.get(spans), &t.get_all(&subtotal));

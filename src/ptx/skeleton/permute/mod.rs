@@ -95,6 +95,7 @@ impl Permute {
         let (number, warps) = warp.in_grid(t);
         t.guarded(|| {
             t.step(t.times(number, length), size, t.times(warps, length), |start| {
+                let start = t.opaque(start);
                 WarpTile { start, end: size, items: self.items }.each_batch(t, pace, &|batch, _| {
                     let compute = |batch: &Batch| streams.in_lockstep(t, batch.run, space.indices(t, batch));
                     for (item, values) in batch.items.iter().zip(t.values_or_zeros(&types, batch, &compute)) {

@@ -1,8 +1,11 @@
 //! What each instruction from registers to a register computes.
 
-use super::types::Type;
+use super::types::{Kind, Type};
 use super::{Function, Update};
 use std::cmp::Ordering;
+
+const HALF: Type = Type { kind: Kind::Float, bits: 16 };
+const SINGLE: Type = Type { kind: Kind::Float, bits: 32 };
 
 pub fn lanewise(f: impl Fn(u64, u64, u64, u64) -> u64 + Send + Sync + 'static) -> Function {
     Box::new(move |[a, b, c, d]| std::array::from_fn(|lane| f(a[lane], b[lane], c[lane], d[lane])))
@@ -29,6 +32,7 @@ pub fn function(words: &[&str], types: &[Type]) -> Option<Function> {
         (["setp", relation], &[t]) => compare(relation, t),
         (_, &[t]) if t.is_float() => float(words, t),
         (_, &[t]) => integer(words, t).or_else(|| bitwise(words, t)),
+        (_, &[SINGLE, HALF]) => mixed_precision(words),
         _ => None,
     }
 }
@@ -126,6 +130,17 @@ fn float(words: &[&str], t: Type) -> Option<Function> {
         ["neg"] => unary(move |a| a ^ sign),
         ["abs"] => unary(move |a| a & !sign),
         ["copysign"] => binary(move |a, b| a & sign | b & !sign),
+        _ => return None,
+    })
+}
+
+/// The last operand and the result have single precision, and the other operands half. These came with `sm_100`.
+fn mixed_precision(words: &[&str]) -> Option<Function> {
+    let (half, single) = (|bits| HALF.float(bits) as f32, |bits| SINGLE.float(bits) as f32);
+    Some(match words {
+        ["add", "rn"] => binary(move |a, c| SINGLE.round((half(a) + single(c)).into())),
+        ["sub", "rn"] => binary(move |a, c| SINGLE.round((half(a) - single(c)).into())),
+        ["fma", "rn"] => ternary(move |a, b, c| SINGLE.round(half(a).mul_add(half(b), single(c)).into())),
         _ => return None,
     })
 }
