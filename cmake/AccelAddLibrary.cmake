@@ -1,4 +1,4 @@
-# accel_add_library(TARGET [SHARED] FILE... [NAME name] [OPTIONS option...] [ENTRIES name...] [FOREIGN name...])
+# accel_add_library(TARGET [SHARED] [PTX] FILE... [NAME name] [OPTIONS option...] [ENTRIES name...] [FOREIGN name...])
 #
 # Exports each file at build time, and again when it or a module that it uses changes. Whatever links TARGET gets the
 # headers and the libraries. docs/export.md has the details.
@@ -7,7 +7,7 @@ cmake_policy(PUSH)
 cmake_policy(VERSION 3.21)
 
 function(accel_add_library target)
-  cmake_parse_arguments(PARSE_ARGV 1 given "SHARED" "NAME" "OPTIONS;ENTRIES;FOREIGN")
+  cmake_parse_arguments(PARSE_ARGV 1 given "SHARED;PTX" "NAME" "OPTIONS;ENTRIES;FOREIGN")
   list(LENGTH given_UNPARSED_ARGUMENTS file_count)
   if(NOT TARGET Accel::command)
     message(FATAL_ERROR "accel_add_library needs the accel command, which this build of Accel does not have")
@@ -25,6 +25,9 @@ function(accel_add_library target)
   if(given_SHARED)
     set(suffix so)
     list(APPEND flags --shared)
+  endif()
+  if(given_PTX)
+    list(APPEND flags --ptx)
   endif()
   if(CMAKE_C_COMPILER_LOADED)
     list(APPEND flags "--cc=${CMAKE_C_COMPILER}")

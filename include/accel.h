@@ -532,6 +532,7 @@ acc_status acc_target_register_foreign(const acc_target *target,
 //
 //     cpu=ARCHITECTURE           x86_64 or aarch64, unless it is that of this machine
 //     library=shared             write `libNAME.so` instead
+//     ptx=on                     add code for NVIDIA GPUs
 //     cc=PROGRAM                 the C compiler that links the library
 //     runtime=FILE               the runtime's archive, unless it is the one beside this library
 acc_status acc_export(const char *name,

@@ -1,7 +1,7 @@
 //! The choices that a user makes when building a program.
 
 use crate::error::Result;
-use accel_runtime::settings::{Setter, apply};
+use accel_runtime::settings::{SWITCH, Setter, apply};
 use std::path::PathBuf;
 
 /// How far floating-point code may stray from what is written.
@@ -56,7 +56,6 @@ impl Default for Options {
 
 /// Reads `entry=main,math=strict`.
 pub fn parse_options(text: &str) -> Result<Options> {
-    const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
     const MATH: [(&str, MathMode); 4] = [
         ("strict", MathMode::Strict),
         ("sums", MathMode::Sums),

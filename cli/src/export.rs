@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Make libNAME.so instead
     #[arg(long)]
     shared: bool,
+    /// Add code for NVIDIA GPUs, which NAME_use_target("ptx") selects
+    #[arg(long)]
+    ptx: bool,
     /// The processors to run on, if not those of this machine
     #[arg(long, value_parser = ["x86_64", "aarch64"])]
     cpu: Option<String>,
@@ -48,6 +51,7 @@ pub fn main(arguments: &Arguments) -> Result<(), Failure> {
     let options = parse_options(&arguments.options)?;
     let settings = Settings {
         is_shared: arguments.shared,
+        has_ptx: arguments.ptx,
         compiler: arguments.cc.clone(),
         runtime: arguments.runtime.clone(),
         ..Settings::parse(&arguments.cpu.as_ref().map(|cpu| format!("cpu={cpu}")).unwrap_or_default())?

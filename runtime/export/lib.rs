@@ -1,7 +1,7 @@
 //! The symbols through which an exported library calls its runtime. `src/export/glue.rs` writes the other side.
 //!
-//! They come in two editions, and `accel export` keeps only the code that one of them reaches. The full one has the
-//! sorts and the Fourier transforms.
+//! They come in three editions, and `accel export` keeps only the code that one of them reaches. The full one adds the
+//! sorts and the Fourier transforms to the basic one, and the third also runs kernels on a GPU.
 //!
 //! Safety, for every function here: only that glue calls it, with its own definitions and the pointers of its caller.
 
@@ -31,7 +31,7 @@ macro_rules! edition {
                 spec: *const c_char,
                 err: *mut *mut acc_error,
             ) -> acc_status {
-                unsafe { attempt(err, || library.use_target(text(spec, "spec")?)) }
+                unsafe { attempt(err, || library.use_target(text(spec, "spec")?, &$parts)) }
             }
 
             #[unsafe(export_name = concat!(symbol_prefix!(), "_", stringify!($name), "_release"))]
@@ -44,3 +44,4 @@ macro_rules! edition {
 
 edition!(basic, Parts::BASIC);
 edition!(full, Parts::FULL);
+edition!(gpu, Parts::GPU);

@@ -7,6 +7,9 @@ use crate::memory::Size;
 use crate::sched::MAX_THREADS;
 use std::path::PathBuf;
 
+/// The values of a key that turns something on or off.
+pub const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
+
 /// Stores the value of one key.
 pub type Setter<T> = fn(&mut T, Setting) -> Result<()>;
 

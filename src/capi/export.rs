@@ -15,6 +15,7 @@ use std::os::unix::ffi::OsStrExt;
 ///
 ///     cpu=ARCHITECTURE           x86_64 or aarch64, unless it is that of this machine
 ///     library=shared             write `libNAME.so` instead
+///     ptx=on                     add code for NVIDIA GPUs
 ///     cc=PROGRAM                 the C compiler that links the library
 ///     runtime=FILE               the runtime's archive, unless it is the one beside this library
 #[unsafe(no_mangle)]

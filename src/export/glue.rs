@@ -4,13 +4,20 @@
 //! library's do.
 
 use super::names::{RELEASE, USE_TARGET, foreign_symbol};
+use super::runtime::{ENTRY_POINTS, Edition};
 use super::{Exported, Library};
 use accel_runtime::exported::description::{Description, Version};
 use std::collections::BTreeSet;
+use std::fmt::Write;
 
 pub fn write(library: &Library) -> String {
     let name = library.name;
-    let [call, use_target, release] = ["call", "use_target", "release"].map(|name| library.edition().symbol(name));
+    let (edition, has_ptx) = (library.edition(), library.has_ptx());
+    let mut runtimes = declare_runtime(edition, "");
+    for larger in edition.larger_ones() {
+        runtimes += &declare_runtime(larger, "__attribute__((weak)) ");
+    }
+    let [call, use_target, release] = ENTRY_POINTS.map(|function| of_largest_runtime(edition, function));
     let functions: String =
         library.functions.iter().enumerate().map(|(number, function)| define(function, number, name, &call)).collect();
     format!(
@@ -19,7 +26,8 @@ pub fn write(library: &Library) -> String {
 typedef void (*acc_symbol)(void);
 static struct acc_library {{
     void *target;
-}} acc_library;
+    bool has_ptx;
+}} acc_library = {{0, {has_ptx}}};
 struct acc_function {{
     struct acc_library *library;
     const unsigned char *description;
@@ -28,14 +36,44 @@ struct acc_function {{
     void *loaded;
 }};
 
-acc_status {call}(struct acc_function *, const void *const *, acc_error **);
-acc_status {use_target}(struct acc_library *, const char *, acc_error **);
-void {release}(const void *);
-
+{runtimes}
 acc_status {name}_{USE_TARGET}(const char *spec, acc_error **err) {{ return {use_target}(&acc_library, spec, err); }}
 void {name}_{RELEASE}(const void *result) {{ {release}(result); }}
 {functions}"#
     )
+}
+
+fn declare_runtime(edition: Edition, attribute: &str) -> String {
+    let [call, use_target, release] = ENTRY_POINTS.map(|function| edition.symbol(function));
+    format!(
+        "{attribute}acc_status {call}(struct acc_function *, const void *const *, acc_error **);
+{attribute}acc_status {use_target}(struct acc_library *, const char *, acc_error **);
+{attribute}void {release}(const void *);
+"
+    )
+}
+
+/// An expression for that entry point of the largest edition that has been linked, which is at least `edition`.
+fn of_largest_runtime(edition: Edition, function: &str) -> String {
+    let mut expression = edition.symbol(function);
+    for larger in edition.larger_ones() {
+        expression = format!("({symbol} ? {symbol} : {expression})", symbol = larger.symbol(function));
+    }
+    expression
+}
+
+/// The inside of a C string. A compiler reads that many times as fast as a list of numbers.
+fn escape(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for &byte in bytes {
+        // Two question marks may begin a trigraph.
+        if (b' '..=b'~').contains(&byte) && !b"\"\\?".contains(&byte) {
+            text.push(byte.into());
+        } else {
+            _ = write!(text, "\\{byte:03o}");
+        }
+    }
+    text
 }
 
 fn define(function: &Exported, number: usize, library: &str, call: &str) -> String {
@@ -44,7 +82,7 @@ fn define(function: &Exported, number: usize, library: &str, call: &str) -> Stri
         BTreeSet::from_iter(&kernels).iter().map(|kernel| format!("void {kernel}(void);\n")).collect();
     let foreign = function.foreign.iter().map(|name| format!("(acc_symbol){}, ", foreign_symbol(library, name)));
     let symbols: String = foreign.chain(kernels.iter().map(|kernel| format!("{kernel}, "))).collect();
-    let description: String = encode(function).iter().map(|byte| format!("{byte},")).collect();
+    let description = escape(&encode(function));
     let (mut parameters, mut addresses) = (String::new(), String::new());
     for (place, parameter) in function.interface.parameters.iter().enumerate() {
         parameters += &format!("{}acc_{place}, ", parameter.c_type);
@@ -54,9 +92,9 @@ fn define(function: &Exported, number: usize, library: &str, call: &str) -> Stri
     format!(
         r#"
 {declarations}static const acc_symbol acc_symbols_{number}[] = {{{symbols}0}};
-static const unsigned char acc_description_{number}[] = {{{description}}};
+static const unsigned char acc_description_{number}[] = "{description}";
 static struct acc_function acc_function_{number} =
-    {{&acc_library, acc_description_{number}, sizeof acc_description_{number}, acc_symbols_{number}, 0}};
+    {{&acc_library, acc_description_{number}, sizeof acc_description_{number} - 1, acc_symbols_{number}, 0}};
 
 acc_status {symbol}({parameters}acc_error **err) {{
     const void *arguments[] = {{{addresses}0}};
@@ -81,6 +119,7 @@ fn encode(function: &Exported) -> Vec<u8> {
         convention: function.interface.convention.clone(),
         foreign: function.foreign.clone(),
         versions,
+        gpu_version: function.gpu_version.as_ref().map(to_bytes).as_deref(),
     })
 }
 

@@ -21,6 +21,7 @@ pub fn write(library: &Library) -> String {
         let comment = "// You define these, as `acc_foreign_function` in accel.h says. `user_data` is NULL.";
         ("#include \"accel.h\"\n", format!("{comment}\n{}\n", foreign.iter().map(declare).collect::<String>()))
     };
+    let targets = if library.has_ptx() { r#""ptx" or "native:threads=4""# } else { r#""native:threads=4""# };
     format!(
         r#"// The library `{name}`, exported by Accel {version}. Do not edit.
 //
@@ -51,7 +52,7 @@ uint32_t acc_error_column(const acc_error *error);
 void acc_error_release(acc_error *error);
 #endif
 
-{functions}{foreign_functions}// Makes later calls run on that target, such as "native:threads=4". At first it is "native".
+{functions}{foreign_functions}// Makes later calls run on that target, such as {targets}. At first it is "native".
 acc_status {name}_{USE_TARGET}(const char *spec, acc_error **err);
 
 // Frees a result that the library has allocated. NULL is ignored.

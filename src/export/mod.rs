@@ -1,8 +1,8 @@
 //! Makes a C library of programs, which runs without the compiler. `docs/export.md` describes the result.
 //!
-//! Each entry point gets an [`interface`] in C, and is compiled for every instruction set of the architecture. The
-//! [`header`] declares the interfaces, the [`glue`] defines them over `accel_runtime::exported`, and the system's C
-//! [`toolchain`] joins glue, kernels and runtime.
+//! Each entry point gets an [`interface`] in C, and is compiled for every instruction set of the architecture, and
+//! for GPUs on request. The [`header`] declares the interfaces, the [`glue`] defines them over
+//! `accel_runtime::exported`, and the system's C [`toolchain`] joins glue, kernels and runtime.
 
 mod glue;
 mod header;
@@ -23,7 +23,8 @@ use crate::lang::{self, Sources};
 use crate::native::{self, Compilation};
 use crate::options::Options;
 use crate::process::thread;
-use crate::{passes, sched};
+use crate::{passes, ptx, sched};
+use accel_runtime::exported::description::GpuVersion;
 use runtime::Edition;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -87,6 +88,7 @@ struct Exported<'a> {
     interface: Interface,
     foreign: Vec<String>,
     versions: Vec<Compilation>,
+    gpu_version: Option<GpuVersion>,
 }
 
 struct Library<'a> {
@@ -103,8 +105,18 @@ impl Library<'_> {
         self.functions.iter().flat_map(|function| &function.versions)
     }
 
+    fn has_ptx(&self) -> bool {
+        self.functions.iter().any(|function| function.gpu_version.is_some())
+    }
+
     fn edition(&self) -> Edition {
-        if self.versions().any(|version| version.needs_routines) { Edition::Full } else { Edition::Basic }
+        if self.has_ptx() {
+            Edition::Gpu
+        } else if self.versions().any(|version| version.needs_routines) {
+            Edition::Full
+        } else {
+            Edition::Basic
+        }
     }
 }
 
@@ -139,9 +151,10 @@ fn compile<'a>(entries: &'a [Entry], symbols: Vec<String>, settings: &Settings) 
         native::compile_ahead(&linked[entry].0, &entries[entry].options, isa, &format!("acc_{}", symbols[entry]))
     })?;
     let (mut versions, mut functions) = (versions.into_iter(), Vec::new());
-    for ((Entry { program, .. }, symbol), (_, foreign)) in entries.iter().zip(symbols).zip(linked) {
+    for ((Entry { program, options, .. }, symbol), (function, foreign)) in entries.iter().zip(symbols).zip(linked) {
         let versions = versions.by_ref().take(isas.len()).collect();
-        functions.push(Exported { program, symbol, interface: Interface::of(program), foreign, versions });
+        let gpu_version = if settings.has_ptx { Some(ptx::compile_ahead(&function, options)?) } else { None };
+        functions.push(Exported { program, symbol, interface: Interface::of(program), foreign, versions, gpu_version });
     }
     Ok(functions)
 }

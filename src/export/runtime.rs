@@ -19,39 +19,41 @@ const SHARED_FUNCTIONS: [&str; 7] = [
     "acc_error_release",
 ];
 
-/// A set of entry points in `runtime/export/lib.rs`, with the code that they reach.
+/// The functions through which the glue calls the runtime.
+pub const ENTRY_POINTS: [&str; 3] = ["call", "use_target", "release"];
+
+/// A set of [`ENTRY_POINTS`] in `runtime/export/lib.rs`, with the code that they reach. Each can do all that those before
+/// it can.
 ///
-/// Libraries of both editions can be linked into one binary, and still share one runtime. For that, the full runtime also
-/// has the entry points of the basic one, whose own are weak and so give way.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Libraries of any editions can be linked into one binary, and still share one runtime. For that, each library also refers
+/// weakly to the editions that are larger than its own, and calls the largest that the binary has.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Edition {
     Basic,
+    /// With sorts and Fourier transforms.
     Full,
+    Gpu,
 }
 
 impl Edition {
+    /// The next larger comes first.
+    pub fn larger_ones(self) -> impl Iterator<Item = Edition> {
+        [Edition::Full, Edition::Gpu].into_iter().filter(move |&other| other > self)
+    }
+
     pub fn symbol(self, function: &str) -> String {
-        let edition = if self == Edition::Full { "full" } else { "basic" };
+        let edition = match self {
+            Edition::Basic => "basic",
+            Edition::Full => "full",
+            Edition::Gpu => "gpu",
+        };
         format!("{}_{edition}_{function}", accel_runtime::symbol_prefix!())
     }
 
-    fn entry_points(self) -> [String; 3] {
-        ["call", "use_target", "release"].map(|function| self.symbol(function))
-    }
-
-    pub fn strong_symbols(self) -> Vec<String> {
-        match self {
-            Edition::Basic => Vec::new(),
-            Edition::Full => [Edition::Basic, Edition::Full].map(Edition::entry_points).concat(),
-        }
-    }
-
-    /// The runtimes of other versions of Accel define the shared functions too, and any of them will do.
-    pub fn weak_symbols(self) -> Vec<String> {
+    /// All that its runtime offers. They are weak, since the runtimes of other libraries define them too, and any will do.
+    pub fn symbols(self) -> Vec<String> {
         let mut symbols = SHARED_FUNCTIONS.map(String::from).to_vec();
-        if self == Edition::Basic {
-            symbols.extend(self.entry_points());
-        }
+        symbols.extend(ENTRY_POINTS.map(|function| self.symbol(function)));
         symbols
     }
 }

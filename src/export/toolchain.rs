@@ -82,15 +82,13 @@ impl<'a> Toolchain<'a> {
     }
 
     fn link_runtime(&self, edition: Edition) -> Result<()> {
-        let (strong, weak) = (edition.strong_symbols(), edition.weak_symbols());
         let (mut link, mut trim) = (Command::new(&self.compiler), self.tool("objcopy")?);
-        for symbol in strong.iter().chain(&weak) {
+        for symbol in &edition.symbols() {
             link.args(["-u", symbol]);
-            trim.arg(format!("--keep-global-symbol={symbol}"));
+            trim.args([format!("--keep-global-symbol={symbol}"), format!("--weaken-symbol={symbol}")]);
         }
         link.args(["-r", "-nostdlib", "-Wl,--gc-sections,--force-group-allocation", "-o", "runtime.o"]);
         self.run(link.arg(&self.runtime).arg("-lgcc_eh"))?;
-        trim.args(weak.iter().map(|symbol| format!("--weaken-symbol={symbol}")));
         self.run(trim.args(["--strip-unneeded", "--remove-section=.llvmbc", "--remove-section=.llvmcmd", "runtime.o"]))
             .map(drop)
     }

@@ -3,14 +3,17 @@
 //!
 //! Each kernel of a plan gets a [`skeleton`], which is written in [`code`] and becomes a module of PTX and a recipe for
 //! launching it. All that is a program's [`source`], and needs no driver. From there the code goes to a [`device`] as a
-//! [`program`], or to a [`listing`] that can only be read.
+//! [`program`], into an exported library [`ahead`] of time, or to a [`listing`] that can only be read.
 
+mod ahead;
 mod code;
 mod device;
 mod listing;
 mod program;
 mod skeleton;
 mod source;
+
+pub use ahead::compile_ahead;
 
 use crate::backend::{Backend, Compiled};
 use crate::error::Result;

@@ -1,4 +1,5 @@
-//! Test programs give the same bits and errors exported as from the compiler, on each instruction set of this machine.
+//! Test programs give the same bits and errors exported as from the compiler, on each instruction set of this machine,
+//! or on the targets of `ACCEL_TEST_TARGETS`.
 //!
 //! Each file is exported as one shared library. A C shim, compiled against its header, calls each function with arguments
 //! that are given by their addresses.
@@ -26,9 +27,7 @@ const SAMPLE: usize = 12;
 #[test]
 #[ignore = "needs the runtime's archive, which `scripts/test export` builds"]
 fn test_programs_give_the_same_bits() {
-    let isas = Architecture::HOST.isas().iter().filter(|isa| isa.runs_here());
-    let specs: Vec<String> = isas.map(|isa| format!("native:isa={}", isa.name())).collect();
-    let targets: Vec<_> = specs.iter().map(|spec| Configuration::new(spec)).collect();
+    let targets = targets();
     let step = if env::var_os("ACCEL_TEST_LONG").is_some() { 1 } else { SAMPLE };
     let filter = env::var("ACCEL_TEST_FILTER").unwrap_or_default();
     let files = find(&root().join("tests/programs"), "acc");
@@ -39,6 +38,14 @@ fn test_programs_give_the_same_bits() {
     }
     println!("{compared} runs were compared");
     assert!(compared > 0 && failures.is_empty(), "{}", failures.join("\n"));
+}
+
+fn targets() -> Vec<Configuration> {
+    if env::var_os("ACCEL_TEST_TARGETS").is_some() {
+        return Configuration::selected();
+    }
+    let isas = Architecture::HOST.isas().iter().filter(|isa| isa.runs_here());
+    isas.map(|isa| Configuration::new(&format!("native:isa={}", isa.name()))).collect()
 }
 
 /// Returns how many runs it has compared.
@@ -67,7 +74,8 @@ fn check_file(path: &Path, targets: &[Configuration], failures: &mut Vec<String>
     if entries.is_empty() {
         return 0;
     }
-    let (library, mut compared) = (Library::export(&entries), 0);
+    let has_ptx = targets.iter().any(|target| target.backend() == "ptx");
+    let (library, mut compared) = (Library::export(&entries, has_ptx), 0);
     for (number, (programs, cases)) in groups.iter().enumerate() {
         for (target, program) in targets.iter().zip(programs) {
             library.use_target(&target.to_string());
@@ -97,12 +105,12 @@ type Shim = unsafe extern "C" fn(*const *const u64, *mut *mut acc_error) -> i32;
 struct Library(*mut c_void);
 
 impl Library {
-    fn export(entries: &[Entry]) -> Library {
+    fn export(entries: &[Entry], has_ptx: bool) -> Library {
         let folder = tempfile::tempdir().unwrap();
         let runtime =
             Path::new(&env::var_os("ACCEL_LIB").expect("scripts/test sets it")).with_file_name("libaccel_export.a");
-        export::export("tested", entries, folder.path(), &Settings { runtime: Some(runtime), ..Settings::default() })
-            .unwrap();
+        let settings = Settings { runtime: Some(runtime), has_ptx, ..Settings::default() };
+        export::export("tested", entries, folder.path(), &settings).unwrap();
         let mut shims = String::from("#include \"tested.h\"\n");
         for (number, entry) in entries.iter().enumerate() {
             let parameters = Interface::of(&entry.program).parameters.into_iter().enumerate();

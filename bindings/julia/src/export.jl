@@ -1,7 +1,7 @@
 # Exporting programs and compiled functions as a C library.
 
 """
-    export_library(name, folder, entries...; shared=false, cpu, cc)
+    export_library(name, folder, entries...; shared=false, ptx=false, cpu, cc)
 
 Writes `name.h` and `libname.a` to `folder`: a C library that needs neither Julia nor Accel's compiler. An entry is
 `:dot => program`, or `:dot => (f, arguments...)` for a compiled function and examples of its arguments, and becomes the

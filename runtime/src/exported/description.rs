@@ -1,5 +1,6 @@
 //! What the compiler tells the runtime about an exported function. It is stored in the library, as `postcard` bytes.
 
+use crate::gpu::{ProgramText, Recipes};
 use crate::native::Isa;
 use crate::plan::Plan;
 use crate::signature::Signature;
@@ -15,6 +16,9 @@ pub struct Description<'a> {
     /// The plainest instruction set comes first.
     #[serde(borrow)]
     pub versions: Vec<Version<'a>>,
+    /// A [`GpuVersion`], still encoded, so that only a runtime for GPUs has the code that reads it.
+    #[serde(borrow)]
+    pub gpu_version: Option<&'a [u8]>,
 }
 
 /// The function as it was compiled for one instruction set.
@@ -34,6 +38,14 @@ impl Version<'_> {
     pub fn decode_plan(&self) -> Plan {
         postcard::from_bytes(self.plan).expect("the compiler of this runtime has encoded the plan")
     }
+}
+
+/// The function as it was compiled for GPUs. It has a plan of its own, since the passes differ.
+#[derive(Serialize, Deserialize)]
+pub struct GpuVersion {
+    pub plan: Plan,
+    pub recipes: Recipes,
+    pub text: ProgramText,
 }
 
 /// How the inputs and outputs are spread over the parameters of the C function. A number is the place of a parameter.

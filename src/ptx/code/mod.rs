@@ -16,7 +16,7 @@ pub use batch::{Batch, Elements, Item, Layout, Pace, Share, WarpTile, bytes_read
 pub use fields::{Fields, VECTOR_BYTES};
 pub use instructions::{Shuffle, Space};
 pub use look_back::LookBack;
-pub use module::{Generator, ModuleBuilder, divisors, known_architecture};
+pub use module::{Generator, ModuleBuilder, distinct_architectures, divisors, known_architecture};
 pub use monoid::Monoid;
 pub use streams::{Alignment, Streams};
 pub use team::{ScanTile, Team};

@@ -41,6 +41,11 @@ pub fn known_architecture(architecture: u32) -> u32 {
     nearest(architecture).number
 }
 
+/// All for which the code may differ, the oldest first.
+pub fn distinct_architectures() -> [u32; ARCHITECTURES.len()] {
+    ARCHITECTURES.map(|architecture| architecture.number)
+}
+
 /// The driver sets a kernel's frame aside for every thread that can be resident, some 270,000 on an H100, and outside
 /// the memory cap. So arrays that would make it larger than this go to scratch instead.
 const MODEST_FRAME: u64 = 2 << 10;
@@ -75,7 +80,7 @@ fn resident_threads(architecture: u32) -> i64 {
 
 pub struct ModuleBuilder<'a> {
     code: &'a Code,
-    plan: &'a Planned,
+    planned: &'a Planned,
     /// As in `sm_90`.
     pub architecture: u32,
     /// A sort has none.
@@ -102,7 +107,7 @@ impl Generator {
     /// A module with the entry points that `emit` adds.
     pub fn build(
         &self,
-        plan: &Planned,
+        planned: &Planned,
         kernel: Option<&Kernel>,
         output: Output,
         emit: impl Fn(&ModuleBuilder),
@@ -112,7 +117,7 @@ impl Generator {
             let code = compiler.new_code();
             let builder = ModuleBuilder {
                 code: &code,
-                plan,
+                planned,
                 architecture,
                 kernel,
                 entry_points: RefCell::default(),
@@ -134,7 +139,7 @@ impl Generator {
 
 impl ModuleBuilder<'_> {
     pub fn f(&self) -> &Function {
-        &self.plan.f
+        &self.planned.f
     }
 
     /// Whether the kernel does next to nothing but move one word for each element. Its skeleton then knows how many
@@ -149,7 +154,7 @@ impl ModuleBuilder<'_> {
 
     /// Adds an entry point with arguments of its own. `body` runs unless the run is already over.
     pub fn entry<Own: Arguments<Reg>>(&self, entry_point: EntryPoint, body: impl FnOnce(&Thread, Own)) {
-        let (code, f) = (self.code, &self.plan.f);
+        let (code, f) = (self.code, &self.planned.f);
         let arguments = self.kernel.map_or(&[][..], |kernel| &kernel.arguments);
         let are_in_memory = arguments.len() > MAX_INLINE_ARGUMENTS;
         let reciprocals = self.kernel.map_or(0, |kernel| divisors(f, kernel.inst).len());
@@ -168,7 +173,7 @@ impl ModuleBuilder<'_> {
             max_blocks: resident_threads(self.architecture) / BLOCK,
             ..Context::default()
         };
-        let emitter = Emitter::new(code, f, &self.plan.intervals, &context);
+        let emitter = Emitter::new(code, f, &self.planned.intervals, &context);
         let t = Thread { e: &emitter, context: &context };
         if let Some(blocks) = self.kernel.and_then(|kernel| blocks_to_fit(f, kernel.inst)) {
             t.fit_blocks(blocks);
@@ -203,7 +208,7 @@ impl ModuleBuilder<'_> {
             if let Some(kernel) = self.kernel {
                 t.bind_tables(kernel.inst);
             }
-            t.bind_spacings(&self.plan.spaced, arguments);
+            t.bind_spacings(&self.planned.spaced, arguments);
             body(&t, Own::from_words(&mut next_parameter));
         });
         t.ret(None);

@@ -38,10 +38,10 @@ pub trait Skeleton: Send + Sync {
 }
 
 /// `inst` is one of a plan's kernels.
-pub fn choose(plan: &Planned, inst: Inst, math: MathMode) -> Box<dyn Skeleton> {
-    let f = &plan.f;
+pub fn choose(planned: &Planned, inst: Inst, math: MathMode) -> Box<dyn Skeleton> {
+    let f = &planned.f;
     let strategy = || {
-        let scheduler = Scheduler { f, intervals: &plan.intervals, processor: &Processor::GPU };
+        let scheduler = Scheduler { f, intervals: &planned.intervals, processor: &Processor::GPU };
         scheduler.schedule(inst).versions.remove(0).strategy
     };
     match (f.op(inst), row::Nest::of(f, inst)) {
