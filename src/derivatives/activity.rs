@@ -5,15 +5,18 @@
 //! start, as with a branch, a filter or a slice. The adjoint of anything before such an edge may be a zero that stands
 //! for "not used", and that must win over an infinite or undefined factor.
 
-use super::{is_derivative, rules};
+use super::queries::is_derivative;
+use super::rules;
 use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Operator, Region, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
+
+pub type ActiveValues = FxHashSet<Value>;
 
 pub struct Activity {
     /// The instructions that depend on the variables and that the outputs depend on, in any way, and in their order.
     /// Those nested in them are not listed.
     pub slice: Vec<Inst>,
-    active: FxHashSet<Value>,
+    pub active: ActiveValues,
     discardable: FxHashSet<Value>,
 }
 
@@ -23,8 +26,13 @@ impl Activity {
             unreachable!("only a derivative has activity")
         };
         let slice = slice(f, derivative, variables, outputs);
-        let (ends, starts, discarding, last_trips) = Default::default();
-        let mut graph = Graph { f, ends, starts, discarding, last_trips };
+        let mut graph = Graph {
+            f,
+            ends: Edges::default(),
+            starts: Edges::default(),
+            discarding: Vec::new(),
+            last_trips: Vec::new(),
+        };
         for &outer in &slice {
             f.walk(outer, &mut |inst| graph.add(inst));
         }
@@ -33,10 +41,14 @@ impl Activity {
 
         let mut discarded = Vec::new();
         for &(start, end) in &graph.discarding {
-            discarded.extend(active.contains(&end).then_some(start));
+            if active.contains(&end) {
+                discarded.push(start);
+            }
         }
         for &(yielded, result) in &graph.last_trips {
-            discarded.extend((active.contains(&yielded) && !active.contains(&result)).then_some(yielded));
+            if active.contains(&yielded) && !active.contains(&result) {
+                discarded.push(yielded);
+            }
         }
         // A caller leaves an output out by giving it a seed of zero.
         if !seeds.iter().all(|&seed| f.constant(seed).is_some_and(|seed| seed.as_float() != 0.0)) {
@@ -72,6 +84,7 @@ impl Activity {
     }
 }
 
+/// See [`Activity::slice`].
 fn slice(f: &Function, derivative: Inst, variables: &[Value], outputs: &[Value]) -> Vec<Inst> {
     let around = f.ancestors(f.region_of(derivative)).filter_map(|region| f.owner(region));
     let ends: Vec<Inst> = [derivative].into_iter().chain(around).collect();
@@ -100,6 +113,17 @@ fn slice(f: &Function, derivative: Inst, variables: &[Value], outputs: &[Value])
     slice
 }
 
+/// Whether `index` runs through all of `array`, given the parallel operations around it.
+pub fn covers(f: &Function, array: Value, index: &[Value]) -> bool {
+    let spans = |axis: usize| match f.definition(index[axis]) {
+        Definition::Parameter(region, k) if !index[..axis].contains(&index[axis]) => {
+            f.owner(region).and_then(|owner| f.op(owner).space()?.get(k)) == Some(&f.shape(array)[axis])
+        }
+        _ => false,
+    };
+    index.len() == f.rank(array) && (0..index.len()).all(spans)
+}
+
 type Edges = FxHashMap<Value, Vec<Value>>;
 
 fn reachable(edges: &Edges, from: &[Value]) -> FxHashSet<Value> {
@@ -112,6 +136,7 @@ fn reachable(edges: &Edges, from: &[Value]) -> FxHashSet<Value> {
     found
 }
 
+/// The edges along which a derivative flows.
 struct Graph<'a> {
     f: &'a Function,
     /// By start.
@@ -162,18 +187,6 @@ impl Graph<'_> {
         false
     }
 
-    /// Whether `index` runs through all of `array`, given the loops around it.
-    fn covers(&self, array: Value, index: &[Value]) -> bool {
-        let f = self.f;
-        let spans = |axis: usize| match f.definition(index[axis]) {
-            Definition::Parameter(region, k) if !index[..axis].contains(&index[axis]) => {
-                f.owner(region).and_then(|owner| f.op(owner).space()?.get(k)) == Some(&f.shape(array)[axis])
-            }
-            _ => false,
-        };
-        index.len() == f.rank(array) && (0..index.len()).all(spans)
-    }
-
     /// Connects the operands of `operator` with its own results. Its left parameters stand for the fields.
     fn operator(&mut self, operator: &Operator, operands: &[&[Value]], totals: &[Value], discards: bool) {
         let yields = self.f.yields(operator.region);
@@ -195,7 +208,7 @@ impl Graph<'_> {
             }
             Op::StopGradient(_) => {}
             _ if op.is_arithmetic() && rules::is_piecewise_constant(op) => {}
-            Op::Index { array, index } => self.edge(*array, results[0], !self.covers(*array, index)),
+            Op::Index { array, index } => self.edge(*array, results[0], !covers(f, *array, index)),
             Op::If { then, otherwise, .. } => {
                 self.pairwise(f.yields(*then), results, true);
                 self.pairwise(f.yields(*otherwise), results, true);

@@ -8,8 +8,9 @@
 
 use super::activity::Activity;
 use super::arrays::{self, pick};
+use super::custom;
+use super::request::Request;
 use super::rules::{self, Arithmetic, Ties, Zeros};
-use super::{Request, custom};
 use crate::ir::{BinaryOp, Inst, Mode, Op, Operator, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim};
 use rustc_hash::FxHashMap;

@@ -7,44 +7,46 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `activity` | Which values lie on a path from the variables to the outputs |
+//! | `accumulators`, `needs` | Which values a loop only adds to, and which its reverse reads |
 //! | `prepare` | Rewrites the active code into fewer kinds of operations, and fuses what need not be stored |
 //! | `rules` | The derivative of each scalar operation, for both modes |
 //! | `forward` | Carries a tangent beside each active value |
 //! | `reverse` | Runs through the code backwards, and collects an adjoint for each active value |
+//! | `sensitivities` | Lets the small loops of element functions use forward mode within reverse mode |
 //! | `custom` | Applies the rules that users give |
 //!
 //! Reverse mode follows "AD for an Array Language with Nested Parallelism" by Schenck, Rønning, Henriksen and Oancea
-//! in that it runs each region again rather than record it. It has no accumulators, since the IR has none.
+//! in that it runs each region again rather than record it. Where they add to an array through an effect, this
+//! collects the additions, and makes them as gathers or scatters.
 
+mod accumulators;
 mod activity;
 mod arrays;
 mod custom;
 mod forward;
+mod needs;
 mod prepare;
+mod queries;
+mod refusal;
+mod request;
 mod reverse;
 mod rules;
+mod sensitivities;
 
-use crate::error::{Error, ErrorKind};
-use crate::ir::{Function, Inst, Mode, Op, Position, Value, verify};
+pub use refusal::Refusal;
+
+use crate::error::ErrorKind;
+use crate::ir::{Function, Inst, Mode, Op, Value, verify};
 use crate::ops::limits::MAX_OPERATIONS;
 use crate::passes::prune;
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use activity::Activity;
+use queries::{derivatives, is_derivative, is_mark};
+use refusal::{refuse_active_foreign_calls, refuse_nested_foreign_calls};
+use request::Request;
 use reverse::Recordings;
 use rules::Zeros;
 use rustc_hash::{FxHashMap, FxHashSet};
-
-/// Why a derivative can't be taken, and where.
-pub struct Refusal {
-    pub position: Position,
-    pub error: Error,
-}
-
-impl Refusal {
-    fn new(position: Position, kind: ErrorKind, message: String) -> Self {
-        Refusal { position, error: Error::new(kind, message) }
-    }
-}
 
 /// The same function without `Variable`, `StopGradient`, `Derivative` and `CustomDerivative`.
 pub fn expand(mut f: Function) -> Result<Function, Refusal> {
@@ -71,20 +73,7 @@ pub fn expand(mut f: Function) -> Result<Function, Refusal> {
     Ok(f)
 }
 
-fn is_mark(op: &Op) -> bool {
-    matches!(op, Op::Variable(_) | Op::StopGradient(_) | Op::CustomDerivative { .. })
-}
-
-fn is_derivative(op: &Op) -> bool {
-    matches!(op, Op::Derivative { .. })
-}
-
-fn derivatives(f: &Function) -> Vec<Inst> {
-    let mut found = Vec::new();
-    f.walk_region(Function::ROOT, &mut |inst| found.extend(is_derivative(f.op(inst)).then_some(inst)));
-    found
-}
-
+/// One round, which expands the derivatives that are ready.
 fn expand_ready(f: &Function) -> Result<Function, Refusal> {
     let mut pass = Expand::default();
     for derivative in derivatives(f) {
@@ -97,48 +86,13 @@ fn expand_ready(f: &Function) -> Result<Function, Refusal> {
         refuse_active_foreign_calls(f, &activity)?;
         if *mode == Mode::Reverse {
             pass.recorded.extend(activity.slice.iter().filter(|&&inst| activity.has_active_result(f, inst)));
+            pass.recordings.active.extend(&activity.active);
         }
         pass.ready.insert(derivative, activity);
     }
     Ok(rewrite(f, &mut pass))
 }
 
-fn refuse_active_foreign_calls(f: &Function, activity: &Activity) -> Result<(), Refusal> {
-    let mut refusal = None;
-    for &outer in &activity.slice {
-        f.walk(outer, &mut |inst| match f.op(inst) {
-            Op::Foreign { function, .. } if activity.has_active_result(f, inst) => {
-                let message = format!(
-                    "the foreign function `{}` has no derivative. Give it one with custom_jvp or custom_vjp, give it a \
-                     fallback, or put its arguments in stop_gradient",
-                    function.name
-                );
-                refusal.get_or_insert(Refusal::new(f.position(inst), ErrorKind::Unsupported, message));
-            }
-            _ => {}
-        });
-    }
-    refusal.map_or(Ok(()), Err)
-}
-
-/// The rows of a Jacobian are elements, so a foreign call in a rule can end up in an element function.
-fn refuse_nested_foreign_calls(f: &Function) -> Result<(), Refusal> {
-    let mut refusal = None;
-    f.walk_region(Function::ROOT, &mut |inst| match f.op(inst) {
-        Op::Foreign { function, .. } if f.in_parallel(f.region_of(inst)) => {
-            let message = format!(
-                "the foreign function `{}` can't be called for each row or column of a Jacobian. Call jvp or vjp in a \
-                 `for` loop instead",
-                function.name
-            );
-            refusal.get_or_insert(Refusal::new(f.position(inst), ErrorKind::Unsupported, message));
-        }
-        _ => {}
-    });
-    refusal.map_or(Ok(()), Err)
-}
-
-/// One round.
 #[derive(Default)]
 struct Expand {
     ready: FxHashMap<Inst, Activity>,
@@ -173,17 +127,6 @@ impl Pass for Expand {
         };
         r.set_results(inst, &results);
     }
-}
-
-/// A ready derivative. Only its seeds are values of the new function.
-struct Request<'a> {
-    activity: &'a Activity,
-    variables: &'a [Value],
-    outputs: &'a [Value],
-    seeds: Vec<Value>,
-    site: Inst,
-    /// For the operations whose results may be discarded.
-    zeros: Zeros,
 }
 
 struct EraseMarks;

@@ -16,6 +16,8 @@ enum Partial<'a> {
     MinusOne,
     Times(Expr<'a>),
     Over(Expr<'a>),
+    /// The first, then the second. Reverse mode shares the quotient with another operand's `Over`.
+    OverAndTimes(Expr<'a>, Expr<'a>),
     /// One where the condition holds, and zero elsewhere.
     Where(Expr<'a>),
     Unless(Expr<'a>),
@@ -34,6 +36,19 @@ pub fn is_piecewise_constant(op: &Op) -> bool {
     matches!(op, Op::Unary(Floor | Ceil | Trunc | Round, _) | Op::Bitcast(..))
 }
 
+/// The values that the partial derivative of `op` by that `operand` is made of. To name too many only costs memory.
+pub fn read_by_partial(op: &Op, result: Value, operand: usize) -> Vec<Value> {
+    match *op {
+        Op::Convert(..) | Op::Unary(UnaryOp::Neg, _) | Op::Binary(BinaryOp::Add | BinaryOp::Sub, ..) => Vec::new(),
+        Op::Binary(BinaryOp::Mul, left, right) | Op::Fma(left, right, _) => {
+            [right, left].get(operand).into_iter().copied().collect()
+        }
+        Op::Binary(BinaryOp::Div, _, divisor) if operand == 0 => vec![divisor],
+        Op::Select(condition, ..) => vec![condition],
+        _ => [&op.operands()[..], &[result]].concat(),
+    }
+}
+
 /// By each of the operands `x` of `op`, whose result is `y`.
 fn partials<'a>(op: &Op, x: &[Expr<'a>], y: Expr<'a>, ties: Ties) -> Vec<Partial<'a>> {
     let sign = |x: Expr<'a>| x.constant(1).copysign(x).unless(x.eq(0), 0);
@@ -46,7 +61,7 @@ fn partials<'a>(op: &Op, x: &[Expr<'a>], y: Expr<'a>, ties: Ties) -> Vec<Partial
         Op::Binary(BinaryOp::Add, ..) => vec![One, One],
         Op::Binary(BinaryOp::Sub, ..) => vec![One, MinusOne],
         Op::Binary(BinaryOp::Mul, ..) => vec![Times(x[1]), Times(x[0])],
-        Op::Binary(BinaryOp::Div, ..) => vec![Over(x[1]), Times(-y / x[1])],
+        Op::Binary(BinaryOp::Div, ..) => vec![Over(x[1]), OverAndTimes(x[1], -y)],
         Op::Binary(BinaryOp::Copysign, ..) => vec![Times(sign(x[0]) * y.constant(1).copysign(x[1])), Zero],
         Op::Binary(BinaryOp::Min | BinaryOp::Max, ..) if ties == Ties::First => {
             vec![Where(y.eq(x[0])), Unless(y.eq(x[0]))]
@@ -135,29 +150,41 @@ impl Arithmetic<'_> {
         let formula = Formula::new(b, ());
         let operands: Vec<Expr> = self.operands.iter().map(|&value| formula.expr(value)).collect();
         let derivative = formula.expr(derivative);
-        let is_harmless = |known: Expr| known.known().is_some_and(|known| known.as_float().is_normal());
-        let zeros =
-            |factor: Expr| if is_harmless(factor) || is_harmless(derivative) { Zeros::Lost } else { self.zeros };
         let chained = match partials(self.op, &operands, formula.expr(self.result), self.ties)[operand] {
             Zero => return None,
             One => derivative,
             MinusOne => -derivative,
-            Times(factor) => match zeros(factor) {
-                Zeros::Lost => derivative * factor,
-                // The product stays last, so that it can fuse with a sum.
-                Zeros::Kept => derivative * factor.unless(derivative.eq(0), 0),
-                Zeros::KeptDifferentiably => keeping_zero(derivative, derivative * factor),
-            },
-            Over(divisor) => match zeros(divisor) {
-                Zeros::Lost => derivative / divisor,
-                Zeros::Kept => (derivative / divisor).unless(derivative.eq(0), 0),
-                Zeros::KeptDifferentiably => keeping_zero(derivative, derivative / divisor),
-            },
+            Times(factor) => self.times(derivative, factor),
+            Over(divisor) => self.over(derivative, divisor),
+            OverAndTimes(divisor, factor) => self.times(self.over(derivative, divisor), factor),
             Where(condition) => condition.select(derivative, 0),
             Unless(condition) => derivative.unless(condition, 0),
             Share { is_chosen, is_tie } => is_chosen.select(is_tie.select(derivative * 0.5, derivative), 0),
         };
         Some(chained.convert(scalar).value)
+    }
+
+    /// Zeros need no care where either operand is a constant that is finite and not zero.
+    fn zeros_between(&self, derivative: Expr, factor: Expr) -> Zeros {
+        let is_harmless = |operand: Expr| operand.known().is_some_and(|known| known.as_float().is_normal());
+        if is_harmless(derivative) || is_harmless(factor) { Zeros::Lost } else { self.zeros }
+    }
+
+    fn times<'a>(&self, derivative: Expr<'a>, factor: Expr<'a>) -> Expr<'a> {
+        match self.zeros_between(derivative, factor) {
+            Zeros::Lost => derivative * factor,
+            // The product stays last, so that it can fuse with a sum.
+            Zeros::Kept => derivative * factor.unless(derivative.eq(0), 0),
+            Zeros::KeptDifferentiably => keeping_zero(derivative, derivative * factor),
+        }
+    }
+
+    fn over<'a>(&self, derivative: Expr<'a>, divisor: Expr<'a>) -> Expr<'a> {
+        match self.zeros_between(derivative, divisor) {
+            Zeros::Lost => derivative / divisor,
+            Zeros::Kept => (derivative / divisor).unless(derivative.eq(0), 0),
+            Zeros::KeptDifferentiably => keeping_zero(derivative, derivative / divisor),
+        }
     }
 }
 

@@ -8,9 +8,11 @@
 //! s = fold(n, |i| t[i], +)          →    s = fold(n, |i| exp(x[i]), +)
 //! ```
 
-use super::Active;
+use super::active::Active;
 use crate::analysis::{is_heavy, is_injective, view_reads};
-use crate::derivatives::is_derivative;
+use crate::derivatives::activity::covers;
+use crate::derivatives::needs::Needs;
+use crate::derivatives::queries::{is_derivative, is_write};
 use crate::ir::{Definition, Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -30,11 +32,16 @@ pub fn run(f: &Function, producers: Producers) -> Option<Function> {
     let (mut used_whole, mut epochs, mut epoch) = (FxHashSet::default(), FxHashMap::default(), 0);
     f.walk_region(Function::ROOT, &mut |inst| {
         let op = f.op(inst);
-        epoch += usize::from(matches!(op, Op::Loop { .. }) && f.contains(inst, &writes) || writes(op));
+        // Between two instructions of one epoch, no array is updated.
+        if is_write(op) || matches!(op, Op::Loop { .. }) && f.contains(inst, &is_write) {
+            epoch += 1;
+        }
         epochs.insert(inst, epoch);
         match op {
             Op::Index { array, .. } if active.insts.contains(&inst) => {
-                f.producer(*array).into_iter().for_each(|producer| reads.entry(producer).or_default().push(inst))
+                if let Some(producer) = f.producer(*array) {
+                    reads.entry(producer).or_default().push(inst);
+                }
             }
             _ if active.insts.contains(&inst) || is_derivative(op) => {
                 let yields = op.regions().into_iter().flat_map(|region| f.yields(region).to_vec());
@@ -44,10 +51,18 @@ pub fn run(f: &Function, producers: Producers) -> Option<Function> {
         }
     });
 
-    let mut inlined = FxHashSet::default();
+    let (mut inlined, kept) = (FxHashSet::default(), kept_on_tapes(f, &active));
     for (&producer, reads) in &reads {
         let Op::Generate { shape, body } = f.op(producer) else { continue };
         if f.yields(*body).iter().any(|&element| f.is_array(element)) || f.region_contains(*body, &is_derivative) {
+            continue;
+        }
+        // A slice that a tape keeps must stay whole. If only a part of it is read, the tape had better keep that.
+        let reads_all_of_kept = |&read: &Inst| match f.op(read) {
+            Op::Index { array, index } => kept.contains(array) && covers(f, *array, index),
+            _ => false,
+        };
+        if view_reads(f, *body).is_some() && reads.iter().any(reads_all_of_kept) {
             continue;
         }
         // After an update, the producer's sources may be gone, unless they are copied.
@@ -63,8 +78,15 @@ pub fn run(f: &Function, producers: Producers) -> Option<Function> {
     (!inlined.is_empty()).then(|| rewrite(f, &mut Inline { inlined, elements: FxHashMap::default() }))
 }
 
-fn writes(op: &Op) -> bool {
-    matches!(op, Op::Update { .. } | Op::Permute { .. })
+/// The results that loops save for their reverse.
+fn kept_on_tapes(f: &Function, active: &Active) -> FxHashSet<Value> {
+    let mut kept = FxHashSet::default();
+    for &inst in &active.in_reverse {
+        if matches!(f.op(inst), Op::Loop { .. }) {
+            kept.extend(Needs::of(f, inst, &active.values_in_reverse).kept);
+        }
+    }
+    kept
 }
 
 /// `reads` may be several if they take different fields of one element.
@@ -76,7 +98,7 @@ fn is_read_once(f: &Function, producer: Inst, body: Region, reads: &[Inst]) -> b
     }
     let between = f.ancestors(f.region_of(first)).take_while(|&region| region != home);
     let loops: Vec<&Op> = between.filter_map(|region| Some(f.op(f.owner(region)?))).filter(|op| is_heavy(op)).collect();
-    // The reverse of a reader runs it again. That is too dear for an element with loops, unless it is the only one read.
+    // The reverse of a reader runs it again. That is too costly for an element with loops, unless it is the only one read.
     loops.is_empty()
         || !f.region_contains(body, &is_heavy)
             && loops.iter().all(|op| op.is_parallel())

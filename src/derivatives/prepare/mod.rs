@@ -1,16 +1,16 @@
 //! Brings active code into the form that is differentiated best. None of this changes what the code computes.
 
+mod active;
 mod inline;
+mod invariant_reads;
 mod normalise;
 mod prints;
 mod selections;
+mod tiles;
 
-use super::activity::Activity;
-use super::derivatives;
-use crate::ir::{Function, Inst, Mode, Op};
+use crate::ir::Function;
 use crate::passes::{prune, unroll};
 use inline::Producers;
-use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A producer with several readers is inlined once those have become one, which takes a round for each such merge.
 const INLINING_ROUNDS: usize = 6;
@@ -24,6 +24,8 @@ pub fn start(f: &Function) -> Function {
 
 /// Before each round.
 pub fn run(mut f: Function) -> Function {
+    // A loop that suits forward mode then needs no count of its trips.
+    apply(&mut f, invariant_reads::run);
     // Maxima come before unrolling, which would turn "the first wins a tie" into "each gets half".
     apply(&mut f, normalise::run);
     apply(&mut f, |f| inline::run(f, Producers::Views));
@@ -33,50 +35,15 @@ pub fn run(mut f: Function) -> Function {
         }
     }
     // Short vectors become scalars, whose adjoints need no memory.
-    apply(&mut f, unroll::small_loops);
+    if apply(&mut f, unroll::small_loops) {
+        apply(&mut f, invariant_reads::run);
+    }
+    // Each round takes one loop out of an element function.
+    while apply(&mut f, tiles::run) {}
     f
 }
 
 /// Returns whether `pass` found something to do.
 fn apply(f: &mut Function, pass: impl Fn(&Function) -> Option<Function>) -> bool {
     pass(f).map(|changed| *f = prune::run(&changed)).is_some()
-}
-
-/// What is active in any derivative.
-#[derive(Default)]
-struct Active {
-    insts: FxHashSet<Inst>,
-    in_reverse: FxHashSet<Inst>,
-    /// The active fields of each fold or permute that has an operator.
-    fields: FxHashMap<Inst, Vec<usize>>,
-}
-
-impl Active {
-    fn of(f: &Function) -> Active {
-        let mut active = Active::default();
-        for derivative in derivatives(f) {
-            let activity = Activity::of(f, derivative);
-            let is_reverse = matches!(f.op(derivative), Op::Derivative { mode: Mode::Reverse, .. });
-            for &outer in &activity.slice {
-                f.walk(outer, &mut |inst| active.note(f, inst, &activity, is_reverse));
-            }
-        }
-        active
-    }
-
-    fn note(&mut self, f: &Function, inst: Inst, activity: &Activity, is_reverse: bool) {
-        if !activity.has_active_result(f, inst) {
-            return;
-        }
-        self.insts.insert(inst);
-        if is_reverse {
-            self.in_reverse.insert(inst);
-        }
-        if let Op::Fold { operator, .. } | Op::Permute { operator: Some(operator), .. } = f.op(inst) {
-            let fields = self.fields.entry(inst).or_default();
-            fields.extend(activity.fields(f, operator));
-            fields.sort_unstable();
-            fields.dedup();
-        }
-    }
 }

@@ -12,11 +12,14 @@
 //! | A permute that is no sum | A sort by place, and a segmented scan | Reverse |
 //! | A scatter that may collide | An election of one writer per place, and distinct writes | Reverse |
 //! | A filter | A filter of indices, and a gather | Reverse |
-//! | A loop with a condition | One that counts the trips, and one that makes that many | Reverse |
+//! | A loop with a condition, unless it suits forward mode | One that counts the trips, and one that makes that many | Reverse |
 
-use super::{Active, selections};
+use super::active::Active;
+use super::selections;
 use crate::analysis::field_op;
 use crate::derivatives::arrays::{self, Lines, Writes};
+use crate::derivatives::queries::has_condition;
+use crate::derivatives::sensitivities;
 use crate::ir::{BinaryOp, CompareOp, Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim, rewrite_if};
 
@@ -45,7 +48,7 @@ fn form(f: &Function, active: &Active, inst: Inst) -> Option<Form> {
     let is_sum = |operator: &Operator| {
         active.fields[&inst].iter().all(|&field| field_op(f, operator.region, field) == Some(BinaryOp::Add))
     };
-    let is_while = |&inst: &Inst| matches!(f.op(inst), Op::While(_));
+    let suits_forward_mode = || sensitivities::suit(f, inst, &active.values_in_reverse, sensitivities::MAX_INPUTS);
     match f.op(inst) {
         Op::Sort { .. } => Some(Form::Sort),
         Op::If { condition, otherwise, .. } if matches!(f.producing_op(*condition), Some(Op::Registered(_))) => {
@@ -64,7 +67,7 @@ fn form(f: &Function, active: &Active, inst: Inst) -> Option<Form> {
         Op::Permute { operator: Some(operator), .. } if !is_sum(operator) => Some(Form::GeneralPermute),
         Op::Permute { operator: None, distinct: false, .. } => Some(Form::Scatter),
         Op::Compact { .. } => Some(Form::Filter),
-        Op::Loop { body, .. } if f.insts(*body).iter().any(is_while) => Some(Form::ConditionalLoop),
+        Op::Loop { .. } if has_condition(f, inst) && !suits_forward_mode() => Some(Form::ConditionalLoop),
         _ => None,
     }
 }

@@ -3,7 +3,7 @@
 
 use crate::analysis::prints;
 use crate::derivatives::activity::Activity;
-use crate::derivatives::derivatives;
+use crate::derivatives::queries::derivatives;
 use crate::ir::{Function, Inst, Op};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim, rewrite};
 use rustc_hash::FxHashSet;

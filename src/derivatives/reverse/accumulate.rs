@@ -8,9 +8,10 @@
 //! for i, j, k: da[i, k] += dc[i, j] * b[k, j]    →    da = generate((m, l), |i, k| fold(n, |j| dc[i, j] * b[k, j], +))
 //! ```
 
-use super::super::arrays::{self, Lines, Writes};
-use super::contribution::{Contribution, Level, Loop, Query};
+use super::contribution::{Bindings, Contribution, Loop, Query, bind, extents};
 use super::inverse::{self, Inverse, Solution};
+use super::ragged::{Flattened, pad};
+use crate::derivatives::arrays::{self, Writes};
 use crate::ir::{BinaryOp, Builder, Op, Scalar, Value};
 
 /// Each element of a gather tests each contribution to a single element, so more than these are made one by one.
@@ -50,16 +51,6 @@ impl Scatter {
     }
 }
 
-type Bindings = Vec<(Value, Value)>;
-
-fn bind(loops: &[Loop], indices: &[Value]) -> Bindings {
-    loops.iter().map(|each| each.index).zip(indices.iter().copied()).collect()
-}
-
-fn extents(loops: &[Loop]) -> Vec<Value> {
-    loops.iter().map(|each| each.extent).collect()
-}
-
 /// The loops of `part` at `places`, and the others.
 fn split_loops(part: &Contribution, places: &[usize]) -> (Vec<Loop>, Vec<Loop>) {
     let loops = part.loops();
@@ -81,82 +72,6 @@ fn sum(b: &mut Builder, part: &Contribution, bindings: &Bindings, summed: &[Loop
 fn table_of_sums(b: &mut Builder, part: &Contribution, kept: &[Loop], summed: &[Loop]) -> Value {
     let always = b.bool(true);
     arrays::tabulate(b, &extents(kept), |b, indices| sum(b, part, &bind(kept, indices), summed, always))
-}
-
-/// The first level of `part` that is a loop whose extent depends on the levels around it.
-fn ragged_level(b: &Builder, part: &Contribution) -> Option<(usize, Loop)> {
-    part.levels.iter().enumerate().find_map(|(depth, level)| match *level {
-        Level::Loop(each) if b.depth_of(each.extent).is_none() => Some((depth, each)),
-        _ => None,
-    })
-}
-
-fn loops_around(part: &Contribution, depth: usize) -> Vec<Loop> {
-    let mut loops = part.loops();
-    loops.truncate(part.levels[..depth].iter().filter(|level| matches!(level, Level::Loop(_))).count());
-    loops
-}
-
-/// The extent of the loop `ragged` at that `depth`, or zero if it is not reached.
-fn ragged_extent(b: &mut Builder, part: &Contribution, bindings: &Bindings, (depth, ragged): (usize, Loop)) -> Value {
-    let query = Query { bindings, depth, otherwise: &[b.i64(0)] };
-    part.evaluate(b, query, &mut |b, replay| vec![replay.value(b, ragged.extent)])[0]
-}
-
-/// Lets each ragged loop run to its greatest extent, with a test.
-fn pad(b: &mut Builder, part: &mut Contribution) {
-    while let Some((depth, ragged)) = ragged_level(b, part) {
-        let outer = loops_around(part, depth);
-        let greatest = arrays::reduce(b, BinaryOp::Max, &extents(&outer), &mut |b, indices| {
-            vec![ragged_extent(b, part, &bind(&outer, indices), (depth, ragged))]
-        });
-        part.levels[depth] = Level::Loop(Loop { extent: greatest[0], limit: Some(ragged.extent), ..ragged });
-    }
-}
-
-/// A ragged loop and those around it as one loop, which has exactly their trips.
-struct Flattened {
-    outer: Vec<Loop>,
-    ragged: Loop,
-    trips: Value,
-    /// By trip: the row-major number of its outer index. By that number: its first trip.
-    owners: Value,
-    starts: Value,
-}
-
-impl Flattened {
-    fn new(b: &mut Builder, part: &Contribution) -> Option<Flattened> {
-        let (depth, ragged) = ragged_level(b, part)?;
-        let outer = loops_around(part, depth);
-        let (shape, zero) = (extents(&outer), b.i64(0));
-        let count = b.size(&shape);
-        let with_end = arrays::shifted(b, count, 1);
-        let starts = Lines::of_vector(&with_end).scan(b, BinaryOp::Add, &mut |b, index| {
-            let (has_previous, previous) = (b.less(zero, index[0]), arrays::shifted(b, index[0], -1));
-            let length = |b: &mut Builder| {
-                let bindings = bind(&outer, &b.unflatten(previous, &shape));
-                vec![ragged_extent(b, part, &bindings, (depth, ragged))]
-            };
-            b.branch(has_previous, length, |_| vec![zero])
-        })[0];
-        let trips = b.index(starts, &[count]);
-        let blank = arrays::blank_table(b, Scalar::I64, &[trips]);
-        let marks = Writes::distinct(&[blank], &[count]).apply(b, &mut |b, owner| {
-            let next = arrays::shifted(b, owner[0], 1);
-            let (start, end) = (b.index(starts, owner), b.index(starts, &[next]));
-            vec![b.less(start, end), start, owner[0]]
-        })[0];
-        let owners = Lines::of_vector(&trips).scan(b, BinaryOp::Max, &mut |b, trip| vec![b.index(marks, trip)])[0];
-        Some(Flattened { outer, ragged, trips, owners, starts })
-    }
-
-    fn bindings(&self, b: &mut Builder, trip: Value) -> Bindings {
-        let owner = b.index(self.owners, &[trip]);
-        let start = b.index(self.starts, &[owner]);
-        let mut bindings = bind(&self.outer, &b.unflatten(owner, &extents(&self.outer)));
-        bindings.push((self.ragged.index, b.sub(trip, start)));
-        bindings
-    }
 }
 
 impl Target {
@@ -239,8 +154,7 @@ impl Target {
             });
         }
         // Segments of very different lengths would waste most of a padded loop.
-        let is_nested = ragged_level(b, &part).is_some_and(|(depth, _)| !loops_around(&part, depth).is_empty());
-        let flattened = if is_nested { Flattened::new(b, &part) } else { None };
+        let flattened = Flattened::new(b, &part);
         pad(b, &mut part);
         let inner = part.loops().split_off(flattened.as_ref().map_or(0, |flattened| flattened.outer.len() + 1));
         let space: Vec<Value> = flattened.iter().map(|flattened| flattened.trips).chain(extents(&inner)).collect();

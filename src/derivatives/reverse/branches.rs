@@ -2,10 +2,10 @@
 //!
 //! A side that is not taken adds zero to scalars, and a guard keeps its contributions from being made.
 
-use super::super::arrays;
 use super::contribution::Contribution;
 use super::export::{Exported, Exporter};
 use super::{Adjoint, Adjoints, Sweep, tables};
+use crate::derivatives::arrays;
 use crate::ir::{Inst, Op, Region, UnaryOp, Value};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,7 +30,9 @@ impl Sweep<'_, '_> {
             let side = if is_then { then } else { otherwise };
             sweep.run_again(side, &[]);
             for (&value, adjoint) in old.yields(side).iter().zip(&adjoints) {
-                adjoint.iter().for_each(|&adjoint| sweep.add(value, adjoint));
+                if let Some(adjoint) = *adjoint {
+                    sweep.add(value, adjoint);
+                }
             }
             sweep.sweep_region(side);
         });
@@ -43,7 +45,7 @@ impl Sweep<'_, '_> {
         threaded: &[Value],
         work: &mut dyn FnMut(&mut Self, bool),
     ) {
-        let first: Vec<Value> = threaded.iter().map(|&array| self.take_dense(array)).collect();
+        let first = self.take_all(threaded);
         let mut sides = [true, false].map(|is_then| {
             self.r.b.open_branch();
             let (region, mark) = (self.r.b.current(), self.restored.len());
@@ -60,25 +62,7 @@ impl Sweep<'_, '_> {
             Side { region, adjoints, restored }
         });
 
-        let mut yields = [Vec::new(), Vec::new()];
-        let targets: BTreeSet<Value> = sides.iter().flat_map(|side| side.adjoints.keys().copied()).collect();
-        let mut whole_targets = Vec::new();
-        for target in targets {
-            let mut wholes = sides.each_ref().map(|side| side.adjoints.get(&target).and_then(|adjoint| adjoint.whole));
-            if !self.r.old.is_array(target) {
-                let zero = self.r.b.zero(self.r.old.scalar(target));
-                wholes = wholes.map(|whole| whole.or(Some(zero)));
-            }
-            let [Some(then), Some(otherwise)] = wholes else { continue };
-            sides.iter_mut().for_each(|side| side.adjoints.entry(target).or_default().whole = None);
-            if then == otherwise {
-                self.add(target, then);
-            } else {
-                whole_targets.push(target);
-                yields[0].push(then);
-                yields[1].push(otherwise);
-            }
-        }
+        let (whole_targets, mut yields) = self.whole_adjoints(&mut sides);
         let restored: BTreeSet<Value> = sides.iter().flat_map(|side| side.restored.keys().copied()).collect();
         for &array in &restored {
             for (side, yields) in sides.iter().zip(&mut yields) {
@@ -119,6 +103,32 @@ impl Sweep<'_, '_> {
             }
             tables = &tables[exporter.wanted.len()..];
         }
+    }
+
+    /// Takes the adjoints that both sides have as one scalar or array. Returns the old values that they belong to, and
+    /// what each side must yield for them.
+    fn whole_adjoints(&mut self, sides: &mut [Side; 2]) -> (Vec<Value>, [Vec<Value>; 2]) {
+        let (mut whole_targets, mut yields) = (Vec::new(), [Vec::new(), Vec::new()]);
+        let targets: BTreeSet<Value> = sides.iter().flat_map(|side| side.adjoints.keys().copied()).collect();
+        for target in targets {
+            let mut wholes = sides.each_ref().map(|side| side.adjoints.get(&target).and_then(|adjoint| adjoint.whole));
+            if !self.r.old.is_array(target) {
+                let zero = self.r.b.zero(self.r.old.scalar(target));
+                wholes = wholes.map(|whole| whole.or(Some(zero)));
+            }
+            let [Some(then), Some(otherwise)] = wholes else { continue };
+            for side in sides.iter_mut() {
+                side.adjoints.entry(target).or_default().whole = None;
+            }
+            if then == otherwise {
+                self.add(target, then);
+            } else {
+                whole_targets.push(target);
+                yields[0].push(then);
+                yields[1].push(otherwise);
+            }
+        }
+        (whole_targets, yields)
     }
 
     fn export_side(&mut self, side: Side) -> (Exporter, Vec<(Value, Exported)>) {

@@ -4,8 +4,8 @@
 //! single read, and gains a level as the sweep leaves each region around that read. Its values belong to those regions,
 //! which are closed by then, so they serve only as the pattern from which a [`Replay`] makes code.
 
-use super::super::arrays;
 use super::replay::{Replay, Stored};
+use crate::derivatives::arrays;
 use crate::ir::{Builder, Inst, Value};
 use rustc_hash::FxHashMap;
 
@@ -43,6 +43,17 @@ impl Level {
     pub fn loops(index: &[Value], shape: &[Value]) -> Vec<Level> {
         index.iter().zip(shape).map(|(&index, &extent)| Level::Loop(Loop { index, extent, limit: None })).collect()
     }
+}
+
+/// The value of the index of each of some loops.
+pub type Bindings = Vec<(Value, Value)>;
+
+pub fn bind(loops: &[Loop], indices: &[Value]) -> Bindings {
+    loops.iter().map(|each| each.index).zip(indices.iter().copied()).collect()
+}
+
+pub fn extents(loops: &[Loop]) -> Vec<Value> {
+    loops.iter().map(|each| each.extent).collect()
 }
 
 /// What to compute inside the levels of a contribution.

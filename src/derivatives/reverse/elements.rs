@@ -3,11 +3,11 @@
 //! What the elements add to a scalar, or to one and the same element of an array, is summed up at once. All else leaves
 //! as contributions. Where those need tables that outgrow the arrays they add to, the elements are taken a block at a time.
 
-use super::super::arrays::{self, pick};
 use super::contribution::Contribution;
 use super::export::{Exported, Exporter, OpenLevel};
 use super::{Adjoint, Adjoints, Sweep, tables};
 use crate::analysis::Polynomial;
+use crate::derivatives::arrays::{self, pick};
 use crate::ir::expr::Formula;
 use crate::ir::{BinaryOp, Builder, Op, Region, Value};
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,12 +42,7 @@ pub(super) struct Summand {
 
 impl<'s, 'f> Sweep<'s, 'f> {
     /// Sorts what is left of the `adjoints` of the current region, which is that of the innermost level.
-    pub(super) fn outflow(
-        &mut self,
-        adjoints: Adjoints,
-        shape: &[Value],
-        aliases: &[(Value, Value)],
-    ) -> (Exporter, Outflow) {
+    pub(super) fn outflow(&mut self, adjoints: Adjoints, shape: &[Value]) -> (Exporter, Outflow) {
         let (mut outflow, mut parts, depth) = (Outflow::default(), Vec::new(), self.r.b.depth());
         for (target, Adjoint { whole, parts: own_parts }) in adjoints {
             let b = &mut self.r.b;
@@ -67,7 +62,6 @@ impl<'s, 'f> Sweep<'s, 'f> {
         }
         let index = &self.levels.last().expect("a level is open").index;
         let mut exporter = Exporter::new(&self.r.b, index, shape, &self.recordings.tables);
-        exporter.aliases.extend(aliases.iter().copied());
         for (target, part) in parts {
             let array = self.r.get(target);
             let home = self.r.b.depth_of(array);
@@ -105,8 +99,8 @@ impl<'s, 'f> Sweep<'s, 'f> {
     /// Runs `element`, which sweeps, at each index of `shape`.
     pub(super) fn in_parallel(&mut self, shape: &[Value], element: impl Fn(&mut Self, &[Value])) {
         let swept = self.sweep_elements(shape, &element);
-        let is_bulky = swept.outflow.parts.iter().any(|(_, exported)| exported.is_bulky);
-        if is_bulky && !self.levels.iter().any(|level| level.is_parallel) {
+        let has_large_tables = swept.outflow.parts.iter().any(|(_, exported)| exported.has_large_tables);
+        if has_large_tables && !self.levels.iter().any(|level| level.is_parallel) {
             self.in_blocks(shape, &swept, &element);
         } else {
             self.push_elements(shape, swept);
@@ -117,7 +111,7 @@ impl<'s, 'f> Sweep<'s, 'f> {
         let index = self.r.b.open_indexed(shape.len());
         self.levels.push(OpenLevel { index: index.clone(), depth: self.r.b.depth(), is_parallel: true });
         let (adjoints, ()) = self.nested(Adjoints::new(), |sweep| element(sweep, &index));
-        let (exporter, outflow) = self.outflow(adjoints, shape, &[]);
+        let (exporter, outflow) = self.outflow(adjoints, shape);
         self.levels.pop();
         Swept { body: self.r.b.close(Vec::new()), exporter, outflow }
     }
@@ -142,7 +136,7 @@ impl<'s, 'f> Sweep<'s, 'f> {
         let targets: BTreeSet<Value> =
             sums.iter().map(|sum| sum.target).chain(parts.iter().map(|part| part.0)).collect();
         let targets: Vec<Value> = targets.into_iter().collect();
-        let init: Vec<Value> = targets.iter().map(|&target| self.take_dense(target)).collect();
+        let init = self.take_all(&targets);
 
         let b = &mut self.r.b;
         let rows = block_rows(b, &shape[1..], &trial.exporter.wanted);
@@ -159,7 +153,7 @@ impl<'s, 'f> Sweep<'s, 'f> {
                 element(sweep, &[&[row], &index[1..]].concat());
             });
             sweep.push_elements(&block_shape, swept);
-            targets.iter().map(|&target| sweep.take_dense(target)).collect()
+            sweep.take_all(&targets)
         });
         self.levels.pop();
         let body = self.r.b.close(next);
@@ -204,7 +198,8 @@ fn with_rows_merged(b: &mut Builder, parts: Vec<Contribution>, tables: &mut impl
     for (row, mut members) in rows {
         members.sort_by_key(|(column, _)| *column);
         let (first, last) = (members[0].0, members[members.len() - 1].0);
-        if members.len() == 1 || last.abs_diff(first) >= 2 * members.len() as u64 {
+        let is_mostly_gaps = last.abs_diff(first) >= 2 * members.len() as u64;
+        if members.len() == 1 || is_mostly_gaps {
             merged.extend(members.into_iter().map(|(_, part)| part));
             continue;
         }

@@ -1,19 +1,20 @@
-//! Takes contributions out of the region that they were made in.
+//! Takes contributions out of the region that they were made in, and chooses between rematerialising and storing.
 //!
 //! Each value of the region that a contribution needs is either computed again with it, or stored in a table that has
 //! an element for each run of the region. What has loops of its own is always stored. Plain arithmetic is stored only
-//! if it is dear and the table is no larger than data that exists already, so a sum over all pairs gets no table.
+//! if it is costly and the table is no larger than data that exists already, so a sum over all pairs gets no table.
 
 use super::contribution::{Contribution, Level};
 use super::replay::Stored;
 use crate::analysis::{inst_cost, is_heavy};
+use crate::derivatives::queries::is_write;
 use crate::error::ErrorKind;
 use crate::ir::{Builder, Function, Inst, Op, Region, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Up to this cost, computing a value again is no dearer than storing and loading it.
+/// Up to this cost, computing a value again is no slower than storing and loading it.
 const CHEAP: u64 = 16;
-/// How many cheap operations are repeated so as to store their one dear operand, which others may share.
+/// How many cheap operations are repeated so as to store their one costly operand, which others may share.
 const SHARED_DISTANCE: u32 = 6;
 /// A replay recurses through the operands of what it computes.
 const MAX_HEIGHT: u32 = 512;
@@ -43,8 +44,6 @@ pub struct Exporter {
     /// Of the values that can be computed again.
     costs: FxHashMap<Value, Cost>,
     checks: Vec<Inst>,
-    /// Parameters of the region that equal a value from outside it.
-    pub aliases: FxHashMap<Value, Value>,
     /// What the region must yield, in order.
     pub wanted: Vec<Value>,
 }
@@ -65,21 +64,19 @@ pub struct Exported {
     /// Each stored value, with its place in [`Exporter::wanted`].
     places: Vec<(Value, usize)>,
     /// Whether those tables have several axes, and may be much larger than the array that it adds to.
-    pub is_bulky: bool,
+    pub has_large_tables: bool,
 }
 
 impl Exporter {
     /// For the current region, which runs at each `index` of `shape`. `tables` are never computed again.
     pub fn new(b: &Builder, index: &[Value], shape: &[Value], tables: &FxHashSet<Value>) -> Self {
         let region = b.current();
-        let guards_reads = |inst: &Inst| matches!(b.op(*inst), Op::Check { failure, .. } if matches!(failure.kind, ErrorKind::Bounds | ErrorKind::Shape));
-        let checks: Vec<Inst> = b.insts(region).iter().copied().filter(guards_reads).collect();
+        let checks: Vec<Inst> = b.insts(region).iter().copied().filter(|&inst| guards_reads(b.op(inst))).collect();
         // After a branch that updates an array, a read of the old one would force a copy.
-        let writes = index.is_empty() && b.region_contains(region, &super::journal::is_write);
+        let writes = index.is_empty() && b.region_contains(region, &is_write);
         let may_read = checks.len() <= MAX_CHECKS && !writes;
         let (loops, index) = (Level::loops(index, shape), index.to_vec());
-        let (costs, aliases, wanted) = Default::default();
-        let mut exporter = Exporter { region, loops, index, costs, checks, aliases, wanted };
+        let mut exporter = Exporter { region, loops, index, costs: FxHashMap::default(), checks, wanted: Vec::new() };
         for &inst in b.insts(region) {
             let is_allowed = may_read || !reads_memory(b, inst);
             if let Some(cost) = exporter.cost(b, inst).filter(|cost| is_allowed && cost.height <= MAX_HEIGHT) {
@@ -90,6 +87,7 @@ impl Exporter {
         exporter
     }
 
+    /// Nothing, if the results of `inst` must be stored.
     fn cost(&self, f: &Function, inst: Inst) -> Option<Cost> {
         let (mut is_light, mut cost) = (true, Cost::default());
         f.walk(inst, &mut |nested| {
@@ -138,7 +136,7 @@ impl Exporter {
             needs: Vec::new(),
             stored: Vec::new(),
             repeats_reads: part.repeats_reads,
-            may_store_scalars: !self.loops.is_empty() && (inner_loops > 0 || table_is_modest(b, &part, around)),
+            may_store_scalars: !self.loops.is_empty() && (inner_loops > 0 || table_is_small(b, &part, around)),
             inner_loops,
         };
         for &value in &part.needs {
@@ -147,34 +145,31 @@ impl Exporter {
         let mut levels = self.loops.clone();
         if walk.repeats_reads {
             for &check in &self.checks {
-                b.op(check).operands().into_iter().for_each(|operand| self.visit(b, operand, 0, &mut walk));
+                for operand in b.op(check).operands() {
+                    self.visit(b, operand, 0, &mut walk);
+                }
                 levels.push(Level::Check(check));
             }
         }
         for level in &self.loops {
-            walk.needs.extend(if let Level::Loop(each) = level { Some(each.extent) } else { None });
+            if let Level::Loop(each) = level {
+                walk.needs.push(each.extent);
+            }
         }
         part.levels.splice(0..0, levels);
         (part.needs, part.repeats_reads) = (walk.needs, walk.repeats_reads);
-        let mut places = Vec::new();
-        for value in walk.stored {
-            match self.aliases.get(&value) {
-                Some(&outer) => {
-                    part.stored.insert(value, Stored { table: outer, outer: Vec::new() });
-                    part.needs.push(outer);
-                }
-                None => places.push((value, self.want(value))),
-            }
-        }
+        let places: Vec<(Value, usize)> = walk.stored.into_iter().map(|value| (value, self.want(value))).collect();
         let has_axes = |&(value, _): &(Value, usize)| self.index.len() + b.rank(value) > 1;
-        let is_bulky = part.loops().len() > part.index.len() && places.iter().any(has_axes);
-        Exported { part, places, is_bulky }
+        let has_large_tables = part.loops().len() > part.index.len() && places.iter().any(has_axes);
+        Exported { part, places, has_large_tables }
     }
 
-    fn is_dear(&self, value: Value) -> bool {
+    fn is_costly(&self, value: Value) -> bool {
         self.costs.get(&value).is_some_and(|cost| cost.work > CHEAP)
     }
 
+    /// Notes in `walk` whether `value` comes from outside, is stored or is computed again. It may look through `distance`
+    /// cheap operations for a costly one to store.
     fn visit(&self, f: &Function, value: Value, distance: u32, walk: &mut Walk) {
         if f.constant(value).is_some() || !walk.seen.insert(value) {
             return;
@@ -190,9 +185,9 @@ impl Exporter {
             0 => walk.may_store_scalars && f.scalar(value).is_float(),
             rank => walk.inner_loops > rank,
         };
-        if pays && self.is_dear(value) {
-            let has_one_dear_operand = operands.iter().filter(|&&operand| self.is_dear(operand)).count() == 1;
-            if distance == 0 || !has_one_dear_operand || !f.op(inst).is_arithmetic() || inst_cost(f, inst) > 1 {
+        if pays && self.is_costly(value) {
+            let has_one_costly_operand = operands.iter().filter(|&&operand| self.is_costly(operand)).count() == 1;
+            if distance == 0 || !has_one_costly_operand || !f.op(inst).is_arithmetic() || inst_cost(f, inst) > 1 {
                 return walk.stored.push(value);
             }
         }
@@ -212,12 +207,16 @@ impl Exporter {
     }
 }
 
+fn guards_reads(op: &Op) -> bool {
+    matches!(op, Op::Check { failure, .. } if matches!(failure.kind, ErrorKind::Bounds | ErrorKind::Shape))
+}
+
 fn reads_memory(f: &Function, inst: Inst) -> bool {
     f.contains(inst, &|op| matches!(op, Op::Index { .. }))
 }
 
 /// Whether a table with an element for each trip of the loops `around` is a vector, or like the array that `part` adds to.
-fn table_is_modest(b: &Builder, part: &Contribution, around: &[OpenLevel]) -> bool {
+fn table_is_small(b: &Builder, part: &Contribution, around: &[OpenLevel]) -> bool {
     let loops: Vec<Value> = around.iter().flat_map(|level| level.index.iter().copied()).collect();
     let (mut used, mut pending) = (FxHashSet::default(), part.index.clone());
     while let Some(value) = pending.pop() {

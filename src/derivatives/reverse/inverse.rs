@@ -10,9 +10,10 @@
 //! | `a[i + k]` | For each `k`, the term of `i = j - k` |
 //! | `a[clamp(i - 1)]` | The term of `i = j + 1`, and that of `i = 0` if `clamp(-1)` is `j` |
 
-use super::super::arrays;
 use super::contribution::{Contribution, Loop};
 use crate::analysis::{Polynomial, conjuncts};
+use crate::derivatives::arrays;
+use crate::derivatives::queries::unclamped;
 use crate::ir::{BinaryOp, Builder, CompareOp, Function, Op, Region, Value};
 use rustc_hash::FxHashMap;
 
@@ -66,14 +67,6 @@ pub fn loops_in_index(b: &mut Builder, part: &Contribution) -> Option<Vec<usize>
     let mut used: Vec<Value> = b.insts(region).iter().flat_map(|&inst| b.free_values(inst)).collect();
     used.extend(index);
     Some((0..parameters.len()).filter(|&k| used.contains(&parameters[k])).collect())
-}
-
-/// The number of trips of a loop, as if that could be negative.
-fn unclamped(f: &Function, extent: Value) -> Value {
-    match f.producing_op(extent) {
-        Some(&Op::Binary(BinaryOp::Max, count, zero)) if f.integer(zero) == Some(0) => unclamped(f, count),
-        _ => extent,
-    }
 }
 
 impl Pattern<'_> {
@@ -189,7 +182,9 @@ impl Inverse {
         let mut inverse =
             Inverse { equations: Vec::new(), parameters: parameters.clone(), kept: Vec::new(), windows: Vec::new() };
         for (each, _) in axes.iter().flat_map(|(_, strides, _)| strides) {
-            inverse.kept.extend((!inverse.kept.contains(each)).then_some(each));
+            if !inverse.kept.contains(each) {
+                inverse.kept.push(*each);
+            }
         }
 
         axes.sort_by_key(|(_, strides, _)| strides.len());

@@ -3,8 +3,9 @@
 //! A journal is a stack of offsets and old elements, and a mark at the start of each trip. Writing the entries back from
 //! the top to a mark restores the array that the trip began with. A run that only counts gives the size of the stack.
 
-use super::super::arrays::{self, Writes};
 use crate::analysis::{Polynomial, is_heavy};
+use crate::derivatives::arrays::{self, Writes};
+use crate::derivatives::queries::{is_write, unclamped};
 use crate::ir::expr::Formula;
 use crate::ir::{BinaryOp, Builder, CompareOp, Definition, Function, Inst, Op, Region, Scalar, Value};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim};
@@ -12,10 +13,6 @@ use rustc_hash::FxHashMap;
 
 /// The offset in the entry of a write that was not made.
 const NOWHERE: i64 = -1;
-
-pub fn is_write(op: &Op) -> bool {
-    matches!(op, Op::Update { .. } | Op::Permute { .. })
-}
 
 /// For each target of the write `inst`, which is yet to be emitted, the elements that it will overwrite.
 pub fn old_elements(r: &mut Rewriter, inst: Inst) -> Vec<Value> {
@@ -54,7 +51,7 @@ impl InPlace {
             let mut array = InPlace { place, scalar: f.scalar(first), steps: FxHashMap::default() };
             if f.is_array(first)
                 && array.follow(f, last, body) == Some(first)
-                && !array.steps.keys().any(|&step| f.region_of(step) == body && writes_much(f, step))
+                && !array.steps.keys().any(|&step| writes_much(f, step, body))
             {
                 all.push(array);
             }
@@ -86,24 +83,42 @@ impl InPlace {
     }
 }
 
-/// Whether `inst` writes a part of its targets that grows with each of their extents.
-fn writes_much(f: &Function, inst: Inst) -> bool {
-    let Op::Permute { targets, shape, .. } = f.op(inst) else { return false };
-    let grows = |(&own, &whole): (&Value, &Value)| match (f.integer(own), f.integer(whole)) {
-        (Some(own), Some(whole)) => 2 * own >= whole,
-        _ => Polynomial::of(f, own).atoms().any(|atom| atom == whole),
+/// Whether in each run of `body`, `inst` writes a part of its target that grows with each of that array's extents.
+fn writes_much(f: &Function, inst: Inst, body: Region) -> bool {
+    let op = f.op(inst);
+    if !is_write(op) {
+        return false;
+    }
+    let mut counts = op.space().unwrap_or_default().to_vec();
+    for region in f.ancestors(f.region_of(inst)).take_while(|&region| region != body) {
+        match f.owner(region).map(|owner| f.op(owner)) {
+            Some(&Op::Loop { trips: Some(trips), .. }) if !f.defined_in(trips, body) => counts.push(trips),
+            _ => return false,
+        }
+    }
+    let grows_with = |count: Value, extent: Value| match (f.integer(count), f.integer(extent)) {
+        (Some(count), Some(extent)) => count >= extent - extent / 2,
+        _ => {
+            let [count, extent] = [count, extent].map(|value| Polynomial::of(f, unclamped(f, value)));
+            extent.as_number().is_none() && extent.atoms().all(|atom| count.atoms().any(|own| own == atom))
+        }
     };
-    shape.len() == f.rank(targets[0]) && shape.iter().zip(f.shape(targets[0])).all(grows)
+    for &extent in f.shape(op.operands()[0]) {
+        let Some(place) = counts.iter().position(|&count| grows_with(count, extent)) else { return false };
+        counts.remove(place);
+    }
+    true
 }
 
 /// How many entries the journal of one array gets.
-pub struct Demand {
+#[derive(Clone)]
+pub struct JournalSize {
     scalar: Scalar,
     in_all: Value,
     in_one_trip: Value,
 }
 
-impl Demand {
+impl JournalSize {
     /// On average, as an `f64`.
     pub fn bytes_per_trip(&self, b: &mut Builder, trips: Value) -> Value {
         let formula = Formula::new(b, ());
@@ -137,7 +152,8 @@ pub struct Journal<'a> {
 }
 
 impl<'a> Journal<'a> {
-    pub fn measure(r: &mut Rewriter, inst: Inst, trips: Value, arrays: &'a [InPlace]) -> Vec<Demand> {
+    /// The size of the journal of each of the `arrays` that the loop `inst` carries.
+    pub fn measure(r: &mut Rewriter, inst: Inst, trips: Value, arrays: &'a [InPlace]) -> Vec<JournalSize> {
         let old = r.old;
         let Op::Loop { init, body, .. } = old.op(inst) else { unreachable!("it is a loop") };
         if arrays.is_empty() {
@@ -154,12 +170,11 @@ impl<'a> Journal<'a> {
         }
         let body = r.b.close(next);
         let counts = r.b.push(Op::Loop { trips: Some(trips), init: first, body }).split_off(init.len());
-        let demand = |(array, counts): (&InPlace, &[Value])| Demand {
-            scalar: array.scalar,
-            in_all: counts[0],
-            in_one_trip: counts[1],
-        };
-        arrays.iter().zip(counts.chunks(2)).map(demand).collect()
+        let mut sizes = Vec::new();
+        for (array, counts) in arrays.iter().zip(counts.chunks(2)) {
+            sizes.push(JournalSize { scalar: array.scalar, in_all: counts[0], in_one_trip: counts[1] });
+        }
+        sizes
     }
 
     /// Goes on at the start of the trip that has this `row` in its segment.
@@ -264,7 +279,9 @@ impl Pass for Journal<'_> {
         let (old, arrays) = (r.old, self.arrays);
         if is_write(old.op(inst)) {
             for (k, array) in arrays.iter().enumerate() {
-                array.steps.get(&inst).iter().for_each(|&&field| self.push(r, inst, field, k));
+                if let Some(&field) = array.steps.get(&inst) {
+                    self.push(r, inst, field, k);
+                }
             }
         } else if arrays.iter().any(|array| array.steps.contains_key(&inst)) {
             if !self.is_counting() || old.contains(inst, &is_heavy) {

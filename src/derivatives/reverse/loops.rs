@@ -3,51 +3,96 @@
 //! Each trip gets its carried values back from the [tape](super::tape), runs the body again and sweeps through it. The
 //! loop carries the adjoints of those values, and of the arrays that the body reads, which it updates in place. An array
 //! that other elements of a parallel operation read too gets contributions instead.
+//!
+//! The adjoint of an [accumulator](crate::derivatives::accumulators) never changes, so it is not carried. If all the active
+//! values are accumulators, the trips are taken in their own order, and compute their carried values as they go.
 
-use super::super::arrays::{self, Writes, pick};
 use super::export::OpenLevel;
+use super::recordings::RecordedLoop;
+use super::tape::Tape;
 use super::{Adjoints, Sweep, tables};
-use crate::ir::{Inst, Op, Value};
+use crate::derivatives::arrays::{self, Writes, pick};
+use crate::derivatives::rules::keeping_zero;
+use crate::derivatives::sensitivities::Sensitivity;
+use crate::ir::expr::Formula;
+use crate::ir::{BinaryOp, Inst, Op, Value};
 use crate::passes::rewrite::{Rewriter, Verbatim};
+use rustc_hash::FxHashMap;
 
 impl Sweep<'_, '_> {
     pub(super) fn reverse_loop(&mut self, inst: Inst) {
+        match self.recordings.loops[&inst].clone() {
+            RecordedLoop::Trips { accumulators, tape } => self.reverse_trips(inst, &accumulators, tape.as_deref()),
+            RecordedLoop::Sensitivities(sensitivities) => self.apply_sensitivities(inst, &sensitivities),
+        }
+    }
+
+    fn apply_sensitivities(&mut self, inst: Inst, sensitivities: &[Sensitivity]) {
         let old = self.r.old;
-        let Op::Loop { init, body, .. } = old.op(inst) else { unreachable!("it is a loop") };
-        let (tape, parameters) = (self.recordings.tapes[&inst].clone(), &old.parameters(*body)[1..]);
-        let (places, threaded) = (self.activity.places(parameters), self.owned_arrays(inst));
-        let taken = [pick(old.results(inst), &places), threaded.clone()].concat();
-        let mut first: Vec<Value> = taken.iter().map(|&value| self.take_dense(value)).collect();
-        if self.is_in_loop() && !tape.in_place.is_empty() {
+        let adjoints: FxHashMap<Value, Option<Value>> =
+            old.results(inst).iter().map(|&result| (result, self.take(result))).collect();
+        for Sensitivity { input, derivatives } in sensitivities {
+            for (result, derivative) in derivatives {
+                let Some(adjoint) = adjoints[result] else { continue };
+                let formula = Formula::new(&mut self.r.b, ());
+                let (adjoint, derivative) = (formula.expr(adjoint), formula.expr(*derivative));
+                let product = keeping_zero(adjoint, keeping_zero(derivative, adjoint * derivative));
+                let term = product.convert(old.scalar(*input)).value;
+                self.add(*input, term);
+            }
+        }
+    }
+
+    fn reverse_trips(&mut self, inst: Inst, accumulators: &[usize], tape: Option<&Tape>) {
+        let old = self.r.old;
+        let Op::Loop { trips: Some(trips), init, body } = old.op(inst) else { unreachable!("its trips are counted") };
+        let parameters = &old.parameters(*body)[1..];
+        let (accumulators, places): (Vec<usize>, Vec<usize>) =
+            self.activity.places(parameters).into_iter().partition(|place| accumulators.contains(place));
+        let threaded = self.owned_arrays(inst);
+        let unchanging = self.take_all(&pick(old.results(inst), &accumulators));
+
+        // The new loop carries the adjoints of `places` and of `threaded`, and then its `state`.
+        let first_adjoints = self.take_all(&[pick(old.results(inst), &places), threaded.clone()].concat());
+        let adjoint_count = first_adjoints.len();
+        let in_place = tape.map_or(&[][..], |tape| &tape.in_place);
+        if self.is_in_loop() && !in_place.is_empty() {
             self.accumulate_pending_reads();
         }
-        first.extend(self.r.get_all(&pick(old.results(inst), &tape.in_place)));
-        let memory_start = first.len();
-        first.extend(&tape.last_segment);
+        let first_state = match tape {
+            Some(tape) => [self.r.get_all(&pick(old.results(inst), in_place)), tape.last_segment.clone()].concat(),
+            None => self.r.get_all(init),
+        };
+        let first = [first_adjoints, first_state].concat();
+        let (trips, zero) = (self.r.get(*trips), self.r.b.i64(0));
+        let trips = self.r.b.binary(BinaryOp::Max, trips, zero);
+        let resizes = |k: usize, axis: usize| {
+            let place = if tape.is_some() { places.get(k).copied() } else { k.checked_sub(adjoint_count) };
+            place.is_some_and(|place| Rewriter::resizes(old, inst, place, axis))
+        };
 
-        let resizes = |k: usize, axis| places.get(k).is_some_and(|&place| Rewriter::resizes(old, inst, place, axis));
         let (counter, carried) = self.r.b.open_loop(&first, resizes);
+        let (carried_adjoints, state) = carried.split_at(adjoint_count);
         self.levels.push(OpenLevel { index: vec![counter], depth: self.r.b.depth(), is_parallel: false });
-        let trip = tape.recall(self.r, counter, &carried[taken.len()..memory_start], &carried[memory_start..]);
         let mark = self.restored.len();
-        let (adjoints, mut next) = self.nested(Adjoints::new(), |sweep| {
-            sweep.run_again(*body, &trip.arguments);
-            sweep.add_all(&threaded, &carried[places.len()..]);
-            sweep.add_all(&pick(old.yields(*body), &places), &carried);
+        let (mut adjoints, next) = self.nested(Adjoints::new(), |sweep| {
+            let passed_on = sweep.run_trip_again(inst, tape, counter, state);
+            sweep.add_all(&threaded, &carried_adjoints[places.len()..]);
+            sweep.add_all(&pick(old.yields(*body), &places), carried_adjoints);
+            sweep.add_all(&pick(old.yields(*body), &accumulators), &unchanging);
             sweep.sweep_region(*body);
-            pick(parameters, &places).iter().chain(&threaded).map(|&value| sweep.take_dense(value)).collect::<Vec<_>>()
+            let next_adjoints = sweep.take_all(&[pick(parameters, &places), threaded.clone()].concat());
+            [next_adjoints, sweep.r.get_all(&pick(parameters, in_place)), passed_on].concat()
         });
-        next.extend(self.r.get_all(&pick(parameters, &tape.in_place)));
-        next.extend(trip.memory);
+        for accumulator in pick(parameters, &accumulators) {
+            adjoints.remove(&accumulator);
+        }
         self.revert_restorations(mark);
-
-        // The adjoint of a plain sum is the same at every trip.
-        let unchanged = (0..places.len()).filter(|&k| next[k] == carried[k]);
-        let aliases: Vec<(Value, Value)> = unchanged.map(|k| (carried[k], first[k])).collect();
-        let (exporter, outflow) = self.outflow(adjoints, &[tape.trips], &aliases);
+        let (exporter, outflow) = self.outflow(adjoints, &[trips]);
         self.levels.pop();
+
         let b = &mut self.r.b;
-        let mut op = Op::Loop { trips: Some(tape.trips), init: first.clone(), body: b.close(next) };
+        let mut op = Op::Loop { trips: Some(trips), init: first.clone(), body: b.close(next) };
         for sum in &outflow.sums {
             let zero = b.zero(b.scalar(sum.term));
             tables::carry(b, &mut op, zero, |b, total| b.add(total, sum.term));
@@ -55,13 +100,32 @@ impl Sweep<'_, '_> {
         let results = tables::push_with_tables(b, op, &exporter.wanted);
 
         self.add_all(&[pick(init, &places), threaded].concat(), &results);
+        self.add_all(&pick(init, &accumulators), &unchanging);
         if self.is_in_loop() {
-            for (&place, &restored) in tape.in_place.iter().zip(&results[taken.len()..]) {
+            for (&place, &restored) in in_place.iter().zip(&results[adjoint_count..]) {
                 self.restore(init[place], restored);
             }
         }
         let (totals, tables) = results[first.len()..].split_at(outflow.sums.len());
         self.receive(&exporter, outflow, totals, tables);
+    }
+
+    /// Runs the trip of the loop `inst` that the reverse loop is at. Returns the next `state`, without the arrays that
+    /// are updated in place, since the sweep has yet to restore those.
+    fn run_trip_again(&mut self, inst: Inst, tape: Option<&Tape>, counter: Value, state: &[Value]) -> Vec<Value> {
+        let (old, body) = (self.r.old, self.r.old.op(inst).regions()[0]);
+        let Some(tape) = tape else {
+            self.run_again(body, &[&[counter], state].concat());
+            return self.r.get_all(old.yields(body));
+        };
+        let (in_place, memory) = state.split_at(tape.in_place.len());
+        let trip = tape.recall(self.r, counter, in_place, memory);
+        self.r.set_all(old.parameters(body), &trip.arguments);
+        for &statement in old.insts(body) {
+            self.run_inst_again(statement);
+            tape.recall_results(self.r, &trip, statement);
+        }
+        trip.memory
     }
 
     /// Writes back what the `Update` or `Permute` `inst` overwrote, unless nothing has read its results.
@@ -99,7 +163,9 @@ impl Sweep<'_, '_> {
             // An array that is updated gets its whole adjoint from its writer, and making one sooner would cost its size.
             let is_cheap =
                 adjoint.whole.is_some() || matches!(self.r.old.producing_op(array), Some(Op::Generate { .. }));
-            pending.extend((is_cheap && adjoint.parts.iter().any(|part| !part.loops().is_empty())).then_some(array));
+            if is_cheap && adjoint.parts.iter().any(|part| !part.loops().is_empty()) {
+                pending.push(array);
+            }
         }
         for array in pending {
             if self.owns(array) {

@@ -8,24 +8,30 @@
 //!
 //! | Module | Its job |
 //! |---|---|
+//! | `scalars` | Applies the rules of arithmetic |
 //! | `parallel`, `scans`, `branches`, `loops` | The rules of the operations that have regions |
 //! | `elements` | Sweeps through the elements of any parallel operation |
 //! | `contribution` | Additions to an array that are yet to be made, and their code |
 //! | `export` | Takes contributions out of a region: what they compute again, and what is stored for them |
-//! | `accumulate`, `inverse` | Turns contributions into gathers, or else into scatters |
-//! | `tape`, `journal` | What a loop remembers of its trips |
+//! | `accumulate`, `inverse`, `ragged` | Turns contributions into gathers, or else into scatters |
+//! | `replay`, `tables` | Computes values of closed regions again, or makes a loop store them |
+//! | `recordings` | What the function notes for the sweep as it runs |
+//! | `tape`, `history`, `journal` | What a loop remembers of its trips |
 
 mod accumulate;
 mod branches;
 mod contribution;
 mod elements;
 mod export;
+mod history;
 mod inverse;
 mod journal;
 mod loops;
 mod parallel;
+mod ragged;
 mod recordings;
 mod replay;
+mod scalars;
 mod scans;
 mod tables;
 mod tape;
@@ -33,15 +39,18 @@ mod tape;
 pub use recordings::Recordings;
 
 use super::activity::Activity;
-use super::rules::{self, Arithmetic, Ties, Zeros};
-use super::{Request, arrays, custom};
+use super::queries::is_write;
+use super::request::Request;
+use super::rules::{Ties, Zeros};
+use super::{arrays, custom};
 use crate::ir::{BinaryOp, Inst, Mode, Op, Region, Sense, Value};
 use crate::ops::limits::MAX_OPERATIONS;
 use crate::passes::rewrite::{Rewriter, Verbatim};
 use accumulate::Target;
 use contribution::Contribution;
 use export::OpenLevel;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use scalars::Chain;
 use std::collections::BTreeMap;
 
 /// The adjoints of the variables. The active instructions of the slice must be among the `recordings`.
@@ -56,10 +65,11 @@ pub fn adjoints(r: &mut Rewriter, request: &Request, recordings: &mut Recordings
         zeros: request.zeros,
         restored: Vec::new(),
         bypassed: FxHashSet::default(),
+        chains: FxHashMap::default(),
     };
     sweep.add_all(request.outputs, &request.seeds);
     sweep.sweep(&request.activity.slice);
-    request.variables.iter().map(|&variable| sweep.take_dense(variable)).collect()
+    sweep.take_all(request.variables)
 }
 
 /// The sum of `whole` and `parts`. A scalar has no parts.
@@ -86,6 +96,8 @@ struct Sweep<'a, 'f> {
     restored: Vec<(Value, Value)>,
     /// Old reads whose share is in the adjoint of their array already.
     bypassed: FxHashSet<Inst>,
+    /// By the new scalar that each stands for.
+    chains: FxHashMap<Value, Chain>,
 }
 
 impl Sweep<'_, '_> {
@@ -94,12 +106,15 @@ impl Sweep<'_, '_> {
         if !self.activity.is_active(value) {
             return;
         }
-        let (b, adjoint) = (&mut self.r.b, self.adjoints.entry(value).or_default());
-        match adjoint.whole {
-            None => adjoint.whole = Some(term),
-            Some(_) if b.is_array(term) => adjoint.parts.push(Contribution::of_array(b, term)),
-            Some(sum) => adjoint.whole = Some(rules::add(b, sum, term)),
-        }
+        let whole = match self.adjoints.get(&value).and_then(|adjoint| adjoint.whole) {
+            None => term,
+            Some(_) if self.r.b.is_array(term) => {
+                let part = Contribution::of_array(&mut self.r.b, term);
+                return self.add_part(value, part);
+            }
+            Some(sum) => self.add_terms(sum, term),
+        };
+        self.adjoints.entry(value).or_default().whole = Some(whole);
     }
 
     fn add_all(&mut self, values: &[Value], terms: &[Value]) {
@@ -132,6 +147,10 @@ impl Sweep<'_, '_> {
         })
     }
 
+    fn take_all(&mut self, values: &[Value]) -> Vec<Value> {
+        values.iter().map(|&value| self.take_dense(value)).collect()
+    }
+
     fn is_in_loop(&self) -> bool {
         self.levels.last().is_some_and(|level| !level.is_parallel)
     }
@@ -155,16 +174,20 @@ impl Sweep<'_, '_> {
         let old = self.r.old;
         self.r.set_all(old.parameters(region), arguments);
         for &inst in old.insts(region) {
-            if self.r.b.inst_count() > MAX_OPERATIONS || !self.needs_recording(inst) {
-                self.r.visit(&mut Verbatim, inst);
-            } else {
-                self.r.visit(self.recordings, inst);
-            }
+            self.run_inst_again(inst);
+        }
+    }
+
+    fn run_inst_again(&mut self, inst: Inst) {
+        if self.r.b.inst_count() > MAX_OPERATIONS || !self.needs_recording(inst) {
+            self.r.visit(&mut Verbatim, inst);
+        } else {
+            self.r.visit(self.recordings, inst);
         }
     }
 
     fn needs_recording(&self, inst: Inst) -> bool {
-        self.activity.has_active_result(self.r.old, inst) || journal::is_write(self.r.old.op(inst))
+        self.activity.has_active_result(self.r.old, inst) || is_write(self.r.old.op(inst))
     }
 
     fn sweep_region(&mut self, region: Region) {
@@ -174,15 +197,17 @@ impl Sweep<'_, '_> {
     fn sweep(&mut self, insts: &[Inst]) {
         let (old, outer) = (self.r.old, self.r.b.position);
         for &inst in insts.iter().rev() {
-            // `expand` reports this.
+            // The program has grown too large, which `expand` will report.
             if self.r.b.inst_count() > MAX_OPERATIONS {
-                old.results(inst).iter().for_each(|result| _ = self.adjoints.remove(result));
+                for result in old.results(inst) {
+                    self.adjoints.remove(result);
+                }
                 continue;
             }
             self.r.b.position = old.position(inst);
             let has_adjoint = old.results(inst).iter().any(|result| self.adjoints.contains_key(result));
             match old.op(inst) {
-                op if journal::is_write(op) => self.reverse_write(inst, has_adjoint),
+                op if is_write(op) => self.reverse_write(inst, has_adjoint),
                 _ if has_adjoint => self.reverse(inst),
                 _ => {}
             }
@@ -195,7 +220,9 @@ impl Sweep<'_, '_> {
         let (op, result) = (old.op(inst), old.results(inst)[0]);
         match op {
             _ if op.is_arithmetic() => self.reverse_arithmetic(inst),
-            Op::Index { .. } if self.bypassed.contains(&inst) => _ = self.adjoints.remove(&result),
+            Op::Index { .. } if self.bypassed.contains(&inst) => {
+                self.adjoints.remove(&result);
+            }
             Op::Index { array, index } => {
                 let (index, adjoint) = (self.r.get_all(index), self.take_dense(result));
                 self.add_part(*array, Contribution::of_element(index, adjoint));
@@ -223,7 +250,7 @@ impl Sweep<'_, '_> {
                 self.add(*array, term);
             }
             Op::CustomDerivative { arguments, values, .. } => {
-                let adjoints: Vec<Value> = old.results(inst).iter().map(|&result| self.take_dense(result)).collect();
+                let adjoints = self.take_all(old.results(inst));
                 self.add_all(values, &adjoints);
                 if arguments.iter().any(|&argument| self.activity.is_active(argument)) {
                     let terms = custom::apply(self.r, inst, Mode::Reverse, adjoints);
@@ -237,42 +264,6 @@ impl Sweep<'_, '_> {
             Op::Scan { .. } => self.reverse_scan(inst),
             op => unreachable!("{op:?} is not active once the code is prepared"),
         }
-    }
-
-    fn reverse_arithmetic(&mut self, inst: Inst) {
-        let old = self.r.old;
-        let (op, result) = (old.op(inst), old.results(inst)[0]);
-        let (operands, adjoint) = (self.r.get_all(&op.operands()), self.take_dense(result));
-        let keeps_zeros = self.activity.may_be_discarded(result) && !self.is_term_of_matrix_product(inst);
-        let zeros = if keeps_zeros { self.zeros } else { Zeros::Lost };
-        let arithmetic = Arithmetic { op, operands: &operands, result: self.r.get(result), ties: self.ties, zeros };
-        for (k, operand) in op.operands().into_iter().enumerate() {
-            if self.activity.is_active(operand)
-                && let Some(term) = arithmetic.chain(&mut self.r.b, k, adjoint, old.scalar(operand))
-            {
-                self.add(operand, term);
-            }
-        }
-    }
-
-    /// Whether `inst` is the product that a fold sums up, of two reads that each ignore another of the loops around the
-    /// fold. A test of each such term would cost several times the product.
-    fn is_term_of_matrix_product(&self, inst: Inst) -> bool {
-        let (f, region) = (self.r.old, self.r.old.region_of(inst));
-        let Op::Binary(BinaryOp::Mul, left, right) = *f.op(inst) else { return false };
-        let (Some(Op::Index { index: left, .. }), Some(Op::Index { index: right, .. })) =
-            (f.producing_op(left), f.producing_op(right))
-        else {
-            return false;
-        };
-        let has_own_loop = |index: &[Value], other: &[Value]| {
-            let mut outer = f.ancestors(region).skip(1).filter(|&region| f.in_parallel(region));
-            outer.any(|region| f.parameters(region).iter().any(|own| index.contains(own) && !other.contains(own)))
-        };
-        f.yields(region).contains(&f.results(inst)[0])
-            && f.owner(region).is_some_and(|owner| matches!(f.op(owner), Op::Fold { .. }))
-            && has_own_loop(left, right)
-            && has_own_loop(right, left)
     }
 
     /// Applies the conjugate transpose of a Fourier transform.

@@ -3,7 +3,7 @@
 //! Unlike a `Rewriter`, this copies within one function, and only what is asked for. A value that is in scope stands for
 //! itself, a stored one is read from its table, and any other is computed from its operands.
 
-use super::super::arrays;
+use crate::derivatives::arrays;
 use crate::ir::{Builder, Definition, Inst, Op, Region, Value};
 use rustc_hash::FxHashMap;
 

@@ -1,9 +1,9 @@
 //! The reverse of a scan.
 
-use super::super::arrays::{self, Lines, pick};
-use super::super::rules::{Ties, keeping_zero};
 use super::{Adjoints, Sweep};
 use crate::analysis::field_op;
+use crate::derivatives::arrays::{self, Lines, pick};
+use crate::derivatives::rules::{Ties, keeping_zero};
 use crate::ir::expr::{Expr, Formula};
 use crate::ir::{BinaryOp, Builder, CompareOp, Direction, Inst, Op, Operator, Value};
 use crate::passes::rewrite::Verbatim;

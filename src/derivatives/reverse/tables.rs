@@ -1,7 +1,7 @@
 //! Makes a `Generate` or a `Loop` keep values from each run of its region.
 
-use super::super::arrays;
 use super::replay::Replay;
+use crate::derivatives::arrays;
 use crate::ir::{BinaryOp, Builder, Op, Region, Value};
 use rustc_hash::FxHashMap;
 

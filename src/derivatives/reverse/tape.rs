@@ -5,33 +5,49 @@
 //! checkpoint to fill that memory anew. With segments of about √n trips, memory grows as √n and each trip runs once more.
 //! A loop whose trips all fit in a fixed budget is one segment.
 //!
-//! An array that the loop updates in place is not saved at each trip. A [`Journal`] holds what was overwritten.
+//! An array that the loop updates in place is not saved at each trip. A [`Journal`] holds what was overwritten. Some
+//! results are [kept](crate::derivatives::needs) beside the carried values, and may make those unnecessary.
 
-use super::super::arrays::{self, pick};
-use super::journal::{InPlace, Journal};
+use super::history::{self, History, Room};
+use super::journal::{InPlace, Journal, JournalSize};
 use crate::analysis::is_heavy;
+use crate::derivatives::arrays::{self, pick};
+use crate::derivatives::needs::Needs;
 use crate::ir::expr::Formula;
-use crate::ir::{BinaryOp, Builder, CompareOp, Constant, Function, Inst, Op, Region, Scalar, UnaryOp, Value};
+use crate::ir::{BinaryOp, Builder, CompareOp, Function, Inst, Op, Region, Scalar, UnaryOp, Value};
 use crate::passes::rewrite::{Rewriter, Verbatim};
 use crate::schedule::MAX_PER_LANE;
 
-/// The bytes that a segment of the loop `inst` may take however short the loop.
-fn budget(f: &Function, inst: Inst) -> f64 {
-    /// Each lane of each thread has its own, and together they should stay in a core's cache.
-    const IN_AN_ELEMENT: usize = 16 << 10;
-    /// A trip of plain arithmetic is faster run again than saved beyond that cache.
-    const FOR_CHEAP_TRIPS: usize = 1 << 20;
-    const FOR_DEAR_TRIPS: usize = 16 << 20;
+/// The length of a segment must be a positive `i64`.
+const MAX_SEGMENT_BITS: i64 = 62;
 
-    let mut is_dear = false;
-    f.walk_region(f.op(inst).regions()[0], &mut |nested| {
-        let op = f.op(nested);
-        is_dear |= op.is_routine() || matches!(op, Op::Math(..)) || is_heavy(op) && f.in_parallel(f.region_of(nested));
-    });
-    match (f.in_parallel(f.region_of(inst)), is_dear) {
-        (true, _) => IN_AN_ELEMENT as f64,
-        (false, false) => FOR_CHEAP_TRIPS as f64,
-        (false, true) => FOR_DEAR_TRIPS as f64,
+/// What a segment may take, however few the trips of its loop are.
+struct Budget {
+    bytes: f64,
+    most_trips: f64,
+}
+
+impl Budget {
+    /// Each lane of each thread has its own, and together they should stay in a core's cache.
+    const IN_AN_ELEMENT: f64 = (16 << 10) as f64;
+    /// About what a core's own cache holds, and what that of all the cores does.
+    const PRIVATE_CACHE: f64 = (1 << 20) as f64;
+    const SHARED_CACHE: f64 = (16 << 20) as f64;
+
+    fn of(f: &Function, inst: Inst) -> Budget {
+        if f.in_parallel(f.region_of(inst)) {
+            // With a longer table, an element function would lose its SIMD lanes.
+            return Budget { bytes: Self::IN_AN_ELEMENT, most_trips: MAX_PER_LANE as f64 };
+        }
+        let mut is_costly = false;
+        f.walk_region(f.op(inst).regions()[0], &mut |nested| {
+            let op = f.op(nested);
+            let is_inner_loop = is_heavy(op) && f.in_parallel(f.region_of(nested));
+            is_costly |= op.is_routine() || matches!(op, Op::Math(..)) || is_inner_loop;
+        });
+        // A trip of plain arithmetic is faster run again than saved beyond the core's own cache.
+        let bytes = if is_costly { Self::SHARED_CACHE } else { Self::PRIVATE_CACHE };
+        Budget { bytes, most_trips: f64::INFINITY }
     }
 }
 
@@ -40,7 +56,7 @@ pub struct Tape {
     pub trips: Value,
     /// The carried values that are updated in place.
     pub in_place: Vec<usize>,
-    /// The memory of a segment, as the loop leaves it: the tables of `saved`, and the journals.
+    /// The memory of a segment, as the loop leaves it: the tables of `saved`, those of `kept`, and the journals.
     pub last_segment: Vec<Value>,
     layout: Layout,
     checkpoints: Vec<Value>,
@@ -51,11 +67,15 @@ struct Layout {
     body: Region,
     /// A segment has two to this many trips.
     segment_bits: Value,
-    /// Of the carried values that are saved at each trip.
+    /// Of the carried values that are saved at each trip, and their places.
     saved: History,
-    /// Of all.
+    saved_places: Vec<usize>,
+    /// Of all the carried values.
     checkpoints: History,
+    /// Old results that are saved at each trip.
+    kept: Vec<(Value, Room)>,
     journals: Vec<InPlace>,
+    journal_sizes: Vec<JournalSize>,
 }
 
 /// One trip on the way back.
@@ -64,105 +84,15 @@ pub struct Trip {
     pub arguments: Vec<Value>,
     /// The memory of its segment.
     pub memory: Vec<Value>,
-}
-
-/// Tables with a row for each saved state: one for each value, followed by one for each of its extents that changes.
-#[derive(Clone)]
-struct History {
-    /// Which of the carried values.
-    places: Vec<usize>,
-    rooms: Vec<Room>,
-}
-
-/// What a row has room for.
-#[derive(Clone)]
-struct Room {
-    scalar: Scalar,
-    shape: Vec<Value>,
-    resized_axes: Vec<usize>,
-}
-
-impl History {
-    fn table_count(&self) -> usize {
-        self.rooms.iter().map(|room| 1 + room.resized_axes.len()).sum()
-    }
-
-    /// Of a row, as an `f64`.
-    fn bytes(&self, b: &mut Builder) -> Value {
-        let sizes: Vec<Value> = self.rooms.iter().map(|room| b.size(&room.shape)).collect();
-        let formula = Formula::new(b, ());
-        let mut bytes = formula.literal(Constant::zero(Scalar::F64));
-        for (room, size) in self.rooms.iter().zip(sizes) {
-            bytes = bytes + formula.expr(size).convert(Scalar::F64) * room.scalar.bytes() as f64;
-        }
-        bytes.value
-    }
-
-    fn allocate(&self, b: &mut Builder, rows: Value) -> Vec<Value> {
-        let mut tables = Vec::new();
-        for room in &self.rooms {
-            tables.push(arrays::blank_table(b, room.scalar, &[&[rows], &room.shape[..]].concat()));
-            tables.extend(room.resized_axes.iter().map(|_| b.zeros(Scalar::I64, &[rows])));
-        }
-        tables
-    }
-
-    fn write(&self, b: &mut Builder, tables: &[Value], row: Value, carried: &[Value]) -> Vec<Value> {
-        let mut values = Vec::new();
-        for (room, value) in self.rooms.iter().zip(pick(carried, &self.places)) {
-            values.push(value);
-            values.extend(pick(b.shape(value), &room.resized_axes));
-        }
-        tables.iter().zip(values).map(|(&table, value)| arrays::write_row(b, table, row, value)).collect()
-    }
-
-    fn read(&self, b: &mut Builder, mut tables: &[Value], row: Value) -> Vec<Value> {
-        let mut values = Vec::new();
-        for room in &self.rooms {
-            let mut shape = room.shape.clone();
-            for (&axis, &extents) in room.resized_axes.iter().zip(&tables[1..]) {
-                shape[axis] = b.index(extents, &[row]);
-            }
-            values.push(arrays::subarray(b, tables[0], &[row], &shape));
-            tables = &tables[1 + room.resized_axes.len()..];
-        }
-        values
-    }
-}
-
-/// The room for each value that the loop `inst` carries. If extents change, that takes a run of its own.
-fn rooms(r: &mut Rewriter, inst: Inst, trips: Value, init: &[Value]) -> Vec<Room> {
-    let (old, mut rooms) = (r.old, Vec::new());
-    for (k, &first) in init.iter().enumerate() {
-        let resized_axes = (0..r.b.rank(first)).filter(|&axis| Rewriter::resizes(old, inst, k, axis)).collect();
-        rooms.push(Room { scalar: r.b.scalar(first), shape: r.b.shape(first).to_vec(), resized_axes });
-    }
-    let resized = rooms.iter().enumerate().flat_map(|(k, room)| room.resized_axes.iter().map(move |&axis| (k, axis)));
-    let resized: Vec<(usize, usize)> = resized.collect();
-    if resized.is_empty() {
-        return rooms;
-    }
-    let first = [init, &resized.iter().map(|&(k, axis)| rooms[k].shape[axis]).collect::<Vec<_>>()].concat();
-    let (counter, carried) = r.b.open_loop(&first, |k, axis| resized.contains(&(k, axis)));
-    let mut next = r.inline(&mut Verbatim, old.op(inst).regions()[0], &[&[counter], &carried[..init.len()]].concat());
-    for (&(k, axis), &greatest) in resized.iter().zip(&carried[init.len()..]) {
-        next.push(r.b.binary(BinaryOp::Max, greatest, r.b.shape(carried[k])[axis]));
-    }
-    let body = r.b.close(next);
-    let results = r.b.push(Op::Loop { trips: Some(trips), init: first, body });
-    for (&(k, axis), &greatest) in resized.iter().zip(&results[init.len()..]) {
-        rooms[k].shape[axis] = greatest;
-    }
-    rooms
+    /// Its place in that segment.
+    row: Value,
 }
 
 /// What a loop would store, in bytes as `f64`.
 struct Sizes {
     checkpoint: Value,
     trip: Value,
-    budget: f64,
-    /// The budget buys no more trips than these.
-    most_trips: f64,
+    budget: Budget,
 }
 
 /// The logarithm of the length of a segment: at which the checkpoints take as much memory as a segment, or else the
@@ -171,13 +101,39 @@ fn segment_bits(b: &mut Builder, trips: Value, sizes: Sizes) -> Value {
     let formula = Formula::new(b, ());
     let [checkpoint, trip] = [sizes.checkpoint, sizes.trip].map(|bytes| formula.expr(bytes).max(1.0));
     let count = formula.expr(trips).convert(Scalar::F64);
-    let length =
-        (count * checkpoint / trip).sqrt().max((sizes.budget / trip).min(sizes.most_trips)).min(count).max(1.0);
-    let bits = (length.convert(Scalar::I64) - 1).unary(UnaryOp::Clz);
-    (bits.constant(64) - bits).min(62).value
+    let affordable = (sizes.budget.bytes / trip).min(sizes.budget.most_trips);
+    let length = (count * checkpoint / trip).sqrt().max(affordable).min(count).max(1.0);
+    let leading_zeros = (length.convert(Scalar::I64) - 1).unary(UnaryOp::Clz);
+    (leading_zeros.constant(i64::from(i64::BITS)) - leading_zeros).min(MAX_SEGMENT_BITS).value
 }
 
 impl Layout {
+    fn new(r: &mut Rewriter, inst: Inst, trips: Value, needs: &Needs) -> Layout {
+        let old = r.old;
+        let (body, carried_count) = (old.op(inst).regions()[0], old.results(inst).len());
+        let mut rooms = history::rooms(r, inst, trips, &needs.kept);
+        let kept: Vec<(Value, Room)> = needs.kept.iter().copied().zip(rooms.split_off(carried_count)).collect();
+        let journals = InPlace::all(old, inst);
+        let in_place: Vec<usize> = journals.iter().map(|array| array.place).collect();
+        let saved_places: Vec<usize> = (0..carried_count).filter(|place| !in_place.contains(place)).collect();
+        let saved = History { rooms: saved_places.iter().map(|&place| rooms[place].clone()).collect() };
+
+        // What is not needed will be pruned, and so takes no memory.
+        let needed = saved_places.iter().filter(|place| needs.carried.contains(place)).map(|&place| &rooms[place]);
+        let mut trip_bytes = history::bytes(&mut r.b, needed.chain(kept.iter().map(|(_, room)| room)));
+        let journal_sizes = Journal::measure(r, inst, trips, &journals);
+        for (size, place) in journal_sizes.iter().zip(&in_place) {
+            if needs.carried.contains(place) {
+                let bytes = size.bytes_per_trip(&mut r.b, trips);
+                trip_bytes = r.b.add(trip_bytes, bytes);
+            }
+        }
+        let checkpoint = history::bytes(&mut r.b, &rooms);
+        let sizes = Sizes { checkpoint, trip: trip_bytes, budget: Budget::of(old, inst) };
+        let (segment_bits, checkpoints) = (segment_bits(&mut r.b, trips, sizes), History { rooms });
+        Layout { body, segment_bits, saved, saved_places, checkpoints, kept, journals, journal_sizes }
+    }
+
     /// The segment of a trip, and its place in that.
     fn locate(&self, b: &mut Builder, trip: Value) -> (Value, Value) {
         let segment = b.binary(BinaryOp::Shr, trip, self.segment_bits);
@@ -192,6 +148,13 @@ impl Layout {
 
     fn resizes(&self, k: usize, axis: usize) -> bool {
         self.checkpoints.rooms.get(k).is_some_and(|room| room.resized_axes.contains(&axis))
+    }
+
+    /// The memory of a segment as the tables of `saved`, the tables of `kept`, and the journals.
+    fn split<'a>(&self, memory: &'a [Value]) -> [&'a [Value]; 3] {
+        let (saved, rest) = memory.split_at(self.saved.table_count());
+        let (kept, journals) = rest.split_at(self.kept.len());
+        [saved, kept, journals]
     }
 
     /// Runs that many whole `segments`. Returns the carried values after them, and the tables of the checkpoints.
@@ -229,11 +192,22 @@ impl Layout {
         let init = [state, memory].concat();
         let (row, carried) = r.b.open_loop(&init, |k, axis| self.resizes(k, axis));
         let (state, memory) = carried.split_at(state.len());
-        let (tables, journals) = memory.split_at(self.saved.table_count());
-        let (tables, trip) = (self.saved.write(&mut r.b, tables, row, state), r.b.add(start, row));
-        let mut journal = Journal::resume(&mut r.b, &self.journals, journals, row);
-        let next = r.inline(&mut journal, self.body, &[&[trip], state].concat());
-        let next = [next, tables, journal.suspend(&mut r.b, row)].concat();
+        let [saved, kept, journals] = self.split(memory);
+        let saved = self.saved.write(&mut r.b, saved, row, &pick(state, &self.saved_places));
+        let (mut kept, mut journal) = (kept.to_vec(), Journal::resume(&mut r.b, &self.journals, journals, row));
+        let (old, trip) = (r.old, r.b.add(start, row));
+        r.set_all(old.parameters(self.body), &[&[trip], state].concat());
+        for &inst in old.insts(self.body) {
+            r.visit(&mut journal, inst);
+            // This can't wait, since a later write may change the array that the result is a view of.
+            for (table, &(result, _)) in kept.iter_mut().zip(&self.kept) {
+                if old.producer(result) == Some(inst) {
+                    let result = r.get(result);
+                    *table = arrays::write_row(&mut r.b, *table, row, result);
+                }
+            }
+        }
+        let next = [r.get_all(old.yields(self.body)), saved, kept, journal.suspend(&mut r.b, row)].concat();
         let body = r.b.close(next);
         r.b.push(Op::Loop { trips: Some(trips), init, body })
     }
@@ -241,30 +215,13 @@ impl Layout {
 
 impl Tape {
     /// Emits the loop `inst`, which has no condition, and maps its results.
-    pub fn record(r: &mut Rewriter, inst: Inst) -> Tape {
+    pub fn record(r: &mut Rewriter, inst: Inst, needs: &Needs) -> Tape {
         let old = r.old;
-        let Op::Loop { trips: Some(trips), init, body } = old.op(inst) else { unreachable!("its trips are counted") };
+        let Op::Loop { trips: Some(trips), init, .. } = old.op(inst) else { unreachable!("its trips are counted") };
         let (trips, init, zero) = (r.get(*trips), r.get_all(init), r.b.i64(0));
         let trips = r.b.binary(BinaryOp::Max, trips, zero);
-        let (rooms, journals) = (rooms(r, inst, trips, &init), InPlace::all(old, inst));
-        let in_place: Vec<usize> = journals.iter().map(|array| array.place).collect();
-        let history =
-            |places: Vec<usize>| History { rooms: places.iter().map(|&k| rooms[k].clone()).collect(), places };
-        let saved = history((0..init.len()).filter(|place| !in_place.contains(place)).collect());
-        let checkpoints = history((0..init.len()).collect());
-
-        let demands = Journal::measure(r, inst, trips, &journals);
-        let mut trip_bytes = saved.bytes(&mut r.b);
-        for demand in &demands {
-            let bytes = demand.bytes_per_trip(&mut r.b, trips);
-            trip_bytes = r.b.add(trip_bytes, bytes);
-        }
-        // With a longer table, an element function would lose its SIMD lanes.
-        let most_trips = if old.in_parallel(old.region_of(inst)) { MAX_PER_LANE as f64 } else { f64::INFINITY };
-        let sizes =
-            Sizes { checkpoint: checkpoints.bytes(&mut r.b), trip: trip_bytes, budget: budget(old, inst), most_trips };
-        let layout =
-            Layout { body: *body, segment_bits: segment_bits(&mut r.b, trips, sizes), saved, checkpoints, journals };
+        let layout = Layout::new(r, inst, trips, needs);
+        let in_place = layout.journals.iter().map(|array| array.place).collect();
 
         let b = &mut r.b;
         let (length, last_trip) = (layout.segment_length(b), arrays::shifted(b, trips, -1));
@@ -273,7 +230,10 @@ impl Tape {
         let (state, checkpoints) = layout.run_with_checkpoints(r, init, last_segment);
 
         let mut memory = layout.saved.allocate(&mut r.b, rows);
-        demands.iter().for_each(|demand| memory.extend(demand.allocate(&mut r.b, rows)));
+        memory.extend(layout.kept.iter().map(|(_, room)| room.allocate(&mut r.b, rows)));
+        for size in &layout.journal_sizes {
+            memory.extend(size.allocate(&mut r.b, rows));
+        }
         let start = r.b.mul(last_segment, length);
         let left = r.b.sub(trips, start);
         let mut results = layout.run_segment(r, start, left, &state, &memory);
@@ -290,15 +250,28 @@ impl Tape {
         let memory =
             if self.checkpoints.is_empty() { memory.to_vec() } else { self.refilled(r, later, segment, row, memory) };
 
-        let (tables, journals) = memory.split_at(layout.saved.table_count());
-        let mut arguments = vec![trip; 1 + layout.checkpoints.places.len()];
-        for (&place, value) in layout.saved.places.iter().zip(layout.saved.read(&mut r.b, tables, row)) {
+        let [saved, _, journals] = layout.split(&memory);
+        let mut arguments = vec![trip; 1 + layout.checkpoints.rooms.len()];
+        for (&place, value) in layout.saved_places.iter().zip(layout.saved.read(&mut r.b, saved, row)) {
             arguments[1 + place] = value;
         }
         for (&place, array) in self.in_place.iter().zip(Journal::rewind(&mut r.b, journals, row, in_place)) {
             arguments[1 + place] = array;
         }
-        Trip { arguments, memory }
+        Trip { arguments, memory, row }
+    }
+
+    /// Lets the results of `inst` that were kept stand for those that have just been computed again.
+    pub fn recall_results(&self, r: &mut Rewriter, trip: &Trip, inst: Inst) {
+        let [_, tables, _] = self.layout.split(&trip.memory);
+        for (&(result, _), &table) in self.layout.kept.iter().zip(tables) {
+            if r.old.producer(result) == Some(inst) {
+                let recomputed = r.get(result);
+                let shape = r.b.shape(recomputed).to_vec();
+                let kept = arrays::subarray(&mut r.b, table, &[trip.row], &shape);
+                r.set(result, kept);
+            }
+        }
     }
 
     /// `memory`, or if this is the last trip of a segment other than the last, that of its own segment.

@@ -15,6 +15,10 @@ fn run_on(target: &str, source: &str, shape: &[usize]) -> (Vec<Tensor>, usize) {
     (outputs, program.target().pool().statistics().peak >> 10)
 }
 
+fn plan_of(source: &str) -> String {
+    Configuration::new("native").build(source, "").unwrap().explain(Explanation::Plan).unwrap()
+}
+
 /// Checks the gradient of `f` against its forward derivative, and returns the memory that both took.
 fn checked_memory(f: &str, shape: &[usize]) -> usize {
     let extents = ["n", "m, n"][shape.len() - 1];
@@ -53,7 +57,8 @@ fn a_long_loop_takes_checkpoints() {
     let f =
         "|x| { var u = x; for _ in 0..2000 { u += 0.001 * stencil(|w| w[-1] * w[1] - w[0], Wrap, u); } sum(u * u) }";
     assert!(checked_memory(f, &[8192]) < 20 << 10);
-    let in_each_element = "|x| sum(map(|v| { var u = v; for _ in 0..50000 { u += 1e-4 * sin(u * v); } u }, x))";
+    let in_each_element =
+        "|x| sum(generate(n, |i| { var u = 1.0; for k in 0..50000 + i { u += 1e-4 * sin(u * x[k % n]); } u }))";
     assert!(checked_memory(in_each_element, &[4]) < 1024);
 }
 
@@ -65,6 +70,47 @@ fn a_loop_saves_only_what_it_overwrites() {
     let in_segments =
         "|x| { var a = x; for t in 0..3000 { for i in 1..n { a[i] += 1e-4 * sin(a[i - 1]); } } sum(a * a) }";
     assert!(checked_memory(in_segments, &[1024]) < 40 << 10);
+    let in_a_part =
+        "|x| { var a = x; for t in 0..3000 { for i in 1..400 { a[i] += 1e-4 * sin(a[i - 1]); } } sum(a * a) }";
+    assert!(checked_memory(in_a_part, &[1024]) < 24 << 10);
+}
+
+#[test]
+fn an_elimination_saves_only_its_pivot_rows_and_columns() {
+    // The matrix takes 128 KiB. Checkpoints of it would take 3 MiB.
+    let f = "|x| {
+        var a = x + 128 * eye(n);
+        for k in 0..n { a[k + 1.., k + 1..] -= outer(a[k + 1.., k] / a[k, k], a[k, k + 1..]); }
+        sum(log(diagonal(a)))
+    }";
+    assert!(checked_memory(f, &[128, 128]) < 1536);
+}
+
+#[test]
+fn a_loop_that_only_adds_has_no_tape() {
+    let source = "pub fn main(x: f64[n], t: f64) {
+        grad(|x| { var (total, power) = (0.0, 1.0); for c in x { total += sin(c * power); power *= t; } total }, x)
+    }";
+    let plan = plan_of(source);
+    assert!(!plan.contains("must remember"), "{plan}");
+}
+
+#[test]
+fn small_loops_of_element_functions_store_nothing() {
+    for element in [
+        "{ var u = v; while u < 9 { u += 1 + sin(u * v); } u }",
+        "{ var (u, w) = (v, x[0]); for _ in 0..n { (u, w) = (u + w * x[1], w - sin(u)); } u }",
+    ] {
+        let plan = plan_of(&format!("pub fn main(x: f64[n]) {{ grad(|x| sum(map(|v| {element}, x)), x) }}"));
+        assert!(!plan.contains("must remember") && !plan.contains("each worker stores"), "{element}\n{plan}");
+    }
+}
+
+#[test]
+fn loops_over_shared_parameters_are_taken_in_tiles() {
+    // The last tile is not full. A term for each element and trip would take 2 MiB in a block of elements.
+    let f = "|x| sum(map(|t| { var s = t; for c in x { s = s * t + c; } s * s }, x / 2))";
+    assert!(checked_memory(f, &[1001]) < 1024);
 }
 
 #[test]
@@ -82,7 +128,7 @@ fn the_reverse_of_an_affine_read_is_a_gather() {
         "matmul(x, transpose(x))",
     ] {
         let source = format!("pub fn main(x: f64[m, n]) {{ grad(|x| fold_all(+, 0, sin({f})), x) }}");
-        let plan = Configuration::new("native").build(&source, "").unwrap().explain(Explanation::Plan).unwrap();
+        let plan = plan_of(&source);
         assert!(!plan.contains("permute"), "{f}\n{plan}");
     }
 }

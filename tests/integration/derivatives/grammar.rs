@@ -43,6 +43,8 @@ const SCALARS: &[&str] = &[
     "sum(expand(|e| e.0, |e, k| sin(e.1 * f64(k + 1)), zip(at, <V>)))",
     "{ var @a = <S>; for @i in 0..n { @a += <S @i:I>; } @a }",
     "{ var @a = <S>; for @i in 0..<I> { @a = sin(@a) + <S @i:I @a:S> / 4; } @a }",
+    "{ var (@a, @b) = (<S>, w[0]); for @i in 0..n { if at[@i] > 0 { @a -= @b * <S @i:I>; } @b *= w[@i]; } @a }",
+    "{ var (@a, @b) = (<S>, <S>); for _ in 0..n { (@a, @b) = (@a + @b * x[1], sin(@b * s + m[0, <I>])); } @a }",
     "{ var (@a, @b) = (<S>, <S>); for _ in 0..3 { (@a, @b) = (@b, sin(<S @a:S @b:S>)); } @a }",
     "{ var @a = sin(<S>); while @a < 2 { @a += 1.1 + sin(<S @a:S>) / 2; } @a }",
     "{ var @a = <S>; for @i in 0..n { if <S @i:I> > 0.437 { break; } @a = cos(@a); } @a }",
@@ -107,6 +109,10 @@ const VECTORS: &[&str] = &[
     "{ var @a = <V>; for @i in 1..n { @a[@i] = sin(@a[@i - 1] * <S @a:V @i:I>); } @a }",
     "{ var @a = <V>; for @i in 0..n { if at[@i] > 0 { @a[at[@i]] *= cos(<S @a:V>); } @a[0] += sin(@a[@i]); } @a }",
     "{ var @a = <V>; for i in 0..n { for j in 0..i { @a[i] -= sin(@a[j] * m[i, j]); } @a[i] *= cos(<S @a:V>); } @a }",
+    "{ var @a = <V>; for @i in 0..n { @a += <V @i:I>; } @a }",
+    "{ var @a = <V>; for @i in 0..n { @a = tanh(matmul(<M>, @a)) * sum(sin(@a[@i..])); } @a }",
+    "map(|@a| { var @b = <S @a:S>; for @i in 0..n { @b = sin(@b * @a + x[@i]) + <S @i:I @b:S> / 4; } @b * @a }, <V>)",
+    "map(|@a| { var @b = sin(@a); while @b < 2 { @b += 1.1 + sin(@b * x[0] + <S @a:S>) / 2; } @b }, <V>)",
     "grad(|@a| <S @a:V> * sum(sin(@a)), <V>)",
     "custom_jvp(|a| exp(a), |a, y, da| y * da, sin(<V>))",
     "softmax(<V>)",
@@ -133,6 +139,8 @@ const MATRICES: &[&str] = &[
     "stencil(|u| u[-1, 1] * u[0, -1] + u[1, 0], Clamp, <M>)",
     "stencil(|u| u[1, 1] * u[-1, 0], Wrap, <M>)",
     "{ var @a = <M>; for @i in 1..n { @a[@i] = sin(@a[@i - 1] * <V @a:M @i:I>); @a[0, @i] *= @a[@i, 0]; } @a }",
+    "{ var @a = <M>; for k in 0..n { @a[k + 1.., k..] -= outer(sin(@a[k + 1.., k] * @a[k, k]), @a[k, k..]) / 2; } @a }",
+    "generate((n, n), |@i, @j| { var @a = <S @i:I @j:I>; for k in 0..n { @a = sin(@a * x[k] + m[k, @j] * x[k]); } @a })",
     "jacobian(|@a| <V @a:V> * sin(@a), <V>)",
 ];
 
