@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 pub fn accumulators(f: &Function, inst: Inst, active: &ActiveValues) -> Vec<usize> {
     let body = f.op(inst).regions()[0];
     let mut places = Vec::new();
-    for (place, &carried) in f.parameters(body)[1..].iter().enumerate() {
+    for (place, &carried) in f.carried(body).iter().enumerate() {
         let mut search = Search { f, active, totals: FxHashSet::from_iter([carried]) };
         if active.contains(&carried) && search.follow_region(body) && search.totals_among(f.yields(body)) == [place] {
             places.push(place);
@@ -52,7 +52,7 @@ impl Search<'_> {
         let (f, op) = (self.f, self.f.op(inst));
         let operands = self.totals_among(&op.operands());
         if let Op::Loop { init, body, .. } = op {
-            let carried = &f.parameters(*body)[1..];
+            let carried = f.carried(*body);
             self.totals.extend(self.totals_among(init).into_iter().map(|place| carried[place]));
         }
         let mut yielded = Vec::new();

@@ -214,7 +214,7 @@ impl Graph<'_> {
                 self.pairwise(f.yields(*otherwise), results, true);
             }
             Op::Loop { init, body, .. } => {
-                let carried = &f.parameters(*body)[1..];
+                let carried = f.carried(*body);
                 self.pairwise(init, carried, false);
                 self.pairwise(f.yields(*body), carried, false);
                 self.pairwise(carried, results, false);

@@ -70,10 +70,6 @@ pub fn fieldwise(b: &mut Builder, op: BinaryOp, fields: &[Scalar]) -> Operator {
     Operator { region, identity: fieldwise_identity(b, region) }
 }
 
-pub fn scalars_of(b: &Builder, values: &[Value]) -> Vec<Scalar> {
-    values.iter().map(|&value| b.scalar(value)).collect()
-}
-
 pub type Element<'a> = &'a mut dyn FnMut(&mut Builder, &[Value]) -> Vec<Value>;
 
 /// Zero and the scalars of `element` at each index of `shape`, combined field by field.
@@ -85,7 +81,7 @@ pub fn reduce(b: &mut Builder, op: BinaryOp, shape: &[Value], element: Element) 
     if is_single {
         return terms;
     }
-    let fields = scalars_of(b, &terms);
+    let fields = b.scalar_types(&terms);
     let element = b.close(terms);
     let seed = Some(fields.iter().map(|&field| b.zero(field)).collect());
     let operator = fieldwise(b, op, &fields);
@@ -116,7 +112,7 @@ impl<'a> Lines<'a> {
     pub fn scan(self, b: &mut Builder, op: BinaryOp, element: Element) -> Vec<Value> {
         let index = b.open_indexed(self.shape.len());
         let elements = element(b, &index);
-        let fields = scalars_of(b, &elements);
+        let fields = b.scalar_types(&elements);
         let (element, operator) = (b.close(elements), fieldwise(b, op, &fields));
         self.push_scan(b, element, operator, &fields)
     }
@@ -139,7 +135,7 @@ impl<'a> Writes<'a> {
 
     /// Makes the writes that the open element region yields, which this closes.
     pub fn close(self, b: &mut Builder, yields: Vec<Value>) -> Vec<Value> {
-        let (element, fields) = (b.close(yields), scalars_of(b, self.targets));
+        let (element, fields) = (b.close(yields), b.scalar_types(self.targets));
         let operator = self.op.map(|op| fieldwise(b, op, &fields));
         let (targets, shape) = (self.targets.to_vec(), self.shape.to_vec());
         b.push(Op::Permute { targets, shape, element, operator, distinct: self.distinct, in_place: false })
@@ -172,11 +168,6 @@ pub fn write_row(b: &mut Builder, table: Value, row: Value, value: Value) -> Val
 pub fn read_if(b: &mut Builder, is_wanted: Value, array: Value, index: &[Value]) -> Value {
     let zero = b.zero(b.scalar(array));
     b.branch(is_wanted, |b| vec![b.index(array, index)], |_| vec![zero])[0]
-}
-
-pub fn shifted(b: &mut Builder, value: Value, amount: i64) -> Value {
-    let amount = b.i64(amount);
-    b.add(value, amount)
 }
 
 /// The items of `values` at these `places`.

@@ -160,7 +160,7 @@ impl Forward<'_> {
                 let origins: Vec<usize> = (0..old_init.len()).chain(places.iter().copied()).collect();
                 let (counter, carried) = r.b.open_loop(init, |k, axis| Rewriter::resizes(old, inst, origins[k], axis));
                 r.set(old.parameters(*body)[0], counter);
-                self.bind(r, &old.parameters(*body)[1..], places, &carried);
+                self.bind(r, old.carried(*body), places, &carried);
                 *body = self.close(r, *body, places);
             }
             (Op::Generate { body, .. }, _) => *body = self.element(r, *body, 0, places),
@@ -211,7 +211,7 @@ impl Pass for Forward<'_> {
         }
         // A field may be needed from step to step although its own result is not.
         let places = match op {
-            Op::Loop { body, .. } => activity.places(&old.parameters(*body)[1..]),
+            Op::Loop { body, .. } => activity.places(old.carried(*body)),
             Op::Fold { operator, .. } | Op::Permute { operator: Some(operator), .. } => activity.fields(old, operator),
             _ => activity.places(results),
         };

@@ -26,7 +26,7 @@ impl Needs {
     /// Of the loop `inst`.
     pub fn of(f: &Function, inst: Inst, active: &ActiveValues) -> Needs {
         let body = f.op(inst).regions()[0];
-        let carried = &f.parameters(body)[1..];
+        let carried = f.carried(body);
         let mut read_by_rules = Vec::new();
         f.walk_region(body, &mut |nested| read_by_rules.extend(read_by_reverse(f, nested, active)));
 

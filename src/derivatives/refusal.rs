@@ -38,7 +38,7 @@ pub fn refuse_active_foreign_calls(f: &Function, activity: &Activity) -> Result<
 pub fn refuse_nested_foreign_calls(f: &Function) -> Result<(), Refusal> {
     let mut refusal = None;
     f.walk_region(Function::ROOT, &mut |inst| match f.op(inst) {
-        Op::Foreign { function, .. } if f.in_parallel(f.region_of(inst)) => {
+        Op::Foreign { function, .. } if f.is_in_element(inst) => {
             let message = format!(
                 "the foreign function `{}` can't be called for each row or column of a Jacobian. Call jvp or vjp in a \
                  `for` loop instead",

@@ -1,8 +1,8 @@
 //! The derivative of each scalar operation.
 //!
-//! A rule gives the partial derivative of the result by each operand. Forward mode applies it to that operand's tangent,
-//! and reverse mode to the result's adjoint, so one rule serves both. To add an operation, add a line to [`partials`]
-//! or to [`math_partials`], and a case to `tests/programs/derivatives/scalars.acc`.
+//! A rule gives the partial derivative of the result by each operand. Forward mode applies it to that operand's
+//! tangent, and reverse mode to the result's adjoint, so one rule serves both. To add an operation, add a line to
+//! [`partials`] or to [`math_partials`], and a case to `tests/programs/derivatives/scalars.acc`.
 
 use crate::ir::expr::{Expr, Formula};
 use crate::ir::{BinaryOp, Builder, MathFn, Op, Scalar, UnaryOp, Value};

@@ -42,7 +42,7 @@ pub fn inputs(f: &Function, inst: Inst, active: &ActiveValues) -> Option<Vec<Inp
     if has_arrays || f.contains(inst, &|op| matches!(op, Op::CustomDerivative { .. })) {
         return None;
     }
-    let carried = &f.parameters(*body)[1..];
+    let carried = f.carried(*body);
     let firsts = (0..init.len()).filter(|&place| active.contains(&init[place]) && active.contains(&carried[place]));
     Some(firsts.map(Input::First).chain(captured.into_iter().map(Input::Captured)).collect())
 }
@@ -50,7 +50,7 @@ pub fn inputs(f: &Function, inst: Inst, active: &ActiveValues) -> Option<Vec<Inp
 /// Whether the loop `inst` is in an element function, and has at most that many inputs.
 pub fn suit(f: &Function, inst: Inst, active: &ActiveValues, max_inputs: usize) -> bool {
     let are_few = |inputs: Vec<Input>| inputs.len() <= max_inputs.min(MAX_DERIVATIVES / f.results(inst).len());
-    f.in_parallel(f.region_of(inst)) && inputs(f, inst, active).is_some_and(are_few)
+    f.is_in_element(inst) && inputs(f, inst, active).is_some_and(are_few)
 }
 
 /// How the results of a loop depend on one input.

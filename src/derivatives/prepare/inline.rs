@@ -98,7 +98,8 @@ fn is_read_once(f: &Function, producer: Inst, body: Region, reads: &[Inst]) -> b
     }
     let between = f.ancestors(f.region_of(first)).take_while(|&region| region != home);
     let loops: Vec<&Op> = between.filter_map(|region| Some(f.op(f.owner(region)?))).filter(|op| is_heavy(op)).collect();
-    // The reverse of a reader runs it again. That is too costly for an element with loops, unless it is the only one read.
+    // The reverse of a reader runs it again. That is too costly for an element with loops, unless it is the only one
+    // read.
     loops.is_empty()
         || !f.region_contains(body, &is_heavy)
             && loops.iter().all(|op| op.is_parallel())

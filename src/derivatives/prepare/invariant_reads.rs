@@ -1,5 +1,6 @@
 //! Takes the active reads that are the same at every trip out of the scalar loops of element functions. A loop whose
-//! parameters lie in an array then depends on a few scalars, which suits [forward mode](crate::derivatives::sensitivities).
+//! parameters lie in an array then depends on a few scalars, which suits [forward
+//! mode](crate::derivatives::sensitivities).
 //!
 //! ```text
 //! loop(m, y0, |k, y| { check(j < n); y * a[j] })    →    p = if j < n { a[j] } else { 0 }
@@ -18,7 +19,7 @@ pub fn run(f: &Function) -> Option<Function> {
     f.walk_region(Function::ROOT, &mut |inst| {
         let Op::Loop { body, .. } = *f.op(inst) else { return };
         let carries_arrays = f.results(inst).iter().any(|&result| f.is_array(result));
-        if !active.in_reverse.contains(&inst) || !f.in_parallel(f.region_of(inst)) || carries_arrays {
+        if !active.in_reverse.contains(&inst) || !f.is_in_element(inst) || carries_arrays {
             return;
         }
         f.walk_region(body, &mut |read| {

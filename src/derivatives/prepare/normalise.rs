@@ -12,7 +12,7 @@
 //! | A permute that is no sum | A sort by place, and a segmented scan | Reverse |
 //! | A scatter that may collide | An election of one writer per place, and distinct writes | Reverse |
 //! | A filter | A filter of indices, and a gather | Reverse |
-//! | A loop with a condition, unless it suits forward mode | One that counts the trips, and one that makes that many | Reverse |
+//! | A loop with a condition, unless it suits forward mode | One that counts the trips, and a counted one | Reverse |
 
 use super::active::Active;
 use super::selections;
@@ -134,7 +134,7 @@ impl Normalise<'_> {
         let (none, yields) = (r.b.i64(0), r.b.yields(*counting_body).to_vec());
         r.b.reopen_branch(*counting_body);
         let counter = r.b.parameters(*counting_body)[0];
-        let made = arrays::shifted(&mut r.b, counter, 1);
+        let made = r.b.add_constant(counter, 1);
         r.b.close(yields);
         r.b.carry(*counting_body, none, made);
         counting_init.push(none);
@@ -157,26 +157,26 @@ impl Normalise<'_> {
         let (length, seed, zero) = (r.get(*length), seed.as_ref().map(|seed| r.get_all(seed)), r.b.i64(0));
         let skipped = i64::from(seed.is_none());
         let first = seed.unwrap_or_else(|| r.inline(self, *element, &[zero]));
-        let rest = arrays::shifted(&mut r.b, length, -skipped);
-        if old.in_parallel(old.region_of(inst)) {
+        let rest = r.b.add_constant(length, -skipped);
+        if old.is_in_element(inst) {
             let (counter, totals) = r.b.open_loop(&first, |_, _| false);
-            let place = arrays::shifted(&mut r.b, counter, skipped);
+            let place = r.b.add_constant(counter, skipped);
             let next = r.inline(self, *element, &[place]);
             let totals = r.inline(self, operator.region, &[totals, next].concat());
             let body = r.b.close(totals);
             return r.b.push(Op::Loop { trips: Some(rest), init: first, body });
         }
-        let (count, index) = (arrays::shifted(&mut r.b, rest, 1), r.b.open_indexed(1)[0]);
+        let (count, index) = (r.b.add_constant(rest, 1), r.b.open_indexed(1)[0]);
         let condition = r.b.less(zero, index);
         r.b.open_branch();
-        let place = arrays::shifted(&mut r.b, index, skipped - 1);
+        let place = r.b.add_constant(index, skipped - 1);
         let next = r.inline(self, *element, &[place]);
         let then = r.b.close(next);
         r.b.open_branch();
         let otherwise = r.b.close(first);
         let elements = r.b.push(Op::If { condition, then, otherwise });
 
-        let fields = arrays::scalars_of(&r.b, &elements);
+        let fields = r.b.scalar_types(&elements);
         let element = r.b.close(elements);
         let operator = r.operator(self, operator);
         let totals = Lines::of_vector(&count).push_scan(&mut r.b, element, operator, &fields);
@@ -205,7 +205,7 @@ impl Normalise<'_> {
         let index = r.b.open_indexed(1);
         let (place, writer) = (r.b.index(places, &index), r.b.index(writers, &index));
         let elements = [&[place], &write_at(self, r, writer)[2..]].concat();
-        let fields = arrays::scalars_of(&r.b, &elements);
+        let fields = r.b.scalar_types(&elements);
         let scanned = r.b.close(elements);
         let parameters = r.b.open_element(&fields.repeat(2));
         let (left, right) = parameters.split_at(fields.len());
@@ -220,7 +220,7 @@ impl Normalise<'_> {
         let totals = Lines::of_vector(&count).push_scan(&mut r.b, scanned, segmented, &fields).split_off(1);
 
         let index = r.b.open_indexed(1);
-        let (place, next) = (r.b.index(places, &index), arrays::shifted(&mut r.b, index[0], 1));
+        let (place, next) = (r.b.index(places, &index), r.b.add_constant(index[0], 1));
         let has_next = r.b.less(next, count);
         let next_place = r.b.branch(has_next, |b| vec![b.index(places, &[next])], |_| vec![nowhere])[0];
         let (is_last, is_kept) =

@@ -1,5 +1,5 @@
-//! A derivative runs parts of its function several times, and each line must still be printed once. So a loop or a branch
-//! that prints is split in two: one that is kept for its prints alone, and a silent one that gives the results.
+//! A derivative runs parts of its function several times, and each line must still be printed once. So a loop or a
+//! branch that prints is split in two: one that is kept for its prints alone, and a silent one that gives the results.
 
 use crate::analysis::prints;
 use crate::derivatives::activity::Activity;

@@ -7,12 +7,12 @@
 //! y = generate(n / T, |t| loop(m, x[t * T..], |k, s| generate(T, |j| f(s[j], c[k]))))
 //! ```
 //!
-//! The adjoint of `c[k]` is a sum over the elements. In the first form, each element would store its terms as a row of a
-//! table, on a single lane. In the second, a trip sums them up across the tile, and the tape has the lanes side by side.
-//! Where nothing is recorded, the optimiser moves the loop inside again.
+//! The adjoint of `c[k]` is a sum over the elements. In the first form, each element would store its terms as a row of
+//! a table, on a single lane. In the second, a trip sums them up across the tile, and the tape has the lanes side by
+//! side. Where nothing is recorded, the optimiser moves the loop inside again.
 //!
-//! What comes before the loop in the element, and what comes after it, become maps of their own. The last tile is filled
-//! up with copies of the last element, which get no derivative.
+//! What comes before the loop in the element, and what comes after it, become maps of their own. The last tile is
+//! filled up with copies of the last element, which get no derivative.
 
 use super::active::Active;
 use crate::derivatives::accumulators::accumulators;
@@ -25,7 +25,8 @@ use rustc_hash::FxHashMap;
 
 /// A tile is a multiple of this, which is four vectors of the widest registers.
 const SHORTEST_TILE: i64 = 32;
-/// A few arrays of this length stay in the first-level cache, and adding up the lanes is a small part of a sum over one.
+/// A few arrays of this length stay in the first-level cache, and adding up the lanes is a small part of a sum over
+/// one.
 const LONGEST_TILE: i64 = 512;
 /// Tiles are shorter than that only so that threads have about this many to share.
 const ENOUGH_TILES: i64 = 32;
@@ -37,7 +38,7 @@ pub fn run(f: &Function) -> Option<Function> {
     for &inst in &active.in_reverse {
         let Op::Generate { body, .. } = *f.op(inst) else { continue };
         let has_own_derivative = f.region_contains(body, &|op| matches!(op, Op::Variable(_) | Op::Derivative { .. }));
-        if f.in_parallel(f.region_of(inst)) || has_own_derivative {
+        if f.is_in_element(inst) || has_own_derivative {
             continue;
         }
         if let Some(&inner) = f.insts(body).iter().find(|&&inner| can_move(f, inner) && pays(f, inner, &active)) {
@@ -108,7 +109,7 @@ impl Tiling {
     fn locate(&self, b: &mut Builder, tile: &[Value], within: Value) -> (Value, [Vec<Value>; 2]) {
         let (&number, outer) = tile.split_last().expect("a tile has a number");
         let start = b.mul(number, self.tile_length);
-        let (position, last) = (b.add(start, within), arrays::shifted(b, self.length, -1));
+        let (position, last) = (b.add(start, within), b.add_constant(self.length, -1));
         (b.less(position, self.length), [position, last].map(|point| [outer, &[point]].concat()))
     }
 

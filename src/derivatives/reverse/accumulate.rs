@@ -1,8 +1,8 @@
 //! Makes contributions: adds them up into the adjoint of an array.
 //!
-//! Those whose index has an [`Inverse`] are gathered, all in one `Generate`. The others are scattered by a `Permute`, and
-//! so are those that touch a small part of an adjoint that is updated in place. In both cases, the loops that the index
-//! does not depend on are summed up first:
+//! Those whose index has an [`Inverse`] are gathered, all in one `Generate`. The others are scattered by a `Permute`,
+//! and so are those that touch a small part of an adjoint that is updated in place. In both cases, the loops that the
+//! index does not depend on are summed up first:
 //!
 //! ```text
 //! for i, j, k: da[i, k] += dc[i, j] * b[k, j]    →    da = generate((m, l), |i, k| fold(n, |j| dc[i, j] * b[k, j], +))

@@ -5,7 +5,6 @@
 //! which are closed by then, so they serve only as the pattern from which a [`Replay`] makes code.
 
 use super::replay::{Replay, Stored};
-use crate::derivatives::arrays;
 use crate::ir::{Builder, Inst, Value};
 use rustc_hash::FxHashMap;
 
@@ -83,7 +82,7 @@ impl Contribution {
     pub fn of_part(b: &mut Builder, array: Value, outer: &[Value], shift: i64) -> Self {
         let shape = b.shape(array).to_vec();
         let inner = b.open_indexed(shape.len());
-        let (value, first) = (b.index(array, &inner), arrays::shifted(b, inner[0], shift));
+        let (value, first) = (b.index(array, &inner), b.add_constant(inner[0], shift));
         b.close(Vec::new());
         let (levels, needs) = (Level::loops(&inner, &shape), [&shape[..], outer, &[array]].concat());
         Contribution { levels, needs, ..Contribution::of_element([outer, &[first], &inner[1..]].concat(), value) }

@@ -1,7 +1,8 @@
 //! Sweeps through the elements of a parallel operation, in a `Generate` over the same indices.
 //!
 //! What the elements add to a scalar, or to one and the same element of an array, is summed up at once. All else leaves
-//! as contributions. Where those need tables that outgrow the arrays they add to, the elements are taken a block at a time.
+//! as contributions. Where those need tables that outgrow the arrays they add to, the elements are taken a block at a
+//! time.
 
 use super::contribution::Contribution;
 use super::export::{Exported, Exporter, OpenLevel};
@@ -130,7 +131,8 @@ impl<'s, 'f> Sweep<'s, 'f> {
         self.receive(&exporter, outflow, &totals, &tables);
     }
 
-    /// Sweeps anew, in a loop over blocks of the outermost axis that carries the adjoints. `trial` shows which those are.
+    /// Sweeps anew, in a loop over blocks of the outermost axis that carries the adjoints. `trial` shows which those
+    /// are.
     fn in_blocks(&mut self, shape: &[Value], trial: &Swept, element: Element<'_, 's, 'f>) {
         let Outflow { sums, parts } = &trial.outflow;
         let targets: BTreeSet<Value> =

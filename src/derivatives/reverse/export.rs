@@ -168,8 +168,8 @@ impl Exporter {
         self.costs.get(&value).is_some_and(|cost| cost.work > CHEAP)
     }
 
-    /// Notes in `walk` whether `value` comes from outside, is stored or is computed again. It may look through `distance`
-    /// cheap operations for a costly one to store.
+    /// Notes in `walk` whether `value` comes from outside, is stored or is computed again. It may look through
+    /// `distance` cheap operations for a costly one to store.
     fn visit(&self, f: &Function, value: Value, distance: u32, walk: &mut Walk) {
         if f.constant(value).is_some() || !walk.seen.insert(value) {
             return;
@@ -215,7 +215,8 @@ fn reads_memory(f: &Function, inst: Inst) -> bool {
     f.contains(inst, &|op| matches!(op, Op::Index { .. }))
 }
 
-/// Whether a table with an element for each trip of the loops `around` is a vector, or like the array that `part` adds to.
+/// Whether a table with an element for each trip of the loops `around` is a vector, or like the array that `part` adds
+/// to.
 fn table_is_small(b: &Builder, part: &Contribution, around: &[OpenLevel]) -> bool {
     let loops: Vec<Value> = around.iter().flat_map(|level| level.index.iter().copied()).collect();
     let (mut used, mut pending) = (FxHashSet::default(), part.index.clone());

@@ -35,7 +35,7 @@ pub fn bytes<'a>(b: &mut Builder, rooms: impl IntoIterator<Item = &'a Room>) -> 
 pub fn rooms(r: &mut Rewriter, inst: Inst, trips: Value, results: &[Value]) -> Vec<Room> {
     let old = r.old;
     let Op::Loop { init, body, .. } = old.op(inst) else { unreachable!("it is a loop") };
-    let values = [&old.parameters(*body)[1..], results].concat();
+    let values = [old.carried(*body), results].concat();
     let mut changing: Vec<Value> = values.iter().flat_map(|&value| old.shape(value)).copied().collect();
     changing.retain(|&extent| old.home(extent) == *body);
     let greatest = greatest_extents(r, inst, trips, &changing);

@@ -1,7 +1,7 @@
 //! Solves the index of a contribution for its loops, so that each element of the adjoint can gather its own terms.
 //!
-//! Along each axis one loop is the unknown, or several that together count like the digits of one number. Any other loop
-//! that the axis depends on is a *window*, which the element must sum over:
+//! Along each axis one loop is the unknown, or several that together count like the digits of one number. Any other
+//! loop that the axis depends on is a *window*, which the element must sum over:
 //!
 //! | Read | The element at `j` gets |
 //! |---|---|
@@ -148,8 +148,8 @@ impl Pattern<'_> {
         strides.filter(|(_, stride)| !stride.is_zero()).collect()
     }
 
-    /// The longest run of the `unsolved` loops in which each has the stride of all the later ones together. Of equals it is
-    /// one that may be long, so that the windows are short.
+    /// The longest run of the `unsolved` loops in which each has the stride of all the later ones together. Of equals
+    /// it is one that may be long, so that the windows are short.
     fn digits(&self, unsolved: &[(usize, Polynomial)]) -> (Vec<usize>, Polynomial) {
         let mut runs = Vec::new();
         for (lowest, stride) in unsolved {
@@ -233,8 +233,8 @@ impl Inverse {
         })
     }
 
-    /// The sum of `term` over the indices of the kept loops at which `part` adds to the element at `index`. `term` gets those
-    /// and the condition under which they are such indices.
+    /// The sum of `term` over the indices of the kept loops at which `part` adds to the element at `index`. `term` gets
+    /// those and the condition under which they are such indices.
     pub fn gather(&self, b: &mut Builder, part: &Contribution, index: &[Value], shape: &[Value], term: Term) -> Value {
         let loops = part.loops();
         let extents: Vec<Value> = self.windows.iter().map(|&window| loops[window].extent).collect();

@@ -1,7 +1,8 @@
 //! What a loop overwrites in the arrays that it updates in place.
 //!
-//! A journal is a stack of offsets and old elements, and a mark at the start of each trip. Writing the entries back from
-//! the top to a mark restores the array that the trip began with. A run that only counts gives the size of the stack.
+//! A journal is a stack of offsets and old elements, and a mark at the start of each trip. Writing the entries back
+//! from the top to a mark restores the array that the trip began with. A run that only counts gives the size of the
+//! stack.
 
 use crate::analysis::{Polynomial, is_heavy};
 use crate::derivatives::arrays::{self, Writes};
@@ -47,7 +48,7 @@ impl InPlace {
     /// Those of the loop `inst` for which a journal is less work than a copy.
     pub fn all(f: &Function, inst: Inst) -> Vec<InPlace> {
         let (body, mut all) = (f.op(inst).regions()[0], Vec::new());
-        for (place, (&first, &last)) in f.parameters(body)[1..].iter().zip(f.yields(body)).enumerate() {
+        for (place, (&first, &last)) in f.carried(body).iter().zip(f.yields(body)).enumerate() {
             let mut array = InPlace { place, scalar: f.scalar(first), steps: FxHashMap::default() };
             if f.is_array(first)
                 && array.follow(f, last, body) == Some(first)
@@ -185,7 +186,7 @@ impl<'a> Journal<'a> {
 
     /// The journals at the end of that trip.
     pub fn suspend(self, b: &mut Builder, row: Value) -> Vec<Value> {
-        let (next_row, mut journals) = (arrays::shifted(b, row, 1), Vec::new());
+        let (next_row, mut journals) = (b.add_constant(row, 1), Vec::new());
         for (stack, marks) in self.stacks.into_iter().zip(self.marks) {
             journals.extend([arrays::update(b, marks, &[next_row], stack[0]), stack[1], stack[2]]);
         }
@@ -194,10 +195,10 @@ impl<'a> Journal<'a> {
 
     /// The `arrays` as they were before the trip that has this `row`.
     pub fn rewind(b: &mut Builder, journals: &[Value], row: Value, arrays: &[Value]) -> Vec<Value> {
-        let (next_row, mut rewound) = (arrays::shifted(b, row, 1), Vec::new());
+        let (next_row, mut rewound) = (b.add_constant(row, 1), Vec::new());
         for (parts, &array) in journals.chunks(PARTS).zip(arrays) {
             let (bottom, top) = (b.index(parts[0], &[row]), b.index(parts[0], &[next_row]));
-            let (count, last) = (b.sub(top, bottom), arrays::shifted(b, top, -1));
+            let (count, last) = (b.sub(top, bottom), b.add_constant(top, -1));
             rewound.extend(b.repeat(Some(count), &[array], |b, done, array| {
                 let (entry, nowhere) = (b.sub(last, done), b.i64(NOWHERE));
                 let (offset, element) = (b.index(parts[1], &[entry]), b.index(parts[2], &[entry]));
@@ -293,7 +294,7 @@ impl Pass for Journal<'_> {
                 old.walk(inst, &mut |nested| {
                     updates += i64::from(is_write(old.op(nested)) && array.steps.contains_key(&nested))
                 });
-                stack[0] = arrays::shifted(&mut r.b, stack[0], updates);
+                stack[0] = r.b.add_constant(stack[0], updates);
             }
         }
         r.copy(&mut Verbatim, inst);

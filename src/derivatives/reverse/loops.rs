@@ -1,11 +1,11 @@
 //! The reverse of a loop: one that takes the trips from the last to the first.
 //!
 //! Each trip gets its carried values back from the [tape](super::tape), runs the body again and sweeps through it. The
-//! loop carries the adjoints of those values, and of the arrays that the body reads, which it updates in place. An array
-//! that other elements of a parallel operation read too gets contributions instead.
+//! loop carries the adjoints of those values, and of the arrays that the body reads, which it updates in place. An
+//! array that other elements of a parallel operation read too gets contributions instead.
 //!
-//! The adjoint of an [accumulator](crate::derivatives::accumulators) never changes, so it is not carried. If all the active
-//! values are accumulators, the trips are taken in their own order, and compute their carried values as they go.
+//! The adjoint of an [accumulator](crate::derivatives::accumulators) never changes, so it is not carried. If all the
+//! active values are accumulators, the trips are taken in their own order, and compute their carried values as they go.
 
 use super::export::OpenLevel;
 use super::recordings::RecordedLoop;
@@ -46,7 +46,7 @@ impl Sweep<'_, '_> {
     fn reverse_trips(&mut self, inst: Inst, accumulators: &[usize], tape: Option<&Tape>) {
         let old = self.r.old;
         let Op::Loop { trips: Some(trips), init, body } = old.op(inst) else { unreachable!("its trips are counted") };
-        let parameters = &old.parameters(*body)[1..];
+        let parameters = old.carried(*body);
         let (accumulators, places): (Vec<usize>, Vec<usize>) =
             self.activity.places(parameters).into_iter().partition(|place| accumulators.contains(place));
         let threaded = self.owned_arrays(inst);
@@ -160,7 +160,8 @@ impl Sweep<'_, '_> {
     fn accumulate_pending_reads(&mut self) {
         let mut pending = Vec::new();
         for (&array, adjoint) in &self.adjoints {
-            // An array that is updated gets its whole adjoint from its writer, and making one sooner would cost its size.
+            // An array that is updated gets its whole adjoint from its writer, and making one sooner would cost its
+            // size.
             let is_cheap =
                 adjoint.whole.is_some() || matches!(self.r.old.producing_op(array), Some(Op::Generate { .. }));
             if is_cheap && adjoint.parts.iter().any(|part| !part.loops().is_empty()) {

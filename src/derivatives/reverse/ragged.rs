@@ -57,9 +57,9 @@ impl Flattened {
         }
         let (shape, zero) = (extents(&outer), b.i64(0));
         let count = b.size(&shape);
-        let with_end = arrays::shifted(b, count, 1);
+        let with_end = b.add_constant(count, 1);
         let starts = Lines::of_vector(&with_end).scan(b, BinaryOp::Add, &mut |b, index| {
-            let (has_previous, previous) = (b.less(zero, index[0]), arrays::shifted(b, index[0], -1));
+            let (has_previous, previous) = (b.less(zero, index[0]), b.add_constant(index[0], -1));
             let length = |b: &mut Builder| {
                 let bindings = bind(&outer, &b.unflatten(previous, &shape));
                 vec![ragged_extent(b, part, &bindings, (depth, ragged))]
@@ -69,7 +69,7 @@ impl Flattened {
         let trips = b.index(starts, &[count]);
         let blank = arrays::blank_table(b, Scalar::I64, &[trips]);
         let marks = Writes::distinct(&[blank], &[count]).apply(b, &mut |b, owner| {
-            let next = arrays::shifted(b, owner[0], 1);
+            let next = b.add_constant(owner[0], 1);
             let (start, end) = (b.index(starts, owner), b.index(starts, &[next]));
             vec![b.less(start, end), start, owner[0]]
         })[0];

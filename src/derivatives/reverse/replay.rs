@@ -1,9 +1,8 @@
 //! Computes values of closed regions again, in the current one.
 //!
-//! Unlike a `Rewriter`, this copies within one function, and only what is asked for. A value that is in scope stands for
-//! itself, a stored one is read from its table, and any other is computed from its operands.
+//! Unlike a `Rewriter`, this copies within one function, and only what is asked for. A value that is in scope stands
+//! for itself, a stored one is read from its table, and any other is computed from its operands.
 
-use crate::derivatives::arrays;
 use crate::ir::{Builder, Definition, Inst, Op, Region, Value};
 use rustc_hash::FxHashMap;
 
@@ -126,7 +125,7 @@ impl<'a> Replay<'a> {
                     [vec![counter], carried].concat()
                 }
                 Op::CustomDerivative { mode, arguments, values, .. } => b.open_rule(*mode, arguments, values),
-                _ => b.open_element(&arrays::scalars_of(b, &parameters)),
+                _ => b.open_element(&b.scalar_types(&parameters)),
             };
             let yields = self.inline(b, region, &arguments);
             copies.push(b.close(yields));

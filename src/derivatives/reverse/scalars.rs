@@ -1,8 +1,8 @@
 //! The reverse of arithmetic.
 //!
 //! An adjoint of zero may stand for "not used", and must then stay zero whatever it is multiplied by. A test at every
-//! product would double the work. But all the adjoints that come from one *root* by products and sums are zero if that is,
-//! so a chain of them is computed untested, and only what leaves the chain is tested:
+//! product would double the work. But all the adjoints that come from one *root* by products and sums are zero if that
+//! is, so a chain of them is computed untested, and only what leaves the chain is tested:
 //!
 //! ```text
 //! dx = (dy * a) * b    →    dx = if dy == 0 { 0 } else { (dy * a) * b }

@@ -2,15 +2,15 @@
 
 use super::{Adjoints, Sweep};
 use crate::analysis::field_op;
-use crate::derivatives::arrays::{self, Lines, pick};
+use crate::derivatives::arrays::{Lines, pick};
 use crate::derivatives::rules::{Ties, keeping_zero};
 use crate::ir::expr::{Expr, Formula};
 use crate::ir::{BinaryOp, Builder, CompareOp, Direction, Inst, Op, Operator, Value};
 use crate::passes::rewrite::Verbatim;
 
 impl Sweep<'_, '_> {
-    /// The adjoint of each running total is its own, and what comes back from the next one through the operator. That is
-    /// a scan in the opposite direction: of sums if the operator is one, and otherwise of affine maps.
+    /// The adjoint of each running total is its own, and what comes back from the next one through the operator. That
+    /// is a scan in the opposite direction: of sums if the operator is one, and otherwise of affine maps.
     pub(super) fn reverse_scan(&mut self, inst: Inst) {
         let old = self.r.old;
         let Op::Scan { shape, axis, direction, element, operator, finish } = old.op(inst) else {
@@ -142,9 +142,9 @@ impl Lines<'_> {
     fn previous(self, b: &mut Builder, index: &[Value]) -> (Value, Vec<Value>) {
         let (step, first, clamp) = match self.direction {
             Direction::Left => (-1, b.i64(0), BinaryOp::Max),
-            Direction::Right => (1, arrays::shifted(b, self.shape[self.axis], -1), BinaryOp::Min),
+            Direction::Right => (1, b.add_constant(self.shape[self.axis], -1), BinaryOp::Min),
         };
-        let (mut previous, neighbour) = (index.to_vec(), arrays::shifted(b, index[self.axis], step));
+        let (mut previous, neighbour) = (index.to_vec(), b.add_constant(index[self.axis], step));
         previous[self.axis] = b.binary(clamp, neighbour, first);
         (b.compare(CompareOp::Ne, index[self.axis], first), previous)
     }
@@ -167,7 +167,7 @@ fn scan_affine_maps(b: &mut Builder, lines: Lines, offsets: Vec<Value>, matrix: 
     for &(row, column) in &entries {
         elements.push(matrix[row][column].unwrap_or_else(|| b.zero(b.scalar(elements[row]))));
     }
-    let fields = arrays::scalars_of(b, &elements);
+    let fields = b.scalar_types(&elements);
     let element = b.close(elements);
 
     let parameters = b.open_element(&fields.repeat(2));

@@ -2,8 +2,8 @@
 //!
 //! The trips are cut into segments. The loop saves its carried values at the start of each segment but the last, as a
 //! *checkpoint*, and at each trip of the last. On the way back, each earlier segment is run again from its
-//! checkpoint to fill that memory anew. With segments of about √n trips, memory grows as √n and each trip runs once more.
-//! A loop whose trips all fit in a fixed budget is one segment.
+//! checkpoint to fill that memory anew. With segments of about √n trips, memory grows as √n and each trip runs once
+//! more. A loop whose trips all fit in a fixed budget is one segment.
 //!
 //! An array that the loop updates in place is not saved at each trip. A [`Journal`] holds what was overwritten. Some
 //! results are [kept](crate::derivatives::needs) beside the carried values, and may make those unnecessary.
@@ -35,14 +35,14 @@ impl Budget {
     const SHARED_CACHE: f64 = (16 << 20) as f64;
 
     fn of(f: &Function, inst: Inst) -> Budget {
-        if f.in_parallel(f.region_of(inst)) {
+        if f.is_in_element(inst) {
             // With a longer table, an element function would lose its SIMD lanes.
             return Budget { bytes: Self::IN_AN_ELEMENT, most_trips: MAX_PER_LANE as f64 };
         }
         let mut is_costly = false;
         f.walk_region(f.op(inst).regions()[0], &mut |nested| {
             let op = f.op(nested);
-            let is_inner_loop = is_heavy(op) && f.in_parallel(f.region_of(nested));
+            let is_inner_loop = is_heavy(op) && f.is_in_element(nested);
             is_costly |= op.is_routine() || matches!(op, Op::Math(..)) || is_inner_loop;
         });
         // A trip of plain arithmetic is faster run again than saved beyond the core's own cache.
@@ -224,7 +224,7 @@ impl Tape {
         let in_place = layout.journals.iter().map(|array| array.place).collect();
 
         let b = &mut r.b;
-        let (length, last_trip) = (layout.segment_length(b), arrays::shifted(b, trips, -1));
+        let (length, last_trip) = (layout.segment_length(b), b.add_constant(trips, -1));
         let (rows, last_trip) = (b.binary(BinaryOp::Min, length, trips), b.binary(BinaryOp::Max, last_trip, zero));
         let last_segment = layout.locate(b, last_trip).0;
         let (state, checkpoints) = layout.run_with_checkpoints(r, init, last_segment);
@@ -241,10 +241,10 @@ impl Tape {
         Tape { trips, in_place, last_segment: results.split_off(state.len()), layout, checkpoints }
     }
 
-    /// Goes back to the start of the trip that has `later` trips after it. `in_place` are the arrays as that trip left them,
-    /// and `memory` is that of the trip after it.
+    /// Goes back to the start of the trip that has `later` trips after it. `in_place` are the arrays as that trip left
+    /// them, and `memory` is that of the trip after it.
     pub fn recall(&self, r: &mut Rewriter, later: Value, in_place: &[Value], memory: &[Value]) -> Trip {
-        let (layout, last_trip) = (&self.layout, arrays::shifted(&mut r.b, self.trips, -1));
+        let (layout, last_trip) = (&self.layout, r.b.add_constant(self.trips, -1));
         let trip = r.b.sub(last_trip, later);
         let (segment, row) = layout.locate(&mut r.b, trip);
         let memory =
@@ -277,7 +277,7 @@ impl Tape {
     /// `memory`, or if this is the last trip of a segment other than the last, that of its own segment.
     fn refilled(&self, r: &mut Rewriter, later: Value, segment: Value, row: Value, memory: &[Value]) -> Vec<Value> {
         let (layout, b) = (&self.layout, &mut r.b);
-        let (length, zero, rows) = (layout.segment_length(b), b.i64(0), arrays::shifted(b, row, 1));
+        let (length, zero, rows) = (layout.segment_length(b), b.i64(0), b.add_constant(row, 1));
         let (is_end, is_earlier) = (b.compare(CompareOp::Eq, rows, length), b.less(zero, later));
         let condition = b.and(is_end, is_earlier);
 
