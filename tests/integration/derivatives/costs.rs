@@ -58,7 +58,7 @@ fn a_long_loop_takes_checkpoints() {
         "|x| { var u = x; for _ in 0..2000 { u += 0.001 * stencil(|w| w[-1] * w[1] - w[0], Wrap, u); } sum(u * u) }";
     assert!(checked_memory(f, &[8192]) < 20 << 10);
     let in_each_element =
-        "|x| sum(generate(n, |i| { var u = 1.0; for k in 0..50000 + i { u += 1e-4 * sin(u * x[k % n]); } u }))";
+        "|x| sum(map(|v| { var u = fill(n, v); for _ in 0..50000 { u += 1e-4 * sin(u * v); } sum(u) }, x))";
     assert!(checked_memory(in_each_element, &[4]) < 1024);
 }
 
