@@ -37,11 +37,13 @@ pub fn main(arguments: &Arguments) -> Result<(), Failure> {
 
     // The first run also fills the memory pool and wakes the threads.
     time_run(&built, &inputs)?;
-    let (start, mut times) = (Instant::now(), Vec::new());
-    while match arguments.runs {
-        Some(runs) => times.len() < runs.get(),
-        None => times.is_empty() || start.elapsed() < MEASURING_TIME && times.len() < MAX_RUNS,
-    } {
+    let start = Instant::now();
+    let is_enough = |done: usize| match arguments.runs {
+        Some(runs) => done == runs.get(),
+        None => done == MAX_RUNS || (done > 0 && start.elapsed() >= MEASURING_TIME),
+    };
+    let mut times = Vec::new();
+    while !is_enough(times.len()) {
         times.push(time_run(&built, &inputs)?);
     }
     times.sort();

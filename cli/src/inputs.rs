@@ -11,6 +11,8 @@ use std::path::Path;
 
 /// Random integers are below this, which every type can hold.
 const RANDOM_INTEGERS: u64 = 100;
+const F16_MANTISSA_DIGITS: u32 = 11;
+const BF16_MANTISSA_DIGITS: u32 = 8;
 
 #[derive(clap::Args)]
 pub struct Inputs {
@@ -60,7 +62,7 @@ fn array_of(word: &str, port: &Port, target: &Target, seed: u64) -> Result<Array
     } else if let Some(tensor) = literal(word, port.element) {
         let shape: Vec<i64> = tensor.shape.iter().map(|&extent| extent as i64).collect();
         let layout = Layout::dense(tensor.element, &shape).map_err(|error| error.message)?;
-        (layout, tensor.scalars.into_iter().flat_map(bytes_of).collect())
+        (layout, tensor.scalars.into_iter().flat_map(Constant::to_bytes).collect())
     } else if word.ends_with(".npy") || Path::new(word).exists() {
         npy::read(Path::new(word)).map_err(|cause| format!("{word} cannot be read: {cause}"))?
     } else {
@@ -78,10 +80,6 @@ fn literal(word: &str, wanted: Element) -> Option<Tensor> {
     elements.find_map(|element| Tensor::parse(word.trim(), element))
 }
 
-fn bytes_of(scalar: Constant) -> impl Iterator<Item = u8> {
-    scalar.bits().to_le_bytes().into_iter().take(scalar.scalar().bytes())
-}
-
 /// From `f32[1000,3]`. The same seed always gives the same elements.
 fn random(type_name: &str, seed: u64) -> Result<(Layout, Vec<u8>), String> {
     let malformed = || "does not name a type and a shape, as random:f32[1000,3] does".to_string();
@@ -96,7 +94,7 @@ fn random(type_name: &str, seed: u64) -> Result<(Layout, Vec<u8>), String> {
     bytes.try_reserve_exact(layout.bytes()).map_err(|_| "does not fit in memory")?;
     let stream = mix(seed);
     for counter in 0..(layout.bytes() / scalar.bytes()) as u64 {
-        bytes.extend(bytes_of(random_scalar(scalar, mix(stream.wrapping_add(counter)))));
+        bytes.extend(random_scalar(scalar, mix(stream.wrapping_add(counter))).to_bytes());
     }
     Ok((layout, bytes))
 }
@@ -105,8 +103,8 @@ fn random_scalar(scalar: Scalar, bits: u64) -> Constant {
     // With no more digits than the type has, nothing rounds up to 1.
     let digits = match scalar {
         Scalar::Bool => return Constant::bool(bits & 1 == 1),
-        Scalar::F16 => 11,
-        Scalar::BF16 => 8,
+        Scalar::F16 => F16_MANTISSA_DIGITS,
+        Scalar::BF16 => BF16_MANTISSA_DIGITS,
         Scalar::F32 => f32::MANTISSA_DIGITS,
         Scalar::F64 => f64::MANTISSA_DIGITS,
         _ => return Constant::from_integer(scalar, (bits % RANDOM_INTEGERS).into()),

@@ -71,8 +71,16 @@ pub struct Builder {
 
 struct Draft {
     item: Item,
-    /// How many regions are open around the value, and the step that opened the innermost.
-    home: Option<(usize, Id)>,
+    /// The innermost region around the value, unless that can be used everywhere.
+    home: Option<Home>,
+}
+
+#[derive(Clone, Copy)]
+struct Home {
+    /// Its place in `Builder::open`, for as long as it is open.
+    depth: usize,
+    /// The step that opened it.
+    begin: Id,
 }
 
 // SAFETY: only the `Rc`s in `drafts` and `scratch` are not `Send`. No method takes or gives one, so all the clones of
@@ -105,7 +113,13 @@ impl Builder {
             return None;
         }
         let _mode = FloatMode::standard();
-        panic::catch(|| work(self)).map_err(|error| self.failure = Some(located(error, self.position))).ok()
+        match panic::catch(|| work(self)) {
+            Ok(result) => Some(result),
+            Err(error) => {
+                self.failure = Some(error.at(self.position.locate(&[])));
+                None
+            }
+        }
     }
 
     /// An input can be used everywhere, wherever it is declared.
@@ -171,7 +185,7 @@ impl Builder {
         let resolve = |&handle: &Handle| {
             let id = self.id(handle)?;
             match self.drafts[id].home {
-                Some((depth, begin)) if self.open.get(depth).is_none_or(|open| open.begin != begin) => {
+                Some(Home { depth, begin }) if self.open.get(depth).is_none_or(|open| open.begin != begin) => {
                     fail!(Argument, "a value is used outside the closure, branch or loop that it was made in")
                 }
                 _ => Ok(id),
@@ -188,9 +202,10 @@ impl Builder {
         if self.trace.len() == MAX_STEPS {
             fail!(Limit, "the program is built with more than {MAX_STEPS} calls");
         }
-        let handle = self.serial << STEP_BITS | self.trace.len() as u64;
+        let handle = (self.serial << STEP_BITS) | self.trace.len() as u64;
         self.trace.push(Node { step, operands, position: self.position });
-        self.drafts.push(Draft { item, home: self.open.last().map(|open| (self.open.len() - 1, open.begin)) });
+        let home = self.open.last().map(|open| Home { depth: self.open.len() - 1, begin: open.begin });
+        self.drafts.push(Draft { item, home });
         Ok(handle)
     }
 
@@ -209,7 +224,10 @@ impl Builder {
         ids: &[Id],
         work: impl FnOnce(&mut Self) -> Result<T> + Send,
     ) -> Result<T> {
-        let is_library = |&id: &Id| matches!(&self.trace[id].step, Step::Expression(Expression::Builtin(name)) if is_in_library(name));
+        let is_library = |&id: &Id| match &self.trace[id].step {
+            Step::Expression(Expression::Builtin(name)) => is_in_library(name),
+            _ => false,
+        };
         if is_in_library(callee) || ids.iter().any(is_library) {
             return self.on_helper_thread(work);
         }
@@ -247,8 +265,4 @@ impl Drop for Builder {
             std::mem::forget(std::mem::take(&mut self.drafts));
         }
     }
-}
-
-fn located(error: Error, position: Position) -> Error {
-    error.at(position.locate(&[]))
 }

@@ -1,6 +1,5 @@
 //! Makes the IR of a finished trace, with the calls to `ops` that the text front end would make.
 
-use super::located;
 use super::step::{Axis, Id, Item, Node, Step};
 use crate::error::Result;
 use crate::ir;
@@ -17,7 +16,7 @@ pub fn replay(trace: &[Node], name: &str, result: Id) -> Result<ir::Program> {
     let program = replay.program(&mut cx, name, result);
     // The closures among them hold the replay.
     replay.items.take();
-    program.map_err(|error| located(error, cx.ir.position))
+    program.map_err(|error| error.at(cx.ir.position.locate(&[])))
 }
 
 struct Replay {
@@ -110,23 +109,27 @@ impl Replay {
 
     fn branch(self: &Rc<Self>, cx: &mut Context, mut id: Id) -> Result<Id> {
         let condition = self.operand(cx, id)?;
-        let (mut branch, mut choice) = (Branch::new(cx, cx.condition(&condition)?), [None, None]);
+        let mut branch = Branch::new(cx, cx.condition(&condition)?);
+        let mut choice = [None, None];
         for arm in [Arm::Then, Arm::Otherwise] {
             branch.enter(cx, arm);
             let (yielded, end) = self.region(cx, id + 1, None)?;
             branch.leave(cx, arm);
-            (choice[arm as usize], id) = (Some(yielded), end);
+            choice[arm as usize] = Some(yielded);
+            id = end;
         }
         self.set(id, branch.join(cx, &[choice])?.remove(0));
         Ok(id)
     }
 
+    /// The body is built again until the guess holds which extents change. Returns the step that ends it.
     fn repeat(self: &Rc<Self>, cx: &mut Context, begin: Id) -> Result<Id> {
         let range = self.trace[begin].operands.get(1).map(|&range| self.get(range));
         let integers = range.map(|range| cx.progression(range.range(cx)?)).transpose()?;
         let first = [self.operand(cx, begin)?];
         loop {
-            let (depth, known) = (cx.ir.depth(), self.resizes.borrow().get(&begin).cloned().unwrap_or_default());
+            let depth = cx.ir.depth();
+            let known = self.resizes.borrow().get(&begin).cloned().unwrap_or_default();
             let trips = integers.map(|integers| integers.count);
             let mut repetition = Loop::begin(cx, trips, &first, |k, axis| known.includes(k, axis))?;
             self.set(begin, repetition.carried[0].clone());

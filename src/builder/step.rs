@@ -4,6 +4,7 @@ use crate::error::Result;
 use crate::fail;
 use crate::ir::{Constant, Element, Position};
 use crate::lang::predefined;
+use crate::ops::limits::TEXT_BYTES_PER_STEP;
 use crate::ops::{Context, Extent, Kind, Range, Record, Subscript, Term, Type, Untyped};
 use std::rc::Rc;
 
@@ -126,21 +127,25 @@ pub fn terms(cx: &mut Context, items: &[Item]) -> Result<Vec<Term>> {
 impl Expression {
     pub fn evaluate(&self, cx: &mut Context, operands: &[Item]) -> Result<Item> {
         cx.spend(1 + operands.len())?;
-        let whole = match self {
+        let (values, subscripts) = operands.split_at(match self {
             Expression::Index => 1,
             Expression::Update => 2,
             _ => operands.len(),
-        };
-        let (terms, subscripts) = (terms(cx, &operands[..whole])?, operands[whole..].iter().map(Item::subscript));
+        });
+        let terms = terms(cx, values)?;
+        let subscripts: Vec<Subscript> = subscripts.iter().map(Item::subscript).collect();
         let term = match self {
             Expression::Untyped(constant) => Ok(Term::Untyped(*constant)),
             Expression::Data(element, shape, constants) => data(cx, *element, shape, constants),
-            Expression::Text(text) => cx.spend(text.len() / 16).map(|()| Term::Text(text.as_str().into())),
+            Expression::Text(text) => {
+                cx.spend(text.len() / TEXT_BYTES_PER_STEP)?;
+                Ok(Term::Text(text.as_str().into()))
+            }
             Expression::Builtin(name) => named(name),
             Expression::Array(shape) => cx.literal(shape, &terms),
             Expression::Tuple => Term::tuple(Kind::Plain, terms),
             Expression::Struct(name, fields) => {
-                cx.spend(fields.iter().map(|field| 1 + field.len() / 16).sum())?;
+                cx.spend(fields.iter().map(|field| 1 + field.len() / TEXT_BYTES_PER_STEP).sum())?;
                 let fields = fields.iter().map(|field| field.as_str().into()).collect();
                 Term::tuple(Kind::Record(Rc::new(Record { name: name.as_str().into(), fields })), terms)
             }
@@ -151,8 +156,8 @@ impl Expression {
                 return Ok(Item::Range(Box::new(Range { start, end, includes_end: false, step })));
             }
             Expression::Call(name) => cx.apply(&named(name)?, &terms),
-            Expression::Index => cx.index(&terms[0], &subscripts.collect::<Vec<_>>()),
-            Expression::Update => cx.update(&terms[0], &subscripts.collect::<Vec<_>>(), &terms[1]),
+            Expression::Index => cx.index(&terms[0], &subscripts),
+            Expression::Update => cx.update(&terms[0], &subscripts, &terms[1]),
         };
         term.map(Item::Term)
     }

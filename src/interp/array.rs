@@ -90,7 +90,7 @@ impl Array {
 
     pub fn set(&mut self, offset: usize, value: Constant) {
         let width = self.scalar.bytes();
-        self.bytes_mut()[offset * width..][..width].copy_from_slice(&value.bits().to_le_bytes()[..width]);
+        self.bytes_mut()[offset * width..][..width].copy_from_slice(&value.to_bytes());
     }
 
     /// Writes the `k`-th of the equal blocks that make up this array.

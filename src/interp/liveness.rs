@@ -25,9 +25,9 @@ pub struct Liveness {
 }
 
 impl Liveness {
-    pub fn new(f: &Function) -> Self {
-        let mut liveness = Liveness { insts: vec![LastUses::default(); f.inst_count()], ..Default::default() };
-        liveness.analyse(f, Function::ROOT, &[]);
+    pub fn new(function: &Function) -> Self {
+        let mut liveness = Liveness { insts: vec![LastUses::default(); function.inst_count()], ..Default::default() };
+        liveness.analyse(function, Function::ROOT, &[]);
         liveness
     }
 
@@ -45,40 +45,44 @@ impl Liveness {
 
     /// A region owns the arrays that it defines. A branch runs at most once, so it also inherits those whose last
     /// use is its `If`.
-    fn analyse(&mut self, f: &Function, region: Region, inherited: &[Value]) {
-        let given = [f.parameters(region), inherited].concat();
-        let results = f.insts(region).iter().flat_map(|&inst| f.results(inst));
-        let mut pending: FxHashSet<Value> = given.iter().chain(results).copied().filter(|&v| f.is_array(v)).collect();
+    fn analyse(&mut self, function: &Function, region: Region, inherited: &[Value]) {
+        let given = [function.parameters(region), inherited].concat();
+        let results = function.insts(region).iter().flat_map(|&inst| function.results(inst));
+        let mut pending: FxHashSet<Value> =
+            given.iter().chain(results).copied().filter(|&v| function.is_array(v)).collect();
+        // The walk goes backwards, so the first use to claim an array is its last.
         let mut claim = |used: &[Value]| used.iter().copied().filter(|v| pending.remove(v)).collect::<Vec<_>>();
 
-        self.yielded.insert(region, claim(f.yields(region)));
-        for &inst in f.insts(region).iter().rev() {
-            let op = f.op(inst);
-            let captured = claim(&captured(f, inst));
+        self.yielded.insert(region, claim(function.yields(region)));
+        for &inst in function.insts(region).iter().rev() {
+            let op = function.op(inst);
+            let captured = claim(&captured(function, inst));
             let (before, mut after) = match op {
                 Op::Loop { init: taken, .. } | Op::Permute { targets: taken, .. } => (claim(taken), captured.clone()),
                 Op::Update { array, .. } => (claim(&[*array]), vec![]),
                 // The loop may end here, with the values that the trip began with.
-                Op::While(_) => (vec![], claim(f.parameters(region))),
+                Op::While(_) => (vec![], claim(function.parameters(region))),
                 _ => (vec![], [captured.clone(), claim(&op.operands())].concat()),
             };
-            after.extend(claim(f.results(inst)));
+            after.extend(claim(function.results(inst)));
             self.insts[inst.index()] = LastUses { before, after };
             let inherited = if matches!(op, Op::If { .. }) { &captured[..] } else { &[] };
-            op.regions().into_iter().for_each(|nested| self.analyse(f, nested, inherited));
+            for nested in op.regions() {
+                self.analyse(function, nested, inherited);
+            }
         }
         self.unused.insert(region, claim(&given));
     }
 }
 
 /// Every value that the regions of `inst` use.
-fn captured(f: &Function, inst: Inst) -> Vec<Value> {
+fn captured(function: &Function, inst: Inst) -> Vec<Value> {
     let mut used = Vec::new();
-    f.walk(inst, &mut |nested| {
+    function.walk(inst, &mut |nested| {
         if nested != inst {
-            used.extend(f.op(nested).operands());
+            used.extend(function.op(nested).operands());
         }
-        used.extend(f.op(nested).regions().into_iter().flat_map(|region| f.yields(region)));
+        used.extend(function.op(nested).regions().into_iter().flat_map(|region| function.yields(region)));
     });
     used
 }

@@ -48,7 +48,7 @@ impl Datum {
 }
 
 pub struct Machine<'a> {
-    pub f: &'a Function,
+    pub function: &'a Function,
     pub pool: &'a Arc<Pool>,
     liveness: &'a Liveness,
     control: &'a Control,
@@ -57,8 +57,8 @@ pub struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(f: &'a Function, liveness: &'a Liveness, pool: &'a Arc<Pool>, control: &'a Control) -> Self {
-        Machine { f, pool, liveness, control, values: vec![None; f.value_count()], line: Line::default() }
+    pub fn new(function: &'a Function, liveness: &'a Liveness, pool: &'a Arc<Pool>, control: &'a Control) -> Self {
+        Machine { function, pool, liveness, control, values: vec![None; function.value_count()], line: Line::default() }
     }
 
     /// Runs a region that is not a loop's body, and returns what it yields.
@@ -68,31 +68,31 @@ impl<'a> Machine<'a> {
 
     /// Returns `None` if a `While` stopped the region.
     fn enter(&mut self, region: Region, arguments: impl IntoIterator<Item = Datum>) -> Result<Option<Data>> {
-        let (f, liveness) = (self.f, self.liveness);
+        let (function, liveness) = (self.function, self.liveness);
         self.poll()?;
-        self.define(f.parameters(region), arguments)?;
+        self.define(function.parameters(region), arguments)?;
         self.release(liveness.at_entry(region));
-        for &inst in f.insts(region) {
-            match f.op(inst) {
+        for &inst in function.insts(region) {
+            match function.op(inst) {
                 Op::While(condition) if !self.scalar(*condition).is_true() => return Ok(None),
                 op if op.is_arithmetic() => {
                     let result = eval::arithmetic(op, |operand| self.scalar(operand));
-                    self.values[f.results(inst)[0].index()] = Some(Datum::Scalar(result));
+                    self.values[function.results(inst)[0].index()] = Some(Datum::Scalar(result));
                 }
                 _ => {
                     let results = self.execute(inst)?;
-                    self.define(f.results(inst), results)?;
+                    self.define(function.results(inst), results)?;
                     self.release(&liveness.at(inst).after);
                 }
             }
         }
-        let yields = self.data(f.yields(region));
+        let yields = self.data(function.yields(region));
         self.release(liveness.at_exit(region));
         Ok(Some(yields))
     }
 
     fn execute(&mut self, inst: Inst) -> Result<Data> {
-        Ok(match self.f.op(inst) {
+        Ok(match self.function.op(inst) {
             Op::Check { holds, failure, details } if !self.scalar(*holds).is_true() => {
                 return Err(failure.report(&self.integers(details)));
             }
@@ -120,8 +120,10 @@ impl<'a> Machine<'a> {
                 smallvec![array.into()]
             }
             Op::Vector(items) => {
-                let mut vector = Array::zeroed(self.pool, self.f.scalar(items[0]), &[items.len() as i64])?;
-                items.iter().enumerate().for_each(|(k, &item)| vector.set(k, self.scalar(item)));
+                let mut vector = Array::zeroed(self.pool, self.function.scalar(items[0]), &[items.len() as i64])?;
+                for (k, &item) in items.iter().enumerate() {
+                    vector.set(k, self.scalar(item));
+                }
                 smallvec![vector.into()]
             }
             Op::Compute(array) | Op::Copy(array) => self.data(&[*array]),
@@ -132,18 +134,23 @@ impl<'a> Machine<'a> {
     fn repeat(&mut self, trips: i64, mut carried: Data, body: Region) -> Result<Data> {
         for trip in 0..trips {
             let counter = Datum::Scalar(Constant::i64(trip));
-            carried = match self.enter(body, [counter].into_iter().chain(carried))? {
-                Some(next) => next,
-                None => {
-                    let parameters = &self.f.parameters(body)[1..];
-                    let last = self.data(parameters);
-                    self.release(parameters);
-                    self.f.insts(body).iter().for_each(|&inst| self.release(self.f.results(inst)));
-                    return Ok(last);
-                }
-            };
+            match self.enter(body, [counter].into_iter().chain(carried))? {
+                Some(next) => carried = next,
+                None => return Ok(self.leave_early(body)),
+            }
         }
         Ok(carried)
+    }
+
+    /// Returns the values that the stopped trip began with, and lets go of all that it made.
+    fn leave_early(&mut self, body: Region) -> Data {
+        let function = self.function;
+        let last = self.data(function.carried(body));
+        self.release(function.carried(body));
+        for &inst in function.insts(body) {
+            self.release(function.results(inst));
+        }
+        last
     }
 
     pub fn poll(&self) -> Result<()> {
@@ -153,10 +160,10 @@ impl<'a> Machine<'a> {
     fn define(&mut self, values: &[Value], data: impl IntoIterator<Item = Datum>) -> Result<()> {
         for (&value, datum) in values.iter().zip(data) {
             if let Datum::Array(array) = &datum {
-                for (axis, extent) in self.f.own_extents(value) {
+                for (axis, extent) in self.function.own_extents(value) {
                     self.values[extent.index()] = Some(Datum::Scalar(Constant::i64(array.shape()[axis])));
                 }
-                require_shape(array, &self.integers(self.f.shape(value)))?;
+                require_shape(array, &self.integers(self.function.shape(value)))?;
             }
             self.values[value.index()] = Some(datum);
         }
@@ -164,7 +171,9 @@ impl<'a> Machine<'a> {
     }
 
     fn release(&mut self, values: &[Value]) {
-        values.iter().for_each(|value| self.values[value.index()] = None);
+        for value in values {
+            self.values[value.index()] = None;
+        }
     }
 
     /// Fetches operands of `inst`, keeping no reference to those that nothing needs again.
@@ -175,7 +184,8 @@ impl<'a> Machine<'a> {
     }
 
     pub fn data(&self, values: &[Value]) -> Data {
-        let datum = |&value: &Value| self.f.constant(value).map_or_else(|| self.live(value).clone(), Datum::Scalar);
+        let datum =
+            |&value: &Value| self.function.constant(value).map_or_else(|| self.live(value).clone(), Datum::Scalar);
         values.iter().map(datum).collect()
     }
 
@@ -191,7 +201,7 @@ impl<'a> Machine<'a> {
     }
 
     fn scalar(&self, value: Value) -> Constant {
-        self.f.constant(value).unwrap_or_else(|| self.live(value).scalar())
+        self.function.constant(value).unwrap_or_else(|| self.live(value).scalar())
     }
 
     fn integer(&self, value: Value) -> i64 {

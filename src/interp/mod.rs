@@ -4,10 +4,10 @@
 //! the ones that its type names, is an internal error.
 
 mod array;
-mod library;
 mod liveness;
 mod machine;
 mod parallel;
+mod routines;
 
 use crate::backend::{Backend, Compiled, Explanation};
 use crate::error::Result;

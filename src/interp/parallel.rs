@@ -5,9 +5,8 @@ use super::machine::{Data, Datum, Machine, require_shape};
 use crate::analysis::rounds;
 use crate::error::Result;
 use crate::fail;
-use crate::ir::{CompareOp, Constant, Direction, Inst, Op, Operator, Region, Value, eval};
+use crate::ir::{Constant, Direction, Inst, Op, Operator, Region, Value};
 use rustc_hash::FxHashMap;
-use std::cmp::Ordering;
 use std::ops::Range;
 
 /// How many terms one running total takes, where the operator rounds.
@@ -41,7 +40,7 @@ impl Totals<'_> {
 
 impl Machine<'_> {
     pub fn execute_parallel(&mut self, inst: Inst) -> Result<Data> {
-        let (op, results) = (self.f.op(inst), self.f.results(inst));
+        let (op, results) = (self.function.op(inst), self.function.results(inst));
         let space = self.integers(op.space().unwrap_or_default());
         match op {
             Op::Generate { body, .. } => self.generate(&space, *body, results),
@@ -80,7 +79,7 @@ impl Machine<'_> {
         operator: &Operator,
         results: &[Value],
     ) -> Result<Data> {
-        let mut stored = self.allocate(&results[self.f.yields(operator.region).len()..])?;
+        let mut stored = self.allocate(&results[self.function.yields(operator.region).len()..])?;
         let mut total = match (seed.map(|seed| self.data(seed)), length) {
             (None, 0) => fail!(Internal, "a fold has neither a seed nor elements"),
             (Some(seed), 0) => seed,
@@ -123,7 +122,7 @@ impl Machine<'_> {
         element: Region,
         operator: &Operator,
     ) -> Result<Vec<Array>> {
-        let mut scanned = self.allocate_as(self.f.yields(element), space)?;
+        let mut scanned = self.allocate_as(self.function.yields(element), space)?;
         let (count, stride) = (size(space)?, size(&space[axis + 1..])?);
         let offset = |step: usize| if direction == Direction::Left { step } else { count - 1 - step };
         for step in 0..count {
@@ -131,7 +130,7 @@ impl Machine<'_> {
         }
         // Each round makes the scanned stretches `BLOCK` times as long, so that rounding errors stay small.
         let length = space[axis] as usize;
-        let block = if rounds(self.f, operator) { BLOCK } else { length };
+        let block = if rounds(self.function, operator) { BLOCK } else { length };
         let mut stretch = 1;
         while count > 0 && stretch < length {
             for step in 0..count {
@@ -139,7 +138,8 @@ impl Machine<'_> {
                 if (position / stretch).is_multiple_of(block) {
                     continue;
                 }
-                let before = load(&scanned, offset(step - (position % stretch + 1) * stride));
+                let end_of_previous_stretch = step - (position % stretch + 1) * stride;
+                let before = load(&scanned, offset(end_of_previous_stretch));
                 let own = load(&scanned, offset(step));
                 let (left, right) = if direction == Direction::Left { (before, own) } else { (own, before) };
                 store(&mut scanned, offset(step), &self.combine(operator, left, right)?)?;
@@ -160,12 +160,13 @@ impl Machine<'_> {
     fn permute(&mut self, targets: Data, space: &[i64], element: Region, operator: Option<&Operator>) -> Result<Data> {
         let arrays = targets.into_iter().map(|target| target.into_array(self.pool)).collect::<Result<Vec<_>>>()?;
         let mut totals = Totals { arrays, operator, terms: FxHashMap::default(), full: Vec::new() };
-        let is_blocked = operator.is_some_and(|operator| rounds(self.f, operator));
+        let is_blocked = operator.is_some_and(|operator| rounds(self.function, operator));
         for source in 0..size(space)? {
             let yields = self.call(element, index(source, space))?;
-            if yields[0].scalar().is_true() {
-                let offset = totals.arrays[0].locate(&[yields[1].scalar().as_i64()])?;
-                totals.update(self, offset, Data::from(&yields[2..]), is_blocked)?;
+            let [keep, offset, fields @ ..] = &yields[..] else { unreachable!("the verifier has counted the yields") };
+            if keep.scalar().is_true() {
+                let offset = totals.arrays[0].locate(&[offset.scalar().as_i64()])?;
+                totals.update(self, offset, Data::from(fields), is_blocked)?;
             }
         }
         while !totals.full.is_empty() {
@@ -186,56 +187,10 @@ impl Machine<'_> {
                 kept += 1;
             }
         }
-        arrays.iter_mut().for_each(|array| array.truncate(kept));
-        Ok(into_data(arrays))
-    }
-
-    fn sort(&mut self, keys: Value, payload: Option<Value>, results: &[Value]) -> Result<Data> {
-        let mut arrays = self.allocate(results)?;
-        let keys = self.array(keys);
-        let (mut order, mut spare) = (Vec::new(), Vec::new());
-        if order.try_reserve_exact(keys.size()).is_err() || spare.try_reserve_exact(keys.size()).is_err() {
-            fail!(Memory, "not enough memory to sort {} elements", keys.size());
-        }
-        for place in 0..keys.size() {
-            self.poll()?;
-            order.push(place);
-        }
-        let length = keys.shape()[keys.shape().len() - 1] as usize;
-        for row in order.chunks_mut(length.max(1)) {
-            self.merge_sort(keys, row, &mut spare)?;
-        }
-        for (sorted, source) in arrays.iter_mut().zip([keys].into_iter().chain(payload.map(|p| self.array(p)))) {
-            require_shape(source, keys.shape())?;
-            for (to, &from) in order.iter().enumerate() {
-                self.poll()?;
-                sorted.set(to, source.get(from));
-            }
+        for array in &mut arrays {
+            array.truncate(kept);
         }
         Ok(into_data(arrays))
-    }
-
-    /// Sorts `places` by their keys, and keeps equals in order. The standard library's sorts cannot be cancelled.
-    fn merge_sort(&self, keys: &Array, places: &mut [usize], earlier: &mut Vec<usize>) -> Result<()> {
-        if places.len() < 2 {
-            return Ok(());
-        }
-        let middle = places.len() / 2;
-        self.merge_sort(keys, &mut places[..middle], earlier)?;
-        self.merge_sort(keys, &mut places[middle..], earlier)?;
-        earlier.clear();
-        earlier.extend(&places[..middle]);
-        let mut later = middle;
-        for (merged, &place) in earlier.iter().enumerate() {
-            while later < places.len() && key_order(keys.get(places[later]), keys.get(place)).is_lt() {
-                self.poll()?;
-                places[merged + later - middle] = places[later];
-                later += 1;
-            }
-            self.poll()?;
-            places[merged + later - middle] = place;
-        }
-        Ok(())
     }
 
     fn combine(&mut self, operator: &Operator, left: Data, right: Data) -> Result<Data> {
@@ -244,12 +199,15 @@ impl Machine<'_> {
 
     /// An array for each value, of its type and shape.
     pub fn allocate(&self, values: &[Value]) -> Result<Vec<Array>> {
-        values.iter().map(|&v| Array::zeroed(self.pool, self.f.scalar(v), &self.integers(self.f.shape(v)))).collect()
+        values
+            .iter()
+            .map(|&v| Array::zeroed(self.pool, self.function.scalar(v), &self.integers(self.function.shape(v))))
+            .collect()
     }
 
     /// An array for each value, of its scalar type and the given shape.
     fn allocate_as(&self, values: &[Value], shape: &[i64]) -> Result<Vec<Array>> {
-        values.iter().map(|&value| Array::zeroed(self.pool, self.f.scalar(value), shape)).collect()
+        values.iter().map(|&value| Array::zeroed(self.pool, self.function.scalar(value), shape)).collect()
     }
 }
 
@@ -278,11 +236,4 @@ fn store(arrays: &mut [Array], offset: usize, data: &[Datum]) -> Result<()> {
 
 fn into_data(arrays: Vec<Array>) -> Data {
     arrays.into_iter().map(Datum::from).collect()
-}
-
-/// Ascending, with the zeros equal and NaN last.
-fn key_order(a: Constant, b: Constant) -> Ordering {
-    let is_nan = |x| eval::compare(CompareOp::Ne, x, x);
-    let less = |x, y| eval::compare(CompareOp::Lt, x, y);
-    is_nan(a).cmp(&is_nan(b)).then(less(b, a).cmp(&less(a, b)))
 }

@@ -33,6 +33,28 @@ impl<'a, K> Formula<'a, K> {
     }
 }
 
+impl Builder {
+    /// Builds what `body` computes from `inputs`, as in `b.formula([i, n], |[i, n]| i.max(0).min(n - 1))`.
+    pub fn formula<const N: usize>(
+        &mut self,
+        inputs: [Value; N],
+        body: impl for<'a> FnOnce([Expr<'a>; N]) -> Expr<'a>,
+    ) -> Value {
+        let [result] = self.formulas(inputs, |inputs| [body(inputs)]);
+        result
+    }
+
+    /// The same with several results.
+    pub fn formulas<const N: usize, const M: usize>(
+        &mut self,
+        inputs: [Value; N],
+        body: impl for<'a> FnOnce([Expr<'a>; N]) -> [Expr<'a>; M],
+    ) -> [Value; M] {
+        let formula = Formula::new(self, ());
+        body(inputs.map(|value| formula.expr(value))).map(|result| result.value)
+    }
+}
+
 /// A float, an integer or a `bool`.
 pub struct Expr<'a, K = ()> {
     pub formula: &'a Formula<'a, K>,

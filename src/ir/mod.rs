@@ -2,7 +2,11 @@
 //!
 //! There are no tuples and no complex numbers here: an instruction has several operands and results instead.
 //! Every array is dense and row-major, and knows its extents as `i64` values (see [`Function::shape`]).
-//! Functions are made by a [`Builder`] and never changed afterwards; a pass builds a new one.
+//! Functions are made by a [`Builder`], and a pass builds a new one instead of changing the old. Arrays are values: an
+//! update gives a new array, and only the last passes decide that it may overwrite the old.
+//!
+//! A value is used only after its definition, in its own region or one nested in that, and [`verify`] checks this and
+//! the types. Reads are unchecked, and rely on the checks and branches before them, which they do not mention.
 
 mod builder;
 pub mod eval;

@@ -71,12 +71,14 @@ fn float_binary(b: &mut Builder, op: BinaryOp, x: Value, y: Value) -> Option<Val
     }
     // Dividing by a power of two is multiplying by its reciprocal, if that is a normal number too.
     let reciprocal = Constant::from_float(known.scalar(), known.as_float().recip());
-    let is_power_of_two = |value: f64| value.is_normal() && value.to_bits() << 12 == 0;
+    const FRACTION_MASK: u64 = (1 << (f64::MANTISSA_DIGITS - 1)) - 1;
+    let is_power_of_two = |value: f64| value.is_normal() && value.to_bits() & FRACTION_MASK == 0;
     let exact = is_power_of_two(known.as_float()) && reciprocal.as_float() * known.as_float() == 1.0;
-    (op == BinaryOp::Div && exact).then(|| {
-        let reciprocal = b.literal(reciprocal);
-        b.mul(x, reciprocal)
-    })
+    if op != BinaryOp::Div || !exact {
+        return None;
+    }
+    let reciprocal = b.literal(reciprocal);
+    Some(b.mul(x, reciprocal))
 }
 
 /// A factor of 1 or -1 leaves a plain sum or difference.
@@ -126,7 +128,7 @@ fn recombined(b: &Builder, product: Value, remainder: Value) -> Option<Value> {
     };
     let is_quotient = |value: Value| binary_parts(b, value) == Some((BinaryOp::Div, k, n));
     // With a zero divisor the two differ, but then a check has failed or there is no element to index.
-    (q == n && is_quotient(p) || p == n && is_quotient(q)).then_some(k)
+    ((q == n && is_quotient(p)) || (p == n && is_quotient(q))).then_some(k)
 }
 
 fn with_constant(b: &mut Builder, op: BinaryOp, x: Value, known: Constant) -> Option<Value> {

@@ -1,4 +1,4 @@
-//! Characters to tokens.
+//! Characters to tokens, one at a time. A lexer is cheap to clone, which is how the parser looks ahead.
 
 use super::report::{Fault, Parsed, fault};
 use super::{MAX_NAME_BYTES, MAX_TOKENS};
@@ -67,20 +67,16 @@ impl<'s> Lexer<'s> {
         let (kind, length) = match first {
             '0'..='9' => (Kind::Number, self.number_length()),
             '"' => (Kind::Text, self.text_length()?),
-            '\'' if self.name_end(1) > 1 && !self.rest[self.name_end(1)..].starts_with('\'') => {
-                (Kind::Label, self.name_end(1))
-            }
+            '\'' if self.at_label() => (Kind::Label, self.name_end(1)),
             _ if continues_name(first) && !first.is_numeric() => {
                 let name = &self.rest[..self.name_end(0)];
-                (KEYWORDS.into_iter().find(|&keyword| keyword == name).map_or(Kind::Name, Kind::Symbol), name.len())
+                let keyword = KEYWORDS.into_iter().find(|&keyword| keyword == name);
+                (keyword.map_or(Kind::Name, Kind::Symbol), name.len())
             }
-            _ => match SYMBOLS
-                .iter()
-                .find(|symbol| symbol.as_bytes()[0] == first as u8 && self.rest.starts_with(**symbol))
-            {
-                Some(symbol) => (Kind::Symbol(symbol), symbol.len()),
-                None => return Err(stray(first, position)),
-            },
+            _ => {
+                let symbol = self.symbol().ok_or_else(|| stray(first, position))?;
+                (Kind::Symbol(symbol), symbol.len())
+            }
         };
         if matches!(kind, Kind::Name | Kind::Label | Kind::Number) && length > MAX_NAME_BYTES {
             return Err(fault!(Limit, position, "a name or a number can't be longer than {MAX_NAME_BYTES} bytes"));
@@ -98,6 +94,18 @@ impl<'s> Lexer<'s> {
                 Err(_) => self.take(self.rest.chars().next()?.len_utf8()),
             };
         }
+    }
+
+    /// Whether the quote that is next begins `'name`, and not a mistaken `'text'`.
+    fn at_label(&self) -> bool {
+        let end = self.name_end(1);
+        end > 1 && !self.rest[end..].starts_with('\'')
+    }
+
+    fn symbol(&self) -> Option<&'static str> {
+        // Comparing the first byte rules most symbols out without a call.
+        let first = self.rest.as_bytes()[0];
+        SYMBOLS.into_iter().find(|symbol| symbol.as_bytes()[0] == first && self.rest.starts_with(symbol))
     }
 
     fn take(&mut self, length: usize) -> &'s str {
@@ -158,6 +166,7 @@ impl<'s> Lexer<'s> {
         Err(fault!(Syntax, self.position, "this text is never closed with `\"`{advice}"))
     }
 
+    /// Where the letters, digits and underscores from byte `start` on end.
     fn name_end(&self, start: usize) -> usize {
         self.rest[start..].find(|c| !continues_name(c)).map_or(self.rest.len(), |length| start + length)
     }

@@ -35,14 +35,15 @@ struct Definition {
 static DEFINITIONS: LazyLock<FxHashMap<&str, Definition>> = LazyLock::new(|| {
     let mut definitions = FxHashMap::default();
     for file in FILES {
+        // A function's source runs up to the next one's, so the lines are taken from the last.
         let (mut start, mut end) = (file.len(), file.len());
         for line in file.split_inclusive('\n').rev() {
             start -= line.len();
             if let Some(signature) = line.strip_prefix("pub fn ").or(line.strip_prefix("fn "))
                 && let Some((name, _)) = signature.split_once('(')
             {
-                definitions
-                    .insert(name, Definition { name, source: &file[start..end], is_public: line.starts_with("pub") });
+                let definition = Definition { name, source: &file[start..end], is_public: line.starts_with("pub") };
+                definitions.insert(name, definition);
                 end = start;
             }
         }
@@ -52,7 +53,11 @@ static DEFINITIONS: LazyLock<FxHashMap<&str, Definition>> = LazyLock::new(|| {
 
 /// The operation, boundary or library function that has this name in a program.
 pub fn predefined(name: &str) -> Option<Term> {
-    builtin(name).or_else(|| Some(Term::Function(Rc::new(*DEFINITIONS.get(name).filter(|found| found.is_public)?))))
+    if let Some(operation) = builtin(name) {
+        return Some(operation);
+    }
+    let definition = *DEFINITIONS.get(name)?;
+    definition.is_public.then(|| Term::Function(Rc::new(definition)))
 }
 
 pub fn is_in_library(name: &str) -> bool {
@@ -94,9 +99,9 @@ impl Function for Definition {
             return result;
         }
         cx.ir.position = call.site;
-        result.map_err(|error| match error.message.starts_with(&format!("`{}`", self.name)) {
-            true => error,
-            false => Error::new(error.kind, format!("in `{}`: {error}", self.name)),
+        result.map_err(|error| {
+            let names_function = error.message.starts_with(&format!("`{}`", self.name));
+            if names_function { error } else { Error::new(error.kind, format!("in `{}`: {error}", self.name)) }
         })
     }
 }

@@ -10,6 +10,7 @@ mod library;
 mod parser;
 mod report;
 mod sources;
+mod spelling;
 
 pub use check::{Diagnostic, Severity, check};
 pub use sources::Sources;
@@ -60,10 +61,14 @@ pub fn entry_points(sources: &Sources) -> Result<Vec<String>> {
 }
 
 fn choose_entry(module: &ast::Module, wanted: Option<&str>) -> Result<Rc<ast::Function>> {
-    const LISTED: usize = 50;
+    const MAX_LISTED: usize = 50;
     let names = || {
-        let names = module.entries.iter().take(LISTED).filter_map(|entry| entry.name.as_deref());
-        names.chain((module.entries.len() > LISTED).then_some("...")).collect::<Vec<_>>().join(", ")
+        let mut names: Vec<&str> = module.entries.iter().filter_map(|entry| entry.name.as_deref()).collect();
+        if names.len() > MAX_LISTED {
+            names.truncate(MAX_LISTED);
+            names.push("...");
+        }
+        names.join(", ")
     };
     match (wanted, &module.entries[..]) {
         (_, []) => fail!(Argument, "the source has no entry point; mark a function with `pub fn`"),

@@ -1,4 +1,4 @@
-//! Errors as the user reads them: the place, the line with a caret, the calls that led there, and a likely name.
+//! Errors as the user reads them: the place, the line with a caret, and the calls that led there.
 
 use super::Sources;
 use crate::error::{Error, Location};
@@ -92,35 +92,4 @@ fn excerpt(text: &str, line: u32, column: u32) -> String {
     }
     let snippet = Snippet::source(&shown).line_start(line as usize).annotation(caret);
     Renderer::plain().term_width(RENDERED_WIDTH).render(&[Group::with_level(Level::ERROR).element(snippet)])
-}
-
-/// "; did you mean ..?" with the candidate that is nearest to `name`, or nothing if none is near.
-pub fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    const LONGEST: usize = 40;
-    const MOST_CANDIDATES: usize = 20_000;
-    let tolerance = name.len().div_ceil(3);
-    let similar = |candidate: &&str| name.len() <= LONGEST && candidate.len().abs_diff(name.len()) <= tolerance;
-    let scored = candidates.into_iter().filter(similar).take(MOST_CANDIDATES).map(|c| (distance(name, c), c));
-    match scored.min_by_key(|&(distance, _)| distance) {
-        Some((distance, nearest)) if distance <= tolerance && distance < name.len() => {
-            format!("; did you mean `{nearest}`?")
-        }
-        _ => String::new(),
-    }
-}
-
-/// The fewest insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`, ignoring case.
-fn distance(a: &str, b: &str) -> usize {
-    let [a, b] = [a, b].map(|name| name.to_ascii_lowercase().into_bytes());
-    let mut rows = vec![(0..=b.len()).collect::<Vec<_>>()];
-    for i in 0..a.len() {
-        let mut row = vec![i + 1];
-        for j in 0..b.len() {
-            let edited = (rows[i][j] + usize::from(a[i] != b[j])).min(rows[i][j + 1] + 1).min(row[j] + 1);
-            let swapped = i > 0 && j > 0 && a[i] == b[j - 1] && a[i - 1] == b[j];
-            row.push(if swapped { edited.min(rows[i - 1][j - 1] + 1) } else { edited });
-        }
-        rows.push(row);
-    }
-    rows[a.len()][b.len()]
 }

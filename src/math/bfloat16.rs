@@ -46,7 +46,8 @@ fn convert(x: Expr) -> Expr {
             // The 11 bits that `f64` may lack room for.
             const LOW: i64 = 0x7ff;
             let odd = (x | ((x & LOW) + LOW)) & !LOW;
-            convert(x.convert(Scalar::F64).abs().lt(two_to(53)).select(x, odd).convert(Scalar::F64))
+            let is_exact = x.convert(Scalar::F64).abs().lt(two_to(f64::MANTISSA_DIGITS.into()));
+            convert(is_exact.select(x, odd).convert(Scalar::F64))
         }
         Scalar::I32 | Scalar::U32 => convert(x.convert(Scalar::F64)),
         _ => narrow(x.convert(Scalar::F32)),
@@ -58,6 +59,5 @@ fn widen(x: Expr) -> Expr {
 }
 
 fn narrow(x: Expr) -> Expr {
-    let to_even = ((x.bits() >> EXTRA_BITS) & 1) + ((1 << (EXTRA_BITS - 1)) - 1);
-    ((x.bits() + to_even) >> EXTRA_BITS).unless(!x.eq(x), QUIET_NAN).convert(Scalar::U16).bitcast(Scalar::BF16)
+    x.bits().shift_right_rounded(EXTRA_BITS).unless(x.nan(), QUIET_NAN).convert(Scalar::U16).bitcast(Scalar::BF16)
 }

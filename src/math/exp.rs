@@ -3,19 +3,23 @@
 use super::coefficients::{COSH, EXP, EXP2, EXPM1, LN_2_PIECES, SINH};
 use super::exact::Pair;
 use super::expr::Expr;
-use super::format::{Whole, two_to};
+use super::format::{ShiftedInteger, two_to};
 use std::f64::consts::{LN_2, LOG2_E};
 
-/// The largest `n` that [`Whole::scale`] can take. It is far into overflow and underflow, so that arguments that are
+/// The largest `n` that [`ShiftedInteger::scale`] can take. It is far into overflow and underflow, so that arguments that are
 /// clamped to it make no subnormal numbers, which are slow on some processors.
 pub fn exponent_limit(x: Expr) -> f64 {
     (2 * x.format().bias - 10) as f64
 }
 
 /// `n` and `r`, with the offset that `n` is to have.
-fn reduce(x: Expr, offset: i64) -> (Whole, Expr) {
-    let n = Whole::nearest_product(x, LOG2_E, offset);
-    (n, x.numbers(&LN_2_PIECES).into_iter().fold(x, |r, piece| n.float().mul_add(-piece, r)))
+fn reduce(x: Expr, offset: i64) -> (ShiftedInteger, Expr) {
+    let n = ShiftedInteger::nearest_product(x, LOG2_E, offset);
+    let mut r = x;
+    for piece in x.numbers(&LN_2_PIECES) {
+        r = n.float().mul_add(-piece, r);
+    }
+    (n, r)
 }
 
 fn expm1_reduced(r: Expr) -> Expr {
@@ -30,15 +34,15 @@ pub fn exp(x: Expr) -> Expr {
 
 pub fn exp2(x: Expr) -> Expr {
     let x = x.at_least(-exponent_limit(x)).at_most(exponent_limit(x));
-    let n = Whole::nearest(x, 2 * x.format().bias);
+    let n = ShiftedInteger::nearest(x, 2 * x.format().bias);
     let r = x - n.float();
     n.scale(r.polynomial(&EXP2).mul_add(r, 1.0))
 }
 
 /// `exp(x)` as `2^n` and a factor near 1, for `n` within [`exponent_limit`]. The error before the factor's last
 /// rounding is under half an ULP, so a result that can be exact is.
-pub fn exp_of_pair(x: Pair) -> (Whole, Expr) {
-    let n = Whole::nearest_product(x.high, LOG2_E, 2 * x.high.format().bias);
+pub fn exp_of_pair(x: Pair) -> (ShiftedInteger, Expr) {
+    let n = ShiftedInteger::nearest_product(x.high, LOG2_E, 2 * x.high.format().bias);
     let ln_2 = x.high.numbers(&LN_2_PIECES);
     let (high, low) = (n.float().mul_add(-ln_2[0], x.high), n.float().mul_add(-ln_2[1], x.low));
     let r = high + low;
@@ -52,7 +56,9 @@ fn is_tiny(x: Expr) -> Expr {
 
 pub fn expm1(x: Expr) -> Expr {
     let format = x.format();
-    let clamped = x.at_least(-(format.fraction_bits + 4) as f64 * LN_2).at_most((format.bias as f64 + 1.25) * LN_2);
+    let rounds_to_minus_one = -(format.fraction_bits + 4) as f64 * LN_2;
+    let overflows = (format.bias as f64 + 1.25) * LN_2;
+    let clamped = x.at_least(rounds_to_minus_one).at_most(overflows);
     let (n, r) = reduce(clamped, format.bias - 1);
     // `2^n` may overflow where the result does not.
     let half = n.power_of_two(-1);
@@ -61,12 +67,13 @@ pub fn expm1(x: Expr) -> Expr {
 
 /// `expm1(x)` for functions that level off as `|x|` grows: `n` must be small, and the error grows with it.
 pub fn expm1_moderate(x: Expr) -> Expr {
-    let n = Whole::nearest_product(x, LOG2_E, x.format().bias);
+    let n = ShiftedInteger::nearest_product(x, LOG2_E, x.format().bias);
     let power = n.power_of_two(0);
     power.mul_add(expm1_reduced(n.float().mul_add(-LN_2, x)), power - 1.0)
 }
 
 pub fn tanh(x: Expr) -> Expr {
+    // From here on the result rounds to 1.
     let a = x.abs().at_most(if x.is_single() { 10.0 } else { 20.0 });
     let e = expm1_moderate(a + a);
     (e / (e + 2.0)).flip_sign(x.sign_bit())
@@ -83,7 +90,8 @@ struct Hyperbolic<'a> {
 
 fn hyperbolic(x: Expr) -> Hyperbolic {
     let format = x.format();
-    let (n, r) = reduce(x.abs().at_most((format.bias as f64 + 2.25) * LN_2), format.bias - 2);
+    let overflows = (format.bias as f64 + 2.25) * LN_2;
+    let (n, r) = reduce(x.abs().at_most(overflows), format.bias - 2);
     let up = n.power_of_two(-2);
     // `1 / (16 up)`, stopped before it underflows but after it has ceased to matter.
     let down = (x.bits_of(0.25) + x.bits_of(0.25) - up.at_most(two_to(format.fraction_bits)).bits()).float();

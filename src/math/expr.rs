@@ -1,4 +1,4 @@
-//! Expressions that know the target's features, and what the math library builds from them again and again.
+//! Adds to [`crate::ir::expr`] what approximations are made of: multiply-adds that suit the target, polynomials and tables.
 
 use super::Features;
 use crate::ir::expr::{self, Operand};
@@ -6,6 +6,9 @@ use crate::ir::{Constant, Op, Scalar};
 
 pub type Formula<'a> = expr::Formula<'a, Features>;
 pub type Expr<'a> = expr::Expr<'a, Features>;
+
+/// A polynomial of this many coefficients is evaluated as two chains.
+const MIN_SPLIT_COEFFICIENTS: usize = 10;
 
 /// Numbers that differ between `f32` and `f64`.
 pub struct Table {
@@ -48,7 +51,7 @@ impl Expr<'_> {
 
     pub fn polynomial(self, table: &Table) -> Self {
         let coefficients = self.numbers(table);
-        if coefficients.len() < 10 {
+        if coefficients.len() < MIN_SPLIT_COEFFICIENTS {
             return self.horner(coefficients.into_iter());
         }
         // Two chains halve the latency for one more multiply. The largest terms stay in one, which rounds less.

@@ -2,7 +2,7 @@
 
 use super::exact::Pair;
 use super::expr::{Expr, Formula};
-use super::format::two_to;
+use super::format::{Format, two_to};
 use super::{expand_wide, fma};
 use crate::ir::{BinaryOp, Op, Scalar, UnaryOp, Value};
 
@@ -10,8 +10,10 @@ const SIGN: i64 = 0x8000;
 const INFINITY: i64 = 0x7c00;
 const QUIET_NAN: i64 = 0x7e00;
 /// How many more fraction bits an `f32` has, and how much larger its bias is.
-const EXTRA_BITS: i64 = 13;
-const EXTRA_BIAS: i64 = 112;
+const EXTRA_BITS: i64 = Format::SINGLE.fraction_bits - Format::HALF.fraction_bits;
+const EXTRA_BIAS: i64 = Format::SINGLE.bias - Format::HALF.bias;
+/// How much further up the sign of an `f32` is.
+const EXTRA_WIDTH: i64 = 16;
 
 /// Expands an operation that has an `f16` operand or result.
 pub fn expand<'a>(formula: &'a Formula<'a>, op: &Op) -> Option<Expr<'a>> {
@@ -57,7 +59,7 @@ pub fn widen(x: Expr) -> Expr {
     let moved = magnitude << EXTRA_BITS;
     let special = (moved | moved.format().exponent_mask()).float();
     let wide = magnitude.lt(INFINITY).select(moved.float() * two_to(EXTRA_BIAS), special);
-    wide.flip_sign((bits << 16).sign_bit())
+    wide.flip_sign((bits << EXTRA_WIDTH).sign_bit())
 }
 
 pub fn narrow(x: Expr) -> Expr {
@@ -69,7 +71,7 @@ pub fn narrow(x: Expr) -> Expr {
     let subnormal = (a + 0.5).bits() - x.bits_of(0.5);
     let rebiased = a.bits() - (EXTRA_BIAS << x.format().fraction_bits);
     let to_even = ((a.bits() >> EXTRA_BITS) & 1) + ((1 << (EXTRA_BITS - 1)) - 1);
-    let magnitude = a.lt(two_to(-14)).select(subnormal, (rebiased + to_even) >> EXTRA_BITS);
-    let magnitude = magnitude.unless(a.gt(two_to(16)), INFINITY).unless(!x.eq(x), QUIET_NAN);
-    (magnitude | (x.sign_bit() >> 16)).convert(Scalar::U16).bitcast(Scalar::F16)
+    let magnitude = a.lt(Format::HALF.least_normal()).select(subnormal, (rebiased + to_even) >> EXTRA_BITS);
+    let magnitude = magnitude.unless(a.gt(two_to(Format::HALF.bias + 1)), INFINITY).unless(x.nan(), QUIET_NAN);
+    (magnitude | (x.sign_bit() >> EXTRA_WIDTH)).convert(Scalar::U16).bitcast(Scalar::F16)
 }

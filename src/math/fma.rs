@@ -3,7 +3,7 @@
 use super::exact::Pair;
 use super::exp::exponent_limit;
 use super::expr::Expr;
-use super::format::Whole;
+use super::format::ShiftedInteger;
 use crate::ir::Scalar;
 
 pub fn emulate<'a>(a: Expr<'a>, b: Expr<'a>, c: Expr<'a>) -> Expr<'a> {
@@ -35,15 +35,15 @@ fn double<'a>(a: Expr<'a>, b: Expr<'a>, c: Expr<'a>) -> Expr<'a> {
     let sum = Pair::sum(head.high, Pair::sum(head.low, product.low).round_to_odd());
     let result = scale_pair(sum, exponent).unless(sum.high.eq(0.0), 0.0);
 
-    let is_ordinary = |x: Expr<'a>| x.is_finite() & !x.eq(0.0);
-    let addend_wins = !c.is_finite() | (gap.gt(FAR) & !c.eq(0.0));
+    let is_ordinary = |x: Expr<'a>| x.finite() & !x.eq(0.0);
+    let addend_wins = !c.finite() | (gap.gt(FAR) & !c.eq(0.0));
     result.unless(addend_wins, c).unless(!(is_ordinary(a) & is_ordinary(b)), a * b + c)
 }
 
 /// `x * 2^exponent`, for `x` near 1 and any whole exponent.
 fn scale<'a>(x: Expr<'a>, exponent: Expr<'a>) -> Expr<'a> {
     let limit = exponent_limit(x);
-    Whole::nearest(exponent.at_least(-limit).at_most(limit), 2 * x.format().bias).scale(x)
+    ShiftedInteger::nearest(exponent.at_least(-limit).at_most(limit), 2 * x.format().bias).scale(x)
 }
 
 /// `x * 2^exponent`, rounded once even if it is subnormal.

@@ -5,7 +5,7 @@ use crate::ir::Scalar;
 use crate::ir::expr::Operand;
 
 pub fn two_to(exponent: i64) -> f64 {
-    f64::from_bits(((exponent + 1023) as u64) << 52)
+    f64::from_bits(((exponent + Format::DOUBLE.bias) as u64) << Format::DOUBLE.fraction_bits)
 }
 
 #[derive(Clone, Copy)]
@@ -15,6 +15,10 @@ pub struct Format {
 }
 
 impl Format {
+    pub const SINGLE: Format = Format { fraction_bits: 23, bias: 127 };
+    pub const DOUBLE: Format = Format { fraction_bits: 52, bias: 1023 };
+    pub const HALF: Format = Format { fraction_bits: 10, bias: 15 };
+
     pub fn fraction_mask(self) -> i64 {
         (1 << self.fraction_bits) - 1
     }
@@ -36,21 +40,21 @@ impl Format {
 /// A small integer, held in a float to which [`Format::shifter`] has been added. It can then be read as a float or
 /// as bits, where a conversion would be slow.
 #[derive(Clone, Copy)]
-pub struct Whole<'a> {
+pub struct ShiftedInteger<'a> {
     shifted: Expr<'a>,
     /// What the low bits hold besides the integer.
     offset: i64,
 }
 
-impl<'a> Whole<'a> {
+impl<'a> ShiftedInteger<'a> {
     /// The integer nearest to `x`. It is cheapest to use if `offset` is what its bits will need to have added.
     pub fn nearest(x: Expr<'a>, offset: i64) -> Self {
-        Whole { shifted: x + (x.format().shifter() + offset as f64), offset }
+        ShiftedInteger { shifted: x + (x.format().shifter() + offset as f64), offset }
     }
 
     /// [`Self::nearest`] of a product.
     pub fn nearest_product(x: Expr<'a>, factor: f64, offset: i64) -> Self {
-        Whole { shifted: x.mul_add(factor, x.format().shifter() + offset as f64), offset }
+        ShiftedInteger { shifted: x.mul_add(factor, x.format().shifter() + offset as f64), offset }
     }
 
     pub fn float(self) -> Expr<'a> {
@@ -86,10 +90,7 @@ impl<'a> Whole<'a> {
 impl<'a> Expr<'a> {
     /// The layout of a float, or of the float that is as wide as an integer.
     pub fn format(self) -> Format {
-        match self.scalar().bits() {
-            32 => Format { fraction_bits: 23, bias: 127 },
-            _ => Format { fraction_bits: 52, bias: 1023 },
-        }
+        if self.scalar().bits() == 32 { Format::SINGLE } else { Format::DOUBLE }
     }
 
     pub fn bits(self) -> Self {
@@ -125,8 +126,10 @@ impl<'a> Expr<'a> {
         (self.bits() ^ sign).bitcast(self.scalar())
     }
 
-    pub fn is_finite(self) -> Self {
-        self.abs().lt(f64::INFINITY)
+    /// These bits without their lowest `count`, rounded to nearest and to even on ties.
+    pub fn shift_right_rounded(self, count: i64) -> Self {
+        let almost_half = (1 << (count - 1)) - 1;
+        (self + (((self >> count) & 1) + almost_half)) >> count
     }
 
     /// The value of an unsigned integer below `2^fraction_bits`, less `offset`, as a float of the same width.

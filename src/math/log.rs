@@ -5,7 +5,7 @@ use super::coefficients::{
 };
 use super::exact::{Pair, residual};
 use super::expr::{Expr, Table};
-use super::format::{Whole, two_to};
+use super::format::{ShiftedInteger, two_to};
 use crate::ir::Scalar;
 use crate::ir::expr::rarely;
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_E};
@@ -36,7 +36,7 @@ pub fn decompose(x: Expr) -> [Expr; 2] {
     rarely(is_unusual(x), decompose_normal(x), || {
         let shift = x.format().fraction_bits;
         let [n, m] = decompose_normal(x * two_to(shift));
-        let n = (n - shift as f64).unless(!x.is_finite(), x);
+        let n = (n - shift as f64).unless(!x.finite(), x);
         [n.unless(x.eq(0.0), f64::NEG_INFINITY).unless(x.lt(0.0), f64::NAN), m]
     })
 }
@@ -80,7 +80,7 @@ fn decompose_successor(x: Expr) -> [Expr; 2] {
     // The limits keep a huge, infinite or NaN argument from spoiling a correction that it does not need.
     let large = two_to(x.format().fraction_bits + 1);
     let lost = x.constant(0.0).unless(x.abs().lt(large), x - (sum - 1.0));
-    let inverse = Whole::nearest(-n.at_most(64.0), x.format().bias).power_of_two(0);
+    let inverse = ShiftedInteger::nearest(-n.at_most(64.0), x.format().bias).power_of_two(0);
     [n, lost.mul_add(inverse, m - 1.0)]
 }
 

@@ -19,11 +19,11 @@ pub fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let in_range = product.high.abs().lt(exponent_limit(x) * LN_2);
     let [result] = rarely(!in_range | x.has_sign(), [magnitude], || {
         let extreme = (product.high * f64::INFINITY).at_least(0.0);
-        let is_one = y.eq(0.0) | x.eq(1.0) | (x.eq(-1.0) & y.abs().eq(f64::INFINITY));
+        let is_one = y.eq(0.0) | x.eq(1.0) | (x.eq(-1.0) & y.infinite());
         let is_whole = |value: Expr<'a>| value.trunc().eq(value);
         let magnitude = magnitude.unless(!in_range, extreme);
         let signed = magnitude.unless(is_whole(y) & !is_whole(y * 0.5), magnitude.copysign(x));
-        [signed.unless(x.lt(0.0) & x.is_finite() & !is_whole(y), f64::NAN).unless(is_one, 1.0)]
+        [signed.unless(x.lt(0.0) & x.finite() & !is_whole(y), f64::NAN).unless(is_one, 1.0)]
     });
     result
 }

@@ -3,7 +3,7 @@
 use super::coefficients::CBRT;
 use super::exact::{Pair, residual};
 use super::expr::Expr;
-use super::format::{Whole, two_to};
+use super::format::{ShiftedInteger, two_to};
 use super::log::decompose;
 use crate::ir::expr::rarely;
 
@@ -11,13 +11,13 @@ pub fn cbrt(x: Expr) -> Expr {
     const CBRT_2: f64 = 1.259_921_049_894_873_2;
     let bias = x.format().bias;
     let [n, m] = decompose(x.abs());
-    let third = Whole::nearest_product(n, 1.0 / 3.0, bias);
+    let third = ShiftedInteger::nearest_product(n, 1.0 / 3.0, bias);
     // What is left of the exponent is -1, 0 or 1, so a parabola gives its root.
     let rest = third.float().mul_add(-3.0, n);
     let (slope, bend) = ((CBRT_2 - 1.0 / CBRT_2) / 2.0, (CBRT_2 + 1.0 / CBRT_2) / 2.0 - 1.0);
     let guess = m.polynomial(&CBRT) * rest.mul_add(bend, slope).mul_add(rest, 1.0);
     // One step of Halley's method, from a guess that is short enough to have an exact square.
-    let (y, cube) = (Pair::halves(guess).high, m * Whole::nearest(rest, bias).power_of_two(0));
+    let (y, cube) = (Pair::halves(guess).high, m * ShiftedInteger::nearest(rest, bias).power_of_two(0));
     let root = y.mul_add(residual(cube, y * y, y) / (y * y).mul_add(y + y, cube), y);
     (root * third.power_of_two(0)).copysign(x).unless((x + x).eq(x), x)
 }
@@ -31,7 +31,7 @@ pub fn hypot<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
         let either = |if_small: f64, if_large: f64| x.constant(if_large).unless(sum.lt(1.0), if_small);
         let length = squares(x * either(up, down), y * either(up, down)).sqrt() * either(down, up);
         // An infinity wins even over a NaN.
-        [length.unless(x.abs().eq(f64::INFINITY) | y.abs().eq(f64::INFINITY), f64::INFINITY)]
+        [length.unless(x.infinite() | y.infinite(), f64::INFINITY)]
     });
     length
 }

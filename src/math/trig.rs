@@ -3,7 +3,7 @@
 use super::coefficients::{COT, DIGIT_BITS, INVERSE_PI_DIGITS, PI_PIECES, PI_SHORT_PIECES, SIN};
 use super::exact::{Pair, precise_mul_add};
 use super::expr::Expr;
-use super::format::{Whole, two_to};
+use super::format::{ShiftedInteger, two_to};
 use crate::ir::Scalar;
 use crate::ir::expr::{rarely, repeat};
 use std::f64::consts::FRAC_1_PI;
@@ -54,8 +54,8 @@ impl Grid {
     fn reduce(self, x: Expr) -> [Expr; 2] {
         let factor = FRAC_1_PI / self.step;
         let n = match self.phase {
-            0.0 => Whole::nearest_product(x, factor, 0),
-            phase => Whole::nearest(x.mul_add(factor, phase), 0),
+            0.0 => ShiftedInteger::nearest_product(x, factor, 0),
+            phase => ShiftedInteger::nearest(x.mul_add(factor, phase), 0),
         };
         // Without a fused multiply-add the products must be exact, and only `f64` has room for that.
         let (scalar, pi) = if x.features().fma { (x.scalar(), &PI_PIECES) } else { (Scalar::F64, &PI_SHORT_PIECES) };
@@ -80,7 +80,7 @@ impl Grid {
             let exponent = (wide.abs().bits() >> format.fraction_bits).convert(Scalar::I32) - format.bias;
             (exponent - (format.fraction_bits + 1)).at_least(0) / DIGIT_BITS
         };
-        let skipped = Whole::nearest((first * -DIGIT_BITS).convert(Scalar::F64), format.bias).power_of_two(0);
+        let skipped = ShiftedInteger::nearest((first * -DIGIT_BITS).convert(Scalar::F64), format.bias).power_of_two(0);
         let zero = wide.constant(0.0);
         let init = [wide * skipped / self.step, wide.constant(self.phase), zero, zero];
         let [_, high, low, n] = repeat(DIGITS, init, |place, [scaled, mut high, mut low, mut n]| {
@@ -97,6 +97,6 @@ impl Grid {
         });
         let pi = wide.numbers(&PI_PIECES);
         let r = precise_mul_add(high, wide.constant(pi[0]), high.mul_add(pi[1], low * pi[0])) * self.step;
-        [r.convert(x.scalar()), Whole::nearest(n.convert(x.scalar()), 0).parity()]
+        [r.convert(x.scalar()), ShiftedInteger::nearest(n.convert(x.scalar()), 0).parity()]
     }
 }

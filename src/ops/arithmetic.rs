@@ -1,11 +1,13 @@
 //! Operators, conversions and functions of real scalars.
 
-use super::formula::{formula, formulas};
 use super::{Context, Term, Untyped, complex};
 use crate::error::{ErrorKind, Result};
 use crate::fail;
 use crate::ir::expr::Expr;
 use crate::ir::{BinaryOp, Direction, MathFn, Op, Scalar, UnaryOp, Value};
+
+/// Up to this exponent, the roundings of repeated products stay within the error that `pow` may have.
+const MAX_MULTIPLIED_FLOAT_POWER: u64 = 4;
 
 const ENUM_OPENED: &str = "a number: take the enum apart with `match`";
 
@@ -91,42 +93,47 @@ pub(super) fn from_bits(cx: &mut Context, operands: &[Term]) -> Result<Term> {
         Term::Untyped(constant) => cx.typed(constant, Scalar::U64)?.into(),
         ref other => other.clone(),
     };
-    let of_its_width = |bits: Value| {
-        let float = [Scalar::F16, Scalar::F32, Scalar::F64].into_iter().find(|f| f.unsigned() == cx.ir.scalar(bits));
-        float.map(|float| Op::Bitcast(float, bits))
+    let wrong_type = |cx: &Context| cx.needs("u16, u32 or u64", &typed);
+    let Term::Typed(bits) = typed else { return Err(wrong_type(cx)) };
+    let float = match cx.ir.scalar(bits) {
+        Scalar::U16 => Scalar::F16,
+        Scalar::U32 => Scalar::F32,
+        Scalar::U64 => Scalar::F64,
+        _ => return Err(wrong_type(cx)),
     };
-    let op = if let Term::Typed(bits) = typed { of_its_width(bits) } else { None };
-    let result = op.map(|op| cx.ir.pure(op)).ok_or_else(|| cx.needs("u16, u32 or u64", &typed))?;
+    let result = cx.ir.pure(Op::Bitcast(float, bits));
     Ok(cx.constant_if_made_of_them(operands, result.into()))
 }
 
 pub(super) fn select(cx: &mut Context, operands: &[Term]) -> Result<Term> {
-    let (condition, like) = (cx.condition(&operands[0])?, cx.common_type(&operands[1], &operands[2])?);
-    let (then, otherwise) = (cx.leaves_like(&operands[1], &like)?, cx.leaves_like(&operands[2], &like)?);
-    Ok(like.with_leaves(then.into_iter().zip(otherwise).map(|(a, b)| cx.ir.select(condition, a, b))))
+    let condition = cx.condition(&operands[0])?;
+    let like = cx.common_type(&operands[1], &operands[2])?;
+    let if_true = cx.leaves_like(&operands[1], &like)?;
+    let if_false = cx.leaves_like(&operands[2], &like)?;
+    Ok(like.with_leaves(cx.ir.select_all(condition, &if_true, &if_false)))
 }
 
 fn is_float(cx: &Context, operands: &[Value]) -> bool {
     cx.ir.scalar(operands[0]).is_float()
 }
 
-pub(super) fn divide(cx: &mut Context, x: &[Value]) -> Value {
-    check_divisor(cx, x[1]);
-    cx.ir.binary(BinaryOp::Div, x[0], x[1])
+pub(super) fn divide(cx: &mut Context, operands: &[Value]) -> Value {
+    check_divisor(cx, operands[1]);
+    cx.ir.div(operands[0], operands[1])
 }
 
-pub(super) fn remainder(cx: &mut Context, x: &[Value]) -> Value {
-    check_divisor(cx, x[1]);
-    if is_float(cx, x) {
-        cx.ir.pure(Op::Math(MathFn::Fmod, x.to_vec()))
+pub(super) fn remainder(cx: &mut Context, operands: &[Value]) -> Value {
+    check_divisor(cx, operands[1]);
+    if is_float(cx, operands) {
+        cx.ir.pure(Op::Math(MathFn::Fmod, operands.to_vec()))
     } else {
-        cx.ir.binary(BinaryOp::Rem, x[0], x[1])
+        cx.ir.binary(BinaryOp::Rem, operands[0], operands[1])
     }
 }
 
 fn check_divisor(cx: &mut Context, divisor: Value) {
     if !is_float(cx, &[divisor]) {
-        let holds = formula(cx, [divisor], |[divisor]| divisor.ne(0));
+        let holds = cx.ir.formula([divisor], |[divisor]| divisor.ne(0));
         cx.check(holds, ErrorKind::Arithmetic, "division by zero", &[]);
     }
 }
@@ -136,12 +143,12 @@ fn rounded_up<'a>(rest: Expr<'a>, divisor: Expr<'a>) -> Expr<'a> {
     divisor.lt(0).select(rest.gt(0), rest.lt(0))
 }
 
-pub(super) fn div_floor(cx: &mut Context, x: &[Value]) -> Value {
-    let quotient = divide(cx, x);
-    if is_float(cx, x) {
-        return floor_of_floats(cx, x[0], x[1], quotient);
+pub(super) fn div_floor(cx: &mut Context, operands: &[Value]) -> Value {
+    let quotient = divide(cx, operands);
+    if is_float(cx, operands) {
+        return floor_of_floats(cx, operands[0], operands[1], quotient);
     }
-    formula(cx, [quotient, x[0], x[1]], |[quotient, a, b]| match a.scalar() {
+    cx.ir.formula([quotient, operands[0], operands[1]], |[quotient, a, b]| match a.scalar() {
         scalar if scalar.is_signed() => quotient - rounded_up(a % b, b).convert(scalar),
         _ => quotient,
     })
@@ -154,38 +161,38 @@ fn floor_of_floats(cx: &mut Context, a: Value, b: Value, quotient: Value) -> Val
     let negated = cx.ir.unary(UnaryOp::Neg, whole);
     let rest = cx.ir.pure(Op::Fma(negated, b, a));
     // Zero times an infinite divisor would be NaN.
-    formula(cx, [whole, rest, a, b], |[whole, rest, a, b]| {
+    cx.ir.formula([whole, rest, a, b], |[whole, rest, a, b]| {
         rounded_up(whole.eq(0).select(a, rest), b).select(whole - 1, whole)
     })
 }
 
-pub(super) fn mod_floor(cx: &mut Context, x: &[Value]) -> Value {
-    let rest = remainder(cx, x);
+pub(super) fn mod_floor(cx: &mut Context, operands: &[Value]) -> Value {
+    let rest = remainder(cx, operands);
     if cx.ir.scalar(rest).is_unsigned() {
         return rest;
     }
-    formula(cx, [rest, x[1]], |[rest, divisor]| rounded_up(rest, divisor).select(rest + divisor, rest))
+    cx.ir.formula([rest, operands[1]], |[rest, divisor]| rounded_up(rest, divisor).select(rest + divisor, rest))
 }
 
 /// A zero or NaN is its own sign.
-pub(super) fn sign(cx: &mut Context, x: &[Value]) -> Value {
-    formula(cx, [x[0]], |[x]| match x.scalar() {
+pub(super) fn sign(cx: &mut Context, operands: &[Value]) -> Value {
+    cx.ir.formula([operands[0]], |[x]| match x.scalar() {
         scalar if scalar.is_float() => x.gt(0).select(x.constant(1), x.lt(0).select(x.constant(-1), x)),
         scalar if scalar.is_signed() => x.min(1).max(-1),
         _ => x.min(1),
     })
 }
 
-pub(super) fn is_nan(cx: &mut Context, x: &[Value]) -> Value {
-    formula(cx, [x[0]], |[x]| x.nan())
+pub(super) fn is_nan(cx: &mut Context, operands: &[Value]) -> Value {
+    cx.ir.formula([operands[0]], |[x]| x.nan())
 }
 
-pub(super) fn is_inf(cx: &mut Context, x: &[Value]) -> Value {
-    formula(cx, [x[0]], |[x]| x.infinite())
+pub(super) fn is_inf(cx: &mut Context, operands: &[Value]) -> Value {
+    cx.ir.formula([operands[0]], |[x]| x.infinite())
 }
 
-pub(super) fn is_finite(cx: &mut Context, x: &[Value]) -> Value {
-    formula(cx, [x[0]], |[x]| x.finite())
+pub(super) fn is_finite(cx: &mut Context, operands: &[Value]) -> Value {
+    cx.ir.formula([operands[0]], |[x]| x.finite())
 }
 
 /// Repeats `step` on `state` for as long as the first of them is not zero.
@@ -195,57 +202,66 @@ fn until_zero<const N: usize>(
     step: impl for<'a> FnOnce([Expr<'a>; N]) -> [Expr<'a>; N],
 ) -> Vec<Value> {
     let (_, carried) = cx.ir.open_loop(&state, |_, _| false);
-    let goes_on = formula(cx, [carried[0]], |[first]| first.ne(0));
+    let goes_on = cx.ir.formula([carried[0]], |[first]| first.ne(0));
     cx.ir.push(Op::While(goes_on));
-    let next = formulas(cx, std::array::from_fn(|k| carried[k]), step);
+    let next = cx.ir.formulas(std::array::from_fn(|k| carried[k]), step);
     let body = cx.ir.close(next.to_vec());
     cx.ir.push(Op::Loop { trips: None, init: state.to_vec(), body })
 }
 
 /// The magnitudes of two integers, which even for the least one fit in the unsigned type.
-fn magnitudes(cx: &mut Context, x: &[Value]) -> [Value; 2] {
-    formulas(cx, [x[0], x[1]], |x| x.map(|x| x.abs().convert(x.scalar().unsigned())))
+fn magnitudes(cx: &mut Context, operands: &[Value]) -> [Value; 2] {
+    cx.ir.formulas([operands[0], operands[1]], |x| x.map(|x| x.abs().convert(x.scalar().unsigned())))
 }
 
-pub(super) fn gcd(cx: &mut Context, x: &[Value]) -> Value {
-    let state = magnitudes(cx, x);
+pub(super) fn gcd(cx: &mut Context, operands: &[Value]) -> Value {
+    let state = magnitudes(cx, operands);
     let divisor = until_zero(cx, state, |[a, b]| [b % a, a])[1];
-    cx.ir.convert(cx.ir.scalar(x[0]), divisor)
+    cx.ir.convert(cx.ir.scalar(operands[0]), divisor)
 }
 
-pub(super) fn lcm(cx: &mut Context, x: &[Value]) -> Value {
-    let ([a, b], scalar) = (magnitudes(cx, x), cx.ir.scalar(x[0]));
+pub(super) fn lcm(cx: &mut Context, operands: &[Value]) -> Value {
+    let ([a, b], scalar) = (magnitudes(cx, operands), cx.ir.scalar(operands[0]));
     let divisor = gcd(cx, &[a, b]);
-    formula(cx, [a, b, divisor], |[a, b, divisor]| (a / divisor * b).convert(scalar))
+    cx.ir.formula([a, b, divisor], |[a, b, divisor]| (a / divisor * b).convert(scalar))
 }
 
 /// `base` to a positive power, by squaring.
 pub(super) fn power<T: Copy>(base: T, exponent: u64, multiply: &mut impl FnMut(T, T) -> T) -> T {
-    (0..exponent.ilog2()).rev().fold(base, |result, bit| {
-        let square = multiply(result, result);
-        if exponent >> bit & 1 == 1 { multiply(square, base) } else { square }
-    })
+    let mut result = base;
+    for bit in (0..exponent.ilog2()).rev() {
+        result = multiply(result, result);
+        if exponent & (1 << bit) != 0 {
+            result = multiply(result, base);
+        }
+    }
+    result
+}
+
+/// The exponent, if it is a constant for which the power is written out as products.
+fn multiplied_exponent(cx: &Context, exponent: Value) -> Option<u64> {
+    let known = cx.ir.constant(exponent)?;
+    if known.scalar().is_float() {
+        (1..=MAX_MULTIPLIED_FLOAT_POWER).find(|&whole| whole as f64 == known.as_float())
+    } else {
+        u64::try_from(known.as_integer()).ok().filter(|&whole| whole > 0)
+    }
 }
 
 /// A negative power of an integer is the truncated reciprocal.
-pub(super) fn pow(cx: &mut Context, x: &[Value]) -> Value {
-    let scalar = cx.ir.scalar(x[0]);
-    let small = cx.ir.constant(x[1]).and_then(|known| match scalar.is_float() {
-        // Up to here the roundings of the products stay within the error that `pow` may have.
-        true => (1..=4).find(|&exponent| exponent as f64 == known.as_float()),
-        false => u64::try_from(known.as_integer()).ok().filter(|&exponent| exponent > 0),
-    });
-    if let Some(exponent) = small {
-        return power(x[0], exponent, &mut |a, b| cx.ir.mul(a, b));
+pub(super) fn pow(cx: &mut Context, operands: &[Value]) -> Value {
+    let scalar = cx.ir.scalar(operands[0]);
+    if let Some(exponent) = multiplied_exponent(cx, operands[1]) {
+        return power(operands[0], exponent, &mut |a, b| cx.ir.mul(a, b));
     }
     if scalar.is_float() {
-        return cx.ir.pure(Op::Math(MathFn::Pow, x.to_vec()));
+        return cx.ir.pure(Op::Math(MathFn::Pow, operands.to_vec()));
     }
-    let mut state = formulas(cx, [x[0], x[1]], |[base, exponent]| [exponent, base, base.constant(1)]);
+    let mut state = cx.ir.formulas([operands[0], operands[1]], |[base, exponent]| [exponent, base, base.constant(1)]);
     if scalar.is_signed() {
-        let holds = formula(cx, [x[0], x[1]], |[base, exponent]| base.ne(0) | exponent.ge(0));
+        let holds = cx.ir.formula([operands[0], operands[1]], |[base, exponent]| base.ne(0) | exponent.ge(0));
         cx.check(holds, ErrorKind::Arithmetic, "division by zero: a negative power of 0", &[]);
-        state = formulas(cx, state, |[exponent, base, one]| {
+        state = cx.ir.formulas(state, |[exponent, base, one]| {
             let vanishes = exponent.lt(0) & base.ne(1) & base.ne(-1);
             [exponent.lt(0).select(exponent & 1, exponent), base, (!vanishes).select(one, 0)]
         });
@@ -267,7 +283,7 @@ fn integer_and_count(cx: &mut Context, operands: &[Term]) -> Result<[Value; 2]> 
 /// Shifts by a count that is taken as unsigned, so that a negative one is too large.
 fn shift(cx: &mut Context, operands: &[Term], op: BinaryOp) -> Result<Term> {
     let values = integer_and_count(cx, operands)?;
-    let shifted = formula(cx, values, |[x, count]| {
+    let shifted = cx.ir.formula(values, |[x, count]| {
         let (count, width) = (count.convert(count.scalar().unsigned()), i64::from(x.scalar().bits()));
         if op == BinaryOp::Shr && x.scalar().is_signed() {
             x >> count.min(width - 1).convert(x.scalar())
@@ -288,7 +304,7 @@ pub(super) fn shift_right(cx: &mut Context, operands: &[Term]) -> Result<Term> {
 
 pub(super) fn rotate(cx: &mut Context, operands: &[Term], direction: Direction) -> Result<Term> {
     let values = integer_and_count(cx, operands)?;
-    let rotated = formula(cx, values, |[x, count]| {
+    let rotated = cx.ir.formula(values, |[x, count]| {
         let count = count.convert(x.scalar());
         x.binary(BinaryOp::Rotl, if direction == Direction::Left { count } else { -count })
     });

@@ -1,6 +1,5 @@
 //! Complex numbers, as arithmetic on their parts.
 
-use super::formula::{formula, formulas};
 use super::{Context, Term, arithmetic};
 use crate::error::Result;
 use crate::ir::MathFn::{Atan2, Cos, Cosh, Exp, Hypot, Log, Sin, Sinh};
@@ -10,6 +9,9 @@ use crate::ir::{BinaryOp, Scalar, UnaryOp, Value};
 /// Gets the real and the imaginary part of each operand.
 pub(super) type Define = fn(&mut Context, &[Value]) -> Term;
 
+/// A whole power up to this is written out, in at most ten products. That is faster and rounds less than `exp` and `log`.
+const MAX_MULTIPLIED_POWER: u64 = 64;
+
 pub(super) const REAL_WANTED: &str = "a real number: take real(..), imag(..) or abs(..)";
 
 fn number([re, im]: [Value; 2]) -> Term {
@@ -17,11 +19,11 @@ fn number([re, im]: [Value; 2]) -> Term {
 }
 
 fn of_one(cx: &mut Context, z: &[Value], parts: impl for<'a> FnOnce([Expr<'a>; 2]) -> [Expr<'a>; 2]) -> Term {
-    number(formulas(cx, [z[0], z[1]], parts))
+    number(cx.ir.formulas([z[0], z[1]], parts))
 }
 
 fn of_two(cx: &mut Context, z: &[Value], parts: impl for<'a> FnOnce([Expr<'a>; 4]) -> [Expr<'a>; 2]) -> Term {
-    number(formulas(cx, [z[0], z[1], z[2], z[3]], parts))
+    number(cx.ir.formulas([z[0], z[1], z[2], z[3]], parts))
 }
 
 /// Whether an imaginary part is that of a real constant.
@@ -53,27 +55,27 @@ pub(super) fn imag(_: &mut Context, z: &[Value]) -> Term {
 }
 
 pub(super) fn abs(cx: &mut Context, z: &[Value]) -> Term {
-    formula(cx, [z[0], z[1]], |[a, b]| a.math_with(Hypot, b)).into()
+    cx.ir.formula([z[0], z[1]], |[a, b]| a.math_with(Hypot, b)).into()
 }
 
 pub(super) fn arg(cx: &mut Context, z: &[Value]) -> Term {
-    formula(cx, [z[0], z[1]], |[a, b]| b.math_with(Atan2, a)).into()
+    cx.ir.formula([z[0], z[1]], |[a, b]| b.math_with(Atan2, a)).into()
 }
 
 pub(super) fn arg_of_real(cx: &mut Context, x: &[Value]) -> Value {
-    formula(cx, [x[0]], |[x]| x.constant(0).math_with(Atan2, x))
+    cx.ir.formula([x[0]], |[x]| x.constant(0).math_with(Atan2, x))
 }
 
 pub(super) fn is_nan(cx: &mut Context, z: &[Value]) -> Term {
-    formula(cx, [z[0], z[1]], |[a, b]| a.nan() | b.nan()).into()
+    cx.ir.formula([z[0], z[1]], |[a, b]| a.nan() | b.nan()).into()
 }
 
 pub(super) fn is_inf(cx: &mut Context, z: &[Value]) -> Term {
-    formula(cx, [z[0], z[1]], |[a, b]| a.infinite() | b.infinite()).into()
+    cx.ir.formula([z[0], z[1]], |[a, b]| a.infinite() | b.infinite()).into()
 }
 
 pub(super) fn is_finite(cx: &mut Context, z: &[Value]) -> Term {
-    formula(cx, [z[0], z[1]], |[a, b]| a.finite() & b.finite()).into()
+    cx.ir.formula([z[0], z[1]], |[a, b]| a.finite() & b.finite()).into()
 }
 
 pub(super) fn conj(cx: &mut Context, z: &[Value]) -> Term {
@@ -148,13 +150,13 @@ pub(super) fn log(cx: &mut Context, z: &[Value]) -> Term {
 
 pub(super) fn pow(cx: &mut Context, z: &[Value]) -> Term {
     let exponent = cx.ir.constant(z[2]).filter(|_| vanishes(cx, z[3])).map(|known| known.as_float());
-    if let Some(whole) = (1..=64).find(|&whole| exponent == Some(whole as f64)) {
+    if let Some(whole) = (1..=MAX_MULTIPLIED_POWER).find(|&whole| exponent == Some(whole as f64)) {
         return of_one(cx, z, |z| arithmetic::power(z, whole, &mut product));
     }
     of_two(cx, z, |[a, b, c, d]| {
         let [re, im] = exponential(product(logarithm([a, b]), [c, d]));
         let zeroth = c.eq(0) & d.eq(0);
-        let general = !(zeroth | a.eq(0) & b.eq(0) & c.gt(0));
+        let general = !(zeroth | (a.eq(0) & b.eq(0) & c.gt(0)));
         [general.select(re, zeroth.convert(a.scalar())), general.select(im, 0)]
     })
 }

@@ -1,7 +1,9 @@
 //! The program under construction, its budget, and its run-time checks.
 
 use super::exact::Truncation;
-use super::limits::{MAX_DEPTH, MAX_OPERATIONS, REGIONS_PER_STEP, STEPS_PER_OPERATION, STEPS_PER_TUPLE};
+use super::limits::{
+    MAX_DEPTH, MAX_OPERATIONS, REGIONS_PER_STEP, STEPS_PER_OPERATION, STEPS_PER_TUPLE, TEXT_BYTES_PER_STEP,
+};
 use super::nesting::Nesting;
 use super::{LibraryCall, Range, Term, builtin};
 use crate::error::{Error, ErrorKind, Result};
@@ -12,8 +14,8 @@ use std::rc::Rc;
 
 /// How many of the calls that led to it an error at run time names.
 const MAX_CALLS_IN_CHAIN: usize = 12;
-/// So much of such a text counts against the limits as one step does.
-const BYTES_PER_STEP: usize = 256;
+/// So much of that chain's text counts against the limits as one step does.
+const CHAIN_BYTES_PER_STEP: usize = 256;
 
 /// A function of the source that is being inlined.
 pub struct Call {
@@ -42,8 +44,11 @@ pub struct Context {
     established: FxHashMap<Value, Region>,
     /// The divisions of integer constants that dropped a remainder.
     pub(super) divisions: Vec<Truncation>,
+    /// The work so far, in the unit of [`super::limits`].
     steps: usize,
+    /// How many of the builder's values `steps` includes.
     counted_values: usize,
+    /// That of the front end's recursion.
     depth: usize,
 }
 
@@ -93,8 +98,9 @@ impl Context {
 
     /// Counts work against the limits.
     pub fn spend(&mut self, steps: usize) -> Result<()> {
-        let made = self.ir.value_count() - std::mem::replace(&mut self.counted_values, self.ir.value_count());
-        self.steps += steps + made + made * self.ir.depth() / REGIONS_PER_STEP;
+        let new_values = self.ir.value_count() - self.counted_values;
+        self.counted_values = self.ir.value_count();
+        self.steps += steps + new_values + new_values * self.ir.depth() / REGIONS_PER_STEP;
         if self.ir.inst_count() + self.steps / STEPS_PER_OPERATION > MAX_OPERATIONS {
             fail!(Limit, "with its functions inlined, the program has more than {MAX_OPERATIONS} operations");
         }
@@ -107,6 +113,10 @@ impl Context {
     /// Counts the making of something like `term`, apart from its fields.
     pub fn spend_on(&mut self, term: &Term) -> Result<()> {
         self.spend(if let Term::Tuple(_) = term { STEPS_PER_TUPLE } else { 1 })
+    }
+
+    pub(super) fn spend_on_text(&mut self, text: &str) -> Result<()> {
+        self.spend(text.len() / TEXT_BYTES_PER_STEP)
     }
 
     /// Runs one level of a front end's recursion, within the limits.
@@ -122,10 +132,11 @@ impl Context {
 
     /// Builds something that depends on no open region, outside all of them.
     pub fn at_top_level<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let (regions, marks) = (self.ir.suspend(), std::mem::take(&mut self.nesting.open));
+        let regions = self.ir.suspend();
+        let open = std::mem::take(&mut self.nesting.open);
         let result = work(self);
         self.abandon_regions(0);
-        self.nesting.open = marks;
+        self.nesting.open = open;
         self.ir.resume(regions);
         result
     }
@@ -162,7 +173,7 @@ impl Context {
         }
         failure.location = self.library_call.map_or(self.ir.position, |call| call.site).locate(self.ir.files());
         failure.calls = self.chain_of_calls();
-        self.steps += failure.calls.as_ref().map_or(0, |calls| calls.len() / BYTES_PER_STEP);
+        self.steps += failure.calls.as_ref().map_or(0, |calls| calls.len() / CHAIN_BYTES_PER_STEP);
         self.ir.check(holds, failure, details.to_vec());
     }
 

@@ -8,7 +8,7 @@ use super::shapes::require_rank;
 use super::{Context, Kind, Term};
 use crate::error::{Error, Result};
 use crate::fail;
-use crate::ir::{CompareOp, Mode, Op, Value};
+use crate::ir::{CompareOp, Constant, Mode, Op, Value};
 
 /// A function, applied at a point to differentiate at.
 struct Application {
@@ -52,8 +52,8 @@ impl Application {
 
     fn gradient(&self, cx: &mut Context) -> Result<Term> {
         let value = self.require_scalar(cx)?;
-        let yes = cx.ir.bool(true);
-        let one = cx.ir.convert(cx.ir.scalar(value), yes);
+        let one = Constant::from_integer(cx.ir.scalar(value), 1);
+        let one = cx.ir.literal(one);
         let adjoints = self.derivative(cx, Mode::Reverse, vec![one]);
         Ok(with_floats(cx, &self.point, adjoints))
     }
@@ -72,15 +72,17 @@ impl Application {
             })?;
             strips.push(strip.leaves());
         }
+        let block = |cx: &mut Context, row: usize, column: usize| match mode {
+            Mode::Forward => with_outer_axes_last(cx, strips[column][row], cx.ir.rank(variables[column])),
+            Mode::Reverse => Ok(strips[row][column].into()),
+        };
         let mut blocks = Vec::new();
-        for place in 0..outputs.len() * variables.len() {
-            let (row, column) = (place / variables.len(), place % variables.len());
-            let block = match mode {
-                Mode::Forward => with_outer_axes_last(cx, strips[column][row], cx.ir.rank(variables[column]))?,
-                Mode::Reverse => strips[row][column].into(),
-            };
-            // The two modes agree in the type too, where that of the value differs from that of the point.
-            blocks.push(cx.call(cx.ir.scalar(variables[column]).name(), &[block])?);
+        for row in 0..outputs.len() {
+            for (column, &variable) in variables.iter().enumerate() {
+                let block = block(cx, row, column)?;
+                // The two modes agree in the type too, where that of the value differs from that of the point.
+                blocks.push(cx.call(cx.ir.scalar(variable).name(), &[block])?);
+            }
         }
         Term::tuple(Kind::Plain, blocks)
     }

@@ -27,6 +27,7 @@ pub(super) fn by_field(cx: &mut Context, operands: &[Term], define: Define) -> R
     }
 }
 
+/// Whether the fields of `term` are all scalars, or all arrays whose extents are the same values.
 fn has_one_shape(cx: &Context, term: &Term) -> bool {
     let (Some(_), Some(&first)) = (term.as_tuple(), term.leaves().first()) else { return true };
     !term.contains(&|part| match part {
@@ -49,12 +50,18 @@ fn each_field(cx: &mut Context, operands: &[Term], define: Define) -> Result<Ter
     let (first, like) = tuples.next().expect("an operand is a tuple");
     let (mut kind, count) = (like.kind.clone(), like.fields.len());
     for (operand, tuple) in tuples {
-        let common = common_kind(&kind, &tuple.kind).filter(|_| tuple.fields.len() == count);
-        kind = common.ok_or_else(|| cx.mismatch(first, operand))?;
+        match common_kind(&kind, &tuple.kind) {
+            Some(common) if tuple.fields.len() == count => kind = common,
+            _ => return Err(cx.mismatch(first, operand)),
+        }
     }
-    let field = |operand: &Term, k: usize| operand.as_tuple().map_or(operand, |tuple| &tuple.fields[k]).clone();
-    let results = (0..count).map(|k| define(cx, &operands.iter().map(|operand| field(operand, k)).collect::<Vec<_>>()));
-    Term::tuple(kind, results.collect::<Result<_>>()?)
+    let mut results = Vec::new();
+    for k in 0..count {
+        let field_of = |operand: &Term| operand.as_tuple().map_or(operand, |tuple| &tuple.fields[k]).clone();
+        let fields: Vec<Term> = operands.iter().map(field_of).collect();
+        results.push(define(cx, &fields)?);
+    }
+    Term::tuple(kind, results)
 }
 
 impl Context {
@@ -66,7 +73,7 @@ impl Context {
         floats: bool,
         define: impl FnOnce(&mut Self, &[Term]) -> Result<Term>,
     ) -> Result<Term> {
-        let like = operands[1..].iter().try_fold(operands[0].clone(), |like, next| self.common_type(&like, next))?;
+        let like = self.common_type_of_all(&operands[0], &operands[1..])?;
         let like = like.map_parts(&mut |part| match *part {
             Term::Untyped(_) if floats => self.ir.zero(Scalar::F64).into(),
             Term::Untyped(constant) => self.ir.zero(Untyped::carrier(&[constant])).into(),

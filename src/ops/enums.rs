@@ -13,6 +13,9 @@ use crate::ir::{CompareOp, Constant, Element, Scalar, Value};
 use std::rc::Rc;
 
 const TAG: Scalar = Scalar::U8;
+/// The variants of `Option`.
+const NONE: usize = 0;
+const SOME: usize = 1;
 
 /// The names that an `enum` gives to a type and its variants.
 #[derive(PartialEq, Eq)]
@@ -49,10 +52,15 @@ pub struct Tagged<'t> {
     pub payloads: &'t [Term],
 }
 
+/// The enum of this `tag`.
+fn tagged(enumeration: &Rc<Enumeration>, tag: Value, mut payloads: Vec<Term>) -> Result<Term> {
+    payloads.insert(0, tag.into());
+    Term::tuple(Kind::Enum(enumeration.clone()), payloads)
+}
+
 impl Tagged<'_> {
-    fn with_payloads(self, mut payloads: Vec<Term>) -> Result<Term> {
-        payloads.insert(0, self.tag.into());
-        Term::tuple(Kind::Enum(self.enumeration.clone()), payloads)
+    fn with_payloads(self, payloads: Vec<Term>) -> Result<Term> {
+        tagged(self.enumeration, self.tag, payloads)
     }
 }
 
@@ -61,7 +69,7 @@ impl Term {
         let Term::Tuple(tuple) = self else { return None };
         match &**tuple {
             Tuple { kind: Kind::Enum(enumeration), fields, .. } => {
-                Some(Tagged { enumeration, tag: fields[0].leaves()[0], payloads: &fields[1..] })
+                Some(Tagged { enumeration, tag: fields[0].first_leaf(), payloads: &fields[1..] })
             }
             _ => None,
         }
@@ -94,7 +102,7 @@ impl Context {
 
     pub fn none(&mut self) -> Result<Term> {
         let payloads = vec![Term::unit(), Term::tuple(Kind::Unknown, Vec::new())?];
-        Tagged { enumeration: &Enumeration::option(), tag: self.tag(0), payloads: &[] }.with_payloads(payloads)
+        tagged(&Enumeration::option(), self.tag(NONE), payloads)
     }
 
     /// `Some` of each element.
@@ -102,7 +110,7 @@ impl Context {
         self.require_data(value)?;
         elementwise::by_element(self, std::slice::from_ref(value), &|cx, element| {
             let payloads = vec![Term::unit(), Term::tuple(Kind::Plain, element.to_vec())?];
-            Tagged { enumeration: &Enumeration::option(), tag: cx.tag(1), payloads: &[] }.with_payloads(payloads)
+            tagged(&Enumeration::option(), cx.tag(SOME), payloads)
         })
     }
 
@@ -114,7 +122,7 @@ impl Context {
         elementwise::by_element(self, std::slice::from_ref(payload), &|cx, element| {
             let mut payloads = blank.payloads.to_vec();
             payloads[variant] = cx.conform(&element[0], &payloads[variant])?;
-            Tagged { tag: cx.tag(variant), ..blank }.with_payloads(payloads)
+            tagged(blank.enumeration, cx.tag(variant), payloads)
         })
     }
 
@@ -191,7 +199,7 @@ impl Context {
         if *value.enumeration != Enumeration::option() {
             return format!("{name}{axes}");
         }
-        match value.payloads[1].as_tuple().map(|payload| &payload.fields[..]) {
+        match value.payloads[SOME].as_tuple().map(|payload| &payload.fields[..]) {
             Some([only]) => format!("{name}<{}>{axes}", self.describe(only).replace(&axes, "")),
             _ => format!("{name}<_>{axes}"),
         }

@@ -69,25 +69,28 @@ pub(super) fn compute(cx: &mut Context, name: &str, define: Define, operands: &[
     }
 }
 
-pub(super) fn shift_left(x: &[i128]) -> Option<i128> {
-    if x[0] == 0 || x[1] < 0 { Some(0) } else { x[0].checked_mul(pow(&[2, x[1]])?) }
+pub(super) fn shift_left(operands: &[i128]) -> Option<i128> {
+    if operands[0] == 0 || operands[1] < 0 { Some(0) } else { operands[0].checked_mul(pow(&[2, operands[1]])?) }
 }
 
-pub(super) fn shift_right(x: &[i128]) -> Option<i128> {
-    Some(x[0] >> (x[1] as u128).min(127))
+pub(super) fn shift_right(operands: &[i128]) -> Option<i128> {
+    Some(operands[0] >> (operands[1] as u128).min(127))
 }
 
-pub(super) fn div_floor(x: &[i128]) -> Option<i128> {
-    Some(x[0].checked_div(x[1])? - i128::from(x[0] % x[1] != 0 && (x[0] < 0) != (x[1] < 0)))
+pub(super) fn div_floor(operands: &[i128]) -> Option<i128> {
+    Some(
+        operands[0].checked_div(operands[1])?
+            - i128::from(operands[0] % operands[1] != 0 && (operands[0] < 0) != (operands[1] < 0)),
+    )
 }
 
-pub(super) fn mod_floor(x: &[i128]) -> Option<i128> {
-    let rest = x[0].checked_rem(x[1])?;
-    Some(if rest != 0 && (rest < 0) != (x[1] < 0) { rest + x[1] } else { rest })
+pub(super) fn mod_floor(operands: &[i128]) -> Option<i128> {
+    let rest = operands[0].checked_rem(operands[1])?;
+    Some(if rest != 0 && (rest < 0) != (operands[1] < 0) { rest + operands[1] } else { rest })
 }
 
-pub(super) fn pow(x: &[i128]) -> Option<i128> {
-    match (x[0], x[1]) {
+pub(super) fn pow(operands: &[i128]) -> Option<i128> {
+    match (operands[0], operands[1]) {
         (0, ..=-1) => None,
         (base @ (-1 | 1), exponent) => Some(if exponent & 1 == 1 { base } else { 1 }),
         (0, 1..) | (_, ..=-1) => Some(0),
@@ -95,14 +98,14 @@ pub(super) fn pow(x: &[i128]) -> Option<i128> {
     }
 }
 
-pub(super) fn gcd(x: &[i128]) -> Option<i128> {
-    let (mut a, mut b) = (x[0].unsigned_abs(), x[1].unsigned_abs());
+pub(super) fn gcd(operands: &[i128]) -> Option<i128> {
+    let (mut a, mut b) = (operands[0].unsigned_abs(), operands[1].unsigned_abs());
     while b != 0 {
         (a, b) = (b, a % b);
     }
     a.try_into().ok()
 }
 
-pub(super) fn lcm(x: &[i128]) -> Option<i128> {
-    (x[0] / gcd(x)?.max(1)).checked_mul(x[1])?.checked_abs()
+pub(super) fn lcm(operands: &[i128]) -> Option<i128> {
+    (operands[0] / gcd(operands)?.max(1)).checked_mul(operands[1])?.checked_abs()
 }

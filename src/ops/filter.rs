@@ -1,10 +1,10 @@
 //! Vectors whose length depends on the elements of another array.
 
-use super::formula::formula;
+use super::permute::Write;
 use super::shapes::Array;
 use super::{Context, Term};
 use crate::error::{ErrorKind, Result};
-use crate::ir::{BinaryOp, MAX_ELEMENTS, Op, Value};
+use crate::ir::{MAX_ELEMENTS, Op, Value};
 
 /// The elements of `array` for which `keep`, given the row-major offset and the element, holds.
 fn kept(
@@ -23,7 +23,7 @@ fn kept(
 }
 
 pub(super) fn filter(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let (array, _) = cx.array_along(&arguments[1], None)?;
+    let array = cx.array_with_axes(&arguments[1])?;
     kept(cx, &array, |cx, _, element| cx.apply(&arguments[0], std::slice::from_ref(element)))
 }
 
@@ -36,35 +36,47 @@ pub(super) fn compact(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     kept(cx, &Array { term, shape }, |cx, offset, _| Ok(cx.read(&keep, &[offset])))
 }
 
-/// Marks where each element's results start, and spreads the marks to the right with a scan.
-pub(super) fn expand(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let (count, get, vector) = (&arguments[0], &arguments[1], cx.array_of_rank(&arguments[2], 1)?);
-    let (zero, length) = (cx.ir.i64(0), vector.shape[0]);
+/// For each element of `vector`, the sum of the counts before it, and last the sum of all.
+fn starts_of_results(cx: &mut Context, count: &Term, vector: &Array) -> Result<Value> {
     let count_before = |cx: &mut Context, j: Value| {
-        let previous = cx.shifted(j, -1);
+        let previous = cx.ir.add_constant(j, -1);
         let element = cx.read(&vector.term, &[previous]);
         let count = cx.apply(count, &[element])?;
         let count = cx.count_value(&count, "the count of `expand`")?;
         cx.check_not_negative(count, ErrorKind::Shape, "a count of `expand` is negative: {}");
-        Ok(formula(cx, [count], |[count]| count.min(MAX_ELEMENTS)).into())
+        Ok(cx.ir.formula([count], |[count]| count.min(MAX_ELEMENTS)).into())
     };
     let element = |cx: &mut Context, j| {
         let is_first = cx.equals(j, 0);
-        Ok(cx.branch(is_first, |_| Ok(zero.into()), |cx| count_before(cx, j))?.leaves()[0])
+        let zero = cx.ir.i64(0);
+        Ok(cx.branch(is_first, |_| Ok(zero.into()), |cx| count_before(cx, j))?.first_leaf())
     };
     // The sum saturates, so that it can't wrap round to a length that seems valid.
-    let with_end = cx.shifted(length, 1);
-    let starts = cx.running(with_end, element, |cx, a, b| formula(cx, [a, b], |[a, b]| (a + b).min(MAX_ELEMENTS)))?;
-    let total = cx.ir.index(starts, &[length]);
-    cx.check_size(&[total]);
+    let saturating_add = |cx: &mut Context, a, b| cx.ir.formula([a, b], |[a, b]| (a + b).min(MAX_ELEMENTS));
+    let length = cx.ir.add_constant(vector.shape[0], 1);
+    cx.running(length, element, saturating_add)
+}
 
-    let marks = cx.sparse(total, zero, length, |cx, j| {
-        let next = cx.shifted(j, 1);
-        let (start, end) = (cx.ir.index(starts, &[j]), cx.ir.index(starts, &[next]));
-        [cx.ir.less(start, end), start, j]
+/// For each of the `total` results, which of the `length` elements it comes from. Each element marks where its results
+/// start, and a scan spreads the marks to the right. `passes::merge::expansions` recognises this form.
+fn owners_of_results(cx: &mut Context, starts: Value, length: Value, total: Value) -> Result<Value> {
+    let zero = cx.ir.i64(0);
+    let unmarked = Array { term: cx.tabulate(&[total], |_, _| Ok(zero.into()))?, shape: vec![total] };
+    let marks = cx.write_distinct(&unmarked, &[length], |cx, index| {
+        let next = cx.ir.add_constant(index[0], 1);
+        let (start, end) = (cx.ir.index(starts, index), cx.ir.index(starts, &[next]));
+        Ok(Write { keep: cx.ir.less(start, end), offset: start, element: index[0].into() })
     })?;
-    let owners =
-        cx.running(total, |cx, k| Ok(cx.ir.index(marks, &[k])), |cx, a, b| cx.ir.binary(BinaryOp::Max, a, b))?;
+    cx.running(total, |cx, k| Ok(cx.ir.index(marks.first_leaf(), &[k])), |cx, a, b| cx.ir.max(a, b))
+}
+
+pub(super) fn expand(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+    let (count, get) = (&arguments[0], &arguments[1]);
+    let vector = cx.array_of_rank(&arguments[2], 1)?;
+    let starts = starts_of_results(cx, count, &vector)?;
+    let total = cx.ir.index(starts, &vector.shape);
+    cx.check_size(&[total]);
+    let owners = owners_of_results(cx, starts, vector.shape[0], total)?;
     cx.tabulate(&[total], |cx, index| {
         let owner = cx.ir.index(owners, index);
         let start = cx.ir.index(starts, &[owner]);

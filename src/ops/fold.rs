@@ -22,7 +22,7 @@ impl Context {
         array: &Term,
         body: impl FnOnce(&mut Self, &Term, &Term) -> Result<Term>,
     ) -> Result<Operator> {
-        let scalars: Vec<Scalar> = array.leaves().into_iter().map(|leaf| self.ir.scalar(leaf)).collect();
+        let scalars = self.ir.scalar_types(&array.leaves());
         let parameters = self.open_element(&scalars.repeat(2));
         let (a, b) = parameters.split_at(scalars.len());
         let result = body(self, &array.with_leaves(a.iter().copied()), &array.with_leaves(b.iter().copied()))?;
@@ -40,7 +40,10 @@ impl Context {
         let index = self.open_indexed(1);
         let like = element(self, index[0])?;
         let element = self.ir.close(like.leaves());
-        let seed = seed.map(|seed| self.conform_to_element(seed, &like)).transpose()?.map(|seed| seed.leaves());
+        let seed = match seed {
+            Some(seed) => Some(self.conform_to_element(seed, &like)?.leaves()),
+            None => None,
+        };
         let operator = self.operator(&like, |cx, a, b| cx.combine(function, a, b))?;
         Ok(like.with_leaves(self.ir.push(Op::Fold { length, seed, element, operator })))
     }
@@ -79,6 +82,7 @@ fn holds_bool(cx: &Context, leaf: &Value) -> bool {
     cx.ir.scalar(*leaf) == Scalar::Bool
 }
 
+/// `sum` or `product`.
 pub(super) fn numbers(cx: &mut Context, operator: &str, seed: i128, subject: &[Term]) -> Result<Term> {
     if subject[0].leaves().iter().any(|leaf| holds_bool(cx, leaf)) {
         return Err(cx.needs("numbers: convert it, as in i64(..)", &subject[0]));
@@ -86,6 +90,7 @@ pub(super) fn numbers(cx: &mut Context, operator: &str, seed: i128, subject: &[T
     fold(cx, &named(operator), Some(&Term::integer(seed)), subject)
 }
 
+/// `all` or `any`.
 pub(super) fn bools(cx: &mut Context, operator: &str, seed: bool, subject: &[Term]) -> Result<Term> {
     let array = cx.array(&subject[0])?;
     if !array.term.leaves().iter().all(|leaf| holds_bool(cx, leaf)) {
@@ -95,6 +100,7 @@ pub(super) fn bools(cx: &mut Context, operator: &str, seed: bool, subject: &[Ter
     fold(cx, &named(operator), Some(&seed), subject)
 }
 
+/// `minimum` or `maximum`.
 pub(super) fn extreme(cx: &mut Context, operator: &str, subject: &[Term]) -> Result<Term> {
     cx.require_order(&subject[0])?;
     if let Some(second) = subject.get(1)
@@ -107,7 +113,7 @@ pub(super) fn extreme(cx: &mut Context, operator: &str, subject: &[Term]) -> Res
 }
 
 /// `argmin` or `argmax`. The lower index wins a tie, whichever side it is on, so the operator is commutative.
-pub(super) fn locate(cx: &mut Context, op: BinaryOp, subject: &[Term]) -> Result<Term> {
+pub(super) fn index_of_extreme(cx: &mut Context, op: BinaryOp, subject: &[Term]) -> Result<Term> {
     let (array, axis) = cx.array_along(&subject[0], subject.get(1))?;
     cx.require_order(&array.term)?;
     cx.check_not_empty(&array, axis);
@@ -120,33 +126,15 @@ pub(super) fn locate(cx: &mut Context, op: BinaryOp, subject: &[Term]) -> Result
         let indexed = Term::pair(cx.read(&array.term, &inserted(outer, axis, k)), k.into());
         let element = cx.ir.close(indexed.leaves());
         let operator = cx.operator(&indexed, |cx, a, b| {
-            let (a, b, last) = (a.leaves(), b.leaves(), fields.len());
-            let is_earlier = cx.ir.less(b[last], a[last]);
-            let wins = cx.beats(op, &b[..last], &a[..last], is_earlier);
-            Ok(indexed.with_leaves(b.into_iter().zip(a).map(|(b, a)| cx.ir.select(wins, b, a))))
+            let (a, b) = (a.leaves(), b.leaves());
+            let (fields_of_a, index_of_a) = a.split_at(fields.len());
+            let (fields_of_b, index_of_b) = b.split_at(fields.len());
+            let is_earlier = cx.ir.less(index_of_b[0], index_of_a[0]);
+            let b_wins = cx.beats(op, fields_of_b, fields_of_a, is_earlier);
+            Ok(indexed.with_leaves(cx.ir.select_all(b_wins, &b, &a)))
         })?;
         let operator = Operator { identity, ..operator };
-        Ok(cx.ir.push(Op::Fold { length: array.shape[axis], seed: None, element, operator })[fields.len()].into())
-    })
-}
-
-pub(super) fn matmul(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let (a, b) = (cx.array_of_rank(&arguments[0], 2)?, cx.array_of_rank(&arguments[1], 2)?);
-    let both = [&a.shape[..], &b.shape].concat();
-    let message = "can't multiply matrices of shapes [{}, {}] and [{}, {}]: the inner extents differ";
-    let (shape, length) = ([a.shape[0], b.shape[1]], cx.equal_extent(a.shape[1], b.shape[0], message, &both));
-    cx.check_size(&shape);
-    cx.tabulate(&shape, |cx, index| {
-        // Products of 16-bit floats are exact in `f32`, so only the total is rounded.
-        let [scalar, other] = [&a, &b].map(|matrix| cx.ir.scalar(matrix.term.leaves()[0]));
-        let widens = scalar.is_half() && scalar == other && a.term.as_tuple().is_none() && b.term.as_tuple().is_none();
-        let total = cx.fold(&named("+"), Some(&Term::integer(0)), length, |cx, k| {
-            let mut factors = [cx.read(&a.term, &[index[0], k]), cx.read(&b.term, &[k, index[1]])];
-            if widens {
-                factors = factors.map(|factor| factor.map_leaves(&mut |leaf| cx.ir.convert(Scalar::F32, leaf)));
-            }
-            cx.call("*", &factors)
-        })?;
-        Ok(if widens { total.map_leaves(&mut |leaf| cx.ir.convert(scalar, leaf)) } else { total })
+        let winner = cx.ir.push(Op::Fold { length: array.shape[axis], seed: None, element, operator });
+        Ok(winner[fields.len()].into())
     })
 }

@@ -3,7 +3,7 @@
 use super::shapes::require_rank;
 use super::{Context, Kind, Term};
 use crate::error::{ErrorKind, Result};
-use crate::ir::{BinaryOp, Op, Value};
+use crate::ir::{Op, Value};
 
 impl Context {
     /// The array of `element` at each index of a valid `shape`.
@@ -81,7 +81,7 @@ impl Context {
         let Some((first, rest)) = items.split_first() else {
             return self.tabulate(&outer, |_, _| Ok(Term::integer(0)));
         };
-        let like = rest.iter().try_fold(first.clone(), |like, item| self.common_type(&like, item))?;
+        let like = self.common_type_of_all(first, rest)?;
         let like = self.data(&like)?;
         let rows = items.iter().map(|item| self.leaves_like(item, &like)).collect::<Result<Vec<_>>>()?;
         let mut arrays = Vec::new();
@@ -130,7 +130,7 @@ impl Context {
         for array in &arrays[1..] {
             for (extent, &other) in shape.iter_mut().zip(&array.shape) {
                 if self.representative(*extent) != self.representative(other) {
-                    *extent = self.ir.binary(BinaryOp::Min, *extent, other);
+                    *extent = self.ir.min(*extent, other);
                 }
             }
         }

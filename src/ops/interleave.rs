@@ -16,10 +16,10 @@ impl Context {
         if shape.is_empty() {
             return self.ir.pure(Op::Vector(parts));
         }
-        if let [Some(re), Some(im)] = [0, 1].map(|k| source(&self.ir, parts[k], k))
-            && re == im
+        if let Some(array) = source(&self.ir, parts[0], 0)
+            && source(&self.ir, parts[1], 1) == Some(array)
         {
-            return re;
+            return array;
         }
         let index = self.open_indexed(shape.len());
         let parts = self.read(complex, &index).leaves();
@@ -30,13 +30,16 @@ impl Context {
 }
 
 /// The interleaved array of which `part` is just the `k`-th part.
-fn source(f: &Function, part: Value, k: usize) -> Option<Value> {
-    let Op::Generate { shape, body } = f.producing_op(part)? else { return None };
-    let (&[read], &[element]) = (f.insts(*body), f.yields(*body)) else { return None };
-    let Op::Index { array, index } = f.op(read) else { return None };
-    let is = |values: &[Value], outer: &[Value], last: usize| {
-        values.split_last().is_some_and(|(&value, rest)| rest == outer && f.integer(value) == Some(last as i64))
-    };
-    (f.results(read) == [element] && is(index, f.parameters(*body), k) && is(f.shape(*array), shape, 2))
-        .then_some(*array)
+fn source(function: &Function, part: Value, k: usize) -> Option<Value> {
+    let Op::Generate { shape, body } = function.producing_op(part)? else { return None };
+    let (&[read], &[element]) = (function.insts(*body), function.yields(*body)) else { return None };
+    let Op::Index { array, index } = function.op(read) else { return None };
+    let (&part_index, outer_index) = index.split_last()?;
+    let (&part_count, outer_shape) = function.shape(*array).split_last()?;
+    let is_part = function.results(read) == [element]
+        && outer_index == function.parameters(*body)
+        && outer_shape == shape
+        && function.integer(part_index) == Some(k as i64)
+        && function.integer(part_count) == Some(2);
+    is_part.then_some(*array)
 }

@@ -12,6 +12,15 @@ pub const REGIONS_PER_STEP: usize = 2;
 /// A tuple takes several times the memory of a value, and making one counts as this many steps.
 pub const STEPS_PER_TUPLE: usize = 4;
 
+/// Copying or comparing this many bytes of a text weighs as much as a step.
+pub const TEXT_BYTES_PER_STEP: usize = 16;
+
+/// So does looking for a name among this many fields.
+pub const FIELDS_PER_STEP: usize = 32;
+
+/// So does looking through this many of the calls or types that are being expanded.
+pub const OPEN_ITEMS_PER_STEP: usize = 16;
+
 /// Expressions, calls, branches, loops and closures, one inside the other.
 pub const MAX_DEPTH: usize = 2048;
 

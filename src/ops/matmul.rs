@@ -1,18 +1,19 @@
-//! `matmul` of vectors and of batches, in terms of the product of two matrices.
+//! `matmul` of matrices, of vectors and of batches of them. Each is written as plain folds, and it is the schedule that
+//! finds the product in them.
 
-use super::fold;
+use super::fold::named;
 use super::{Context, Subscript, Term};
 use crate::error::Result;
-use crate::ir::Value;
+use crate::ir::{Scalar, Value};
 
 pub(super) fn matmul(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let ((a, _), (b, _)) = (cx.array_along(&arguments[0], None)?, cx.array_along(&arguments[1], None)?);
+    let (a, b) = (cx.array_with_axes(&arguments[0])?, cx.array_with_axes(&arguments[1])?);
     let (batch_of_a, batch_of_b) = (&a.shape[..a.rank().saturating_sub(2)], &b.shape[..b.rank().saturating_sub(2)]);
     let batch = cx.agree_by_stretching(batch_of_a, batch_of_b);
     cx.tabulate(&batch, |cx, index| {
         let left = member(cx, &a.term, batch_of_a, index)?;
         let right = member(cx, &b.term, batch_of_b, index)?;
-        if a.rank() > 1 && b.rank() > 1 { fold::matmul(cx, &[left, right]) } else { with_a_vector(cx, &left, &right) }
+        if a.rank() > 1 && b.rank() > 1 { of_matrices(cx, &left, &right) } else { with_a_vector(cx, &left, &right) }
     })
 }
 
@@ -25,6 +26,32 @@ fn member(cx: &mut Context, array: &Term, batch: &[Value], index: &[Value]) -> R
     cx.index(array, &[Subscript::Point(Term::from_axes(&index))])
 }
 
+fn of_matrices(cx: &mut Context, left: &Term, right: &Term) -> Result<Term> {
+    let (a, b) = (cx.array_of_rank(left, 2)?, cx.array_of_rank(right, 2)?);
+    let message = "can't multiply matrices of shapes [{}, {}] and [{}, {}]: the inner extents differ";
+    let length = cx.equal_extent(a.shape[1], b.shape[0], message, &[&a.shape[..], &b.shape].concat());
+    let shape = [a.shape[0], b.shape[1]];
+    cx.check_size(&shape);
+
+    // Products of 16-bit floats are exact in `f32`, so only the total is rounded.
+    let scalar = cx.ir.scalar(a.term.first_leaf());
+    let widens = scalar.is_half()
+        && scalar == cx.ir.scalar(b.term.first_leaf())
+        && a.term.as_tuple().is_none()
+        && b.term.as_tuple().is_none();
+    cx.tabulate(&shape, |cx, index| {
+        let total = cx.fold(&named("+"), Some(&Term::integer(0)), length, |cx, k| {
+            let mut factors = [cx.read(&a.term, &[index[0], k]), cx.read(&b.term, &[k, index[1]])];
+            if widens {
+                factors = factors.map(|factor| factor.map_leaves(&mut |leaf| cx.ir.convert(Scalar::F32, leaf)));
+            }
+            cx.call("*", &factors)
+        })?;
+        Ok(if widens { total.map_leaves(&mut |leaf| cx.ir.convert(scalar, leaf)) } else { total })
+    })
+}
+
+/// The products are indexed by the axis of the matrix that stays, if there is one, and then by the one that is summed.
 fn with_a_vector(cx: &mut Context, left: &Term, right: &Term) -> Result<Term> {
     let (a, b) = (cx.array(left)?, cx.array(right)?);
     let inner = [a.shape[a.rank() - 1], b.shape[0]];

@@ -3,25 +3,33 @@
 //! A front end makes a [`Context`], declares the inputs, combines [`Term`]s through [`Context::call`] and the
 //! methods for indexing and control flow, and ends with [`Context::finish`]. Errors carry no position: after a
 //! failure, `ir.position` is still that of the operation that failed.
+//!
+//! Each operation has a row in [`table`], which names its definition. That is a function from the context, always called
+//! `cx`, and the arguments to a term. It may rely on the number of its arguments, and must check all else: types at
+//! once, and shapes and indices by emitting checks, since the IR's reads are unchecked. It mostly builds its result with
+//! `cx.tabulate` and `cx.read`, and leaves it to fusion to remove the arrays in between. `views::reverse` is a short one.
 
 mod arithmetic;
+mod branches;
 mod complex;
 mod context;
-mod control;
+mod declared;
 mod derivatives;
 mod elementwise;
 mod enums;
 mod exact;
 mod filter;
 mod fold;
-mod formula;
+mod foreign;
+mod fourier;
 mod generate;
 mod interleave;
 mod intrinsics;
-mod library;
 pub mod limits;
+mod loops;
 mod matmul;
 mod nesting;
+mod operation;
 mod order;
 mod permute;
 mod ports;
@@ -40,11 +48,12 @@ mod typing;
 mod untyped;
 mod views;
 
+pub use branches::{Arm, Branch, Choice};
 pub use context::{Call, Context};
-pub use control::{Arm, Branch, Choice, Loop, Resizes};
+pub use declared::{Extent, NamedExtents, Type, element_named};
 pub use enums::{Enumeration, Tagged};
 pub use intrinsics::{LibraryCall, intrinsic};
-pub use ports::{Extent, NamedExtents, Type, element_named};
+pub use loops::{Loop, Resizes};
 pub use ranges::{Progression, Range};
 pub use subscript::Subscript;
 pub use table::{builtin, builtin_names};

@@ -2,7 +2,7 @@
 
 use super::{Context, Term};
 use crate::error::{ErrorKind, Result};
-use crate::ir::{Definition, Function, Inst, Op, Region, Scalar, Value};
+use crate::ir::{Function, Inst, Op, Region, Scalar, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Default)]
@@ -54,6 +54,7 @@ impl Context {
     /// each element checks that it has the same. Passes drop what the first does not need for that.
     pub(super) fn with_one_shape(&mut self, body: Region, shape: &[Value]) -> Result<Region> {
         self.lift_shape_work(body);
+        // The number of the yield, and the axis, of each extent that may depend on the index.
         let mut doubtful = Vec::new();
         for (k, &array) in self.ir.yields(body).iter().enumerate() {
             let axes = (0..self.ir.rank(array)).filter(|&axis| self.ir.home(self.ir.shape(array)[axis]) == body);
@@ -96,39 +97,63 @@ impl Context {
     /// Moves out of the closed `body` of a `Generate` what it must do even for no elements: the shape checks, and
     /// computing the extents of the arrays that it yields, as far as those don't depend on the index.
     fn lift_shape_work(&mut self, body: Region) {
-        let f: &Function = &self.ir;
-        let check_kind = |inst| if let Op::Check { failure, .. } = f.op(inst) { Some(failure.kind) } else { None };
-        let checks_shape = |inst| matches!(check_kind(inst), Some(ErrorKind::Shape | ErrorKind::Memory));
-        let extents = f.yields(body).iter().flat_map(|&array| f.shape(array));
-        let extents: Vec<Value> = extents.copied().filter(|&extent| f.home(extent) == body).collect();
-        if extents.is_empty() && !f.insts(body).iter().any(|&inst| checks_shape(inst)) {
-            return;
+        let lifted = shape_work(&self.ir, body);
+        if !lifted.is_empty() {
+            self.ir.lift(body, |inst| lifted.contains(&inst));
         }
-
-        let maker = |value: Value| match f.definition(value) {
-            Definition::Extent(array, _) => f.producer(array),
-            _ => f.producer(value),
-        };
-        // The instructions that don't depend on the index, and those of the body that each one uses.
-        let mut invariant: FxHashMap<Inst, Vec<Inst>> = FxHashMap::default();
-        for &inst in f.insts(body) {
-            let local = f.free_values(inst).into_iter().filter(|&value| f.home(value) == body);
-            if let Some(uses) = local.map(|value| maker(value).filter(|used| invariant.contains_key(used))).collect() {
-                invariant.insert(inst, uses);
-            }
-        }
-        let makers = extents.iter().filter_map(|&extent| maker(extent).filter(|inst| invariant.contains_key(inst)));
-        let mut lifted: FxHashSet<Inst> = makers.collect();
-        // A read that moves takes along the checks before it, one of which guards it.
-        let mut moves_a_read = false;
-        for &inst in f.insts(body).iter().rev() {
-            let guards = moves_a_read && check_kind(inst).is_some_and(|kind| kind != ErrorKind::Assert);
-            if let Some(uses) = invariant.get(&inst).filter(|_| lifted.contains(&inst) || checks_shape(inst) || guards)
-            {
-                moves_a_read |= check_kind(inst).is_none() && !f.op(inst).is_arithmetic();
-                lifted.extend(uses.iter().chain([&inst]));
-            }
-        }
-        self.ir.lift(body, |inst| lifted.contains(&inst));
     }
+}
+
+fn check_kind(function: &Function, inst: Inst) -> Option<ErrorKind> {
+    if let Op::Check { failure, .. } = function.op(inst) { Some(failure.kind) } else { None }
+}
+
+fn checks_shape(function: &Function, inst: Inst) -> bool {
+    matches!(check_kind(function, inst), Some(ErrorKind::Shape | ErrorKind::Memory))
+}
+
+/// The instructions of `body` that don't depend on its index, each with those of `body` that it uses.
+fn invariant_insts(function: &Function, body: Region) -> FxHashMap<Inst, Vec<Inst>> {
+    let mut invariant = FxHashMap::default();
+    'insts: for &inst in function.insts(body) {
+        let mut used = Vec::new();
+        for value in function.free_values(inst) {
+            if function.home(value) != body {
+                continue;
+            }
+            match function.producer(function.defining_value(value)) {
+                Some(producer) if invariant.contains_key(&producer) => used.push(producer),
+                _ => continue 'insts,
+            }
+        }
+        invariant.insert(inst, used);
+    }
+    invariant
+}
+
+/// What [`Context::lift_shape_work`] moves.
+fn shape_work(function: &Function, body: Region) -> FxHashSet<Inst> {
+    let mut extents: Vec<Value> =
+        function.yields(body).iter().flat_map(|&array| function.shape(array)).copied().collect();
+    extents.retain(|&extent| function.home(extent) == body);
+    if extents.is_empty() && !function.insts(body).iter().any(|&inst| checks_shape(function, inst)) {
+        return FxHashSet::default();
+    }
+    let invariant = invariant_insts(function, body);
+    let mut lifted: FxHashSet<Inst> =
+        extents.iter().filter_map(|&extent| function.producer(function.defining_value(extent))).collect();
+    lifted.retain(|inst| invariant.contains_key(inst));
+    // A read that moves takes along the checks before it, one of which guards it.
+    let mut lifts_later_read = false;
+    for &inst in function.insts(body).iter().rev() {
+        let Some(used) = invariant.get(&inst) else { continue };
+        let kind = check_kind(function, inst);
+        let may_guard_read = lifts_later_read && kind.is_some_and(|kind| kind != ErrorKind::Assert);
+        if lifted.contains(&inst) || checks_shape(function, inst) || may_guard_read {
+            lifts_later_read |= kind.is_none() && !function.op(inst).is_arithmetic();
+            lifted.insert(inst);
+            lifted.extend(used);
+        }
+    }
+    lifted
 }

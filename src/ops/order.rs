@@ -1,9 +1,8 @@
 //! Comparisons, minima and maxima. Tuples are ordered by their first field that differs.
 
-use super::formula::formula;
 use super::{Context, Term, complex};
 use crate::error::Result;
-use crate::ir::{BinaryOp, CompareOp, UnaryOp, Value};
+use crate::ir::{BinaryOp, CompareOp, Value};
 
 pub(super) fn compare(cx: &mut Context, op: CompareOp, a: &Term, b: &Term) -> Result<Term> {
     if let (Term::Untyped(a), Term::Untyped(b)) = (a, b)
@@ -21,18 +20,19 @@ pub(super) fn compare(cx: &mut Context, op: CompareOp, a: &Term, b: &Term) -> Re
         if matches!(op, CompareOp::Lt | CompareOp::Le) {
             cx.require_order(&typed[0])?;
         }
+        // From the last field on, `holds` is the outcome if all the fields before are equal.
         let mut pairs = typed[0].leaves().into_iter().zip(typed[1].leaves()).rev();
-        let last = match pairs.next() {
+        let mut holds = match pairs.next() {
             Some((a, b)) => cx.ir.compare(op, a, b),
             None => cx.ir.bool(matches!(op, CompareOp::Eq | CompareOp::Le)),
         };
-        let holds = pairs.fold(last, |rest, (a, b)| {
-            formula(cx, [a, b, rest], |[a, b, rest]| match op {
+        for (a, b) in pairs {
+            holds = cx.ir.formula([a, b, holds], |[a, b, rest]| match op {
                 CompareOp::Eq => a.eq(b) & rest,
                 CompareOp::Ne => a.ne(b) | rest,
-                CompareOp::Lt | CompareOp::Le => a.lt(b) | a.eq(b) & rest,
-            })
-        });
+                CompareOp::Lt | CompareOp::Le => a.lt(b) | (a.eq(b) & rest),
+            });
+        }
         Ok(holds.into())
     })
 }
@@ -65,20 +65,22 @@ impl Context {
         }
         let on_a_tie = self.ir.bool(false);
         let second_wins = self.beats(op, &second, &first, on_a_tie);
-        Ok(a.with_leaves(second.into_iter().zip(first).map(|(b, a)| self.ir.select(second_wins, b, a))))
+        Ok(a.with_leaves(self.ir.select_all(second_wins, &second, &first)))
     }
 
     /// Whether the fields `a` are less than `b` for `Min`, or greater for `Max`. NaN loses to any number.
     pub(super) fn beats(&mut self, op: BinaryOp, a: &[Value], b: &[Value], on_a_tie: Value) -> Value {
-        a.iter().zip(b).rev().fold(on_a_tie, |rest, (&a, &b)| {
-            let (wins, loses) = (self.beats_alone(op, a, b), self.beats_alone(op, b, a));
-            let holds_out = self.ir.unary(UnaryOp::Not, loses);
-            formula(self, [wins, holds_out, rest], |[wins, holds_out, rest]| wins | holds_out & rest)
-        })
+        let mut outcome = on_a_tie;
+        for (&a, &b) in a.iter().zip(b).rev() {
+            let wins = self.beats_alone(op, a, b);
+            let loses = self.beats_alone(op, b, a);
+            outcome = self.ir.formula([wins, loses, outcome], |[wins, loses, rest]| wins | (!loses & rest));
+        }
+        outcome
     }
 
     fn beats_alone(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
-        formula(self, [a, b], |[a, b]| {
+        self.ir.formula([a, b], |[a, b]| {
             let no_better = if op == BinaryOp::Min { a.ge(b) } else { a.le(b) };
             !no_better & a.eq(a)
         })

@@ -4,17 +4,23 @@ use super::shapes::Array;
 use super::{Context, Term};
 use crate::error::Result;
 use crate::fail;
-use crate::ir::{Op, Region, Value};
+use crate::ir::{Op, PermuteYields, Region, Value};
 
-/// Whether to write, the row-major offset, and the element.
-type Write = (Value, Value, Term);
+/// What one index of a permute does.
+pub(super) struct Write {
+    /// Whether to write at all.
+    pub keep: Value,
+    /// Row-major, and unchecked.
+    pub offset: Value,
+    pub element: Term,
+}
 
 impl Context {
     /// The region that gives `write` at each index of `shape`.
     fn writes(&mut self, shape: &[Value], write: impl FnOnce(&mut Self, &[Value]) -> Result<Write>) -> Result<Region> {
         let index = self.open_indexed(shape.len());
-        let (keep, offset, element) = write(self, &index)?;
-        Ok(self.ir.close([vec![keep, offset], element.leaves()].concat()))
+        let Write { keep, offset, element } = write(self, &index)?;
+        Ok(self.ir.close(PermuteYields { keep, offset, fields: &element.leaves() }.to_vec()))
     }
 
     /// `target` after the `write` at each index of `shape`, no two of which go to one place.
@@ -29,28 +35,13 @@ impl Context {
             Op::Permute { targets, shape: shape.to_vec(), element, operator: None, distinct: true, in_place: false };
         Ok(target.term.with_leaves(self.ir.push(permute)))
     }
-
-    /// A vector of `background`, but for `count` entries at distinct places: whether it is there, where, and what.
-    pub(super) fn sparse(
-        &mut self,
-        length: Value,
-        background: Value,
-        count: Value,
-        entry: impl FnOnce(&mut Self, Value) -> [Value; 3],
-    ) -> Result<Value> {
-        let blank = Array { term: self.tabulate(&[length], |_, _| Ok(background.into()))?, shape: vec![length] };
-        let written = self.write_distinct(&blank, &[count], |cx, index| {
-            let [present, place, value] = entry(cx, index[0]);
-            Ok((present, place, value.into()))
-        })?;
-        Ok(written.leaves()[0])
-    }
 }
 
 /// `arguments` are the defaults, the indices, the values and, optionally, which to keep.
 pub(super) fn permute(cx: &mut Context, function: Option<&Term>, arguments: &[Term]) -> Result<Term> {
     let defaults = cx.completed(&arguments[0], &arguments[2])?;
-    let ((target, _), indices) = (cx.array_along(&defaults, None)?, cx.data(&arguments[1])?);
+    let target = cx.array_with_axes(&defaults)?;
+    let indices = cx.data(&arguments[1])?;
     let like = cx.zeros_like(&target.term);
     let values = cx.conform_elements(&arguments[2], &like)?;
     let keep = match arguments.get(3) {
@@ -67,7 +58,9 @@ pub(super) fn permute(cx: &mut Context, function: Option<&Term>, arguments: &[Te
     let value_shape = cx.shape_of(&values);
     let (value_outer, value_inner) = value_shape.split_at(value_shape.len().saturating_sub(target.rank() - given));
     let outer = cx.common_shape(&[indices.clone(), keep.clone()]);
-    let (mut outer, inner) = (cx.agree(&outer, value_outer), cx.agree(&target.shape[given..], value_inner));
+    let mut outer = cx.agree(&outer, value_outer);
+    let inner = cx.agree(&target.shape[given..], value_inner);
+    // A single index can't collide with another. The primitive needs an axis even then.
     let distinct = outer.is_empty();
     if distinct && inner.is_empty() {
         outer.push(cx.ir.i64(1));
@@ -82,16 +75,10 @@ pub(super) fn permute(cx: &mut Context, function: Option<&Term>, arguments: &[Te
         let (kept, place) = (cx.read(&keep, which), cx.read(&indices, which));
         let (kept, place) = (cx.condition(&kept)?, cx.points(&place)?);
         cx.check_index(&place, &target.shape, Some(kept));
-        Ok((kept, cx.ir.offset(&[&place, within].concat(), &target.shape), cx.read(&values, index)))
+        let offset = cx.ir.offset(&[&place, within].concat(), &target.shape);
+        Ok(Write { keep: kept, offset, element: cx.read(&values, index) })
     })?;
     let operator = function.map(|function| cx.operator(&like, |cx, a, b| cx.combine(function, a, b))).transpose()?;
-    let targets = target.term.leaves();
-    Ok(target.term.with_leaves(cx.ir.push(Op::Permute {
-        targets,
-        shape,
-        element,
-        operator,
-        distinct,
-        in_place: false,
-    })))
+    let permute = Op::Permute { targets: target.term.leaves(), shape, element, operator, distinct, in_place: false };
+    Ok(target.term.with_leaves(cx.ir.push(permute)))
 }

@@ -60,7 +60,7 @@ pub(super) fn assert(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     match &arguments[1..] {
         [] => {}
         [Term::Text(text)] => {
-            cx.spend(text.len() / 16)?;
+            cx.spend_on_text(text)?;
             message.write(text);
         }
         [Term::Text(text), values @ ..] => message.format(cx, text, values, &mut |cx, _, array| {
@@ -136,7 +136,7 @@ impl Message {
         }
         match term {
             Term::Text(text) => {
-                cx.spend(text.len() / 16)?;
+                cx.spend_on_text(text)?;
                 self.write(text);
             }
             Term::Untyped(Untyped::Integer(integer)) => self.write(&integer.to_string()),
@@ -147,7 +147,7 @@ impl Message {
     }
 
     fn format(&mut self, cx: &mut Context, text: &str, values: &[Term], on_array: &mut OnArray) -> Result<()> {
-        cx.spend(text.len() / 16)?;
+        cx.spend_on_text(text)?;
         let pieces = split_at_placeholders(text)?;
         if pieces.len() != values.len() + 1 {
             let (wanted, given) = (pieces.len() - 1, values.len());

@@ -1,6 +1,5 @@
 //! Counter-based random numbers: Philox4x32-10, of Salmon, Moraes, Dror and Shaw.
 
-use super::formula::{formula, formulas};
 use super::{Context, Kind, Term, Untyped};
 use crate::error::Result;
 use crate::ir::Scalar::{F64, I64, U32, U64};
@@ -32,7 +31,7 @@ fn word(cx: &mut Context, term: &Term, scalar: Scalar) -> Result<Value> {
 pub(super) fn philox(cx: &mut Context, operands: &[Term]) -> Result<Term> {
     let given = [cx.unpack(&operands[0], 4)?, cx.unpack(&operands[1], 2)?].concat();
     let words = given.iter().map(|term| word(cx, term, U32)).collect::<Result<Vec<_>>>()?;
-    let result = formulas(cx, std::array::from_fn(|k| words[k]), |words: [Expr; 6]| {
+    let result = cx.ir.formulas(std::array::from_fn(|k| words[k]), |words: [Expr; 6]| {
         let [a, b, c, d, k0, k1] = words.map(|word| word.convert(U64));
         rounds([a, b, c, d], [k0, k1]).map(|word| word.convert(U32))
     });
@@ -46,16 +45,17 @@ fn draw(cx: &mut Context, operands: &[Term]) -> Result<[Value; 2]> {
         Term::Untyped(constant @ (Untyped::Integer(0..) | Untyped::Truncated(0.., _))) => cx.typed(constant, U64)?,
         ref other => cx.index_value(other, "the counter")?,
     };
-    Ok(formulas(cx, [seed, counter], |[seed, counter]| {
+    Ok(cx.ir.formulas([seed, counter], |[seed, counter]| {
         let (counter, zero) = (counter.convert(U64), seed.constant(0));
         let [a, b, c, d] = rounds([counter, counter >> 32, zero, zero], [seed, seed >> 32]);
-        [a & LOW_HALF | b << 32, c & LOW_HALF | d << 32]
+        [(a & LOW_HALF) | (b << 32), (c & LOW_HALF) | (d << 32)]
     }))
 }
 
 /// The upper 53 bits, as a number in [0, 1).
 fn fraction(bits: Expr<'_>) -> Expr<'_> {
-    (bits >> 11).convert(I64).convert(F64) * (f64::EPSILON / 2.0)
+    let unused_bits = i64::from(u64::BITS - f64::MANTISSA_DIGITS);
+    (bits >> unused_bits).convert(I64).convert(F64) * (f64::EPSILON / 2.0)
 }
 
 pub(super) fn bits(cx: &mut Context, operands: &[Term]) -> Result<Term> {
@@ -64,13 +64,13 @@ pub(super) fn bits(cx: &mut Context, operands: &[Term]) -> Result<Term> {
 
 pub(super) fn uniform(cx: &mut Context, operands: &[Term]) -> Result<Term> {
     let bits = draw(cx, operands)?;
-    Ok(formula(cx, bits, |[bits, _]| fraction(bits)).into())
+    Ok(cx.ir.formula(bits, |[bits, _]| fraction(bits)).into())
 }
 
 /// The Box-Muller transform.
 pub(super) fn normal(cx: &mut Context, operands: &[Term]) -> Result<Term> {
     let bits = draw(cx, operands)?;
-    let normal = formula(cx, bits, |[first, second]| {
+    let normal = cx.ir.formula(bits, |[first, second]| {
         let radius = ((-fraction(first) + 1).math(MathFn::Log) * -2).unary(UnaryOp::Sqrt);
         radius * (fraction(second) * TAU).math(MathFn::Cos)
     });

@@ -1,6 +1,5 @@
 //! `a..b by s`, in views and in `for`.
 
-use super::formula::formula;
 use super::{Context, Term};
 use crate::analysis::Polynomial;
 use crate::error::{ErrorKind, Result};
@@ -42,9 +41,9 @@ impl Context {
         let zero = self.ir.i64(0);
         let start = range.start.as_ref().map_or(Ok(zero), |start| self.index_value(start, "the start of a range"))?;
         let end = range.end.as_ref().map_or(Ok(extent), |end| self.index_value(end, "the end of a range"))?;
-        let end = self.shifted(end, range.includes_end.into());
+        let end = self.ir.add_constant(end, range.includes_end.into());
         if (start, end) != (zero, extent) {
-            let holds = formula(self, [start, end, extent], |[lo, hi, n]| lo.ge(0) & lo.le(hi) & hi.le(n));
+            let holds = self.ir.formula([start, end, extent], |[lo, hi, n]| lo.ge(0) & lo.le(hi) & hi.le(n));
             let message = "the range {}..{} is out of bounds for an extent of {}";
             self.check(holds, ErrorKind::Bounds, message, &[start, end, extent]);
         }
@@ -52,7 +51,7 @@ impl Context {
         if self.ir.integer(step) != Some(1) {
             let forward = self.ir.less(zero, step);
             self.check(forward, ErrorKind::Bounds, "the step of a view can't be negative, and is {}", &[step]);
-            count = formula(self, [count, step], |[n, step]| n.gt(0).select((n - 1) / step + 1, n));
+            count = self.ir.formula([count, step], |[n, step]| n.gt(0).select((n - 1) / step + 1, n));
         }
         Ok(Progression { start, step, count })
     }
@@ -67,31 +66,43 @@ impl Context {
         self.index_value(&like, "a bound of `for`")?;
         let (start, end) = (self.leaves_like(start, &like)?[0], self.leaves_like(end, &like)?[0]);
         let step = self.step(range)?;
-        let is_unit = matches!(self.ir.integer(step), Some(1 | -1)) && self.ir.scalar(start) != Scalar::U64;
-        let bounds = if self.ir.integer(step) == Some(-1) { [end, start] } else { [start, end] };
-        let [low, high] = bounds.map(|bound| self.ir.convert(Scalar::I64, bound));
-        let is_small = self.is_small(low, SEARCH_DEPTH) && self.is_small(high, SEARCH_DEPTH);
-        // Range analysis sees through the first three forms, and so can drop the checks of the loop's indices.
-        let count = if is_unit && is_small && range.includes_end {
-            formula(self, [low, high], |[low, high]| (high + 1).max(low) - low)
-        } else if is_unit && !range.includes_end && self.ir.integer(low) == Some(0) && self.is_extent(high) {
-            high
-        } else if is_unit && !range.includes_end {
-            formula(self, [low, high], |[low, high]| {
-                let high = if is_small { high } else { high.min(low.min(0) + i64::MAX) };
-                high.max(low) - low
-            })
-        } else {
-            formula(self, [start, end, step], |[start, end, step]| {
-                let down = step.lt(0);
-                let (low, high) = (down.select(end, start), down.select(start, end));
-                let (any, excluded) = if range.includes_end { (low.le(high), 0) } else { (low.lt(high), 1) };
-                let further =
-                    (high.convert(Scalar::U64) - low.convert(Scalar::U64) - excluded) / step.abs().convert(Scalar::U64);
-                any.select(further.min(i64::MAX - 1).convert(Scalar::I64) + 1, 0)
-            })
+        let count = match self.ir.integer(step) {
+            _ if self.ir.scalar(start) == Scalar::U64 => None,
+            Some(1) => self.count_of_unit_steps(start, end, range.includes_end),
+            Some(-1) => self.count_of_unit_steps(end, start, range.includes_end),
+            _ => None,
         };
+        let count = count.unwrap_or_else(|| self.count_of_any_steps(start, end, step, range.includes_end));
         Ok(Progression { start, step, count })
+    }
+
+    /// The count in a form that range analysis sees through, so that it can drop the checks of the loop's indices.
+    fn count_of_unit_steps(&mut self, low: Value, high: Value, includes_end: bool) -> Option<Value> {
+        let (low, high) = (self.ir.convert(Scalar::I64, low), self.ir.convert(Scalar::I64, high));
+        let is_small = self.is_small(low, SEARCH_DEPTH) && self.is_small(high, SEARCH_DEPTH);
+        if includes_end {
+            return is_small.then(|| self.ir.formula([low, high], |[low, high]| (high + 1).max(low) - low));
+        }
+        if self.ir.integer(low) == Some(0) && self.is_extent(high) {
+            return Some(high);
+        }
+        Some(self.ir.formula([low, high], |[low, high]| {
+            // The count must fit in an `i64`.
+            let high = if is_small { high } else { high.min(low.min(0) + i64::MAX) };
+            high.max(low) - low
+        }))
+    }
+
+    /// The distance is taken as unsigned, where it can't overflow, and the count saturates.
+    fn count_of_any_steps(&mut self, start: Value, end: Value, step: Value, includes_end: bool) -> Value {
+        self.ir.formula([start, end, step], |[start, end, step]| {
+            let is_downward = step.lt(0);
+            let (low, high) = (is_downward.select(end, start), is_downward.select(start, end));
+            let has_first = if includes_end { low.le(high) } else { low.lt(high) };
+            let distance_to_last = high.convert(Scalar::U64) - low.convert(Scalar::U64) - i64::from(!includes_end);
+            let further_steps = distance_to_last / step.abs().convert(Scalar::U64);
+            has_first.select(further_steps.min(i64::MAX - 1).convert(Scalar::I64) + 1, 0)
+        })
     }
 
     /// The vector of the values that a `for` over `range` runs through.
@@ -110,7 +121,7 @@ impl Context {
             return Ok(Term::OpenRange(Rc::new(range)));
         }
         let vector = self.range_vector(&range)?;
-        self.named_ranges.insert(vector.leaves()[0], range);
+        self.named_ranges.insert(vector.first_leaf(), range);
         Ok(vector)
     }
 
@@ -125,7 +136,7 @@ impl Context {
     fn step(&mut self, range: &Range) -> Result<Value> {
         let Some(step) = &range.step else { return Ok(self.ir.i64(1)) };
         let step = self.count_value(step, "a step")?;
-        let moves = formula(self, [step], |[step]| step.ne(0));
+        let moves = self.ir.formula([step], |[step]| step.ne(0));
         self.check(moves, ErrorKind::Arithmetic, "the step of a range is 0", &[]);
         Ok(step)
     }

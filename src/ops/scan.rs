@@ -34,7 +34,7 @@ impl<'a> Scanner<'a> {
         arguments: &'a [Term],
     ) -> Result<(Self, &'a [Term])> {
         let (given, rest) = arguments.split_at(if seeding == Seeding::Unseeded { 1 } else { 2 });
-        let (array, _) = cx.array_along(&rest[0], None)?;
+        let array = cx.array_with_axes(&rest[0])?;
         let seed = given.get(1).map(|seed| cx.conform_to_element(seed, &array.term)).transpose()?;
         Ok((Scanner { function: &given[0], direction, seeding, seed }, rest))
     }
@@ -60,11 +60,18 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// The lines that a scan runs along.
+pub(super) struct Lines<'a> {
+    pub shape: &'a [Value],
+    pub axis: usize,
+    pub direction: Direction,
+}
+
 impl Context {
-    /// The inclusive scan of `element` along `axis` of `shape`, of which `finish` keeps a part.
+    /// The inclusive scan of `element`, of which `finish` keeps a part.
     pub(super) fn scan(
         &mut self,
-        (shape, axis, direction): (&[Value], usize, Direction),
+        Lines { shape, axis, direction }: Lines,
         element: impl FnOnce(&mut Self, &[Value]) -> Result<Term>,
         operator: impl FnOnce(&mut Self, &Term, &Term) -> Result<Term>,
         finish: impl FnOnce(&Term) -> Term,
@@ -73,9 +80,9 @@ impl Context {
         let like = element(self, &index)?;
         let element = self.ir.close(like.leaves());
         let operator = self.operator(&like, operator)?;
-        let scalars = like.leaves().into_iter().map(|leaf| self.ir.scalar(leaf));
-        let parameters: Vec<Scalar> = shape.iter().map(|_| Scalar::I64).chain(scalars).collect();
-        let kept = finish(&like.with_leaves(self.open_element(&parameters).split_off(shape.len())));
+        let types = [vec![Scalar::I64; shape.len()], self.ir.scalar_types(&like.leaves())].concat();
+        let scanned = self.open_element(&types).split_off(shape.len());
+        let kept = finish(&like.with_leaves(scanned));
         let finish = self.ir.close(kept.leaves());
         let scan = Op::Scan { shape: shape.to_vec(), axis, direction, element, operator, finish };
         Ok(kept.with_leaves(self.ir.push(scan)))
@@ -89,12 +96,12 @@ impl Context {
         operator: impl FnOnce(&mut Self, Value, Value) -> Value,
     ) -> Result<Value> {
         let totals = self.scan(
-            (&[length], 0, Direction::Left),
+            Lines { shape: &[length], axis: 0, direction: Direction::Left },
             |cx, index| element(cx, index[0]).map(Term::Typed),
-            |cx, a, b| Ok(operator(cx, a.leaves()[0], b.leaves()[0]).into()),
+            |cx, a, b| Ok(operator(cx, a.first_leaf(), b.first_leaf()).into()),
             Term::clone,
         )?;
-        Ok(totals.leaves()[0])
+        Ok(totals.first_leaf())
     }
 }
 
@@ -103,23 +110,25 @@ pub(super) fn scan(cx: &mut Context, direction: Direction, seeding: Seeding, arg
     let (array, axis) = cx.array_along(&subject[0], subject.get(1))?;
     let mut shape = array.shape.clone();
     if seeding == Seeding::Both {
-        shape[axis] = cx.shifted(shape[axis], 1);
+        shape[axis] = cx.ir.add_constant(shape[axis], 1);
         cx.check_size(&shape);
     }
-    let first = if direction == Direction::Left { cx.ir.i64(0) } else { cx.shifted(shape[axis], -1) };
+    let first = if direction == Direction::Left { cx.ir.i64(0) } else { cx.ir.add_constant(shape[axis], -1) };
     let element = |cx: &mut Context, index: &[Value]| {
-        let (starts, source) =
-            (cx.ir.compare(CompareOp::Eq, index[axis], first), cx.shifted(index[axis], scanner.lag()));
+        let starts = cx.ir.compare(CompareOp::Eq, index[axis], first);
+        let source = cx.ir.add_constant(index[axis], scanner.lag());
         scanner.element(cx, starts, |cx| cx.read(&array.term, &replaced(index, axis, source)))
     };
-    cx.scan((&shape, axis, direction), element, |cx, a, b| cx.combine(scanner.function, a, b), Term::clone)
+    let lines = Lines { shape: &shape, axis, direction };
+    cx.scan(lines, element, |cx, a, b| cx.combine(scanner.function, a, b), Term::clone)
 }
 
 pub(super) fn with_total(cx: &mut Context, direction: Direction, arguments: &[Term]) -> Result<Term> {
     let all = scan(cx, direction, Seeding::Both, arguments)?;
     let (array, axis) = cx.array_along(&arguments[2], arguments.get(3))?;
     let (skipped, total_at) = if direction == Direction::Left { (0, array.shape[axis]) } else { (1, cx.ir.i64(0)) };
-    let before = cx.view(&all, &array.shape, |cx, index| replaced(index, axis, cx.shifted(index[axis], skipped)))?;
+    let before =
+        cx.view(&all, &array.shape, |cx, index| replaced(index, axis, cx.ir.add_constant(index[axis], skipped)))?;
     let total = cx.view(&all, &removed(&array.shape, axis), |_, index| inserted(index, axis, total_at))?;
     Term::tuple(Kind::Plain, vec![before, total])
 }

@@ -1,12 +1,11 @@
 //! Folds and scans of the segments that a vector of offsets cuts from the innermost axis.
 
 use super::fold::named;
-use super::formula::{formula, formulas};
-use super::scan::{Scanner, Seeding};
+use super::scan::{Lines, Scanner, Seeding};
 use super::shapes::{Array, replaced};
 use super::{Context, Term};
 use crate::error::{ErrorKind, Result};
-use crate::ir::{BinaryOp, Constant, Direction, Op, Scalar, Value};
+use crate::ir::{Constant, Direction, Op, PermuteYields, Scalar, Value};
 
 /// An array, and offsets whose values are not checked yet.
 struct Segments {
@@ -25,7 +24,7 @@ impl Segments {
             ref other => return Err(cx.needs("a vector of integers as its offsets", other)),
         };
         let length = cx.ir.shape(offsets)[0];
-        let [holds, count] = formulas(cx, [length], |[length]| [length.gt(0), length - 1]);
+        let [holds, count] = cx.ir.formulas([length], |[length]| [length.gt(0), length - 1]);
         cx.check(holds, ErrorKind::Shape, "the offsets are empty: m segments need m + 1 of them", &[]);
         Ok(Segments { array, axis, offsets, count })
     }
@@ -39,33 +38,36 @@ impl Segments {
     fn span(&self, cx: &mut Context) -> [Value; 2] {
         let (zero, extent) = (cx.ir.i64(0), self.array.shape[self.axis]);
         let (first, last) = (self.offset(cx, zero), self.offset(cx, self.count));
-        let holds = formula(cx, [first, last, extent], |[first, last, n]| first.ge(0) & first.le(last) & last.le(n));
+        let holds = cx.ir.formula([first, last, extent], |[first, last, n]| first.ge(0) & first.le(last) & last.le(n));
         let message = "the offsets run from {} to {}, but must not decrease or leave 0..={}";
         cx.check(holds, ErrorKind::Bounds, message, &[first, last, extent]);
         [first, last]
     }
 
-    /// The start and the end of segment `j`, checked to lie within `span`.
-    fn bounds(&self, cx: &mut Context, j: Value, span: [Value; 2]) -> [Value; 2] {
-        let next = cx.shifted(j, 1);
+    /// The start and the end of segment `j`, checked to lie between `first` and `last`.
+    fn bounds(&self, cx: &mut Context, j: Value, [first, last]: [Value; 2]) -> [Value; 2] {
+        let next = cx.ir.add_constant(j, 1);
         let (start, end) = (self.offset(cx, j), self.offset(cx, next));
-        let holds = formula(cx, [span[0], start, end, span[1]], |[a, b, c, d]| a.le(b) & b.le(c) & c.le(d));
+        let holds = cx.ir.formula([first, start, end, last], |[first, start, end, last]| {
+            first.le(start) & start.le(end) & end.le(last)
+        });
         let message = "segment {} is {}..{}, but the offsets must not decrease or leave {}..={}";
-        cx.check(holds, ErrorKind::Bounds, message, &[j, start, end, span[0], span[1]]);
+        cx.check(holds, ErrorKind::Bounds, message, &[j, start, end, first, last]);
         [start, end]
     }
 
     /// Checks that no offset is less than the one before it, nor equal if each segment `needs_element`.
     fn check_order(&self, cx: &mut Context, needs_element: bool) -> Result<()> {
+        // The least sign of any segment's length.
         let least = cx.fold(&named("min"), Some(&Term::integer(1)), self.count, |cx, j| {
-            let next = cx.shifted(j, 1);
+            let next = cx.ir.add_constant(j, 1);
             let ends = [self.offset(cx, j), self.offset(cx, next)];
-            Ok(formula(cx, ends, |[start, end]| {
-                end.gt(start).convert(Scalar::I64) - end.lt(start).convert(Scalar::I64)
-            })
-            .into())
+            let sign = cx
+                .ir
+                .formula(ends, |[start, end]| end.gt(start).convert(Scalar::I64) - end.lt(start).convert(Scalar::I64));
+            Ok(sign.into())
         })?;
-        let [ordered, filled] = formulas(cx, [least.leaves()[0]], |[least]| [least.ge(0), least.gt(0)]);
+        let [ordered, filled] = cx.ir.formulas([least.first_leaf()], |[least]| [least.ge(0), least.gt(0)]);
         cx.check(ordered, ErrorKind::Bounds, "the offsets must not decrease", &[]);
         if needs_element {
             cx.check(filled, ErrorKind::Shape, "`fold1_seg` needs an element, but a segment is empty", &[]);
@@ -83,7 +85,7 @@ struct Marks {
 
 impl Marks {
     const WORD: Scalar = Scalar::U32;
-    const WORD_SHIFT: i64 = 5;
+    const WORD_SHIFT: i64 = u32::BITS.ilog2() as i64;
 
     /// `entry` says for each number below `count` whether to mark a place, and which.
     fn new(
@@ -93,22 +95,20 @@ impl Marks {
         count: Value,
         entry: impl FnOnce(&mut Context, Value) -> [Value; 2],
     ) -> Result<Self> {
-        let (size, zero) = (formula(cx, [length], |[length]| (length >> Self::WORD_SHIFT) + 1), cx.ir.zero(Self::WORD));
-        let blank = cx.tabulate(&[size], |_, _| Ok(zero.into()))?;
-        let marks = Marks { words: blank.leaves()[0], length, direction };
+        let word_count = cx.ir.formula([length], |[length]| (length >> Self::WORD_SHIFT) + 1);
+        let zero = cx.ir.zero(Self::WORD);
+        let blank = cx.tabulate(&[word_count], |_, _| Ok(zero.into()))?;
+        let marks = Marks { words: blank.first_leaf(), length, direction };
         let number = cx.open_indexed(1)[0];
         let [is_marked, place] = entry(cx, number);
         let [word, bit] = marks.word_and_bit(cx, place);
-        let element = cx.ir.close(vec![is_marked, word, bit]);
-        let operator =
-            Some(cx.operator(&zero.into(), |cx, a, b| {
-                Ok(cx.ir.binary(BinaryOp::Or, a.leaves()[0], b.leaves()[0]).into())
-            })?);
+        let element = cx.ir.close(PermuteYields { keep: is_marked, offset: word, fields: &[bit] }.to_vec());
+        let operator = cx.operator(&zero.into(), |cx, a, b| Ok(cx.ir.or(a.first_leaf(), b.first_leaf()).into()))?;
         let marking = Op::Permute {
             targets: vec![marks.words],
             shape: vec![count],
             element,
-            operator,
+            operator: Some(operator),
             distinct: false,
             in_place: false,
         };
@@ -117,7 +117,7 @@ impl Marks {
 
     fn word_and_bit(&self, cx: &mut Context, place: Value) -> [Value; 2] {
         let one = cx.ir.literal(Constant::from_integer(Self::WORD, 1));
-        formulas(cx, [place, self.length, one], |[place, length, one]| {
+        cx.ir.formulas([place, self.length, one], |[place, length, one]| {
             let number = if self.direction == Direction::Left { place } else { length - 1 - place };
             // A shift counts modulo the width.
             [number >> Self::WORD_SHIFT, one << number.convert(Self::WORD)]
@@ -127,7 +127,7 @@ impl Marks {
     fn has(&self, cx: &mut Context, place: Value) -> Value {
         let [word, bit] = self.word_and_bit(cx, place);
         let word = cx.ir.index(self.words, &[word]);
-        formula(cx, [word, bit], |[word, bit]| (word & bit).convert(Scalar::Bool))
+        cx.ir.formula([word, bit], |[word, bit]| (word & bit).convert(Scalar::Bool))
     }
 }
 
@@ -171,9 +171,12 @@ pub(super) fn scan(cx: &mut Context, direction: Direction, seeding: Seeding, arg
     let segments = Segments::new(cx, subject)?;
     let Segments { ref array, axis, count, .. } = segments;
     let span @ [first, last] = segments.span(cx);
+    // Each segment then has a place for its seed.
     let grows = seeding == Seeding::Both;
-    let length =
-        formula(cx, [first, last, count], |[first, last, m]| if grows { last - first + m } else { last - first });
+    let mut length = cx.ir.sub(last, first);
+    if grows {
+        length = cx.ir.add(length, count);
+    }
     let shape = replaced(&array.shape, axis, length);
     if grows {
         cx.check_size(&shape);
@@ -182,7 +185,7 @@ pub(super) fn scan(cx: &mut Context, direction: Direction, seeding: Seeding, arg
     let yes = cx.ir.bool(true);
     let starts = Marks::new(cx, length, direction, count, |cx, j| {
         let [start, end] = segments.bounds(cx, j, span);
-        formulas(cx, [start, end, first, j, yes], |[start, end, first, j, yes]| match (grows, direction) {
+        cx.ir.formulas([start, end, first, j, yes], |[start, end, first, j, yes]| match (grows, direction) {
             (true, Direction::Left) => [yes, start - first + j],
             (true, Direction::Right) => [yes, end - first + j],
             (false, Direction::Left) => [start.lt(end), start - first],
@@ -190,14 +193,11 @@ pub(super) fn scan(cx: &mut Context, direction: Direction, seeding: Seeding, arg
         })
     })?;
     // Where each segment has a place for its seed, the elements lag by the seeds so far.
-    let count_seeds = |cx: &mut Context| {
-        let is_seed = |cx: &mut Context, k| {
-            let starts = starts.has(cx, k);
-            Ok(cx.ir.convert(Scalar::I64, starts))
-        };
-        cx.running(length, is_seed, |cx, a, b| cx.ir.add(a, b))
+    let one_if_seed = |cx: &mut Context, k| {
+        let is_seed = starts.has(cx, k);
+        Ok(cx.ir.convert(Scalar::I64, is_seed))
     };
-    let seeds = grows.then(|| count_seeds(cx)).transpose()?;
+    let seeds = if grows { Some(cx.running(length, one_if_seed, |cx, a, b| cx.ir.add(a, b))?) } else { None };
 
     let element = |cx: &mut Context, index: &[Value]| {
         let k = index[axis];
@@ -207,16 +207,24 @@ pub(super) fn scan(cx: &mut Context, direction: Direction, seeding: Seeding, arg
                 Some(seeds) => cx.ir.index(seeds, &[k]),
                 None => cx.ir.i64(-scanner.lag()),
             };
-            let source = formula(cx, [first, k, lag], |[first, k, lag]| first + k - lag);
+            let source = cx.ir.formula([first, k, lag], |[first, k, lag]| first + k - lag);
             cx.read(&array.term, &replaced(index, axis, source))
         })?;
         Ok(Term::pair(starts.into(), element))
     };
     let operator = |cx: &mut Context, a: &Term, b: &Term| {
         let later = if direction == Direction::Left { b } else { a };
-        let combined = |cx: &mut Context| cx.combine(scanner.function, &a.components()[1], &b.components()[1]);
-        let total = cx.branch(later.leaves()[0], |_| Ok(later.components()[1].clone()), combined)?;
-        Ok(Term::pair(formula(cx, [a.leaves()[0], b.leaves()[0]], |[a, b]| a | b).into(), total))
+        let combined = |cx: &mut Context| cx.combine(scanner.function, total_of(a), total_of(b));
+        let total = cx.branch(has_start(later), |_| Ok(total_of(later).clone()), combined)?;
+        Ok(Term::pair(cx.ir.or(has_start(a), has_start(b)).into(), total))
     };
-    cx.scan((&shape, axis, direction), element, operator, |scanned| scanned.components()[1].clone())
+    cx.scan(Lines { shape: &shape, axis, direction }, element, operator, |scanned| total_of(scanned).clone())
+}
+
+fn has_start(pair: &Term) -> Value {
+    pair.first_leaf()
+}
+
+fn total_of(pair: &Term) -> &Term {
+    &pair.components()[1]
 }

@@ -4,7 +4,7 @@ use super::context::slots;
 use super::{Context, Term};
 use crate::error::{ErrorKind, Result};
 use crate::fail;
-use crate::ir::{BinaryOp, CompareOp, Constant, Definition, MAX_ELEMENTS, MAX_RANK, Scalar, Value};
+use crate::ir::{CompareOp, Constant, Definition, MAX_ELEMENTS, MAX_RANK, Scalar, Value};
 
 /// A typed term whose leaves all have this shape, which is empty for a scalar.
 #[derive(Clone)]
@@ -50,11 +50,22 @@ impl Context {
         Ok(Array { shape: self.shape_of(&typed), term: typed })
     }
 
+    /// `term` as an array of rank 1 or more.
+    pub(super) fn array_with_axes(&mut self, term: &Term) -> Result<Array> {
+        let array = self.array(term)?;
+        if array.rank() == 0 {
+            return Err(self.needs("an array", term));
+        }
+        Ok(array)
+    }
+
     /// `term` as an array, and the axis that `axis` names, by default the innermost.
     pub(super) fn array_along(&mut self, term: &Term, axis: Option<&Term>) -> Result<(Array, usize)> {
-        let array = self.array(term)?;
-        let Some(innermost) = array.rank().checked_sub(1) else { return Err(self.needs("an array", term)) };
-        let axis = axis.map_or(Ok(innermost), |axis| self.axis(axis, array.rank()))?;
+        let array = self.array_with_axes(term)?;
+        let axis = match axis {
+            Some(axis) => self.axis(axis, array.rank())?,
+            None => array.rank() - 1,
+        };
         Ok((array, axis))
     }
 
@@ -111,7 +122,8 @@ impl Context {
 
     /// Checks that the shorter shape is the inner part of the longer one, and returns that.
     pub(super) fn agree(&mut self, a: &[Value], b: &[Value]) -> Vec<Value> {
-        let mut shape = if a.len() >= b.len() { a } else { b }.to_vec();
+        let longer = if a.len() >= b.len() { a } else { b };
+        let mut shape = longer.to_vec();
         for ((extent, &x), &y) in shape.iter_mut().rev().zip(a.iter().rev()).zip(b.iter().rev()) {
             if x != y {
                 let message = format!("the shapes {} and {} don't match", slots(a.len()), slots(b.len()));
@@ -189,7 +201,9 @@ impl Context {
 
     /// The same value for all extents that are known here to be equal.
     pub(super) fn representative(&self, mut extent: Value) -> Value {
-        while let Some(&(older, _)) = self.equal_extents.get(&extent).filter(|(_, region)| self.ir.is_open(*region)) {
+        while let Some(&(older, region)) = self.equal_extents.get(&extent)
+            && self.ir.is_open(region)
+        {
             extent = older;
         }
         extent
@@ -237,11 +251,11 @@ impl Context {
             }
             _ => {
                 // In floating point, the product can't wrap round to a small number.
-                let [mut size, limit] =
-                    [1, MAX_ELEMENTS].map(|n| self.ir.literal(Constant::from_integer(Scalar::F64, n.into())));
+                let limit = self.ir.literal(Constant::from_integer(Scalar::F64, MAX_ELEMENTS.into()));
+                let mut size = self.ir.literal(Constant::from_integer(Scalar::F64, 1));
+                let one = self.ir.i64(1);
                 for &extent in shape {
-                    let one = self.ir.i64(1);
-                    let factor = self.ir.binary(BinaryOp::Max, extent, one);
+                    let factor = self.ir.max(extent, one);
                     let factor = self.ir.convert(Scalar::F64, factor);
                     size = self.ir.mul(size, factor);
                 }
@@ -251,18 +265,14 @@ impl Context {
         self.check(holds, ErrorKind::Memory, &format!("an array of shape {} is too large", slots(shape.len())), shape);
     }
 
+    /// Whether some array has all of `extents`, each at least as often. Their product is then valid.
     fn is_part_of_a_shape(&self, extents: &[Value]) -> bool {
-        let count = |shape: &[Value], extent: &Value| shape.iter().filter(|&other| other == extent).count();
+        let count = |shape: &[Value], extent: Value| shape.iter().filter(|&&other| other == extent).count();
+        let has_all = |shape: &[Value]| extents.iter().all(|&extent| count(extents, extent) <= count(shape, extent));
         extents.iter().any(|&extent| match self.ir.definition(extent) {
-            Definition::Extent(array, _) => extents.iter().all(|e| count(extents, e) <= count(self.ir.shape(array), e)),
+            Definition::Extent(array, _) => has_all(self.ir.shape(array)),
             _ => false,
         })
-    }
-
-    /// `value + amount`
-    pub(super) fn shifted(&mut self, value: Value, amount: i64) -> Value {
-        let amount = self.ir.i64(amount);
-        self.ir.add(value, amount)
     }
 
     /// `value == known`

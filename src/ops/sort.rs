@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::ir::{Op, Value};
 
 fn keys(cx: &mut Context, term: &Term) -> Result<Array> {
-    let (keys, _) = cx.array_along(term, None)?;
+    let keys = cx.array_with_axes(term)?;
     cx.require_order(&keys.term)?;
     Ok(keys)
 }
@@ -19,15 +19,14 @@ fn arranged(cx: &mut Context, source: &Term, order: Value) -> Result<Term> {
 
 /// The first field of `keys`, sorted, and where each of its elements came from.
 fn order(cx: &mut Context, keys: &Array) -> Result<[Value; 2]> {
-    let places = cx.tabulate(&keys.shape, |_, index| Ok(index[index.len() - 1].into()))?.leaves()[0];
-    let mut sorted = [places; 2];
+    let places = cx.tabulate(&keys.shape, |_, index| Ok(index[index.len() - 1].into()))?.first_leaf();
+    let (mut sorted_field, mut order) = (places, places);
     for field in keys.term.leaves().into_iter().rev() {
-        let order = sorted[1];
-        let keys = if order == places { field } else { arranged(cx, &field.into(), order)?.leaves()[0] };
+        let keys = if order == places { field } else { arranged(cx, &field.into(), order)?.first_leaf() };
         let results = cx.ir.push(Op::Sort { keys, payload: Some(order) });
-        sorted = [results[0], results[1]];
+        (sorted_field, order) = (results[0], results[1]);
     }
-    Ok(sorted)
+    Ok([sorted_field, order])
 }
 
 /// `keys` sorted, and where each came from.
@@ -70,7 +69,8 @@ pub(super) fn sort(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
 
 pub(super) fn argsort(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     let keys = keys(cx, &arguments[0])?;
-    Ok(order(cx, &keys)?[1].into())
+    let [_, order] = order(cx, &keys)?;
+    Ok(order.into())
 }
 
 pub(super) fn sort_by_key(cx: &mut Context, arguments: &[Term]) -> Result<Term> {

@@ -1,7 +1,6 @@
 //! Arrays that can be read outside their bounds.
 
 use super::context::slots;
-use super::formula::formula;
 use super::shapes::Array;
 use super::{Context, Term};
 use crate::error::Result;
@@ -30,7 +29,7 @@ pub struct Extended {
 
 impl Extended {
     fn new(cx: &mut Context, array: &Term, boundary: &Term) -> Result<Self> {
-        let (array, _) = cx.array_along(array, None)?;
+        let array = cx.array_with_axes(array)?;
         let boundary = match boundary {
             Term::Edge(_) | Term::Function(_) => boundary.clone(),
             _ => cx.conform_to_element(boundary, &array.term)?,
@@ -52,55 +51,87 @@ impl Extended {
     }
 
     pub(super) fn read(&self, cx: &mut Context, given: &[Value]) -> Result<Term> {
-        let Array { term: array, shape } = &self.array;
-        if given.len() != shape.len() {
-            fail!(Type, "this extended array has rank {}, and needs as many indices, not {}", shape.len(), given.len());
+        let rank = self.array.rank();
+        if given.len() != rank {
+            fail!(Type, "this extended array has rank {rank}, and needs as many indices, not {}", given.len());
         }
-        let mut index = given.to_vec();
-        let mut open_axes: Vec<usize> = (0..shape.len()).collect();
-        // The offsets that may be so large that adding the centre wraps. The index is then negative, and so outside.
-        let mut huge_offsets = vec![None; shape.len()];
-        if let Some(centre) = &self.centre {
-            open_axes.retain(|&axis| cx.ir.integer(given[axis]) != Some(0));
-            for axis in 0..shape.len() {
-                let mut offset = given[axis];
-                let is_safe = is_moderate(cx, offset, OFFSET_DEPTH);
-                let is_clamped = matches!(self.boundary, Term::Edge(Edge::Clamp));
-                if !is_safe && is_clamped {
-                    offset = formula(cx, [offset], |[offset]| offset.min(MAX_ELEMENTS));
-                }
-                index[axis] = cx.ir.add(centre[axis], offset);
-                huge_offsets[axis] = (!is_safe && !is_clamped).then_some(offset);
+        let points: Vec<Point> = given.iter().enumerate().map(|(axis, &given)| self.point(cx, axis, given)).collect();
+        match self.boundary {
+            Term::Edge(edge) => self.read_inside(cx, edge, &points),
+            _ => self.read_or_substitute(cx, &points),
+        }
+    }
+
+    /// Where the subscript `given` lies on `axis`. In a stencil, it is an offset from the centre.
+    fn point(&self, cx: &mut Context, axis: usize, given: Value) -> Point {
+        let Some(centre) = &self.centre else {
+            return Point { index: given, may_be_outside: true, huge_offset: None };
+        };
+        let may_be_outside = cx.ir.integer(given) != Some(0);
+        let mut offset = given;
+        let mut huge_offset = None;
+        if !is_moderate(cx, given, OFFSET_DEPTH) {
+            match self.boundary {
+                Term::Edge(Edge::Clamp) => offset = cx.ir.formula([given], |[offset]| offset.min(MAX_ELEMENTS)),
+                _ => huge_offset = Some(given),
             }
         }
-        if let Term::Edge(edge) = self.boundary {
-            if self.centre.is_none() {
-                let origin = vec![cx.ir.i64(0); shape.len()];
-                let holds = cx.is_inside(&origin, shape);
-                let message = format!("an extended array of shape {} has no element to read", slots(shape.len()));
-                cx.check_optionally(holds, &message, shape);
-            }
-            for axis in open_axes {
-                index[axis] = edge.inside(cx, index[axis], shape[axis], huge_offsets[axis])?;
-            }
-            return Ok(cx.read(array, &index));
+        Point { index: cx.ir.add(centre[axis], offset), may_be_outside, huge_offset }
+    }
+
+    /// Reads the element that `edge` maps `points` to.
+    fn read_inside(&self, cx: &mut Context, edge: Edge, points: &[Point]) -> Result<Term> {
+        let shape = &self.array.shape;
+        // An array that has a centre has an element.
+        if self.centre.is_none() {
+            let origin = vec![cx.ir.i64(0); shape.len()];
+            let holds = cx.is_inside(&origin, shape);
+            let message = format!("an extended array of shape {} has no element to read", slots(shape.len()));
+            cx.check_optionally(holds, &message, shape);
         }
-        let (points, extents): (Vec<_>, Vec<_>) = open_axes.iter().map(|&axis| (index[axis], shape[axis])).unzip();
-        let inside = cx.is_inside(&points, &extents);
-        let outside = |cx: &mut Context| match &self.boundary {
+        let mut index = Vec::new();
+        for (&point, &extent) in points.iter().zip(shape) {
+            index.push(if point.may_be_outside { edge.inside(cx, point, extent)? } else { point.index });
+        }
+        Ok(cx.read(&self.array.term, &index))
+    }
+
+    /// Outside the array, the boundary gives the element.
+    fn read_or_substitute(&self, cx: &mut Context, points: &[Point]) -> Result<Term> {
+        let mut is_inside = cx.ir.bool(true);
+        for (point, &extent) in points.iter().zip(&self.array.shape) {
+            if point.may_be_outside {
+                let is_in_bounds = cx.ir.in_bounds(point.index, extent);
+                is_inside = cx.ir.and(is_inside, is_in_bounds);
+            }
+        }
+        let substitute = |cx: &mut Context| match &self.boundary {
             function @ Term::Function(_) => {
-                let mut saturated = index.clone();
-                for (point, offset) in saturated.iter_mut().zip(&huge_offsets) {
-                    if let Some(offset) = *offset {
-                        *point = formula(cx, [*point, offset], |[i, offset]| i.unless(i.lt(offset), i64::MAX));
-                    }
-                }
-                let element = cx.apply_at(function, &saturated)?;
-                cx.conform_to_element(&element, array)
+                let index: Vec<Value> = points.iter().map(|point| point.saturated(cx)).collect();
+                let element = cx.apply_at(function, &index)?;
+                cx.conform_to_element(&element, &self.array.term)
             }
             element => Ok(element.clone()),
         };
-        cx.branch(inside, |cx| Ok(cx.read(array, &index)), outside)
+        let index: Vec<Value> = points.iter().map(|point| point.index).collect();
+        cx.branch(is_inside, |cx| Ok(cx.read(&self.array.term, &index)), substitute)
+    }
+}
+
+/// A subscript of an extended array.
+#[derive(Clone, Copy)]
+struct Point {
+    index: Value,
+    may_be_outside: bool,
+    /// The offset from the centre, if it may be so large that the sum wraps. A wrapped index is negative, and so outside
+    /// as the true one is, and it is less than this offset.
+    huge_offset: Option<Value>,
+}
+
+impl Point {
+    fn saturated(self, cx: &mut Context) -> Value {
+        let Some(offset) = self.huge_offset else { return self.index };
+        cx.ir.formula([self.index, offset], |[i, offset]| i.unless(i.lt(offset), i64::MAX))
     }
 }
 
@@ -111,7 +142,7 @@ fn is_moderate(cx: &Context, offset: Value, depth: u32) -> bool {
         Definition::Constant(constant) => constant.as_integer().abs() <= MAX_ELEMENTS.into(),
         Definition::Extent(..) => true,
         Definition::Parameter(region, place) => {
-            cx.nesting.index_regions.contains(&region) || place == 0 && cx.nesting.loops.contains(&region)
+            cx.nesting.index_regions.contains(&region) || (place == 0 && cx.nesting.loops.contains(&region))
         }
         Definition::Result(inst, _) => match *cx.ir.op(inst) {
             Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Min | BinaryOp::Max, a, b) => {
@@ -125,18 +156,19 @@ fn is_moderate(cx: &Context, offset: Value, depth: u32) -> bool {
 }
 
 impl Edge {
-    /// If `point` is less than `huge_offset`, it is a sum that has wrapped.
-    fn inside(self, cx: &mut Context, point: Value, extent: Value, huge_offset: Option<Value>) -> Result<Value> {
+    /// The index below `extent` that stands for `point`.
+    fn inside(self, cx: &mut Context, point: Point, extent: Value) -> Result<Value> {
+        let Point { index: point, huge_offset, .. } = point;
         if self == Edge::Clamp {
-            return Ok(formula(cx, [point, extent], |[i, n]| i.max(0).min(n - 1)));
+            return Ok(cx.ir.formula([point, extent], |[i, n]| i.max(0).min(n - 1)));
         }
         let outside = |cx: &mut Context| {
-            let period = formula(cx, [extent], |[n]| if self == Edge::Wrap { n } else { (n * 2 - 2).max(1) });
+            let period = cx.ir.formula([extent], |[n]| if self == Edge::Wrap { n } else { (n * 2 - 2).max(1) });
             // The centre is within a period, so one period less undoes the overflow.
             let point = huge_offset.map_or(point, |offset| {
-                formula(cx, [point, offset, period], |[i, offset, period]| i.lt(offset).select(i - period, i))
+                cx.ir.formula([point, offset, period], |[i, offset, period]| i.lt(offset).select(i - period, i))
             });
-            let folded = formula(cx, [point, extent, period], |[i, n, period]| {
+            let folded = cx.ir.formula([point, extent, period], |[i, n, period]| {
                 let rest = i % period;
                 let rest = rest.lt(0).select(rest + period, rest);
                 if self == Edge::Wrap { rest } else { rest.lt(n).select(rest, period - rest) }
@@ -144,7 +176,7 @@ impl Edge {
             Ok(folded.into())
         };
         let inside = cx.ir.in_bounds(point, extent);
-        Ok(cx.branch(inside, |_| Ok(point.into()), outside)?.leaves()[0])
+        Ok(cx.branch(inside, |_| Ok(point.into()), outside)?.first_leaf())
     }
 }
 

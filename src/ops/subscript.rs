@@ -1,11 +1,12 @@
 //! `a[...]`, read and written.
 
 use super::context::slots;
+use super::permute::Write;
 use super::shapes::{Array, require_rank};
 use super::{Context, Progression, Range, Term};
 use crate::error::Result;
 use crate::fail;
-use crate::ir::{BinaryOp, Element, Op, Scalar, UnaryOp, Value};
+use crate::ir::{Element, Op, Scalar, UnaryOp, Value};
 
 #[derive(Clone)]
 pub enum Subscript {
@@ -82,7 +83,8 @@ impl Context {
         self.write_distinct(&array, &shape, |cx, index| {
             let place = part.locate(cx, index);
             let source = cx.stretched_index(&given, index);
-            Ok((cx.ir.bool(true), cx.ir.offset(&place, &array.shape), cx.read(&value, &source)))
+            let offset = cx.ir.offset(&place, &array.shape);
+            Ok(Write { keep: cx.ir.bool(true), offset, element: cx.read(&value, &source) })
         })
     }
 
@@ -127,17 +129,19 @@ impl Context {
         let mut holds = self.is_inside(index, shape);
         if let Some(wanted) = wanted {
             let unwanted = self.ir.unary(UnaryOp::Not, wanted);
-            holds = self.ir.binary(BinaryOp::Or, unwanted, holds);
+            holds = self.ir.or(unwanted, holds);
         }
         let message = format!("index {} is out of bounds for shape {}", slots(index.len()), slots(shape.len()));
         self.check_optionally(holds, &message, &[index, shape].concat());
     }
 
     pub(super) fn is_inside(&mut self, index: &[Value], shape: &[Value]) -> Value {
-        index.iter().zip(shape).fold(self.ir.bool(true), |all, (&point, &extent)| {
+        let mut all_inside = self.ir.bool(true);
+        for (&point, &extent) in index.iter().zip(shape) {
             let inside = self.ir.in_bounds(point, extent);
-            self.ir.and(all, inside)
-        })
+            all_inside = self.ir.and(all_inside, inside);
+        }
+        all_inside
     }
 
     pub(super) fn require_axes(&self, array: &Array, count: usize) -> Result<()> {

@@ -1,63 +1,19 @@
 //! Every operation of the language, by name.
+//!
+//! A row gives the name, the parameters as messages show them, and the definition. The function that makes the row says
+//! what the definition is given: see [`super::operation`].
 
-use super::arithmetic::{self as arith, Domain, Domain::*, Rule};
+use super::arithmetic::{self, Domain::*};
+use super::operation::{Operation, arithmetic, arrays, elements, fields};
 use super::scan::Seeding::{After, Before, Both, Unseeded};
 use super::stencil::Edge;
-use super::{Context, Function, Term, complex, elementwise, exact, filter, fold, generate, order};
-use super::{derivatives, library, matmul, permute, print, random, scan, segments, sort, stencil, views};
-use crate::error::Result;
-use crate::fail;
+use super::{Term, complex, derivatives, exact, filter, fold, foreign, fourier, generate, matmul, order};
+use super::{permute, print, random, scan, segments, sort, stencil, views};
 use crate::ir::Direction::{Left, Right};
-use crate::ir::{BinaryOp, CompareOp, MathFn, Mode, Op, Scalar, Sense, UnaryOp, Value};
+use crate::ir::{BinaryOp, CompareOp, MathFn, Mode, Op, Scalar, Sense, UnaryOp};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 use std::sync::LazyLock;
-
-type Define = fn(&mut Context, &[Term]) -> Result<Term>;
-
-/// What a definition is given.
-#[derive(Clone, Copy)]
-enum Definition {
-    /// The arguments as they are.
-    Arrays(Define),
-    /// An element of each array.
-    Elements(Define),
-    /// One field of an element of each array.
-    Fields(Define),
-    /// As for `Fields`, and all of one type.
-    Arithmetic(Rule),
-}
-
-#[derive(Clone, Copy)]
-struct Operation {
-    name: &'static str,
-    /// As a message shows them. One that ends in `?` is optional, and one that ends in `...` may repeat.
-    parameters: &'static str,
-    definition: Definition,
-    exact: Option<exact::Define>,
-}
-
-const fn arrays(name: &'static str, parameters: &'static str, define: Define) -> Operation {
-    Operation { name, parameters, definition: Definition::Arrays(define), exact: None }
-}
-
-const fn elements(name: &'static str, parameters: &'static str, define: Define) -> Operation {
-    Operation { name, parameters, definition: Definition::Elements(define), exact: None }
-}
-
-const fn fields(name: &'static str, parameters: &'static str, define: Define) -> Operation {
-    Operation { name, parameters, definition: Definition::Fields(define), exact: None }
-}
-
-const fn arithmetic(
-    name: &'static str,
-    parameters: &'static str,
-    domain: Domain,
-    real: fn(&mut Context, &[Value]) -> Value,
-) -> Operation {
-    let definition = Definition::Arithmetic(Rule { domain, real, complex: None });
-    Operation { name, parameters, definition, exact: None }
-}
 
 macro_rules! unary {
     ($name:literal, $domain:ident, $op:ident) => {
@@ -79,24 +35,8 @@ macro_rules! math {
 
 macro_rules! conversion {
     ($name:literal, $scalar:ident) => {
-        fields($name, "x", |cx, x| arith::convert(cx, &x[0], Scalar::$scalar).map(Term::Typed))
+        fields($name, "x", |cx, x| arithmetic::convert(cx, &x[0], Scalar::$scalar).map(Term::Typed))
     };
-}
-
-impl Operation {
-    /// Adds the definition on integer constants.
-    const fn exact(mut self, define: exact::Define) -> Self {
-        self.exact = Some(define);
-        self
-    }
-
-    /// Adds the definition on complex numbers.
-    const fn complex(mut self, define: complex::Define) -> Self {
-        if let Definition::Arithmetic(rule) = &mut self.definition {
-            rule.complex = Some(define);
-        }
-        self
-    }
 }
 
 static OPERATIONS: &[Operation] = &[
@@ -104,8 +44,8 @@ static OPERATIONS: &[Operation] = &[
     binary!("+", Numbers, Add).exact(|x| x[0].checked_add(x[1])).complex(complex::add),
     binary!("-", Numbers, Sub).exact(|x| x[0].checked_sub(x[1])).complex(complex::subtract),
     binary!("*", Numbers, Mul).exact(|x| x[0].checked_mul(x[1])).complex(complex::multiply),
-    arithmetic("/", "a, b", Numbers, arith::divide).exact(|x| x[0].checked_div(x[1])).complex(complex::divide),
-    arithmetic("%", "a, b", Numbers, arith::remainder).exact(|x| x[0].checked_rem(x[1])),
+    arithmetic("/", "a, b", Numbers, arithmetic::divide).exact(|x| x[0].checked_div(x[1])).complex(complex::divide),
+    arithmetic("%", "a, b", Numbers, arithmetic::remainder).exact(|x| x[0].checked_rem(x[1])),
     unary!("neg", Numbers, Neg).exact(|x| x[0].checked_neg()).complex(complex::negate),
     unary!("!", Bits, Not).exact(|x| Some(!x[0])),
     binary!("&", Bits, And).exact(|x| Some(x[0] & x[1])),
@@ -113,15 +53,15 @@ static OPERATIONS: &[Operation] = &[
     binary!("^", Bits, Xor).exact(|x| Some(x[0] ^ x[1])),
     binary!("&&", Bools, And),
     binary!("||", Bools, Or),
-    fields("<<", "a, count", arith::shift_left).exact(exact::shift_left),
-    fields(">>", "a, count", arith::shift_right).exact(exact::shift_right),
+    fields("<<", "a, count", arithmetic::shift_left).exact(exact::shift_left),
+    fields(">>", "a, count", arithmetic::shift_right).exact(exact::shift_right),
     elements("==", "a, b", |cx, x| order::compare(cx, CompareOp::Eq, &x[0], &x[1])),
     elements("!=", "a, b", |cx, x| order::compare(cx, CompareOp::Ne, &x[0], &x[1])),
     elements("<", "a, b", |cx, x| order::compare(cx, CompareOp::Lt, &x[0], &x[1])),
     elements("<=", "a, b", |cx, x| order::compare(cx, CompareOp::Le, &x[0], &x[1])),
     elements(">", "a, b", |cx, x| order::compare(cx, CompareOp::Lt, &x[1], &x[0])),
     elements(">=", "a, b", |cx, x| order::compare(cx, CompareOp::Le, &x[1], &x[0])),
-    fields("select", "c, a, b", arith::select),
+    fields("select", "c, a, b", arithmetic::select),
     // Conversions
     conversion!("bool", Bool),
     conversion!("i8", I8),
@@ -139,24 +79,24 @@ static OPERATIONS: &[Operation] = &[
     fields("cf32", "x", |cx, x| complex::convert(cx, &x[0], Scalar::F32)),
     fields("cf64", "x", |cx, x| complex::convert(cx, &x[0], Scalar::F64)),
     arithmetic("to_bits", "x", Floats, |cx, x| cx.ir.pure(Op::Bitcast(cx.ir.scalar(x[0]).unsigned(), x[0]))),
-    fields("from_bits", "x", arith::from_bits),
+    fields("from_bits", "x", arithmetic::from_bits),
     // Numbers of any type
     unary!("abs", Numbers, Abs).exact(|x| x[0].checked_abs()).complex(complex::abs),
-    arithmetic("sign", "x", Numbers, arith::sign).exact(|x| Some(x[0].signum())),
+    arithmetic("sign", "x", Numbers, arithmetic::sign).exact(|x| Some(x[0].signum())),
     elements("min", "a, b", |cx, x| order::extreme(cx, BinaryOp::Min, x)).exact(|x| Some(x[0].min(x[1]))),
     elements("max", "a, b", |cx, x| order::extreme(cx, BinaryOp::Max, x)).exact(|x| Some(x[0].max(x[1]))),
     elements("clamp", "x, lo, hi", order::clamp).exact(|x| Some(x[0].max(x[1]).min(x[2]))),
-    arithmetic("div_floor", "a, b", Numbers, arith::div_floor).exact(exact::div_floor),
-    arithmetic("mod_floor", "a, b", Numbers, arith::mod_floor).exact(exact::mod_floor),
-    arithmetic("pow", "x, y", Numbers, arith::pow).exact(exact::pow).complex(complex::pow),
+    arithmetic("div_floor", "a, b", Numbers, arithmetic::div_floor).exact(exact::div_floor),
+    arithmetic("mod_floor", "a, b", Numbers, arithmetic::mod_floor).exact(exact::mod_floor),
+    arithmetic("pow", "x, y", Numbers, arithmetic::pow).exact(exact::pow).complex(complex::pow),
     // Integers
-    arithmetic("gcd", "a, b", Integers, arith::gcd).exact(exact::gcd),
-    arithmetic("lcm", "a, b", Integers, arith::lcm).exact(exact::lcm),
+    arithmetic("gcd", "a, b", Integers, arithmetic::gcd).exact(exact::gcd),
+    arithmetic("lcm", "a, b", Integers, arithmetic::lcm).exact(exact::lcm),
     unary!("popcount", Integers, Popcount),
     unary!("clz", Integers, Clz),
     unary!("ctz", Integers, Ctz),
-    fields("rotl", "a, count", |cx, x| arith::rotate(cx, x, Left)),
-    fields("rotr", "a, count", |cx, x| arith::rotate(cx, x, Right)),
+    fields("rotl", "a, count", |cx, x| arithmetic::rotate(cx, x, Left)),
+    fields("rotr", "a, count", |cx, x| arithmetic::rotate(cx, x, Right)),
     // Floats
     unary!("sqrt", Floats, Sqrt).complex(complex::sqrt),
     unary!("rsqrt", Floats, Rsqrt),
@@ -166,9 +106,9 @@ static OPERATIONS: &[Operation] = &[
     unary!("round", Floats, Round),
     binary!("copysign", Floats, Copysign),
     arithmetic("fma", "a, b, c", Floats, |cx, x| cx.ir.pure(Op::Fma(x[0], x[1], x[2]))),
-    arithmetic("is_nan", "x", Floats, arith::is_nan).complex(complex::is_nan),
-    arithmetic("is_inf", "x", Floats, arith::is_inf).complex(complex::is_inf),
-    arithmetic("is_finite", "x", Floats, arith::is_finite).complex(complex::is_finite),
+    arithmetic("is_nan", "x", Floats, arithmetic::is_nan).complex(complex::is_nan),
+    arithmetic("is_inf", "x", Floats, arithmetic::is_inf).complex(complex::is_inf),
+    arithmetic("is_finite", "x", Floats, arithmetic::is_finite).complex(complex::is_finite),
     math!("cbrt", "x", Cbrt),
     math!("hypot", "x, y", Hypot),
     math!("exp", "x", Exp).complex(complex::exp),
@@ -239,8 +179,8 @@ static OPERATIONS: &[Operation] = &[
     arrays("any", "a, axis?", |cx, x| fold::bools(cx, "|", false, x)),
     arrays("minimum", "a, axis?", |cx, x| fold::extreme(cx, "min", x)),
     arrays("maximum", "a, axis?", |cx, x| fold::extreme(cx, "max", x)),
-    arrays("argmin", "a, axis?", |cx, x| fold::locate(cx, BinaryOp::Min, x)),
-    arrays("argmax", "a, axis?", |cx, x| fold::locate(cx, BinaryOp::Max, x)),
+    arrays("argmin", "a, axis?", |cx, x| fold::index_of_extreme(cx, BinaryOp::Min, x)),
+    arrays("argmax", "a, axis?", |cx, x| fold::index_of_extreme(cx, BinaryOp::Max, x)),
     arrays("matmul", "a, b", matmul::matmul),
     // Scans
     arrays("scanl", "f, z, a, axis?", |cx, x| scan::scan(cx, Left, Both, x)),
@@ -287,10 +227,10 @@ static OPERATIONS: &[Operation] = &[
     arrays("custom_jvp", "f, rule, x", |cx, x| derivatives::custom(cx, Mode::Forward, x)),
     arrays("custom_vjp", "f, rule, x", |cx, x| derivatives::custom(cx, Mode::Reverse, x)),
     // Libraries
-    arrays("fft", "a, axis?", |cx, x| library::fft(cx, Sense::Forward, x)),
-    arrays("ifft", "a, axis?", |cx, x| library::fft(cx, Sense::Inverse, x)),
-    arrays("foreign", "name, like, arguments", library::foreign),
-    arrays("has_foreign", "name", library::has_foreign),
+    arrays("fft", "a, axis?", |cx, x| fourier::fft(cx, Sense::Forward, x)),
+    arrays("ifft", "a, axis?", |cx, x| fourier::fft(cx, Sense::Inverse, x)),
+    arrays("foreign", "name, like, arguments", foreign::foreign),
+    arrays("has_foreign", "name", foreign::has_foreign),
 ];
 
 const EDGES: [(&str, Edge); 3] = [("Clamp", Edge::Clamp), ("Wrap", Edge::Wrap), ("Mirror", Edge::Mirror)];
@@ -307,59 +247,4 @@ pub fn builtin(name: &str) -> Option<Term> {
 
 pub fn builtin_names() -> impl Iterator<Item = &'static str> {
     OPERATIONS.iter().map(|operation| operation.name).chain(EDGES.map(|(name, _)| name))
-}
-
-impl Operation {
-    fn require_arguments(&self, given: usize) -> Result<()> {
-        let listed = self.parameters.split(',').count();
-        let least = listed - self.parameters.matches('?').count();
-        let repeats = self.parameters.ends_with("...");
-        if given < least || given > listed && !repeats {
-            let wanted = match listed - least {
-                _ if repeats => format!("{least} or more arguments"),
-                0 if least == 1 => "1 argument".into(),
-                0 => format!("{least} arguments"),
-                _ => format!("{least} to {listed} arguments"),
-            };
-            let advice = match (self.name, given) {
-                ("max", 1) => "; the greatest element of an array is maximum(a)",
-                ("min", 1) => "; the least element of an array is minimum(a)",
-                _ => "",
-            };
-            fail!(Type, "`{}` takes {wanted} ({}), not {given}{advice}", self.name, self.parameters.replace('?', ""));
-        }
-        Ok(())
-    }
-
-    fn define(&self, cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-        let innermost = |cx: &mut Context, operands: &[Term]| {
-            if let Some(define) = self.exact
-                && let Some(constant) = exact::compute(cx, self.name, define, operands)?
-            {
-                return Ok(constant);
-            }
-            match self.definition {
-                Definition::Arithmetic(rule) => rule.apply(cx, operands),
-                Definition::Arrays(define) | Definition::Elements(define) | Definition::Fields(define) => {
-                    define(cx, operands)
-                }
-            }
-        };
-        match self.definition {
-            Definition::Arrays(define) => define(cx, arguments),
-            Definition::Elements(_) => elementwise::by_element(cx, arguments, &innermost),
-            Definition::Fields(_) | Definition::Arithmetic(_) => elementwise::by_field(cx, arguments, &innermost),
-        }
-    }
-}
-
-impl Function for Operation {
-    fn call(&self, cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-        self.require_arguments(arguments.len())?;
-        cx.spend(arguments.iter().map(Term::weight).sum())?;
-        let outer = std::mem::replace(&mut cx.operation, self.name);
-        let result = self.define(cx, arguments);
-        cx.operation = outer;
-        result
-    }
 }

@@ -8,6 +8,9 @@ use crate::fail;
 use crate::ir::Value;
 use std::rc::Rc;
 
+/// A message spells out the fields of a tuple up to this [`Term::weight`], which is about what fits on a line.
+const MAX_DESCRIBED_WEIGHT: usize = 24;
+
 /// Something that can be applied. Each call adds its operations to the program anew.
 pub trait Function {
     fn call(&self, cx: &mut Context, arguments: &[Term]) -> Result<Term>;
@@ -193,6 +196,11 @@ impl Term {
         leaves
     }
 
+    /// Of a term that is known to have a leaf.
+    pub(super) fn first_leaf(&self) -> Value {
+        self.leaves()[0]
+    }
+
     /// Replaces each term in this one that is not a tuple.
     pub(super) fn map_parts(&self, replace: &mut impl FnMut(&Term) -> Term) -> Term {
         match self {
@@ -244,7 +252,9 @@ impl Context {
                 (Kind::Complex, _) => "a complex constant".into(),
                 (Kind::Enum(_), _) => self.describe_enum(term.as_enum().expect("it is an enum")),
                 (Kind::Unknown, _) => "_".into(),
-                (Kind::Plain, fields) if tuple.weight > 24 => format!("a tuple of {} fields", fields.len()),
+                (Kind::Plain, fields) if tuple.weight > MAX_DESCRIBED_WEIGHT => {
+                    format!("a tuple of {} fields", fields.len())
+                }
                 (Kind::Plain, fields) => {
                     format!("({})", fields.iter().map(|field| self.describe(field)).collect::<Vec<_>>().join(", "))
                 }

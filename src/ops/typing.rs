@@ -1,10 +1,13 @@
 //! The rules by which constants get types, and by which two terms agree.
+//!
+//! The type of a term is not kept apart from it. Where a function needs a type, it takes a term that has it, by
+//! convention called `like`, and ignores that term's value.
 
 use super::term::{Tuple, axes};
 use super::{Context, Kind, Term, Untyped};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
-use crate::ir::{BinaryOp, Dimension, Element, Scalar, Type, Value};
+use crate::ir::{Dimension, Element, Scalar, Type, Value};
 
 impl Context {
     /// Gives each constant in `term` its default type.
@@ -40,7 +43,10 @@ impl Context {
             Term::Untyped(constant) => Some(constant.default_type()),
             _ => None,
         };
-        term.as_complex().map_or(scalar(term).map(Element::Real), |parts| scalar(&parts[0]).map(Element::Complex))
+        match term.as_complex() {
+            Some(parts) => scalar(&parts[0]).map(Element::Complex),
+            None => scalar(term).map(Element::Real),
+        }
     }
 
     /// A term with the type of `term`, made of new inputs. That is for a program that is only typed, and never run.
@@ -128,6 +134,14 @@ impl Context {
         }
     }
 
+    pub(super) fn common_type_of_all(&mut self, first: &Term, rest: &[Term]) -> Result<Term> {
+        let mut like = first.clone();
+        for term in rest {
+            like = self.common_type(&like, term)?;
+        }
+        Ok(like)
+    }
+
     /// The leaves of `term` as a run-time choice of type `like` holds them, one for each leaf of `like`.
     pub(super) fn leaves_like(&mut self, term: &Term, like: &Term) -> Result<Vec<Value>> {
         fn collect(cx: &mut Context, term: &Term, like: &Term, leaves: &mut Vec<Value>) -> Result<()> {
@@ -213,7 +227,7 @@ impl Context {
         match *term {
             Term::Typed(value) if self.ir.type_of(value) == (Type { scalar: Scalar::U64, rank: 0 }) => {
                 let greatest = self.typed(Untyped::Integer(i64::MAX.into()), Scalar::U64)?;
-                let limited = self.ir.binary(BinaryOp::Min, value, greatest);
+                let limited = self.ir.min(value, greatest);
                 Ok(self.ir.convert(Scalar::I64, limited))
             }
             _ => self.index_value(term, role),

@@ -4,6 +4,7 @@ use super::{Context, Term};
 use crate::error::Result;
 use crate::fail;
 use crate::ir::{Constant, Op, Scalar, Value, eval};
+use rustc_hash::FxHashMap;
 use std::fmt;
 
 #[derive(Clone, Copy, Debug)]
@@ -130,22 +131,29 @@ impl Context {
 
     /// Takes the type off a number that was computed from constants alone. `known` says that none was chosen.
     pub(super) fn untyped(&self, value: Value, known: bool) -> Term {
-        let float = self.ir.scalar(value).is_float();
-        Term::Untyped(match known.then(|| self.evaluate(value)).flatten() {
-            _ if self.ir.scalar(value) == Scalar::Bool => return value.into(),
-            Some(constant) if float => Untyped::Float(constant.as_float()),
+        let scalar = self.ir.scalar(value);
+        if scalar == Scalar::Bool {
+            return value.into();
+        }
+        let constant = if known { self.evaluate(value) } else { None };
+        Term::Untyped(match constant {
+            Some(constant) if scalar.is_float() => Untyped::Float(constant.as_float()),
             Some(constant) => Untyped::Integer(constant.as_integer()),
-            None => Untyped::Chosen(value, Fits::all_that(|to| to.is_float() || to.is_integer() && !float)),
+            None if scalar.is_float() => Untyped::Chosen(value, Fits::all_that(Scalar::is_float)),
+            None => Untyped::Chosen(value, Fits::all_that(|to| to != Scalar::Bool)),
         })
     }
 
     /// Unlike the builder, this folds math functions too.
     fn evaluate(&self, value: Value) -> Option<Constant> {
-        self.ir.constant(value).or_else(|| {
-            let op = self.ir.producing_op(value).filter(|op| op.is_arithmetic())?;
-            let known = op.operands().into_iter().map(|operand| Some((operand, self.evaluate(operand)?)));
-            let known = known.collect::<Option<Vec<_>>>()?;
-            Some(eval::arithmetic(op, |operand| known.iter().find(|(value, _)| *value == operand).expect("known").1))
-        })
+        if let Some(constant) = self.ir.constant(value) {
+            return Some(constant);
+        }
+        let op = self.ir.producing_op(value).filter(|op| op.is_arithmetic())?;
+        let mut operands = FxHashMap::default();
+        for operand in op.operands() {
+            operands.insert(operand, self.evaluate(operand)?);
+        }
+        Some(eval::arithmetic(op, |operand| operands[&operand]))
     }
 }

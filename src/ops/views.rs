@@ -5,7 +5,7 @@ use super::shapes::{Array, inserted, removed, replaced};
 use super::{Context, Term};
 use crate::error::{ErrorKind, Result};
 use crate::fail;
-use crate::ir::{BinaryOp, CompareOp, Value};
+use crate::ir::{CompareOp, Value};
 
 pub(super) fn shape(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     Ok(Term::from_axes(&cx.array(&arguments[0])?.shape))
@@ -59,7 +59,7 @@ pub(super) fn transpose(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
 
 pub(super) fn reverse(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     let (array, axis) = cx.array_along(&arguments[0], arguments.get(1))?;
-    let last = cx.shifted(array.shape[axis], -1);
+    let last = cx.ir.add_constant(array.shape[axis], -1);
     cx.view(&array.term, &array.shape, |cx, index| replaced(index, axis, cx.ir.sub(last, index[axis])))
 }
 
@@ -90,9 +90,9 @@ fn split(cx: &mut Context, arguments: &[Term]) -> Result<(Array, usize, Value)> 
     let (array, axis) = cx.array_along(&arguments[1], arguments.get(2))?;
     if !cx.is_extent(count) {
         let zero = cx.ir.i64(0);
-        count = cx.ir.binary(BinaryOp::Max, count, zero);
+        count = cx.ir.max(count, zero);
     }
-    let count = cx.ir.binary(BinaryOp::Min, count, array.shape[axis]);
+    let count = cx.ir.min(count, array.shape[axis]);
     Ok((array, axis, count))
 }
 
@@ -121,7 +121,7 @@ pub(super) fn gather(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     // Subarrays are gathered in one flat space.
     let inner = match source {
         Term::Extended(_) => Vec::new(),
-        _ => cx.array_along(source, None)?.0.shape.into_iter().skip(indices.components().len()).collect(),
+        _ => cx.array_with_axes(source)?.shape.into_iter().skip(indices.components().len()).collect(),
     };
     let shape = [&outer[..], &inner].concat();
     if !inner.is_empty() {

@@ -41,7 +41,9 @@ pub struct Case {
 }
 
 pub fn cases(source: &str) -> Result<Vec<Case>, String> {
-    let (mut cases, mut settings, mut input) = (Vec::new(), Settings::default(), None);
+    let mut cases = Vec::new();
+    let mut settings = Settings::default();
+    let mut input = None;
     let mut lines = (1..).zip(source.lines().map(|line| line.trim().strip_prefix("//").map(str::trim)));
     while let Some((line, comment)) = lines.next() {
         let Some((key, first)) = comment.and_then(|comment| comment.split_once(':')) else { continue };
@@ -62,6 +64,7 @@ pub fn cases(source: &str) -> Result<Vec<Case>, String> {
             "input" => input = Some(text),
             "output" => expectation = Some(Expectation::Output(text)),
             "error" => {
+                // In `Kind "one text" "another"`, every second piece after the kind is between quotes.
                 let mut pieces = text.split('"').map(String::from);
                 let kind = pieces.next().unwrap_or_default().trim().into();
                 expectation = Some(Expectation::Error { kind, texts: pieces.step_by(2).collect() });

@@ -2,6 +2,7 @@
 
 use super::Tensor;
 use crate::jit::{self, Array};
+use crate::memory::CACHE_LINE;
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -20,9 +21,10 @@ pub enum Layout {
     Unaligned,
 }
 
-const CACHE_LINE: usize = 64;
 /// Fills the gaps and margins, so that a stray read shows in the result.
 const FILLER: u8 = 0xa5;
+/// The innermost stride of [`Layout::Strided`]. Each row is then followed by one more element.
+const SPARSE_STRIDE: i64 = 3;
 
 /// An array together with the memory that it borrows.
 pub struct Placed {
@@ -42,26 +44,23 @@ impl Layout {
         [Layout::Dense, Layout::Reversed, Layout::Strided, Layout::Transposed, Layout::Broadcast, Layout::Unaligned];
 
     pub fn place(self, tensor: &Tensor) -> Placed {
-        let (strides, width) = (self.strides(tensor), tensor.element.bytes());
+        let strides = self.strides(tensor);
+        let width = tensor.element.bytes();
         let shape: Vec<i64> = tensor.shape.iter().map(|&extent| extent as i64).collect();
-        let place = |mut offset: i64| {
-            let steps = shape.iter().zip(&strides).rev().map(|(extent, stride)| {
-                let index = offset % extent;
-                offset /= extent;
-                index * stride
-            });
-            steps.sum()
-        };
-        let places: Vec<i64> = (0..tensor.size() as i64).map(place).collect();
+        let places: Vec<i64> = (0..tensor.size() as i64).map(|offset| place_of(offset, &shape, &strides)).collect();
+        // All strides have one sign, so the first and the last element are the two ends.
         let last = places.last().copied().unwrap_or(0);
+        let lowest = last.min(0);
+        let misalignment = i64::from(self == Layout::Unaligned);
+        // There is room for the misalignment, for aligning the start, and for a margin at each end.
         let mut memory = vec![FILLER; (last.unsigned_abs() as usize + 2) * width + 3 * CACHE_LINE];
         let start = memory.as_ptr().align_offset(CACHE_LINE) + CACHE_LINE;
-        let address =
-            |place: i64| start + (place - last.min(0) + i64::from(self == Layout::Unaligned)) as usize * width;
+        let address = |place: i64| start + (place - lowest + misalignment) as usize * width;
         for (offset, &place) in places.iter().enumerate() {
-            let bytes =
-                tensor.at(offset).iter().flat_map(|x| x.bits().to_le_bytes().into_iter().take(x.scalar().bytes()));
-            memory[address(place)..].iter_mut().zip(bytes).for_each(|(to, byte)| *to = byte);
+            let bytes = tensor.at(offset).iter().flat_map(|part| part.to_bytes());
+            for (to, byte) in memory[address(place)..].iter_mut().zip(bytes) {
+                *to = byte;
+            }
         }
         let original = memory.clone();
         let layout = jit::Layout::new(tensor.element, &shape, Some(&strides)).unwrap();
@@ -77,7 +76,9 @@ impl Layout {
             let repeats = |k: usize| tensor.at(k) == tensor.at(k - k / inner % extent * inner);
             match self {
                 Layout::Reversed => -(inner as i64),
-                Layout::Strided => tensor.shape[axis + 1..].iter().rfold(3, |inner, &extent| inner * extent as i64 + 1),
+                Layout::Strided => {
+                    tensor.shape[axis + 1..].iter().rfold(SPARSE_STRIDE, |inner, &extent| inner * extent as i64 + 1)
+                }
                 Layout::Transposed => product(&tensor.shape[..axis]) as i64,
                 Layout::Broadcast if (0..tensor.size()).all(repeats) => 0,
                 _ => inner as i64,
@@ -85,6 +86,16 @@ impl Layout {
         };
         (0..tensor.shape.len()).map(stride).collect()
     }
+}
+
+/// How many elements from the first one the element at a row-major `offset` lies.
+fn place_of(mut offset: i64, shape: &[i64], strides: &[i64]) -> i64 {
+    let mut place = 0;
+    for (extent, stride) in shape.iter().zip(strides).rev() {
+        place += offset % extent * stride;
+        offset /= extent;
+    }
+    place
 }
 
 impl fmt::Display for Layout {

@@ -73,9 +73,14 @@ impl Case {
         match (outputs, &self.expectation) {
             (Ok((outputs, ports)), Expectation::Output(expected)) => {
                 let likeness = Likeness::Within(self.settings.tolerance);
-                let mut pairs = values::parse(expected, ports)?.into_iter().zip(&outputs).enumerate();
-                let wrong = pairs.find_map(|(k, (expected, actual))| Some((k, expected?.mismatch(actual, likeness)?)));
-                wrong.map_or(Ok(()), |(k, mismatch)| Err(format!("output {k} {mismatch}")))
+                for (k, (expected, actual)) in values::parse(expected, ports)?.into_iter().zip(&outputs).enumerate() {
+                    if let Some(expected) = expected
+                        && let Some(mismatch) = expected.mismatch(actual, likeness)
+                    {
+                        return Err(format!("output {k} {mismatch}"));
+                    }
+                }
+                Ok(())
             }
             (Err(error), Expectation::Error { kind, texts })
                 if format!("{:?}", error.kind) == *kind && texts.iter().all(|text| error.message.contains(text)) =>

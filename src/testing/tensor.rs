@@ -53,7 +53,8 @@ impl Tensor {
 
     pub fn iota(element: Element, shape: &[usize]) -> Tensor {
         let (scalar, _) = Tensor::parts(element);
-        Tensor::from_fn(element, shape, |offset, part| Constant::from_integer(scalar, [offset as i128, 0][part]))
+        let number = |offset: usize, part: usize| if part == 0 { offset as i128 } else { 0 };
+        Tensor::from_fn(element, shape, |offset, part| Constant::from_integer(scalar, number(offset, part)))
     }
 
     pub fn read(array: &Array) -> Result<Tensor> {
@@ -108,12 +109,15 @@ impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let extents = self.shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
         let shape = if self.shape.len() == 1 { extents } else { format!("({extents})") };
-        match self.size() {
-            0 | 5.. if *self == Tensor::iota(self.element, &self.shape) => write!(f, "iota({shape})"),
-            size @ 5.. if (1..size).all(|k| self.at(k) == self.at(0)) => {
-                write!(f, "fill({shape}, {})", self.text(0, &[]))
-            }
-            _ => f.write_str(&self.text(0, &self.shape)),
+        const MAX_ALWAYS_LISTED: usize = 4;
+        let size = self.size();
+        // A list of no elements would not show the shape.
+        if (size == 0 || size > MAX_ALWAYS_LISTED) && *self == Tensor::iota(self.element, &self.shape) {
+            write!(f, "iota({shape})")
+        } else if size > MAX_ALWAYS_LISTED && (1..size).all(|k| self.at(k) == self.at(0)) {
+            write!(f, "fill({shape}, {})", self.text(0, &[]))
+        } else {
+            f.write_str(&self.text(0, &self.shape))
         }
     }
 }

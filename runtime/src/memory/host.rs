@@ -9,7 +9,7 @@ use std::num::NonZeroUsize;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-const CACHE_LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 pub const HUGE_PAGE: usize = 2 << 20;
 /// Mapped blocks start at one of this many pages into their first huge page. If all started alike, the arrays that
 /// a kernel walks in step would compete for the same cache sets.

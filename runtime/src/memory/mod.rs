@@ -11,6 +11,6 @@ mod size;
 pub(crate) mod tests;
 
 pub use allocator::{Allocator, COPYING_THREADS, Fence, Location, Route, Transfer, Walk};
-pub use host::HUGE_PAGE;
+pub use host::{CACHE_LINE, HUGE_PAGE};
 pub use pool::{Buffer, Keeper, Pool, Reservation, Statistics};
 pub use size::Size;

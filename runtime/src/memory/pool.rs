@@ -3,7 +3,7 @@
 //! A buffer goes back to the shelf that it was asked of. Large ones share a shelf. For small ones each thread has
 //! its own, and touches nothing that another thread writes.
 
-use super::host::Host;
+use super::host::{CACHE_LINE, Host};
 use super::shelf::{Block, Shelf};
 use super::{Allocator, Location, Size, seat};
 use crate::error::Result;
@@ -14,10 +14,17 @@ use std::iter;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
-const GRANULE: usize = 64;
+/// Sizes are rounded up to this many steps between two powers of two, so that a slowly growing array keeps finding its
+/// block. That wastes at most an eighth.
+const SIZES_PER_DOUBLING: usize = 8;
+/// The largest block that goes to a thread's own shelf.
 const MAX_SMALL: usize = 512 << 10;
 /// The most that a thread's shelf keeps.
 const SMALL_ROOM: usize = 4 << 20;
+/// The large shelf keeps this many times the peak, since a run may need blocks of several sizes one after another.
+const LARGE_ROOM_IN_PEAKS: usize = 2;
+/// It leaves the rest of the machine all but one part in this many of the memory.
+const MEMORY_PER_LARGE_ROOM: usize = 4;
 
 /// Hands out buffers.
 pub struct Pool {
@@ -138,12 +145,11 @@ impl Pool {
 
     /// The contents are unspecified.
     pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        let exact = bytes.max(1).checked_next_multiple_of(GRANULE).unwrap_or(usize::MAX);
+        let exact = bytes.max(1).checked_next_multiple_of(CACHE_LINE).unwrap_or(usize::MAX);
         if exact > self.source.limit() {
             return self.refuse(bytes);
         }
-        // Eight sizes to a doubling, so that a slowly growing array keeps finding its block.
-        let roomy = exact.next_multiple_of(1 << (exact.ilog2() - 3));
+        let roomy = exact.next_multiple_of((1 << exact.ilog2()) / SIZES_PER_DOUBLING);
         let home = if roomy <= MAX_SMALL { &self.small[seat::of_this_thread()] } else { &self.large };
         let mut block = home.take(roomy);
         if block.is_none() {
@@ -153,7 +159,10 @@ impl Pool {
             self.trim();
             block = self.source.obtain(exact)?;
         }
-        block.map_or_else(|| self.refuse(bytes), |block| Ok(Buffer { block, home: home.clone() }))
+        match block {
+            Some(block) => Ok(Buffer { block, home: home.clone() }),
+            None => self.refuse(bytes),
+        }
     }
 
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
@@ -270,8 +279,8 @@ impl Depot {
         let mut room = SMALL_ROOM;
         if self.is_large {
             self.source.idle.fetch_add(block.bytes, Relaxed);
-            // More than the peak, since a run may need blocks of several sizes one after another.
-            room = (2 * self.source.peak.load(Relaxed)).min(self.source.allocator.total_bytes() / 4);
+            let wanted = LARGE_ROOM_IN_PEAKS * self.source.peak.load(Relaxed);
+            room = wanted.min(self.source.allocator.total_bytes() / MEMORY_PER_LARGE_ROOM);
         }
         let mut shelf = self.lock();
         shelf.put(block);

@@ -16,7 +16,9 @@ enum Seat {
 impl Seat {
     fn take() -> Seat {
         static LATECOMERS: AtomicUsize = AtomicUsize::new(0);
-        match TAKEN.fetch_update(Relaxed, Relaxed, |taken| Some(taken | taken.checked_add(1)?)) {
+        // Adding one carries into the lowest clear bit, and overflows if there is none.
+        let with_first_free_seat = |taken: u64| Some(taken | taken.checked_add(1)?);
+        match TAKEN.fetch_update(Relaxed, Relaxed, with_first_free_seat) {
             Ok(taken) => Seat::Own(taken.trailing_ones() as usize),
             Err(_) => Seat::Shared(LATECOMERS.fetch_add(1, Relaxed) % SEATS),
         }

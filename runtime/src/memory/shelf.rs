@@ -55,6 +55,8 @@ impl Shelf {
     }
 
     fn remove(&mut self, index: usize) -> Option<Block> {
-        self.blocks.remove(index).inspect(|block| self.bytes -= block.bytes)
+        let block = self.blocks.remove(index)?;
+        self.bytes -= block.bytes;
+        Some(block)
     }
 }

@@ -5,7 +5,7 @@ pub use crate::arch::{finish_streaming as finish, prefetch};
 use crate::arch;
 use std::ptr;
 
-pub const CACHE_LINE: usize = 64;
+pub use crate::memory::CACHE_LINE;
 
 /// Only whole lines are streamed.
 ///

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, Builder, JoinHandle};
-use std::{io, iter, ptr};
+use std::{io, ptr};
 
 /// Enough to recurse through a program that nests as deeply as the limits allow.
 const LEAST_BUILD_STACK: usize = 32 << 20;
@@ -67,9 +67,16 @@ fn with_helpers<T: Send>(
 ) -> Result<Vec<T>> {
     let next = AtomicUsize::new(0);
     let take_pieces = || {
-        let numbers = iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&piece| piece < pieces);
-        let results: Result<Vec<(usize, T)>> = numbers.map(|piece| Ok((piece, work(piece)?))).collect();
-        results.inspect_err(|_| next.store(pieces, Relaxed))
+        let mut results = Vec::new();
+        loop {
+            let piece = next.fetch_add(1, Relaxed);
+            if piece >= pieces {
+                return Ok(results);
+            }
+            // After a failure, the other threads find nothing left.
+            let result = work(piece).inspect_err(|_| next.store(pieces, Relaxed))?;
+            results.push((piece, result));
+        }
     };
     thread::scope(|scope| {
         let builder = || Builder::new().name(name.into()).stack_size(stack);
@@ -90,7 +97,9 @@ pub fn stack_room() -> Option<usize> {
         let (mut attributes, mut start, mut bytes) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
         // SAFETY: the attributes are read and destroyed only once they are filled.
         unsafe {
-            (libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0).then_some(())?;
+            if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) != 0 {
+                return None;
+            }
             libc::pthread_attr_getstack(attributes.as_ptr(), &raw mut start, &raw mut bytes);
             libc::pthread_attr_destroy(attributes.as_mut_ptr());
         }
@@ -120,7 +129,9 @@ fn start<T>(spawn: impl FnOnce() -> io::Result<T>) -> Result<T> {
     // SAFETY: each set is filled before it is read.
     let spawned = unsafe {
         libc::sigfillset(all.as_mut_ptr());
-        FAULTS.iter().for_each(|&fault| _ = libc::sigdelset(all.as_mut_ptr(), fault));
+        for fault in FAULTS {
+            libc::sigdelset(all.as_mut_ptr(), fault);
+        }
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
         let spawned = spawn();
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());

@@ -3,6 +3,7 @@
 use super::Scalar;
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use std::fmt;
 
 /// A typed scalar. Equality compares bits, so NaN equals itself and the two zeros differ.
@@ -63,6 +64,11 @@ impl Constant {
         word[..bytes.len()].copy_from_slice(bytes);
         let bits = u64::from_le_bytes(word);
         if scalar == Scalar::Bool { Self::bool(bits != 0) } else { Self::from_bits(scalar, bits) }
+    }
+
+    /// As an array element.
+    pub fn to_bytes(self) -> SmallVec<[u8; 8]> {
+        SmallVec::from_buf_and_len(self.bits.to_le_bytes(), self.scalar.bytes())
     }
 
     pub fn scalar(self) -> Scalar {

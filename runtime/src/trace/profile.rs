@@ -64,11 +64,11 @@ impl Profile {
     /// Switching on starts from zero.
     pub fn switch(&self, on: bool) {
         if on {
-            let counters = self
-                .kernels
-                .iter()
-                .flat_map(|kernel| [&kernel.launches, &kernel.nanoseconds, &kernel.bytes, &kernel.peak_bytes]);
-            counters.for_each(|counter| counter.store(0, Relaxed));
+            for kernel in &self.kernels {
+                for counter in [&kernel.launches, &kernel.nanoseconds, &kernel.bytes, &kernel.peak_bytes] {
+                    counter.store(0, Relaxed);
+                }
+            }
         }
         self.is_counting.store(on, Relaxed);
     }

@@ -1,11 +1,37 @@
 //! The types and shapes of each operation's results.
 
 use super::Builder;
-use crate::ir::{Constant, Mode, Op, Scalar, Value};
+use crate::ir::{Constant, Mode, Op, Region, Scalar, Value};
+
+/// The type of the elements, and the shape. An extent is `None` if it is defined together with the result.
+type ResultType = (Scalar, Vec<Option<Value>>);
 
 impl Builder {
-    /// An extent is `None` if it is defined together with the result.
-    pub(super) fn result_types(&self, op: &Op) -> Vec<(Scalar, Vec<Option<Value>>)> {
+    /// An extent is known if both sides have it.
+    fn branch_result_types(&self, then: Region, otherwise: Region) -> Vec<ResultType> {
+        let mut types = Vec::new();
+        for (&a, &b) in self.yields(then).iter().zip(self.yields(otherwise)) {
+            let extents = self.shape(a).iter().zip(self.shape(b));
+            types.push((self.scalar(a), extents.map(|(x, y)| (x == y).then_some(*x)).collect()));
+        }
+        types
+    }
+
+    /// An extent is known if it is declared to stay, or if a trip gives back the one that it got or the first.
+    fn loop_result_types(&self, init: &[Value], body: Region) -> Vec<ResultType> {
+        let mut types = Vec::new();
+        for (k, &first) in init.iter().enumerate() {
+            let versions = [first, self.carried(body)[k], self.yields(body)[k]];
+            let extent = |axis: usize| {
+                let [first, current, next] = versions.map(|array| self.shape(array)[axis]);
+                (current == first || next == current || next == first).then_some(first)
+            };
+            types.push((self.scalar(first), (0..self.rank(first)).map(extent).collect()));
+        }
+        types
+    }
+
+    pub(super) fn result_types(&self, op: &Op) -> Vec<ResultType> {
         let array = |like: Value, outer: &[Value]| {
             (self.scalar(like), outer.iter().chain(self.shape(like)).copied().map(Some).collect())
         };
@@ -19,24 +45,8 @@ impl Builder {
             Op::Check { .. } | Op::Print { .. } | Op::While(_) | Op::Independent(_) => vec![],
             Op::Index { array, .. } => vec![(self.scalar(*array), vec![])],
             Op::Vector(items) => vec![array(items[0], &[self.constants[&Constant::i64(items.len() as i64)]])],
-            Op::If { then, otherwise, .. } => {
-                let merge = |(&a, &b): (&Value, &Value)| {
-                    let extents = self.shape(a).iter().zip(self.shape(b));
-                    (self.scalar(a), extents.map(|(x, y)| (x == y).then_some(*x)).collect())
-                };
-                self.yields(*then).iter().zip(self.yields(*otherwise)).map(merge).collect()
-            }
-            Op::Loop { init, body, .. } => {
-                let carried = init.iter().zip(&self.parameters(*body)[1..]).zip(self.yields(*body));
-                let merge = |((&first, &current), &next): ((&Value, &Value), &Value)| {
-                    let extent = |axis: usize| {
-                        let [first, current, next] = [first, current, next].map(|array| self.shape(array)[axis]);
-                        (current == first || next == current || next == first).then_some(first)
-                    };
-                    (self.scalar(first), (0..self.rank(first)).map(extent).collect())
-                };
-                carried.map(merge).collect()
-            }
+            Op::If { then, otherwise, .. } => self.branch_result_types(*then, *otherwise),
+            Op::Loop { init, body, .. } => self.loop_result_types(init, *body),
             Op::Generate { shape, body } | Op::Scan { shape, finish: body, .. } => {
                 self.yields(*body).iter().map(|&element| array(element, shape)).collect()
             }

@@ -6,15 +6,27 @@ use crate::error::Result;
 use crate::fail;
 use crate::ir::{Position, Value};
 use crate::lang::ast::{self, Binding, ComputedExtent, Item, Name, Struct, StructLiteral};
-use crate::lang::report::suggestion;
+use crate::lang::spelling::suggestion;
 use crate::ops::{Context, Extent, Kind, NamedExtents, Term, Type};
 use rustc_hash::FxHashMap;
+
+pub(super) fn ascribe_if_declared(
+    cx: &mut Context,
+    value: &Term,
+    declared: Option<&Type>,
+    names: &mut NamedExtents,
+) -> Result<Term> {
+    match declared {
+        Some(declared) => cx.ascribe(value, declared, names),
+        None => Ok(value.clone()),
+    }
+}
 
 impl Frame {
     /// Declares the names of each binding for its value.
     pub(super) fn bind(&mut self, cx: &mut Context, bindings: &[Binding], values: &[Term]) -> Result<()> {
         self.bind_with(cx, bindings, |cx, k, declared, names| {
-            let value = declared.map_or_else(|| Ok(values[k].clone()), |ty| cx.ascribe(&values[k], ty, names))?;
+            let value = ascribe_if_declared(cx, &values[k], declared, names)?;
             if bindings[k].mutable { cx.data(&value) } else { Ok(value) }
         })
     }
@@ -39,7 +51,8 @@ impl Frame {
 
     /// `value` as a function's result of the `declared` type.
     pub(super) fn ascribe(&mut self, cx: &mut Context, value: &Term, declared: &ast::Type) -> Result<Term> {
-        let (resolved, mut names) = (self.resolve(cx, declared)?, NamedExtents::default());
+        let resolved = self.resolve(cx, declared)?;
+        let mut names = NamedExtents::default();
         let value = cx.ascribe(value, &resolved, &mut names)?;
         self.bind_extents(cx, &[declared], &names)?;
         Ok(value)
@@ -58,7 +71,9 @@ impl Frame {
             };
             let Some(&value) = names.get(name) else { fail!(Type, "an array must have some field") };
             match extent {
-                ast::Extent::Binds(_, local) => _ = self.locals.insert(*local, value.into()),
+                ast::Extent::Binds(_, local) => {
+                    self.locals.insert(*local, value.into());
+                }
                 ast::Extent::Equals(_, Some(local)) => cx.require_extent(name, &self.locals[local], value)?,
                 ast::Extent::Computed(computed) => self.bind_formula(cx, computed, value)?,
                 _ => {}
@@ -106,11 +121,8 @@ impl Frame {
             }
             let value = self.eval(cx, expr)?;
             let Some(&k) = places.get(name) else {
-                reject!(
-                    "{} has no field `{name}`{}",
-                    record.name,
-                    suggestion(name, record.fields.iter().map(|f| &**f))
-                );
+                let advice = suggestion(name, record.fields.iter().map(|field| &**field));
+                reject!("{} has no field `{name}`{advice}", record.name);
             };
             // Fields that are arrays make an array of structs.
             let outer = vec![Extent::Any; cx.rank(&value).saturating_sub(types[k].rank())];

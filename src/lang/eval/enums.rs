@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::fail;
 use crate::ir::Position;
 use crate::lang::ast::{self, Item, Module, Name, Path, StructLiteral, TypeKind, unqualified};
-use crate::lang::report::suggestion;
+use crate::lang::spelling::suggestion;
 use crate::ops::{Context, Enumeration, Function, Kind, Term, Type};
 use std::rc::Rc;
 
@@ -100,7 +100,9 @@ impl Frame {
 
     fn type_of_enum(&self, cx: &mut Context, enumeration: &Enumeration) -> Result<Type> {
         let position = cx.ir.position;
-        Resolver::new(&self.session.module).named(cx, &enumeration.name).inspect(|_| cx.ir.position = position)
+        let declared = Resolver::new(&self.session.module).named(cx, &enumeration.name)?;
+        cx.ir.position = position;
+        Ok(declared)
     }
 }
 

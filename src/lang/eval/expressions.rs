@@ -5,12 +5,23 @@ use super::{Flow, Frame, Stop, hints, reject};
 use crate::error::Result;
 use crate::ir::Position;
 use crate::lang::ast::{Block, Expr, ExprKind, Link, Number, RangeExpr, Statement};
+use crate::ops::limits::FIELDS_PER_STEP;
 use crate::ops::{Context, Kind, Range, Subscript, Term, builtin};
 
 /// `tuple.name`, with the search for the name counted.
 fn field(cx: &mut Context, tuple: &Term, name: &str) -> Result<Term> {
-    cx.spend(tuple.components().len() / 32)?;
+    cx.spend(tuple.components().len() / FIELDS_PER_STEP)?;
     cx.field(tuple, name)
+}
+
+fn as_row(item: &Expr) -> Option<&[Expr]> {
+    if let ExprKind::Array(row) = &item.kind { Some(row) } else { None }
+}
+
+/// The length of `items`, if they are all array literals of one length.
+fn common_row_length(items: &[&Expr]) -> Option<usize> {
+    let length = as_row(items.first()?)?.len();
+    items.iter().all(|item| as_row(item).is_some_and(|row| row.len() == length)).then_some(length)
 }
 
 impl Frame {
@@ -50,8 +61,11 @@ impl Frame {
                 cx.call(operator, &[operand])?
             }
             ExprKind::Chain(first, links) => {
-                let first = self.eval(cx, first)?;
-                links.iter().try_fold(first, |left, link| self.link(cx, left, link))?
+                let mut left = self.eval(cx, first)?;
+                for link in links {
+                    left = self.link(cx, left, link)?;
+                }
+                left
             }
             ExprKind::Call(callee, arguments) => self.call(cx, callee, arguments, position)?,
             ExprKind::Index(array, subscripts) => {
@@ -77,7 +91,7 @@ impl Frame {
             ExprKind::Match(code) => self.matching(cx, code, position)?,
             ExprKind::Loop(repetition) => self.repeat(cx, repetition, position)?,
             ExprKind::Jump(target, value) => {
-                let value = value.as_ref().map_or(Ok(Term::unit()), |value| self.eval(cx, value))?;
+                let value = self.eval_or_unit(cx, value.as_deref())?;
                 return Err(Stop::Left(vec![Jump { target: *target, taken: cx.ir.bool(true), value }]));
             }
             ExprKind::Invalid(error) => return Err((**error).clone().into()),
@@ -86,7 +100,16 @@ impl Frame {
 
     /// Evaluates an operand of the operation at `position`, which comes next.
     fn operand(&mut self, cx: &mut Context, expr: &Expr, position: Position) -> Flow<Term> {
-        self.eval(cx, expr).inspect(|_| cx.ir.position = position)
+        let term = self.eval(cx, expr)?;
+        cx.ir.position = position;
+        Ok(term)
+    }
+
+    fn eval_or_unit(&mut self, cx: &mut Context, expr: Option<&Expr>) -> Flow<Term> {
+        match expr {
+            Some(expr) => self.eval(cx, expr),
+            None => Ok(Term::unit()),
+        }
     }
 
     pub(super) fn eval_all<'e>(
@@ -100,7 +123,8 @@ impl Frame {
     }
 
     fn link(&mut self, cx: &mut Context, left: Term, link: &Link) -> Flow<Term> {
-        if let ("&&" | "||", 0) = (link.operator, cx.rank(&left))
+        if matches!(link.operator, "&&" | "||")
+            && cx.rank(&left) == 0
             && let Ok(condition) = cx.condition(&left)
         {
             return self.short_circuit(cx, condition, link.operator, link.position, &link.operand);
@@ -111,15 +135,11 @@ impl Frame {
 
     /// Literals that nest evenly make one table.
     fn array(&mut self, cx: &mut Context, items: &[Expr], position: Position) -> Flow<Term> {
-        fn row(item: &Expr) -> Option<&[Expr]> {
-            if let ExprKind::Array(row) = &item.kind { Some(row) } else { None }
-        }
-        let (mut extents, mut items) = (vec![items.len()], items.iter().collect::<Vec<_>>());
-        while let Some(length) = items.first().and_then(|first| row(first)).map(<[_]>::len)
-            && items.iter().all(|item| row(item).is_some_and(|row| row.len() == length))
-        {
+        let mut extents = vec![items.len()];
+        let mut items: Vec<&Expr> = items.iter().collect();
+        while let Some(length) = common_row_length(&items) {
             extents.push(length);
-            items = items.into_iter().filter_map(row).flatten().collect();
+            items = items.into_iter().filter_map(as_row).flatten().collect();
             cx.spend(items.len())?;
         }
         let mut items = self.eval_all(cx, items, position)?;
@@ -165,7 +185,7 @@ impl Frame {
 
     fn block(&mut self, cx: &mut Context, block: &Block) -> Flow<Term> {
         self.statements(cx, &block.statements)?;
-        block.value.as_ref().map_or(Ok(Term::unit()), |value| self.eval(cx, value))
+        self.eval_or_unit(cx, block.value.as_ref())
     }
 
     pub(super) fn statements(&mut self, cx: &mut Context, statements: &[Statement]) -> Flow<()> {

@@ -6,7 +6,7 @@
 
 use super::{Flow, Frame, Stop, reject};
 use crate::error::Result;
-use crate::ir::{BinaryOp, Position, Value};
+use crate::ir::{Position, Value};
 use crate::lang::ast::{Expr, If, Local, Target};
 use crate::ops::{Arm, Branch, Choice, Context, Term};
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,6 +34,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    fn of_value(value: Term) -> Outcome {
+        Outcome { onward: Some(value), ..Outcome::default() }
+    }
+
+    fn of_jumps(jumps: Vec<Jump>) -> Outcome {
+        Outcome { jumps, ..Outcome::default() }
+    }
+
     /// In code that always jumps, makes the jump to `target` the ordinary end.
     pub fn arrive(&mut self, target: Option<Target>) {
         if let Some(k) = self.jumps.iter().position(|jump| Some(jump.target) == target) {
@@ -58,12 +66,26 @@ pub struct Guard {
 
 /// Whether any of `jumps` is taken.
 pub fn any_taken(cx: &mut Context, jumps: &[Jump]) -> Value {
-    jumps.iter().fold(cx.ir.bool(false), |any, jump| cx.ir.binary(BinaryOp::Or, any, jump.taken))
+    let mut any = cx.ir.bool(false);
+    for jump in jumps {
+        any = cx.ir.or(any, jump.taken);
+    }
+    any
+}
+
+/// The outcomes of a branch's arms in their order, from that of `arm` and that of the other.
+fn in_order(arm: Arm, own: Outcome, other: Outcome) -> [Outcome; 2] {
+    match arm {
+        Arm::Then => [own, other],
+        Arm::Otherwise => [other, own],
+    }
 }
 
 impl Frame {
     pub(super) fn assign(&mut self, local: Local, value: Term) {
-        self.journal.extend(self.locals.insert(local, value).map(|old| (local, old)));
+        if let Some(old) = self.locals.insert(local, value) {
+            self.journal.push((local, old));
+        }
     }
 
     /// Runs `work`, the code from `start` on, up to an end that jumps to `target` arrive at too. Closes the guards
@@ -77,19 +99,19 @@ impl Frame {
     ) -> Result<Outcome> {
         let (mark, outer_guards) = (self.journal.len(), self.guards.len());
         let mut outcome = match work(self, cx) {
-            Ok(value) => Outcome { onward: Some(value), ..Outcome::default() },
-            Err(Stop::Left(jumps)) => Outcome { jumps, ..Outcome::default() },
+            Ok(value) => Outcome::of_value(value),
+            Err(Stop::Left(jumps)) => Outcome::of_jumps(jumps),
             Err(Stop::Failed(error)) => return Err(error),
         };
         outcome.arrive(target);
-        for Guard { branch, position, open, mut jumped, mark } in self.guards.split_off(outer_guards).into_iter().rev()
-        {
-            self.undo(mark, start, &mut outcome);
-            branch.leave(cx, open);
+        for guard in self.guards.split_off(outer_guards).into_iter().rev() {
+            self.undo(guard.mark, start, &mut outcome);
+            guard.branch.leave(cx, guard.open);
+            let mut jumped = guard.jumped;
             jumped.arrive(target);
-            jumped.changes.split_off(&start);
-            cx.ir.position = position;
-            outcome = self.join(cx, branch, if open == Arm::Then { [outcome, jumped] } else { [jumped, outcome] })?;
+            jumped.changes.retain(|&local, _| local < start);
+            cx.ir.position = guard.position;
+            outcome = self.join(cx, guard.branch, in_order(guard.open, outcome, jumped))?;
         }
         self.undo(mark, start, &mut outcome);
         Ok(outcome)
@@ -99,7 +121,8 @@ impl Frame {
     fn undo(&mut self, mark: usize, start: Position, outcome: &mut Outcome) {
         let goes_on = outcome.onward.is_some() || outcome.jumps.iter().any(|jump| jump.target != Target::Return);
         for (local, old) in self.journal.drain(mark..).rev() {
-            if let Some(new) = self.locals.insert(local, old).filter(|_| goes_on && local < start) {
+            let new = self.locals.insert(local, old).expect("the variable was assigned");
+            if goes_on && local < start {
                 outcome.changes.entry(local).or_insert(new);
             }
         }
@@ -108,7 +131,9 @@ impl Frame {
     /// Carries on after code that ended with `outcome`.
     pub(super) fn resume(&mut self, cx: &mut Context, outcome: Outcome) -> Flow<Term> {
         let Outcome { onward, mut jumps, changes } = outcome;
-        changes.into_iter().for_each(|(local, value)| self.assign(local, value));
+        for (local, value) in changes {
+            self.assign(local, value);
+        }
         let jumps_away = any_taken(cx, &jumps);
         if let [only] = &mut jumps[..] {
             only.taken = cx.ir.bool(true);
@@ -116,7 +141,7 @@ impl Frame {
         let Some(value) = onward else { return Err(Stop::Left(jumps)) };
         if !jumps.is_empty() {
             let branch = Branch::new(cx, jumps_away);
-            self.guard(cx, branch, cx.ir.position, Arm::Otherwise, Outcome { jumps, ..Outcome::default() });
+            self.guard(cx, branch, cx.ir.position, Arm::Otherwise, Outcome::of_jumps(jumps));
         }
         Ok(value)
     }
@@ -154,7 +179,9 @@ impl Frame {
         then: Code,
         otherwise: Option<Code>,
     ) -> Flow<Term> {
-        if let Some(known) = cx.ir.constant(condition).filter(|_| self.session.is_library) {
+        if self.session.is_library
+            && let Some(known) = cx.ir.constant(condition)
+        {
             let live = if known.is_true() { Some(then) } else { otherwise };
             return live.map_or(Ok(Term::unit()), |live| live(self, cx));
         }
@@ -166,7 +193,7 @@ impl Frame {
                 return otherwise.map_or(Ok(Term::unit()), |otherwise| otherwise(self, cx));
             }
             (_, Some(otherwise)) => self.arm(cx, &mut branch, Arm::Otherwise, position, otherwise)?,
-            (Some(value), None) if value.is_unit() => Outcome { onward: Some(Term::unit()), ..Outcome::default() },
+            (Some(value), None) if value.is_unit() => Outcome::of_value(Term::unit()),
             (Some(value), None) => reject!("this `if` gives {}, so it needs an `else`", cx.describe(value)),
         };
         if otherwise.onward.is_none() {
@@ -186,7 +213,8 @@ impl Frame {
         position: Position,
         right: &Expr,
     ) -> Flow<Term> {
-        let (mut branch, arm) = (Branch::new(cx, left), if operator == "&&" { Arm::Then } else { Arm::Otherwise });
+        let mut branch = Branch::new(cx, left);
+        let arm = if operator == "&&" { Arm::Then } else { Arm::Otherwise };
         let evaluated = self.arm(cx, &mut branch, arm, position, &|frame, cx| frame.eval(cx, right))?;
         if evaluated.onward.as_ref().is_some_and(|right| cx.condition(right).is_err()) {
             // Element by element, nothing is skipped.
@@ -194,9 +222,8 @@ impl Frame {
             let right = self.resume(cx, evaluated)?;
             return Ok(cx.call(operator, &[left.into(), right])?);
         }
-        let skipped = Outcome { onward: Some(cx.ir.bool(arm != Arm::Then).into()), ..Outcome::default() };
-        let outcome =
-            self.join(cx, branch, if arm == Arm::Then { [evaluated, skipped] } else { [skipped, evaluated] })?;
+        let skipped = Outcome::of_value(cx.ir.bool(operator == "||").into());
+        let outcome = self.join(cx, branch, in_order(arm, evaluated, skipped))?;
         self.resume(cx, outcome)
     }
 
@@ -221,9 +248,12 @@ impl Frame {
 
         let mut results = branch.join(cx, &choices)?.into_iter();
         let mut next = || results.next().expect("there is a result per choice");
-        let onward = Some(next()).filter(|_| goes_on);
+        let value = next();
         let changes = locals.into_iter().map(|local| (local, next())).collect();
-        let jump = |target| Ok(Jump { target, taken: cx.condition(&next())?, value: next() });
-        Ok(Outcome { onward, changes, jumps: targets.into_iter().map(jump).collect::<Result<_>>()? })
+        let mut jumps = Vec::new();
+        for target in targets {
+            jumps.push(Jump { target, taken: cx.condition(&next())?, value: next() });
+        }
+        Ok(Outcome { onward: goes_on.then_some(value), changes, jumps })
     }
 }

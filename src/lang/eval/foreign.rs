@@ -1,6 +1,7 @@
 //! Calls of an `extern fn`, which mean `if has_foreign(name) { foreign(name, ..) } else { fallback }`.
 
 use super::Frame;
+use super::bindings::ascribe_if_declared;
 use super::types::extents_of;
 use crate::error::Result;
 use crate::fail;
@@ -10,16 +11,20 @@ use rustc_hash::FxHashMap;
 
 impl Frame {
     pub(super) fn call_foreign(&mut self, cx: &mut Context, code: &ast::Function, arguments: &[Term]) -> Result<Term> {
-        let (site, mut given) = (cx.ir.position, Vec::new());
+        let site = cx.ir.position;
         let (Some(name), Some(result)) = (&code.name, &code.result) else {
             cx.ir.position = code.position;
             fail!(Type, "an `extern fn` needs a result type, such as `-> f64[n]`");
         };
+        let mut given = Vec::new();
         self.bind_with(cx, &code.parameters, |cx, k, declared, names| {
-            let value = declared.map_or_else(|| Ok(arguments[k].clone()), |ty| cx.ascribe(&arguments[k], ty, names))?;
-            cx.data(&value).inspect(|value| given.push(value.clone()))
+            let value = ascribe_if_declared(cx, &arguments[k], declared, names)?;
+            let value = cx.data(&value)?;
+            given.push(value.clone());
+            Ok(value)
         })?;
-        let (extents, declared) = (self.named_extents(cx, result)?, self.resolve(cx, result)?);
+        let extents = self.named_extents(cx, result)?;
+        let declared = self.resolve(cx, result)?;
         let call = [
             Term::Text(ast::unqualified(name).into()),
             cx.zeros_of(&declared, &extents)?,
@@ -44,13 +49,12 @@ impl Frame {
     fn named_extents(&mut self, cx: &mut Context, declared: &ast::Type) -> Result<FxHashMap<Name, Term>> {
         let mut found = FxHashMap::default();
         for (extent, _) in extents_of(declared) {
-            match extent {
-                Extent::Equals(name, Some(local)) => found.insert(name.clone(), self.locals[local].clone()),
-                Extent::Computed(computed) => {
-                    found.insert(computed.text.clone(), self.value_of(cx, &computed.formula)?)
-                }
-                _ => None,
+            let (name, value) = match extent {
+                Extent::Equals(name, Some(local)) => (name, self.locals[local].clone()),
+                Extent::Computed(computed) => (&computed.text, self.value_of(cx, &computed.formula)?),
+                _ => continue,
             };
+            found.insert(name.clone(), value);
         }
         Ok(found)
     }

@@ -8,7 +8,8 @@ use crate::fail;
 use crate::ir::{self, Position};
 use crate::lang::ast::{self, Expr, ExprKind, Item, Linkage, Local, Module, Name, PatternKind, Target, unqualified};
 use crate::lang::library::{is_in_library, library_names, predefined, predefined_for_library};
-use crate::lang::report::suggestion;
+use crate::lang::spelling::suggestion;
+use crate::ops::limits::OPEN_ITEMS_PER_STEP;
 use crate::ops::{Call, Context, Function, Term, Untyped, builtin, builtin_names, element_named};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
@@ -31,14 +32,7 @@ impl Closure {
     /// Gives nothing if the function never returns.
     fn inline(&self, cx: &mut Context, arguments: &[Term]) -> Result<Option<Term>> {
         let (code, site) = (&self.code, cx.ir.position);
-        let (least, most) = (code.parameters.iter().filter(|p| p.default.is_none()).count(), code.parameters.len());
-        if !(least..=most).contains(&arguments.len()) {
-            let callee =
-                code.name.as_ref().map_or(format!("the closure at {}", code.position), |name| format!("`{name}`"));
-            let count = if least == most { most.to_string() } else { format!("{least} to {most}") };
-            let plural = if count == "1" { "" } else { "s" };
-            fail!(Type, "{callee} takes {count} argument{plural}, but is given {}", arguments.len());
-        }
+        require_argument_count(code, arguments.len())?;
         cx.spend(self.captured.len())?;
         let outer_calls = cx.calls.len();
         if !self.session.is_library {
@@ -59,6 +53,24 @@ impl Closure {
         cx.ir.position = site;
         Ok(result)
     }
+}
+
+fn require_argument_count(code: &ast::Function, given: usize) -> Result<()> {
+    let least = code.parameters.iter().filter(|parameter| parameter.default.is_none()).count();
+    let most = code.parameters.len();
+    if (least..=most).contains(&given) {
+        return Ok(());
+    }
+    let callee = match &code.name {
+        Some(name) => format!("`{name}`"),
+        None => format!("the closure at {}", code.position),
+    };
+    let wanted = match (least, most) {
+        (1, 1) => "1 argument".into(),
+        _ if least == most => format!("{most} arguments"),
+        _ => format!("{least} to {most} arguments"),
+    };
+    fail!(Type, "{callee} takes {wanted}, but is given {given}")
 }
 
 impl Function for Closure {
@@ -129,7 +141,7 @@ impl Frame {
             let arguments = self.eval_all(cx, arguments, site)?;
             // Recursion ends where a constant condition rules the next call out.
             if cx.is_unreachable() && !session.is_library {
-                cx.spend(cx.calls.len() / 16)?;
+                cx.spend(cx.calls.len() / OPEN_ITEMS_PER_STEP)?;
                 if cx.calls.iter().any(|call| call.site == site && call.callee == code.name) {
                     return Err(Stop::Left(Vec::new()));
                 }
@@ -154,15 +166,21 @@ impl Frame {
                 aliased if element_named(aliased).is_some() => Ok(builtin(aliased).expect("each element converts")),
                 _ => fail!(Type, "{name} is a type, and only a type of numbers converts when it is called"),
             },
-            None => match NUMBERS.into_iter().find(|(known, _)| *known == unqualified(name)) {
-                Some((_, value)) => Ok(Term::Untyped(Untyped::Float(value))),
-                None => {
-                    let find = if self.session.is_library { predefined_for_library } else { predefined };
-                    let found = find(unqualified(name)).map(Ok).or_else(|| option_variant(cx, unqualified(name)));
-                    found.unwrap_or_else(|| Err(unknown_name(&self.session.module, name, cx.ir.position)))
-                }
-            },
+            None => self.predefined(cx, name),
         }
+    }
+
+    /// What a name means that no item has.
+    fn predefined(&self, cx: &mut Context, name: &Name) -> Result<Term> {
+        let own = unqualified(name);
+        if let Some((_, value)) = NUMBERS.into_iter().find(|&(known, _)| known == own) {
+            return Ok(Term::Untyped(Untyped::Float(value)));
+        }
+        let function = if self.session.is_library { predefined_for_library(own) } else { predefined(own) };
+        if let Some(function) = function {
+            return Ok(function);
+        }
+        option_variant(cx, own).unwrap_or_else(|| Err(unknown_name(&self.session.module, name, cx.ir.position)))
     }
 
     fn constant(&self, cx: &mut Context, name: &Name, code: &ast::Function) -> Result<Term> {
@@ -194,12 +212,8 @@ pub fn unknown_name(module: &Module, name: &str, position: Position) -> Error {
     let (prefix, name) = name.split_at(name.len() - unqualified(name).len());
     let locals = module.scopes.iter().filter(|(_, scope)| scope.contains(&position)).map(|(name, _)| &**name);
     let items = module.items.keys().filter_map(|item| item.strip_prefix(prefix));
-    let built_in = NUMBERS
-        .into_iter()
-        .map(|(name, _)| name)
-        .chain(builtin_names())
-        .chain(library_names())
-        .map(|name| -> &str { name });
+    let mut built_in: Vec<&str> = NUMBERS.iter().map(|&(name, _)| name).collect();
+    built_in.extend(builtin_names().chain(library_names()).collect::<Vec<_>>());
     let advice = if let Some(replacement) = hints::replacement(name) {
         format!("; write {replacement}")
     } else if let Some(path) = path_to(module, name) {
@@ -216,19 +230,20 @@ pub fn unknown_name(module: &Module, name: &str, position: Position) -> Error {
 /// for a named function than for closures, where one piece of code may compose many functions.
 pub(super) fn blame_recursion(error: Error, calls: &[Call]) -> Error {
     const CLOSURE_REPEATS: usize = 200;
+    if error.kind != ErrorKind::Limit {
+        return error;
+    }
     let mut repeats = FxHashMap::default();
-    let recursive = calls.iter().find(|call| {
+    for call in calls {
         let count = repeats.entry((call.site, &call.callee)).or_insert(0);
         *count += 1;
-        *count > if call.callee.is_some() { 1 } else { CLOSURE_REPEATS }
-    });
-    match recursive.filter(|_| error.kind == ErrorKind::Limit) {
-        Some(Call { callee, .. }) => {
-            let callee = callee.as_ref().map_or("a closure".into(), |name| format!("`{name}`"));
-            let message =
-                format!("{callee} is recursive, so inlining it never ends; write a loop with `while` or `for`");
-            Error::new(ErrorKind::Unsupported, message)
-        }
-        None => error,
+        let callee = match &call.callee {
+            Some(name) if *count > 1 => format!("`{name}`"),
+            None if *count > CLOSURE_REPEATS => "a closure".into(),
+            _ => continue,
+        };
+        let message = format!("{callee} is recursive, so inlining it never ends; write a loop with `while` or `for`");
+        return Error::new(ErrorKind::Unsupported, message);
     }
+    error
 }

@@ -1,4 +1,10 @@
 //! `for`, `while` and `loop`.
+//!
+//! A loop carries the variables from outside that its body assigns. If the body can jump out, the loop also carries
+//! whether it is still running, and ends at the top of the next trip.
+//!
+//! The body is built on two guesses: that arrays keep their extents, and that each `None` has its final type. If the
+//! values for the next trip prove either wrong, the body is dropped and built again.
 
 use super::flow::{Jump, Outcome, any_taken};
 use super::{Flow, Frame, reject};
@@ -31,53 +37,90 @@ impl Sequence {
     }
 }
 
+/// What is known of a loop before its body is built.
+struct Header<'a> {
+    code: &'a ast::Loop,
+    position: Position,
+    sequence: Option<Sequence>,
+    /// Those that the loop carries.
+    variables: BTreeSet<Local>,
+}
+
+struct Body {
+    repetition: Loop,
+    /// The carried values for the next trip.
+    next: Vec<Term>,
+    /// Those that leave the loop.
+    jumps: Vec<Jump>,
+}
+
 impl Frame {
     pub(super) fn repeat(&mut self, cx: &mut Context, code: &ast::Loop, position: Position) -> Flow<Term> {
-        let sequence = code.over.as_ref().map(|(_, values)| self.sequence(cx, values)).transpose()?;
+        let sequence = match &code.over {
+            Some((_, values)) => Some(self.sequence(cx, values)?),
+            None => None,
+        };
         cx.ir.position = position;
         cx.spend(code.writes.len())?;
         let written = self.session.module.writes[code.writes.clone()].iter().copied();
-        let locals: BTreeSet<Local> = written.filter(|&local| local < position).collect();
-        locals.iter().try_for_each(|&local| self.require_sound(local))?;
-        // After the variables comes, if the body can jump out, whether it has not.
-        let running = code.leaves_early.then(|| cx.ir.bool(true).into());
-        let before: Vec<Term> = locals.iter().map(|local| self.locals[local].clone()).collect();
-        let mut init: Vec<Term> = before.iter().cloned().chain(running).collect();
+        let variables: BTreeSet<Local> = written.filter(|&local| local < position).collect();
+        let mut init = Vec::new();
+        for &local in &variables {
+            self.require_sound(local)?;
+            init.push(self.locals[&local].clone());
+        }
+        if code.leaves_early {
+            let is_running = cx.ir.bool(true);
+            init.push(is_running.into());
+        }
 
-        let (repetition, next, jumps) = loop {
-            let (depth, known) =
-                (cx.ir.depth(), self.session.resizes.borrow().get(&position).cloned().unwrap_or_default());
-            let resizes = |k, axis| known.includes(k, axis);
-            let mut repetition = Loop::begin(cx, sequence.as_ref().map(Sequence::count), &init, resizes)?;
-            self.locals.extend(locals.iter().copied().zip(repetition.carried.clone()));
-            let Outcome { jumps, mut changes, .. } =
-                self.enclosed(cx, position, Some(Target::Continue(position)), |frame, cx| {
-                    frame.trip(cx, code, sequence.as_ref(), &mut repetition)
-                })?;
-            cx.ir.position = position;
-            let mut next: Vec<Term> =
-                locals.iter().map(|local| changes.remove(local).unwrap_or(self.locals[local].clone())).collect();
-            if code.leaves_early {
-                let leaves = any_taken(cx, &jumps);
-                next.push(cx.ir.unary(UnaryOp::Not, leaves).into());
-            }
-            self.locals.extend(locals.iter().copied().zip(before.clone()));
-
-            // A `None` from before the loop takes the type that the body gives it, and the body is built again.
-            if init.iter().zip(&next).any(|(first, next)| first.is_completed_by(next)) {
+        let header = Header { code, position, sequence, variables };
+        let depth = cx.ir.depth();
+        loop {
+            let body = self.build_body(cx, &header, &init)?;
+            if init.iter().zip(&body.next).any(|(first, next)| first.is_completed_by(next)) {
                 cx.abandon_regions(depth);
-                init = init.iter().zip(&next).map(|(first, next)| cx.completed(first, next)).collect::<Result<_>>()?;
+                for (first, next) in init.iter_mut().zip(&body.next) {
+                    *first = cx.completed(first, next)?;
+                }
                 continue;
             }
-            let resized = repetition.unannounced_resizes(cx, &next);
+            let resized = body.repetition.unannounced_resizes(cx, &body.next);
             if resized.is_empty() {
-                break (repetition, next, jumps);
+                let outcome = finish(cx, &header, body)?;
+                return self.resume(cx, outcome);
             }
             cx.abandon_regions(depth);
             self.session.resizes.borrow_mut().entry(position).or_default().add(resized);
-        };
-        let outcome = finish(cx, code, position, repetition, &locals, &next, jumps)?;
-        self.resume(cx, outcome)
+        }
+    }
+
+    /// Leaves the body's region open, and the variables as they were.
+    fn build_body(&mut self, cx: &mut Context, header: &Header, init: &[Term]) -> Result<Body> {
+        let &Header { code, position, ref sequence, ref variables } = header;
+        let resizes = self.session.resizes.borrow().get(&position).cloned().unwrap_or_default();
+        let trips = sequence.as_ref().map(Sequence::count);
+        let mut repetition = Loop::begin(cx, trips, init, |leaf, axis| resizes.includes(leaf, axis))?;
+        let mut before = Vec::new();
+        for (&local, carried) in variables.iter().zip(&repetition.carried) {
+            before.push(self.locals.insert(local, carried.clone()).expect("the variable is declared"));
+        }
+        let Outcome { jumps, mut changes, .. } =
+            self.enclosed(cx, position, Some(Target::Continue(position)), |frame, cx| {
+                frame.trip(cx, code, sequence.as_ref(), &mut repetition)
+            })?;
+        cx.ir.position = position;
+
+        let mut next = Vec::new();
+        for (&local, before) in variables.iter().zip(before) {
+            let unchanged = self.locals.insert(local, before).expect("the variable is declared");
+            next.push(changes.remove(&local).unwrap_or(unchanged));
+        }
+        if code.leaves_early {
+            let leaves = any_taken(cx, &jumps);
+            next.push(cx.ir.unary(UnaryOp::Not, leaves).into());
+        }
+        Ok(Body { repetition, next, jumps })
     }
 
     fn sequence(&mut self, cx: &mut Context, values: &Expr) -> Flow<Sequence> {
@@ -105,7 +148,7 @@ impl Frame {
         sequence: Option<&Sequence>,
         repetition: &mut Loop,
     ) -> Flow<Term> {
-        let running = repetition.carried.last().filter(|_| code.leaves_early).cloned();
+        let running = if code.leaves_early { repetition.carried.last().cloned() } else { None };
         if let (Some(running), None) = (&running, &code.condition) {
             repetition.proceed_while(cx, running)?;
         }
@@ -127,29 +170,29 @@ impl Frame {
     }
 }
 
-/// Ends a loop whose body may take `jumps` out of it.
-fn finish(
-    cx: &mut Context,
-    code: &ast::Loop,
-    position: Position,
-    repetition: Loop,
-    locals: &BTreeSet<Local>,
-    next: &[Term],
-    mut jumps: Vec<Jump>,
-) -> Result<Outcome> {
-    // Which jump was taken needs no flag of its own if there is only one, nor for the `break` of this loop.
-    let (own, several) = (Target::Break(position), jumps.len() > 1);
-    let has_flag = |jump: &Jump| several && jump.target != own;
-    let flags = jumps.iter().filter(|jump| has_flag(jump)).map(|jump| jump.taken.into());
-    let last: Vec<Term> = jumps.iter().map(|jump| jump.value.clone()).chain(flags).collect();
+/// Ends the loop. The values of its jumps leave it as further results, and so do flags that say which was taken.
+fn finish(cx: &mut Context, header: &Header, body: Body) -> Result<Outcome> {
+    let Header { code, position, variables, .. } = header;
+    let Body { repetition, next, mut jumps } = body;
+    // A jump needs no flag if it is the only one, nor does the `break` of this loop.
+    let own = Target::Break(*position);
+    let has_flags = jumps.len() > 1;
+    let mut last: Vec<Term> = jumps.iter().map(|jump| jump.value.clone()).collect();
+    for jump in &jumps {
+        if has_flags && jump.target != own {
+            last.push(jump.taken.into());
+        }
+    }
 
-    let mut results = repetition.end(cx, next, &last)?.into_iter();
+    let mut results = repetition.end(cx, &next, &last)?.into_iter();
     let mut result = || results.next().expect("the loop gives all that it was given");
-    let changes = locals.iter().map(|&local| (local, result())).collect();
+    let changes = variables.iter().map(|&local| (local, result())).collect();
     let running = if code.leaves_early { cx.condition(&result())? } else { cx.ir.bool(true) };
-    jumps.iter_mut().for_each(|jump| jump.value = result());
+    for jump in &mut jumps {
+        jump.value = result();
+    }
     for jump in jumps.iter_mut().filter(|jump| jump.target != own) {
-        jump.taken = if several { cx.condition(&result())? } else { cx.ir.unary(UnaryOp::Not, running) };
+        jump.taken = if has_flags { cx.condition(&result())? } else { cx.ir.unary(UnaryOp::Not, running) };
     }
     let mut outcome = Outcome { onward: (!code.endless).then(Term::unit), jumps, changes };
     outcome.arrive(Some(own));

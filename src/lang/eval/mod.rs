@@ -1,4 +1,11 @@
 //! Walks the syntax tree with terms for values, so that calls inline and what is left is the IR.
+//!
+//! This is partial evaluation. Functions, tuples and untyped constants exist only during the walk, and each operation on
+//! numbers emits instructions through [`crate::ops`]. A variable is an entry in [`Frame::locals`], so an assignment
+//! emits nothing: [`flow`] and [`loops`] turn the changed entries into the results of branches and loops.
+//!
+//! An error is reported at `cx.ir.position`. So that is set before each step that may fail, and again after the operands
+//! of a step have moved it.
 
 mod bindings;
 mod coverage;

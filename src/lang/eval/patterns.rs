@@ -5,8 +5,9 @@ use super::types::struct_named;
 use super::{Flow, Frame, reject};
 use crate::error::Result;
 use crate::fail;
-use crate::ir::{BinaryOp, Position, Value};
-use crate::lang::ast::{Case, Expr, Local, Match, Name, Pattern, PatternKind, RangeExpr};
+use crate::ir::{Position, Value};
+use crate::lang::ast::{Case, Expr, Local, Match, Name, Path, Pattern, PatternKind, RangeExpr};
+use crate::ops::limits::FIELDS_PER_STEP;
 use crate::ops::{Context, Kind, Term, Untyped};
 
 /// What comes of trying a pattern on a value.
@@ -39,7 +40,9 @@ impl Frame {
             };
             self.locals.extend(bound.into_iter().map(|(_, local, value)| (local, value)));
             cases.push((case, matches));
-            covers.extend(case.guard.is_none().then_some(cover));
+            if case.guard.is_none() {
+                covers.push(cover);
+            }
         }
         cx.ir.position = position;
         if let Some(missing) = uncovered(cx, &covers, &subject)? {
@@ -72,65 +75,78 @@ impl Frame {
             PatternKind::Name(name) => {
                 Ok(Some(Trial { bound: vec![(name.clone(), pattern.position, value.clone())], ..Trial::always(cx) }))
             }
-            PatternKind::Tuple(patterns) => {
-                let rest = patterns.iter().position(|field| matches!(field.kind, PatternKind::Rest));
-                let count = rest.map_or(patterns.len(), |_| value.components().len().max(patterns.len() - 1));
-                cx.unpack(value, count)?;
-                let place = |k: usize| if rest.is_some_and(|rest| k > rest) { k + count - patterns.len() } else { k };
-                let fields = patterns.iter().enumerate().filter(|&(k, _)| Some(k) != rest);
-                self.try_fields(cx, &fields.map(|(k, field)| (place(k), field)).collect::<Vec<_>>(), value)
-            }
-            PatternKind::Struct(name, patterns) => {
-                let mut value = value.clone();
-                if let Some(name) = name {
-                    let record = struct_named(&self.session.module, name)?.record.clone();
-                    value = Term::tuple(Kind::Record(record.clone()), cx.unpack_record(&value, &record)?.to_vec())?;
-                }
-                let mut fields = Vec::new();
-                for (name, pattern) in patterns {
-                    cx.ir.position = pattern.position;
-                    cx.spend(value.components().len() / 32)?;
-                    let place = cx.field_index(&value, name)?;
-                    if fields.iter().any(|&(earlier, _)| earlier == place)
-                        && !matches!(pattern.kind, PatternKind::Name(_))
-                    {
-                        fail!(Type, "`{name}` is given twice");
-                    }
-                    fields.push((place, pattern));
-                }
-                self.try_fields(cx, &fields, &value)
-            }
+            PatternKind::Tuple(patterns) => self.try_tuple(cx, patterns, value),
+            PatternKind::Struct(name, patterns) => self.try_struct(cx, name.as_ref(), patterns, value),
             PatternKind::Equals(expected) => {
                 let (matches, expected) = self.compare_with(cx, "==", value, expected)?;
                 let cover = expected.map_or(Cover::Unknown, |expected| Cover::Integers(expected..=expected));
                 Ok(Some(Trial { matches, bound: Vec::new(), cover }))
             }
             PatternKind::Range(range) => self.try_range(cx, range, value).map(Some),
-            PatternKind::Variant(path, payload) => {
-                let variant = self.variant_at(&path.enumeration, &path.variant)?;
-                let (enumeration, number) = (variant.enumeration, variant.number);
-                let Some(tagged) = value.as_enum().filter(|tagged| *tagged.enumeration == enumeration) else {
-                    fail!(Type, "this pattern is for {}, but the value is {}", enumeration.name, cx.describe(value));
-                };
-                require_scalar(cx, value)?;
-                let fields = &tagged.payloads[number];
-                if fields.is_unknown() {
-                    return Ok(None);
-                }
-                if let (PatternKind::Tuple(given), count) = (&payload.kind, fields.components().len())
-                    && given.len() != count
-                    && !given.iter().any(|field| matches!(field.kind, PatternKind::Rest))
-                {
-                    let (path, plural) = (enumeration.path(number), if count == 1 { "" } else { "s" });
-                    fail!(Type, "{path} has {count} field{plural}, but this pattern has {}", given.len());
-                }
-                let Some(inner) = self.try_pattern(cx, payload, fields)? else { return Ok(None) };
-                let is_variant = cx.is_variant(tagged, number);
-                let cover = Cover::Variant(number, Box::new(inner.cover));
-                Ok(Some(Trial { matches: cx.ir.and(is_variant, inner.matches), bound: inner.bound, cover }))
-            }
+            PatternKind::Variant(path, payload) => self.try_variant(cx, path, payload, value),
             PatternKind::Alternatives(alternatives) => self.try_alternatives(cx, alternatives, value),
         }
+    }
+
+    fn try_tuple(&mut self, cx: &mut Context, patterns: &[Pattern], value: &Term) -> Result<Option<Trial>> {
+        let (before, after, count) = match rest_in(patterns) {
+            Some(rest) => (&patterns[..rest], &patterns[rest + 1..], value.components().len().max(patterns.len() - 1)),
+            None => (patterns, &[][..], patterns.len()),
+        };
+        cx.unpack(value, count)?;
+        let mut fields: Vec<(usize, &Pattern)> = before.iter().enumerate().collect();
+        fields.extend((count - after.len()..).zip(after));
+        self.try_fields(cx, &fields, value)
+    }
+
+    fn try_struct(
+        &mut self,
+        cx: &mut Context,
+        name: Option<&Name>,
+        patterns: &[(Name, Pattern)],
+        value: &Term,
+    ) -> Result<Option<Trial>> {
+        let mut value = value.clone();
+        if let Some(name) = name {
+            let record = struct_named(&self.session.module, name)?.record.clone();
+            value = Term::tuple(Kind::Record(record.clone()), cx.unpack_record(&value, &record)?.to_vec())?;
+        }
+        let mut fields = Vec::new();
+        for (name, pattern) in patterns {
+            cx.ir.position = pattern.position;
+            cx.spend(value.components().len() / FIELDS_PER_STEP)?;
+            let place = cx.field_index(&value, name)?;
+            if fields.iter().any(|&(earlier, _)| earlier == place) && !matches!(pattern.kind, PatternKind::Name(_)) {
+                fail!(Type, "`{name}` is given twice");
+            }
+            fields.push((place, pattern));
+        }
+        self.try_fields(cx, &fields, &value)
+    }
+
+    fn try_variant(&mut self, cx: &mut Context, path: &Path, payload: &Pattern, value: &Term) -> Result<Option<Trial>> {
+        let variant = self.variant_at(&path.enumeration, &path.variant)?;
+        let (enumeration, number) = (variant.enumeration, variant.number);
+        let Some(tagged) = value.as_enum().filter(|tagged| *tagged.enumeration == enumeration) else {
+            fail!(Type, "this pattern is for {}, but the value is {}", enumeration.name, cx.describe(value));
+        };
+        require_scalar(cx, value)?;
+        let fields = &tagged.payloads[number];
+        if fields.is_unknown() {
+            return Ok(None);
+        }
+        let count = fields.components().len();
+        if let PatternKind::Tuple(given) = &payload.kind
+            && given.len() != count
+            && rest_in(given).is_none()
+        {
+            let plural = if count == 1 { "" } else { "s" };
+            fail!(Type, "{} has {count} field{plural}, but this pattern has {}", enumeration.path(number), given.len());
+        }
+        let Some(inner) = self.try_pattern(cx, payload, fields)? else { return Ok(None) };
+        let is_variant = cx.is_variant(tagged, number);
+        let cover = Cover::Variant(number, Box::new(inner.cover));
+        Ok(Some(Trial { matches: cx.ir.and(is_variant, inner.matches), bound: inner.bound, cover }))
     }
 
     /// Each pattern comes with the number of its field.
@@ -166,13 +182,14 @@ impl Frame {
                 let (.., other) = next.bound.iter().find(|(own, ..)| own == name).expect("both bind the same names");
                 *bound = cx.call("select", &[earlier.matches.into(), bound.clone(), other.clone()])?;
             }
-            earlier.matches = cx.ir.binary(BinaryOp::Or, earlier.matches, next.matches);
+            earlier.matches = cx.ir.or(earlier.matches, next.matches);
         }
         Ok(whole.map(|whole| Trial { cover: Cover::Either(covers), ..whole }))
     }
 
     fn try_range(&mut self, cx: &mut Context, range: &RangeExpr, value: &Term) -> Result<Trial> {
-        let (mut matches, mut least, mut greatest) = (cx.ir.bool(true), Some(i128::MIN), Some(i128::MAX));
+        let mut matches = cx.ir.bool(true);
+        let (mut least, mut greatest) = (Some(i128::MIN), Some(i128::MAX));
         if let Some(start) = &range.start {
             (matches, least) = self.compare_with(cx, ">=", value, start)?;
         }
@@ -204,6 +221,11 @@ impl Frame {
         };
         Ok((cx.condition(&holds)?, known))
     }
+}
+
+/// The place of the `..` among the patterns of a tuple.
+fn rest_in(patterns: &[Pattern]) -> Option<usize> {
+    patterns.iter().position(|pattern| matches!(pattern.kind, PatternKind::Rest))
 }
 
 fn require_scalar(cx: &Context, value: &Term) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Assignment.
+//! Assignment. One to a part, as in `p.v[i] = x`, gives the whole variable a new value with that part replaced.
 
 use super::{Flow, Frame, hints};
 use crate::error::Result;
@@ -19,14 +19,12 @@ struct Place {
 impl Frame {
     pub(super) fn assignment(&mut self, cx: &mut Context, code: &Assignment, position: Position) -> Flow<()> {
         // Everything is evaluated before anything is written.
-        let (value, mut writes) = (self.eval(cx, &code.value)?, Vec::new());
+        let value = self.eval(cx, &code.value)?;
+        let mut writes = Vec::new();
         self.pair_up(cx, &code.place, value, &mut writes)?;
         if let Some(operator) = code.operator {
             for (place, value) in &mut writes {
-                cx.ir.position = place.position;
-                let whole =
-                    place.fields.iter().try_fold(self.locals[&place.local].clone(), |t, name| cx.field(&t, name))?;
-                let old = place.subscripts.iter().try_fold(whole, |array, subscripts| cx.index(&array, subscripts))?;
+                let old = self.read(cx, place)?;
                 cx.ir.position = position;
                 *value = cx.call(operator, &[old, value.clone()])?;
             }
@@ -39,6 +37,19 @@ impl Frame {
         Ok(())
     }
 
+    fn read(&self, cx: &mut Context, place: &Place) -> Result<Term> {
+        cx.ir.position = place.position;
+        let mut part = self.locals[&place.local].clone();
+        for name in &place.fields {
+            part = cx.field(&part, name)?;
+        }
+        for subscripts in &place.subscripts {
+            part = cx.index(&part, subscripts)?;
+        }
+        Ok(part)
+    }
+
+    /// Adds each place in the tuple `place` to `writes`, with its field of `value`.
     fn pair_up(&mut self, cx: &mut Context, place: &Expr, value: Term, writes: &mut Vec<(Place, Term)>) -> Flow<()> {
         cx.ir.position = place.position;
         cx.spend(1)?;
@@ -69,7 +80,8 @@ impl Frame {
             }
             ExprKind::Index(whole, subscripts) => {
                 hints::refuse_negative_subscripts(cx, subscripts)?;
-                let (mut place, subscripts) = (self.place(cx, whole)?, self.subscripts(cx, subscripts, expr.position)?);
+                let mut place = self.place(cx, whole)?;
+                let subscripts = self.subscripts(cx, subscripts, expr.position)?;
                 match place.subscripts.last_mut() {
                     // `a[i][j]` is `a[i, j]`, which copies no row.
                     Some(last) if last.iter().all(|point| matches!(point, Subscript::Point(_))) => {

@@ -39,12 +39,12 @@ pub fn check(module: &Rc<Module>, sources: &Sources, entry: &Function) -> Findin
         let outcome = session.build(sources, entry);
         let recovery = session.recovery.as_ref().expect("it was just set").take();
         findings.warnings = recovery.warnings;
-        let Err(error) = outcome else { break };
-        let is_too_large = error.0.error.kind == ErrorKind::Limit;
+        let Err((fault, calls)) = outcome else { break };
+        let is_too_large = fault.error.kind == ErrorKind::Limit;
         if !recovery.met_poison {
-            findings.errors.push(error);
+            findings.errors.push((fault, calls));
         }
-        let Some(failed) = recovery.failed.filter(|_| !is_too_large) else { break };
+        let (Some(failed), false) = (recovery.failed, is_too_large) else { break };
         skipped = recovery.skipped;
         skipped.insert(failed);
     }
@@ -60,9 +60,8 @@ fn key_of(statement: &Statement) -> Option<Position> {
 impl Frame {
     /// Whether `statement` failed in an earlier walk. If so, this poisons what it declares.
     pub(super) fn skips(&mut self, statement: &Statement) -> bool {
-        let Some(mut recovery) = self.session.recovery.as_ref().map(|recovery| recovery.borrow_mut()) else {
-            return false;
-        };
+        let Some(recovery) = &self.session.recovery else { return false };
+        let mut recovery = recovery.borrow_mut();
         let Some(key) = key_of(statement).filter(|key| recovery.skipped.contains(key)) else { return false };
         if let Statement::Let { binding, .. } = statement {
             for (_, scope) in &self.session.module.scopes {

@@ -5,13 +5,15 @@ use crate::error::Result;
 use crate::fail;
 use crate::ir::{Position, Scalar};
 use crate::lang::ast::{self, Expr, ExprKind, Item, Module, Name, Struct, TypeKind, unqualified};
-use crate::lang::report::suggestion;
-use crate::ops::limits::{MAX_DEPTH, MAX_FIELDS};
+use crate::lang::spelling::suggestion;
+use crate::ops::limits::{MAX_DEPTH, MAX_FIELDS, OPEN_ITEMS_PER_STEP};
 use crate::ops::{Context, Enumeration, Extent, Kind, Type, element_named};
 
 impl Frame {
     pub(super) fn resolve(&self, cx: &mut Context, declared: &ast::Type) -> Result<Type> {
-        Resolver::new(&self.session.module).resolve(cx, declared).inspect(|_| cx.ir.position = declared.position)
+        let resolved = Resolver::new(&self.session.module).resolve(cx, declared)?;
+        cx.ir.position = declared.position;
+        Ok(resolved)
     }
 
     /// Notes that `expr` is about to be evaluated for something of the `declared` type.
@@ -33,18 +35,26 @@ impl Frame {
                     element = inner;
                 }
                 self.literal_elements.insert(expr.position, element.clone());
-                items.iter().for_each(|row| self.expect_type(row, declared));
+                self.expect_type_of_all(items, declared);
             }
             (ExprKind::Tuple(fields), Type::Tuple(_, types)) => {
-                fields.iter().zip(types).for_each(|(field, declared)| self.expect_type(field, declared));
+                for (field, declared) in fields.iter().zip(types) {
+                    self.expect_type(field, declared);
+                }
             }
-            (ExprKind::Block(block), _) => block.value.iter().for_each(|value| self.expect_type(value, declared)),
+            (ExprKind::Block(block), _) => self.expect_type_of_all(&block.value, declared),
             (ExprKind::If(branch), _) => {
                 self.expect_type(&branch.then, declared);
-                branch.otherwise.iter().for_each(|otherwise| self.expect_type(otherwise, declared));
+                self.expect_type_of_all(&branch.otherwise, declared);
             }
-            (ExprKind::Match(code), _) => code.cases.iter().for_each(|case| self.expect_type(&case.body, declared)),
+            (ExprKind::Match(code), _) => self.expect_type_of_all(code.cases.iter().map(|case| &case.body), declared),
             _ => {}
+        }
+    }
+
+    fn expect_type_of_all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>, declared: &Type) {
+        for expr in exprs {
+            self.expect_type(expr, declared);
         }
     }
 }
@@ -117,9 +127,9 @@ impl<'m> Resolver<'m> {
                 Ok(Type::Array(Box::new(self.resolve(cx, element)?), extents))
             }
             TypeKind::Option(payload) => {
-                let payloads = [Vec::new(), self.all(cx, std::slice::from_ref(payload))?];
-                let option = Enumeration::option().with_payloads(payloads.map(|p| Type::Tuple(Kind::Plain, p)).into());
-                without_arrays(option)
+                let none = Type::Tuple(Kind::Plain, Vec::new());
+                let some = Type::Tuple(Kind::Plain, self.all(cx, std::slice::from_ref(payload))?);
+                without_arrays(Enumeration::option().with_payloads(vec![none, some]))
             }
         })
     }
@@ -154,12 +164,14 @@ impl<'m> Resolver<'m> {
     }
 
     pub fn fields(&mut self, cx: &mut Context, name: &Name, types: &[ast::Type]) -> Result<Vec<Type>> {
-        cx.spend(self.open.len() / 16)?;
+        cx.spend(self.open.len() / OPEN_ITEMS_PER_STEP)?;
         if self.open.contains(name) {
             fail!(Unsupported, "the type {name} contains itself");
         }
         self.open.push(name.clone());
-        self.all(cx, types).inspect(|_| _ = self.open.pop())
+        let fields = self.all(cx, types)?;
+        self.open.pop();
+        Ok(fields)
     }
 
     fn all(&mut self, cx: &mut Context, types: &[ast::Type]) -> Result<Vec<Type>> {

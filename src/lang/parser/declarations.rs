@@ -8,8 +8,13 @@ use crate::ops::{Enumeration, Record};
 use rustc_hash::FxHashSet;
 use std::rc::Rc;
 
-/// A function's parameters, result type, body and linkage.
-type Parts = (Vec<Binding>, Option<Type>, Expr, Linkage);
+/// What the source says of a function, after its name.
+struct Parts {
+    parameters: Vec<Binding>,
+    result: Option<Type>,
+    body: Expr,
+    linkage: Linkage,
+}
 
 impl Parser<'_> {
     pub(super) fn item(&mut self) -> Parsed<()> {
@@ -21,8 +26,8 @@ impl Parser<'_> {
         if is_foreign {
             self.advance()?;
         }
-        let is_type = self.at_word("enum") || self.at_word("type");
-        if is_foreign && !self.at("fn") || !is_type && !matches!(self.symbol(), "fn" | "const" | "struct") {
+        let at_other_item = self.at("const") || self.at("struct") || self.at_word("enum") || self.at_word("type");
+        if !self.at("fn") && (is_foreign || !at_other_item) {
             return Err(self.expected(match (is_public, is_foreign) {
                 (_, true) => "`fn`",
                 (true, _) => "`fn`, `const`, `struct`, `enum` or `type`",
@@ -46,7 +51,10 @@ impl Parser<'_> {
         if is_public {
             self.module.public.insert(name.clone());
         }
-        if let (true, Item::Function(entry)) = (is_public && self.prefix.is_empty(), &item) {
+        if is_public
+            && self.prefix.is_empty()
+            && let Item::Function(entry) = &item
+        {
             self.module.entries.push(entry.clone());
         }
         match self.module.items.insert(name.clone(), item) {
@@ -60,7 +68,7 @@ impl Parser<'_> {
             let parameters = if parser.eat("||")? { Vec::new() } else { parser.parameters("|")? };
             let result = parser.type_after("->")?;
             let body = if result.is_some() { parser.block()? } else { parser.expression()? };
-            Ok((parameters, result, body, Linkage::Source))
+            Ok(Parts { parameters, result, body, linkage: Linkage::Source })
         })?;
         Ok(ExprKind::Closure(function))
     }
@@ -72,10 +80,13 @@ impl Parser<'_> {
         parts: impl FnOnce(&mut Self) -> Parsed<Parts>,
     ) -> Parsed<Rc<Function>> {
         let (scope, first_read) = (self.scopes.open(), self.module.reads.len());
-        let outer = (self.scopes.function, std::mem::take(&mut self.scopes.loops), self.scopes.effects);
-        self.scopes.function = position;
-        let (parameters, result, body, linkage) = parts(self)?;
-        (self.scopes.function, self.scopes.loops, self.scopes.effects) = outer;
+        let outer_function = std::mem::replace(&mut self.scopes.function, position);
+        let outer_loops = std::mem::take(&mut self.scopes.loops);
+        let outer_effects = self.scopes.effects;
+        let Parts { parameters, result, body, linkage } = parts(self)?;
+        self.scopes.function = outer_function;
+        self.scopes.loops = outer_loops;
+        self.scopes.effects = outer_effects;
         self.scopes.close(scope, self.token.position);
         let reads = first_read..self.module.reads.len();
         Ok(Rc::new(Function { name, position, parameters, result, body, reads, linkage }))
@@ -90,16 +101,16 @@ impl Parser<'_> {
 
     fn named_function(&mut self) -> Parsed<Parts> {
         let (parameters, result) = self.signature()?;
-        Ok((parameters, result, self.block()?, Linkage::Source))
+        Ok(Parts { parameters, result, body: self.block()?, linkage: Linkage::Source })
     }
 
     fn foreign_function(&mut self) -> Parsed<Parts> {
         let (parameters, result) = self.signature()?;
         if self.at("{") {
-            return Ok((parameters, result, self.block()?, Linkage::ForeignOrSource));
+            return Ok(Parts { parameters, result, body: self.block()?, linkage: Linkage::ForeignOrSource });
         }
         let nothing = Expr { position: self.expect(";")?.position, kind: ExprKind::Tuple(Box::default()) };
-        Ok((parameters, result, nothing, Linkage::Foreign))
+        Ok(Parts { parameters, result, body: nothing, linkage: Linkage::Foreign })
     }
 
     fn constant(&mut self) -> Parsed<Parts> {
@@ -107,7 +118,7 @@ impl Parser<'_> {
         self.expect("=")?;
         let value = self.expression()?;
         self.expect(";")?;
-        Ok((Vec::new(), declared, value, Linkage::Source))
+        Ok(Parts { parameters: Vec::new(), result: declared, body: value, linkage: Linkage::Source })
     }
 
     fn structure(&mut self, name: Name) -> Parsed<Struct> {
@@ -170,7 +181,8 @@ impl Parser<'_> {
             let mutable = parser.eat("var")?;
             let mut parameter = parser.binding(mutable)?;
             if close == ")" && parser.eat("=")? {
-                (parameter.default, has_default) = (Some(parser.expression()?), true);
+                parameter.default = Some(parser.expression()?);
+                has_default = true;
             } else if has_default {
                 return Err(parser.expected("`=` and a default, since the parameter before this has one"));
             }
@@ -187,7 +199,9 @@ impl Parser<'_> {
     /// Brings the names of patterns into scope, and then the extents that no name in scope stands for.
     pub(super) fn declare(&mut self, bindings: &mut [Binding]) -> Parsed<()> {
         let Some(start) = bindings.first().map(|binding| binding.pattern.position) else { return Ok(()) };
-        bindings.iter().try_for_each(|binding| self.declare_pattern(&binding.pattern, binding.mutable, start))?;
+        for binding in bindings.iter() {
+            self.declare_pattern(&binding.pattern, binding.mutable, start)?;
+        }
         self.resolve_extents(bindings.iter_mut().filter_map(|binding| binding.declared.as_mut()).collect(), true)
     }
 }

@@ -31,9 +31,8 @@ impl Parser<'_> {
         self.nested(|parser| {
             let left = parser.range()?;
             match parser.symbol().strip_suffix('=') {
-                Some(operator) if operator.is_empty() || precedence(operator).is_some() => {
-                    parser.assignment(left, Some(operator).filter(|operator| !operator.is_empty()))
-                }
+                Some("") => parser.assignment(left, None),
+                Some(operator) if precedence(operator).is_some() => parser.assignment(left, Some(operator)),
                 _ => Ok(left),
             }
         })
@@ -84,8 +83,13 @@ impl Parser<'_> {
         }
         let at_step = self.at_word("by")
             && (self.scopes.find("by").is_none() || matches!(self.peek()?, Kind::Name | Kind::Number));
-        let end = (includes_end || self.at_expression() && !at_step).then(|| self.binary(0)).transpose()?;
-        let step = self.at_word("by").then(|| self.advance().and_then(|_| self.binary(0))).transpose()?;
+        let has_end = includes_end || (self.at_expression() && !at_step);
+        let end = if has_end { Some(self.binary(0)?) } else { None };
+        let mut step = None;
+        if self.at_word("by") {
+            self.advance()?;
+            step = Some(self.binary(0)?);
+        }
         Ok(Expr { position, kind: ExprKind::Range(Box::new(RangeExpr { start, end, includes_end, step })) })
     }
 
@@ -123,9 +127,10 @@ impl Parser<'_> {
         let is_operator = symbol == "!" || precedence(symbol).is_some();
         let kind = match symbol {
             _ if is_operator && matches!(self.peek()?, Kind::Symbol("," | ")" | ";")) => {
-                self.advance().map(|_| ExprKind::Operator(symbol))?
+                self.advance()?;
+                ExprKind::Operator(symbol)
             }
-            "-" if self.peek()? == Kind::Number => self.advance().and_then(|_| self.number(true))?,
+            "-" if self.peek()? == Kind::Number => self.number()?,
             "-" | "!" => {
                 self.advance()?;
                 ExprKind::Unary(if symbol == "-" { "neg" } else { symbol }, Box::new(self.nested(Self::unary)?))
@@ -147,7 +152,10 @@ impl Parser<'_> {
             let (position, inner) = (whole.position, Box::new(whole));
             whole = match symbol {
                 "(" => Expr { position, kind: ExprKind::Call(inner, self.list(")", Self::argument)?.into()) },
-                "[" if self.peek()? == Kind::Symbol("]") => return self.advance().and(Err(self.expected("an index"))),
+                "[" if self.peek()? == Kind::Symbol("]") => {
+                    self.advance()?;
+                    return Err(self.expected("an index"));
+                }
                 "[" => Expr { position, kind: ExprKind::Index(inner, self.list("]", Self::subscript)?.into()) },
                 _ => self.field(inner)?,
             };
@@ -193,9 +201,9 @@ impl Parser<'_> {
         let position = self.token.position;
         let kind = match self.token.kind {
             _ if self.at_braced()? => return self.braced(),
-            Kind::Number => self.number(false)?,
+            Kind::Number => self.number()?,
             Kind::Text => self.text()?,
-            Kind::Symbol(truth @ ("true" | "false")) => self.advance().map(|_| ExprKind::Bool(truth == "true"))?,
+            Kind::Symbol("true" | "false") => self.truth()?,
             Kind::Symbol("(") => {
                 return self.parenthesised(Self::expression, |fields| Expr { position, kind: ExprKind::Tuple(fields) });
             }
@@ -207,7 +215,7 @@ impl Parser<'_> {
                     return self.reference(name, position);
                 }
                 let name = self.path(name, position)?;
-                let variant = self.eat("::")?.then(|| self.name()).transpose()?;
+                let variant = self.after("::", Self::name)?;
                 match variant {
                     _ if is_struct(self) => self.struct_literal(name, variant)?,
                     Some(variant) => ExprKind::Variant(Box::new(Path { enumeration: name, variant })),

@@ -9,7 +9,13 @@ use crate::ops::Untyped;
 use std::num::IntErrorKind;
 
 impl Parser<'_> {
-    pub(super) fn number(&mut self, negative: bool) -> Parsed<ExprKind> {
+    pub(super) fn truth(&mut self) -> Parsed<ExprKind> {
+        Ok(ExprKind::Bool(self.advance()?.text == "true"))
+    }
+
+    /// A minus sign before it is part of the number, so that the least integer of a type can be written.
+    pub(super) fn number(&mut self) -> Parsed<ExprKind> {
+        let is_negative = self.eat("-")?;
         let token = self.advance()?;
         let (radix, rest) = match token.text.split_at_checked(2) {
             Some(("0x", rest)) => (16, rest),
@@ -17,18 +23,20 @@ impl Parser<'_> {
             Some(("0b", rest)) => (2, rest),
             _ => (10, token.text),
         };
-        let may_end_it = |scalar: &Scalar| scalar.is_integer() || scalar.is_float() && radix == 10;
+        let may_end_it = |scalar: &Scalar| scalar.is_integer() || (scalar.is_float() && radix == 10);
         // From the end, `bf16` is tried before `f16`.
         let suffix = Scalar::ALL.into_iter().filter(may_end_it).rfind(|scalar| rest.ends_with(scalar.name()));
         let mut digits = rest[..rest.len() - suffix.map_or(0, |scalar| scalar.name().len())].replace('_', "");
-        if negative {
+        if is_negative {
             digits.insert(0, '-');
         }
         let malformed = || fault!(Syntax, token.position, "`{}` is not a number", token.text);
-        let value = if suffix.is_some_and(Scalar::is_float) || radix == 10 && digits.contains(['.', 'e', 'E']) {
+        let is_float = suffix.is_some_and(Scalar::is_float) || (radix == 10 && digits.contains(['.', 'e', 'E']));
+        let value = if is_float {
             // Through `f64`, an `f32` would round twice.
             let value = if suffix == Some(Scalar::F32) { digits.parse::<f32>().map(f64::from) } else { digits.parse() };
-            Some(value.map_err(|_| malformed())?).filter(|value| value.is_finite()).map(Untyped::Float)
+            let value = value.map_err(|_| malformed())?;
+            value.is_finite().then_some(Untyped::Float(value))
         } else {
             match i128::from_str_radix(&digits, radix) {
                 Ok(value) => Some(Untyped::Integer(value)),
@@ -72,7 +80,8 @@ fn unescape(escaped: &str) -> Option<(char, &str)> {
         "\\" | "\"" | "'" => first.chars().next()?,
         "u" => {
             let (code, rest) = rest.strip_prefix('{')?.split_once('}')?;
-            return Some((char::from_u32(u32::from_str_radix(code, 16).ok()?).filter(|&c| c != '\0')?, rest));
+            let character = char::from_u32(u32::from_str_radix(code, 16).ok()?)?;
+            return (character != '\0').then_some((character, rest));
         }
         _ => return None,
     };

@@ -39,11 +39,12 @@ impl Parser<'_> {
         let position = self.advance()?.position;
         let subject = self.header()?;
         self.expect("{")?;
-        let (mut cases, in_header) = (Vec::new(), std::mem::replace(&mut self.in_header, false));
+        let in_header = std::mem::replace(&mut self.in_header, false);
+        let mut cases = Vec::new();
         while !self.eat("}")? {
             let (scope, pattern) = (self.scopes.open(), self.case_pattern()?);
             self.declare_pattern(&pattern, false, pattern.position)?;
-            let guard = self.eat("if")?.then(|| self.expression()).transpose()?;
+            let guard = self.after("if", Self::expression)?;
             self.expect("=>")?;
             let is_braced = self.at_braced()?;
             let body = if is_braced { self.nested(Self::braced)? } else { self.expression()? };

@@ -1,4 +1,7 @@
 //! Tokens to a syntax tree, by recursive descent.
+//!
+//! Each method starts at the first token of its construct and stops after the last. Every cycle of calls goes through
+//! [`Parser::nested`], which bounds the depth of the tree. Local names are resolved on the way, by [`scopes`].
 
 mod declarations;
 mod expressions;
@@ -116,9 +119,10 @@ impl<'s> Parser<'s> {
     }
 
     fn at_item(&self) -> bool {
+        // These words may also be names, so they count only at the start of a line.
+        let at_soft_keyword = ["use", "extern", "enum", "type"].iter().any(|word| self.at_word(word));
         matches!(self.symbol(), "pub" | "fn" | "const" | "struct")
-            || self.token.position.column == 1
-                && ["use", "extern", "enum", "type"].iter().any(|word| self.at_word(word))
+            || (at_soft_keyword && self.token.position.column == 1)
     }
 
     fn advance(&mut self) -> Parsed<Token<'s>> {
@@ -152,6 +156,11 @@ impl<'s> Parser<'s> {
         Ok(found)
     }
 
+    /// What `parse` gives after `symbol`, if that is next.
+    fn after<T>(&mut self, symbol: &str, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<Option<T>> {
+        if self.eat(symbol)? { parse(self).map(Some) } else { Ok(None) }
+    }
+
     fn expect(&mut self, symbol: &str) -> Parsed<Token<'s>> {
         if self.at(symbol) { self.advance() } else { Err(self.expected(&format!("`{symbol}`"))) }
     }
@@ -180,11 +189,12 @@ impl<'s> Parser<'s> {
     /// The next token's text, shared with its other uses.
     fn any_name(&mut self) -> Parsed<Name> {
         let text = self.advance()?.text;
-        Ok(self.names.get(text).cloned().unwrap_or_else(|| {
-            let name = Name::from(text);
-            self.names.insert(name.clone());
-            name
-        }))
+        if let Some(name) = self.names.get(text) {
+            return Ok(name.clone());
+        }
+        let name = Name::from(text);
+        self.names.insert(name.clone());
+        Ok(name)
     }
 
     /// Items with commas between them, from the opening bracket that is next up to and including `close`.

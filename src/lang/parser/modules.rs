@@ -8,7 +8,8 @@ use super::Parser;
 use crate::ir::Position;
 use crate::lang::ast::{Mention, Name};
 use crate::lang::lexer::Kind;
-use crate::lang::report::{Parsed, fault, suggestion};
+use crate::lang::report::{Parsed, fault};
+use crate::lang::spelling::suggestion;
 
 impl Parser<'_> {
     /// The module is loaded already, by [`Sources`](crate::lang::Sources).
@@ -34,7 +35,7 @@ impl Parser<'_> {
     /// variant of an enum is left to be read.
     pub(super) fn path(&mut self, first: Name, position: Position) -> Parsed<Name> {
         let is_imported = self.imports.iter().any(|imported| **imported == *first);
-        let is_enum = self.own_words.types.contains(&*first) || !is_imported && first.starts_with(char::is_uppercase);
+        let is_enum = self.own_words.types.contains(&*first) || (!is_imported && first.starts_with(char::is_uppercase));
         let name =
             if self.at_path()? && !is_enum { self.imported_name(&first, position)? } else { self.own_name(first) };
         self.module.mentions.push(Mention { name: name.clone(), position, item: self.item.clone() });

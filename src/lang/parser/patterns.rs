@@ -33,23 +33,21 @@ impl Parser<'_> {
         let position = self.token.position;
         let is_capitalised = self.token.text.starts_with(char::is_uppercase);
         let next = if self.token.kind == Kind::Name { self.peek()? } else { Kind::End };
-        let is_path = matches!(next, Kind::Symbol("::" | "{")) || self.at_word("Some") && next == Kind::Symbol("(");
+        let is_path = matches!(next, Kind::Symbol("::" | "{")) || (self.at_word("Some") && next == Kind::Symbol("("));
         let is_option = self.at_word("None");
         let kind = match self.token.kind {
             Kind::Symbol("_") => self.advance().map(|_| PatternKind::Ignored)?,
             Kind::Symbol("(") => {
-                let mut fields = self.nested(Self::tuple_patterns)?;
-                if let ([only], false) = (&fields.0[..], fields.1)
-                    && !matches!(only.kind, PatternKind::Rest)
-                {
-                    return Ok(fields.0.remove(0));
+                let (mut fields, has_comma) = self.nested(Self::tuple_patterns)?;
+                if fields.len() == 1 && !has_comma && !matches!(fields[0].kind, PatternKind::Rest) {
+                    return Ok(fields.remove(0));
                 }
-                PatternKind::Tuple(fields.0.into())
+                PatternKind::Tuple(fields.into())
             }
             Kind::Name if self.at_word("mut") && next == Kind::Name => {
                 return Err(fault!(Syntax, position, "there is no `mut`; declare a variable with `var`"));
             }
-            Kind::Name if is_path || self.in_case && is_option => self.nested(Self::path_pattern)?,
+            Kind::Name if is_path || (self.in_case && is_option) => self.nested(Self::path_pattern)?,
             Kind::Name if self.in_case && next == Kind::Symbol("(") => {
                 let name = self.token.text;
                 return Err(fault!(Syntax, position, "write a variant with the name of its enum, as in Shape::{name}"));
@@ -131,10 +129,13 @@ impl Parser<'_> {
     fn pattern_value(&mut self) -> Parsed<Option<Expr>> {
         let position = self.token.position;
         let kind = match self.token.kind {
-            Kind::Number => self.number(false)?,
-            Kind::Symbol("-") if self.peek()? == Kind::Number => self.advance().and_then(|_| self.number(true))?,
-            Kind::Symbol(truth @ ("true" | "false")) => self.advance().map(|_| ExprKind::Bool(truth == "true"))?,
-            Kind::Name => return self.name().and_then(|name| self.reference(name, position)).map(Some),
+            Kind::Number => self.number()?,
+            Kind::Symbol("-") if self.peek()? == Kind::Number => self.number()?,
+            Kind::Symbol("true" | "false") => self.truth()?,
+            Kind::Name => {
+                let name = self.name()?;
+                return Ok(Some(self.reference(name, position)?));
+            }
             _ => return Ok(None),
         };
         Ok(Some(Expr { position, kind }))

@@ -20,17 +20,17 @@ pub struct Exits {
     pub count: usize,
     /// [`Scopes::effects`] just before the first.
     pub first_effect: usize,
-    /// The number of loops that none of them leaves.
-    stays: usize,
+    /// How many of the open loops, from the outermost, none of them leaves.
+    loops_kept: usize,
 }
 
 impl Exits {
-    pub const NONE: Exits = Exits { count: 0, first_effect: usize::MAX, stays: usize::MAX };
+    pub const NONE: Exits = Exits { count: 0, first_effect: usize::MAX, loops_kept: usize::MAX };
 
     fn add(&mut self, more: Exits) {
         self.count += more.count;
         self.first_effect = self.first_effect.min(more.first_effect);
-        self.stays = self.stays.min(more.stays);
+        self.loops_kept = self.loops_kept.min(more.loops_kept);
     }
 }
 
@@ -61,13 +61,17 @@ impl Scopes {
                 Some(local) => self.visible.insert(name.clone(), local),
                 None => self.visible.remove(&name),
             };
-            self.closed.extend(closed.map(|local| (name, local..end)));
+            let local = closed.expect("the name was declared");
+            self.closed.push((name, local..end));
         }
     }
 
     pub fn declare(&mut self, name: &Name, local: Local, mutable: bool) {
-        self.hidden.push((name.clone(), self.visible.insert(name.clone(), local)));
-        self.mutable.extend(mutable.then_some(local));
+        let hidden = self.visible.insert(name.clone(), local);
+        self.hidden.push((name.clone(), hidden));
+        if mutable {
+            self.mutable.insert(local);
+        }
     }
 
     pub fn is_mutable(&self, local: Local) -> bool {
@@ -78,10 +82,10 @@ impl Scopes {
         self.visible.get(name).copied()
     }
 
-    /// Notes a jump out of all the loops but the outermost `stays`. Only the innermost is told now.
-    pub fn jump(&mut self, stays: usize) {
-        if let Some(innermost) = self.loops[stays..].last_mut() {
-            innermost.exits.add(Exits { count: 1, first_effect: self.effects, stays });
+    /// Notes a jump out of all but the outermost `loops_kept` loops. Each tells the next as it closes.
+    pub fn jump(&mut self, loops_kept: usize) {
+        if let Some(innermost) = self.loops[loops_kept..].last_mut() {
+            innermost.exits.add(Exits { count: 1, first_effect: self.effects, loops_kept });
         }
         self.effects += 1;
     }
@@ -89,7 +93,9 @@ impl Scopes {
     /// Closes the innermost loop, and returns the jumps that leave it.
     pub fn close_loop(&mut self) -> Exits {
         let exits = self.loops.pop().expect("a loop is open").exits;
-        if let Some(outer) = self.loops.get_mut(exits.stays..).and_then(<[_]>::last_mut) {
+        if exits.loops_kept < self.loops.len()
+            && let Some(outer) = self.loops.last_mut()
+        {
             outer.exits.add(exits);
         }
         exits

@@ -1,16 +1,27 @@
 //! Blocks, branches, loops and jumps.
 
 use super::Parser;
+use super::matches::LetCondition;
 use super::scopes::{Exits, OpenLoop};
 use crate::ir::Position;
 use crate::lang::ast::*;
 use crate::lang::lexer::Kind;
 use crate::lang::report::{Parsed, fault};
 
+/// What a loop tests before each trip.
+enum Test {
+    Always,
+    Pure(Expr),
+    /// It assigns or jumps.
+    Effectful(Expr),
+    Let(LetCondition),
+}
+
 impl Parser<'_> {
     pub(super) fn block(&mut self) -> Parsed<Expr> {
         let position = self.expect("{")?.position;
-        let (scope, in_header) = (self.scopes.open(), std::mem::replace(&mut self.in_header, false));
+        let scope = self.scopes.open();
+        let in_header = std::mem::replace(&mut self.in_header, false);
         let mut block = Block { statements: Vec::new(), value: None };
         while !self.eat("}")? {
             match self.symbol() {
@@ -58,7 +69,7 @@ impl Parser<'_> {
     pub(super) fn at_braced(&self) -> Parsed<bool> {
         Ok(matches!(self.token.kind, Kind::Symbol("{" | "if" | "while" | "for") | Kind::Label)
             || self.at_match()?
-            || self.at_word("loop") && !self.in_header && self.peek()? == Kind::Symbol("{"))
+            || (self.at_word("loop") && !self.in_header && self.peek()? == Kind::Symbol("{")))
     }
 
     pub(super) fn braced(&mut self) -> Parsed<Expr> {
@@ -92,11 +103,7 @@ impl Parser<'_> {
     }
 
     fn otherwise(&mut self) -> Parsed<Option<Expr>> {
-        Ok(match self.eat("else")? {
-            true if self.at("if") => Some(self.nested(Self::branch)?),
-            true => Some(self.block()?),
-            false => None,
-        })
+        self.after("else", |parser| if parser.at("if") { parser.nested(Self::branch) } else { parser.block() })
     }
 
     fn repetition(&mut self) -> Parsed<Expr> {
@@ -108,34 +115,64 @@ impl Parser<'_> {
             return Err(self.expected("a loop"));
         }
         let keyword = self.advance()?;
-        let (position, endless, scope) = (keyword.position, keyword.text == "loop", self.scopes.open());
-        let over = (keyword.text == "for").then(|| self.for_header()).transpose()?;
-        let (first_write, first_effect) = (self.module.writes.len(), self.scopes.effects);
-        self.scopes.loops.push(OpenLoop { position, label, takes_value: endless, exits: Exits::NONE });
-        let let_condition = if keyword.text == "while" { self.let_condition()? } else { None };
-        let mut condition = (keyword.text == "while" && let_condition.is_none()).then(|| self.header()).transpose()?;
-        condition.take_if(|condition| matches!(condition.kind, ExprKind::Bool(true)));
-        let effectful_condition = condition.take_if(|_| self.scopes.effects > first_effect);
-        let mut body = self.block()?;
+        let position = keyword.position;
+        let is_plain_loop = keyword.text == "loop";
+        let scope = self.scopes.open();
+        let over = if keyword.text == "for" { Some(self.for_header()?) } else { None };
+        let first_write = self.module.writes.len();
+        let first_effect = self.scopes.effects;
+        self.scopes.loops.push(OpenLoop { position, label, takes_value: is_plain_loop, exits: Exits::NONE });
+        let test = if keyword.text == "while" { self.while_test()? } else { Test::Always };
+        let body = self.block()?;
         let exits = self.scopes.close_loop();
         self.scopes.close(scope, self.token.position);
 
-        let (mut prelude, mut leaves_early) = (Vec::new(), exits.count > 0);
+        let mut code = Loop {
+            over,
+            prelude: Vec::new(),
+            condition: None,
+            body,
+            writes: first_write..self.module.writes.len(),
+            leaves_early: exits.count > 0,
+            endless: is_plain_loop,
+        };
         let leave = Expr { position, kind: ExprKind::Jump(Target::Break(position), None) };
-        if let Some(condition) = let_condition {
-            (body, leaves_early) = (condition.choose(position, body, leave), true);
-        } else if let Some(condition) = effectful_condition {
-            let otherwise = Some(leave);
-            body = Expr { position, kind: ExprKind::If(Box::new(If { condition, then: body, otherwise })) };
-            leaves_early = true;
-        } else if let (None, 1, true) = (&condition, exits.count, exits.first_effect == first_effect)
-            && let Some((before, stays)) = split_at_break(&mut body, position)
-        {
-            (prelude, condition, leaves_early) = (before, Some(stays), false);
+        match test {
+            Test::Pure(condition) => code.condition = Some(condition),
+            // These two become `loop { if condition { body } else { break } }`.
+            Test::Let(condition) => {
+                code.body = condition.choose(position, code.body, leave);
+                code.leaves_early = true;
+            }
+            Test::Effectful(condition) => {
+                let branch = If { condition, then: code.body, otherwise: Some(leave) };
+                code.body = Expr { position, kind: ExprKind::If(Box::new(branch)) };
+                code.leaves_early = true;
+            }
+            // A lone exit that comes before any other effect can serve as the condition.
+            Test::Always => {
+                if exits.count == 1
+                    && exits.first_effect == first_effect
+                    && let Some((prelude, condition)) = split_at_break(&mut code.body, position)
+                {
+                    code = Loop { prelude, condition: Some(condition), leaves_early: false, endless: false, ..code };
+                }
+            }
         }
-        let (writes, endless) = (first_write..self.module.writes.len(), endless && condition.is_none());
-        let repetition = Loop { over, prelude, condition, body, writes, leaves_early, endless };
-        Ok(Expr { position, kind: ExprKind::Loop(Box::new(repetition)) })
+        Ok(Expr { position, kind: ExprKind::Loop(Box::new(code)) })
+    }
+
+    fn while_test(&mut self) -> Parsed<Test> {
+        if let Some(condition) = self.let_condition()? {
+            return Ok(Test::Let(condition));
+        }
+        let effects_before = self.scopes.effects;
+        let condition = self.header()?;
+        Ok(match condition.kind {
+            ExprKind::Bool(true) => Test::Always,
+            _ if self.scopes.effects > effects_before => Test::Effectful(condition),
+            _ => Test::Pure(condition),
+        })
     }
 
     fn for_header(&mut self) -> Parsed<(Pattern, Expr)> {
@@ -147,12 +184,12 @@ impl Parser<'_> {
     }
 
     fn label(&mut self) -> Parsed<Option<Name>> {
-        (self.token.kind == Kind::Label).then(|| self.any_name()).transpose()
+        if self.token.kind == Kind::Label { self.any_name().map(Some) } else { Ok(None) }
     }
 
     pub(super) fn jump(&mut self) -> Parsed<ExprKind> {
         let keyword = self.advance()?;
-        let (target, stays, takes_value) = if keyword.text == "return" {
+        let (target, loops_kept, takes_value) = if keyword.text == "return" {
             (Target::Return, 0, true)
         } else {
             let label = self.label()?;
@@ -171,9 +208,9 @@ impl Parser<'_> {
                 _ => (Target::Continue(position), k + 1, false),
             }
         };
-        let value = (takes_value && self.at_expression()).then(|| self.expression()).transpose()?;
-        self.scopes.jump(stays);
-        Ok(ExprKind::Jump(target, value.map(Box::new)))
+        let value = if takes_value && self.at_expression() { Some(Box::new(self.expression()?)) } else { None };
+        self.scopes.jump(loops_kept);
+        Ok(ExprKind::Jump(target, value))
     }
 }
 
@@ -191,14 +228,16 @@ fn split_at_break(body: &mut Expr, position: Position) -> Option<(Vec<Statement>
         }
     }
     let ExprKind::Block(block) = &mut body.kind else { return None };
-    let (k, condition) = block.statements.iter_mut().enumerate().find_map(|(k, statement)| match statement {
-        Statement::Braced(Expr { kind: ExprKind::If(branch), .. })
-            if branch.otherwise.is_none() && only_breaks(&branch.then, position) =>
-        {
-            Some((k, std::mem::replace(&mut branch.condition, Expr { position, kind: ExprKind::Bool(false) })))
+    let is_exit = |statement: &Statement| match statement {
+        Statement::Braced(Expr { kind: ExprKind::If(branch), .. }) => {
+            branch.otherwise.is_none() && only_breaks(&branch.then, position)
         }
-        _ => None,
-    })?;
-    let before = block.statements.drain(..=k).take(k).collect();
-    Some((before, Expr { position: condition.position, kind: ExprKind::Unary("!", Box::new(condition)) }))
+        _ => false,
+    };
+    let place = block.statements.iter().position(is_exit)?;
+    let mut before: Vec<Statement> = block.statements.drain(..=place).collect();
+    let Some(Statement::Braced(Expr { kind: ExprKind::If(exit), .. })) = before.pop() else {
+        unreachable!("the last of them is the exit")
+    };
+    Some((before, Expr { position: exit.condition.position, kind: ExprKind::Unary("!", Box::new(exit.condition)) }))
 }

@@ -9,7 +9,7 @@ use crate::ops::Untyped;
 
 impl Parser<'_> {
     pub(super) fn type_after(&mut self, symbol: &str) -> Parsed<Option<Type>> {
-        let mut declared = self.eat(symbol)?.then(|| self.declared_type()).transpose()?;
+        let mut declared = self.after(symbol, Self::declared_type)?;
         if let (Some(result), "->") = (&mut declared, symbol) {
             self.resolve_extents(vec![result], false)?;
         }
@@ -67,7 +67,7 @@ impl Parser<'_> {
             Kind::Symbol("(") => self.computed_extent(),
             Kind::Name | Kind::Number if goes_on => self.computed_extent(),
             Kind::Name => Ok(Extent::Binds(self.name()?, position)),
-            Kind::Number => match self.number(false)? {
+            Kind::Number => match self.number()? {
                 ExprKind::Number(number) => match number.value {
                     Untyped::Integer(extent) => Ok(Extent::Fixed(extent.try_into().unwrap_or(i64::MAX))),
                     _ => Err(fault!(Syntax, position, "an extent is a whole number")),
@@ -98,7 +98,9 @@ impl Parser<'_> {
     /// Declares the extents that no name in scope stands for, if it `may_bind`. Formulas see all the plain names.
     pub(super) fn resolve_extents(&mut self, types: Vec<&mut Type>, may_bind: bool) -> Parsed<()> {
         let mut extents = Vec::new();
-        types.into_iter().for_each(|declared| collect_extents(declared, &mut extents));
+        for declared in types {
+            collect_extents(declared, &mut extents);
+        }
         for extent in &mut extents {
             let Extent::Binds(name, local) = extent else { continue };
             match self.scopes.find(name) {

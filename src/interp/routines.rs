@@ -1,25 +1,76 @@
-//! Fourier transforms, by the textbook and in `f64`, and calls of foreign functions.
+//! What other targets leave to a library or the host: sorts, Fourier transforms, and calls of foreign functions. A
+//! transform is done by the textbook, and in `f64`.
 
 use super::array::Array;
-use super::machine::{Data, Datum, Machine};
+use super::machine::{Data, Datum, Machine, require_shape};
 use crate::error::Result;
 use crate::fail;
-use crate::ir::{Constant, Foreign, Inst, Located, Sense, Value};
+use crate::ir::{CompareOp, Constant, Foreign, Inst, Located, Sense, Value, eval};
 use rustfft::num_complex::Complex64;
 use smallvec::smallvec;
+use std::cmp::Ordering;
 use std::f64::consts::TAU;
 
 /// The longest transform of an odd length that is summed as it is defined.
 const LONGEST_DIRECT: usize = 64;
 
 impl Machine<'_> {
+    pub fn sort(&mut self, keys: Value, payload: Option<Value>, results: &[Value]) -> Result<Data> {
+        let mut arrays = self.allocate(results)?;
+        let keys = self.array(keys);
+        let (mut order, mut spare) = (Vec::new(), Vec::new());
+        if order.try_reserve_exact(keys.size()).is_err() || spare.try_reserve_exact(keys.size()).is_err() {
+            fail!(Memory, "not enough memory to sort {} elements", keys.size());
+        }
+        for place in 0..keys.size() {
+            self.poll()?;
+            order.push(place);
+        }
+        let length = keys.shape()[keys.shape().len() - 1] as usize;
+        for row in order.chunks_mut(length.max(1)) {
+            self.merge_sort(keys, row, &mut spare)?;
+        }
+        for (sorted, source) in arrays.iter_mut().zip([keys].into_iter().chain(payload.map(|p| self.array(p)))) {
+            require_shape(source, keys.shape())?;
+            for (to, &from) in order.iter().enumerate() {
+                self.poll()?;
+                sorted.set(to, source.get(from));
+            }
+        }
+        Ok(arrays.into_iter().map(Datum::from).collect())
+    }
+
+    /// Sorts `places` by their keys, and keeps equals in order. The standard library's sorts cannot be cancelled.
+    fn merge_sort(&self, keys: &Array, places: &mut [usize], earlier: &mut Vec<usize>) -> Result<()> {
+        if places.len() < 2 {
+            return Ok(());
+        }
+        let middle = places.len() / 2;
+        self.merge_sort(keys, &mut places[..middle], earlier)?;
+        self.merge_sort(keys, &mut places[middle..], earlier)?;
+        earlier.clear();
+        earlier.extend(&places[..middle]);
+        let mut later = middle;
+        for (merged, &place) in earlier.iter().enumerate() {
+            while later < places.len() && key_order(keys.get(places[later]), keys.get(place)).is_lt() {
+                self.poll()?;
+                places[merged + later - middle] = places[later];
+                later += 1;
+            }
+            self.poll()?;
+            places[merged + later - middle] = place;
+        }
+        Ok(())
+    }
+
     pub fn fft(&mut self, array: Value, axis: usize, sense: Sense) -> Result<Data> {
-        let (scalar, mut array) = (self.f.scalar(array), self.array(array).copy(self.pool)?);
+        let scalar = self.function.scalar(array);
+        let mut array = self.array(array).copy(self.pool)?;
         if array.size() == 0 {
             return Ok(smallvec![array.into()]);
         }
-        let (length, stride) =
-            (array.shape()[axis] as usize, array.shape()[axis + 1..].iter().product::<i64>() as usize);
+        let length = array.shape()[axis] as usize;
+        let stride = array.shape()[axis + 1..].iter().product::<i64>() as usize;
         let sign = if sense == Sense::Forward { -1.0 } else { 1.0 };
         let divisor = if sense == Sense::Inverse { length as f64 } else { 1.0 };
         for block in (0..array.size()).step_by(length * stride) {
@@ -46,10 +97,10 @@ impl Machine<'_> {
                 Datum::Array(array) => arrays.push((array.bytes().as_ptr().cast_mut(), array.shape().into())),
             }
         }
-        let mut results = self.allocate(self.f.results(inst))?;
+        let mut results = self.allocate(self.function.results(inst))?;
         let locate = |array: &mut Array| (array.bytes_mut().as_mut_ptr(), array.shape().into());
         let places: Vec<Located> = results.iter_mut().map(locate).collect();
-        function.call(|| self.f.location(inst), &scalars, &arrays, &places, std::ptr::null_mut())?;
+        function.call(|| self.function.location(inst), &scalars, &arrays, &places, std::ptr::null_mut())?;
         Ok(results.into_iter().map(Datum::from).collect())
     }
 
@@ -88,4 +139,11 @@ impl Machine<'_> {
         let convolved = self.transform(&self.tabulate(padded, |k| signal[k] * filter[k])?, 1.0)?;
         self.tabulate(n, |k| convolved[k] * chirp(k) / padded as f64)
     }
+}
+
+/// Ascending, with the zeros equal and NaN last.
+fn key_order(a: Constant, b: Constant) -> Ordering {
+    let is_nan = |x| eval::compare(CompareOp::Ne, x, x);
+    let less = |x, y| eval::compare(CompareOp::Lt, x, y);
+    is_nan(a).cmp(&is_nan(b)).then(less(b, a).cmp(&less(a, b)))
 }

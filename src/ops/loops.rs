@@ -1,0 +1,126 @@
+//! Sequential loops over terms. One is opened and closed by separate calls, so a front end needs no callbacks.
+
+use super::{Context, Term};
+use crate::error::Result;
+use crate::fail;
+use crate::ir::{Op, Region, Value};
+use rustc_hash::FxHashSet;
+
+/// The extents that a loop has been seen to change. The others are taken to stay, which spares the body their checks
+/// and the run its allocations; if that proves wrong, the body is built again.
+#[derive(Clone, Default)]
+pub struct Resizes {
+    axes: FxHashSet<(usize, usize)>,
+    wrong_guesses: usize,
+}
+
+impl Resizes {
+    /// After this many wrong guesses about a loop, all its extents are taken to change.
+    const GUESSES: usize = 3;
+
+    pub fn includes(&self, leaf: usize, axis: usize) -> bool {
+        self.wrong_guesses >= Self::GUESSES || self.axes.contains(&(leaf, axis))
+    }
+
+    /// Notes what [`Loop::unannounced_resizes`] found.
+    pub fn add(&mut self, resized: Vec<(usize, usize)>) {
+        self.axes.extend(resized);
+        self.wrong_guesses += 1;
+    }
+}
+
+/// A sequential loop under construction, whose body is the current region.
+pub struct Loop {
+    /// The number of trips before this one.
+    pub counter: Value,
+    /// The carried values as this trip begins.
+    pub carried: Vec<Term>,
+    trips: Option<Value>,
+    first: Vec<Value>,
+    body: Region,
+    has_condition: bool,
+}
+
+impl Loop {
+    /// Opens the body. `resizes(k, axis)` says whether that extent of the k-th leaf of `init` may change.
+    pub fn begin(
+        cx: &mut Context,
+        trips: Option<Value>,
+        init: &[Term],
+        resizes: impl Fn(usize, usize) -> bool,
+    ) -> Result<Self> {
+        let init = init.iter().map(|term| cx.data(term)).collect::<Result<Vec<_>>>()?;
+        let first: Vec<Value> = init.iter().flat_map(Term::leaves).collect();
+        let (counter, parameters) = cx.ir.open_loop(&first, resizes);
+        let (body, mut parameters) = (cx.ir.current(), parameters.into_iter());
+        cx.nesting.loops.insert(body);
+        let carried = init.iter().map(|term| term.with_leaves(&mut parameters)).collect();
+        Ok(Loop { counter, carried, trips, first, body, has_condition: false })
+    }
+
+    /// Unless `condition` holds, the loop ends with the values that this trip began with.
+    pub fn proceed_while(&mut self, cx: &mut Context, condition: &Term) -> Result<()> {
+        let holds = cx.condition(condition)?;
+        if cx.ir.current() != self.body || self.has_condition {
+            fail!(Argument, "a loop has at most one condition, which stands directly in its body");
+        }
+        self.has_condition = true;
+        cx.ir.push(Op::While(holds));
+        Ok(())
+    }
+
+    /// The leaves and axes whose extents `next` changes although [`Self::begin`] was told that they stay.
+    pub fn unannounced_resizes(&self, cx: &Context, next: &[Term]) -> Vec<(usize, usize)> {
+        let current = cx.ir.carried(self.body);
+        let mut resized = Vec::new();
+        for (k, next) in next.iter().flat_map(Term::leaves).enumerate() {
+            let [first, current, next] = [self.first[k], current[k], next].map(|array| cx.ir.shape(array));
+            let axes = (0..first.len()).filter(|&axis| current[axis] == first[axis] && next[axis] != first[axis]);
+            resized.extend(axes.map(|axis| (k, axis)));
+        }
+        resized
+    }
+
+    /// Closes the body, which gives a `next` for each carried value. Returns those as they are at the end, followed
+    /// by `last` as the last trip left it. Without any trip, the scalars in `last` are zero.
+    pub fn end(mut self, cx: &mut Context, next: &[Term], last: &[Term]) -> Result<Vec<Term>> {
+        if next.len() != self.carried.len() {
+            fail!(Argument, "the loop carries {} values, but its body gives {}", self.carried.len(), next.len());
+        }
+        let mut yields = Vec::new();
+        for (next, carried) in next.iter().zip(&self.carried) {
+            yields.extend(cx.leaves_like(next, carried)?);
+        }
+        cx.ir.close(yields);
+        // The number of the result for each leaf.
+        let mut places: Vec<usize> = (0..self.first.len()).collect();
+        for term in last {
+            cx.require_choosable(term)?;
+            for leaf in term.leaves() {
+                places.push(self.carry_out(cx, leaf));
+            }
+        }
+        let mut results = cx.ir.push(Op::Loop { trips: self.trips, init: self.first.clone(), body: self.body });
+        for (k, result) in results.iter_mut().enumerate() {
+            let is_unchanged = cx.ir.yields(self.body)[k] == cx.ir.carried(self.body)[k];
+            if is_unchanged && !cx.ir.is_array(*result) {
+                *result = self.first[k];
+            }
+        }
+        let mut results = places.into_iter().map(|place| results[place]);
+        Ok(self.carried.iter().chain(last).map(|term| term.with_leaves(&mut results)).collect())
+    }
+
+    /// Makes a value of the closed body a result, and returns its number. An array that is carried anyway has one.
+    fn carry_out(&mut self, cx: &mut Context, value: Value) -> usize {
+        if cx.ir.is_array(value)
+            && let Some(place) = cx.ir.yields(self.body).iter().position(|&next| next == value)
+        {
+            return place;
+        }
+        let first = cx.placeholder(value);
+        cx.ir.carry(self.body, first, value);
+        self.first.push(first);
+        self.first.len() - 1
+    }
+}
