@@ -157,10 +157,11 @@ def cancel_seconds(body: str) -> list[float]:
     program = accel.Program(accel.Target(), f"pub fn f(n: i64) {{ {body} }}", "entry=f")
     inputs, times = [accel.Array.wrap(np.array(1 << 26))], []
     for trial in range(10):
-        task = program.start(inputs)
+        task = accel.Task(program, inputs)
         time.sleep(0.02 + 0.03 * trial)
         start = time.perf_counter()
-        if not task.cancel():
+        task.cancel()
+        if not task.was_cancelled():
             raise Failure(f"`{body}` ended before it was cancelled")
         times.append(time.perf_counter() - start)
     return times

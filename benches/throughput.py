@@ -12,7 +12,6 @@ from .race import Failure, Ratio, Record, fastest_peer, race
 from .workloads import Workload
 
 MIB = 1 << 20
-EXPLAIN_ASSEMBLY = 3
 
 
 @dataclass
@@ -53,7 +52,7 @@ def thread_counts() -> list[int]:
 def kernels_have_checks(source: str, entry: str) -> bool:
     """Whether `checks=off` changes the machine code. If not, any difference in time would be noise."""
     programs = [accel.Program(accel.Target(), source, f"entry={entry},checks={checks}") for checks in ("on", "off")]
-    return programs[0].explain(EXPLAIN_ASSEMBLY) != programs[1].explain(EXPLAIN_ASSEMBLY)
+    return programs[0].explain(accel.ASSEMBLY) != programs[1].explain(accel.ASSEMBLY)
 
 
 def scaling(records: dict[str, Record]) -> dict[int, Ratio]:

@@ -7,7 +7,7 @@ bits, and otherwise against mpmath. Fails if any error is over 4 ULP.
 """
 
 import argparse
-import ctypes
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,13 +15,15 @@ from typing import Any
 
 import numpy as np
 from math_reference import BINARY, UNARY, Floats, arguments, exact
-from numpy.typing import NDArray
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+from benches.accel import Program, Target
 
 TOLERANCE = 4
 BATCH = 1 << 18
 MPMATH_SHARE = 200
 """mpmath is slow, so it gets one sample in this many."""
-DTYPES = {np.dtype(np.uint64): 9, np.dtype(np.float32): 11, np.dtype(np.float64): 12}
 LONG_DOUBLE = {name: name for name in UNARY + BINARY if not name.startswith("erf")} | {
     "pow": "power",
     **{name: f"arc{name[1:]}" for name in UNARY + BINARY if name.startswith("a")},
@@ -48,46 +50,10 @@ pub fn worst(stride: u64) {
 """
 
 
-class Accel:
-    """Builds and runs programs that have one result."""
-
-    def __init__(self, library: Path, target: str) -> None:
-        self.library = ctypes.CDLL(str(library.resolve()))
-        self.library.acc_error_message.restype = ctypes.c_char_p
-        self.target = self.create("acc_target_create", target.encode())
-
-    def call(self, function: str, *parameters: object) -> None:
-        error = ctypes.c_void_p()
-        if self.library[function](*parameters, ctypes.byref(error)):
-            sys.exit(self.library.acc_error_message(error).decode())
-
-    def create(self, function: str, *parameters: object) -> ctypes.c_void_p:
-        handle = ctypes.c_void_p()
-        self.call(function, *parameters, ctypes.byref(handle))
-        return handle
-
-    def build(self, source: str) -> ctypes.c_void_p:
-        return self.create("acc_program_build", self.target, source.encode(), None)
-
-    def wrap(self, array: NDArray[Any]) -> ctypes.c_void_p:
-        shape = (ctypes.c_int64 * array.ndim)(*array.shape)
-        data = ctypes.c_void_p(array.ctypes.data)
-        return self.create("acc_array_wrap", DTYPES[array.dtype], array.ndim, shape, None, data)
-
-    def run(self, program: ctypes.c_void_p, inputs: Sequence[NDArray[Any]], like: NDArray[Any]) -> NDArray[Any]:
-        result = np.empty_like(like)
-        *sources, output = handles = [self.wrap(array) for array in (*inputs, result)]
-        count, one = ctypes.c_size_t(len(sources)), ctypes.c_size_t(1)
-        self.call("acc_run_into", program, (ctypes.c_void_p * len(sources))(*sources), count, ctypes.byref(output), one)
-        for handle in handles:
-            self.library.acc_array_release(handle)
-        return result
-
-
-def sweep(accel: Accel, name: str, stride: int) -> tuple[float, list[float]]:
+def sweep(target: Target, name: str, stride: int) -> tuple[float, list[float]]:
     """The worst error over the f32 arguments, and where it is."""
-    step = np.array(stride, np.uint64)
-    packed = int(accel.run(accel.build(SWEEP.replace("FUNCTION", name)), [step], like=step))
+    [result] = Program(target, SWEEP.replace("FUNCTION", name))(np.uint64(stride))
+    packed = int(result)
     error, x = np.array(divmod(packed, 1 << 32), np.uint32).view(np.float32)
     return float(error), [float(x)]
 
@@ -114,16 +80,16 @@ def errors(found: Floats, nearest: Floats, excess: Floats) -> Floats:
     return np.where(np.isfinite(distance), distance, np.where(same, 0, np.inf))
 
 
-def sample(accel: Accel, name: str, dtype: type[np.floating[Any]], count: int) -> tuple[float, list[float]]:
+def sample(target: Target, name: str, dtype: type[np.floating[Any]], count: int) -> tuple[float, list[float]]:
     """The worst error over `count` samples, and where it is."""
     random = np.random.default_rng(2)
     parameters = "xy" if name in BINARY else "x"
     declarations = ", ".join(f"{parameter}: f{np.finfo(dtype).bits}[n]" for parameter in parameters)
-    program = accel.build(f"pub fn apply({declarations}) {{ {name}({', '.join(parameters)}) }}")
+    program = Program(target, f"pub fn apply({declarations}) {{ {name}({', '.join(parameters)}) }}")
     worst = []
     for start in range(0, count, BATCH):
         inputs = arguments(name, random, dtype, min(BATCH, count - start))
-        found = accel.run(program, inputs, like=inputs[0])
+        [found] = program(*inputs)
         if name in LONG_DOUBLE and np.finfo(np.longdouble).nmant > 60:
             measured = errors_by_long_double(name, inputs, found)
         else:
@@ -141,15 +107,16 @@ def main() -> None:
     parser.add_argument("--stride", type=int, default=1, help="try only one f32 in this many")
     parser.add_argument("--samples", type=int, default=10_000_000)
     options = parser.parse_args()
-    accel = Accel(options.library, options.target)
+    os.environ["ACCEL_LIB"] = str(options.library.resolve())
+    target = Target(options.target)
     np.seterr(all="ignore")
     failures = []
     print("| Function | `f32` | `f64` |\n|---|---|---|")
     for name in options.functions:
         single = (
-            sample(accel, name, np.float32, options.samples) if name in BINARY else sweep(accel, name, options.stride)
+            sample(target, name, np.float32, options.samples) if name in BINARY else sweep(target, name, options.stride)
         )
-        double = sample(accel, name, np.float64, options.samples)
+        double = sample(target, name, np.float64, options.samples)
         print(f"| `{name}` | {single[0]:.2f} | {double[0]:.2f} |", flush=True)
         for scalar, (error, where) in (("f32", single), ("f64", double)):
             if error > TOLERANCE:

@@ -64,7 +64,7 @@ def least_time(action: Callable[[], object], wait: Callable[[], object] = lambda
 
 
 def time_program(program: Program, inputs: list[Array]) -> tuple[float, list[np.ndarray]]:
-    outputs = program.run(*inputs)
+    outputs = program.run(inputs)
     arguments = program.handle, *handles(inputs), *handles(outputs), None
 
     def run() -> None:
@@ -181,9 +181,10 @@ def primitives(target: Target, n: int, with_peers: bool) -> bool:
 
 def compare(workload: Workload, gpu: Target, natives: list[Target]) -> bool:
     case, source, options = workload.case(), workload.source(), f"entry={workload.entry}"
-    on_device = [gpu.create(array) if array.ndim else Array.of(array) for array in case.inputs]
+    on_device = [gpu.create(array) if array.ndim else Array.wrap(array) for array in case.inputs]
     seconds, outputs = time_program(Program(gpu, source, options), on_device)
-    on_cores = [time_program(Program(native, source, options), list(map(Array.of, case.inputs))) for native in natives]
+    on_host = [Array.wrap(array) for array in case.inputs]
+    on_cores = [time_program(Program(native, source, options), on_host) for native in natives]
     is_right = agree(outputs, on_cores[-1][1], workload.float_tolerance, workload.integer_tolerance)
     times = map(milliseconds, [seconds, *(timed[0] for timed in on_cores)])
     print_row(workload.name, workload.group, "right" if is_right else "WRONG", *times)

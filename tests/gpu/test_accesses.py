@@ -26,7 +26,7 @@ class Accesses(GpuTest):
         ]
         program.run_into([self.misaligned(x) for x in inputs], outputs)
         for output, wanted in zip(outputs, aligned):
-            self.assertEqual(Array.of(output).read().tobytes(), wanted.tobytes())
+            self.assertEqual(Array.wrap(output).read().tobytes(), wanted.tobytes())
 
     def noise(self, shape: int | tuple[int, ...], name: str) -> np.ndarray:
         return (self.random.random(shape) * (1 if name[0] == "f" else 100)).astype(TYPES[name])

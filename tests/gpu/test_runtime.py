@@ -43,11 +43,11 @@ CONJUGATE_GRADIENTS = """pub fn main(b: f64[n], steps: i64) {
 class Runtime(GpuTest):
     def test_arrays_stay_on_the_device_and_host_arrays_are_read_again(self) -> None:
         program, x = self.build(DOUBLE), self.integers((3, 50))
-        view = Array.of(x)
-        [doubled] = program.run(view)
+        view = Array.wrap(x)
+        [doubled] = program.run([view])
         self.assertEqual(accel.acc_array_device(doubled.handle), 0)
         with driver_calls() as calls:
-            [again] = program.run(doubled)
+            [again] = program.run([doubled])
         self.assertNotIn("cuMemcpyHtoDAsync_v2", calls)
         np.testing.assert_array_equal(again.read(), 4 * x)
         x += 1
@@ -57,10 +57,10 @@ class Runtime(GpuTest):
         program, b = self.build(CONJUGATE_GRADIENTS), self.random.normal(size=300)
         expected = Program(Target("interp"), CONJUGATE_GRADIENTS)(b, 12)
         stored = self.target.create(b)
-        program.run(stored, 12)
+        program.run([stored, 12])
         allocations = self.target.memory()["allocations"]
         with driver_calls() as calls:
-            outputs = program.run(stored, 12)
+            outputs = program.run([stored, 12])
         self.assertLessEqual(calls.count("cuEventRecord") + calls.count("cuStreamSynchronize"), 1)
         self.assertEqual(self.target.memory()["allocations"], allocations)
         for output, wanted in zip(outputs, expected):
@@ -221,7 +221,7 @@ class Runtime(GpuTest):
     def test_the_callers_rounding_mode_is_not_used(self) -> None:
         program, libm, upward = self.build("pub fn main(x: f64) { x + 1e-30 }"), ctypes.CDLL("libm.so.6"), 0x800
         libm.fesetround(upward)
-        [result] = program.run(np.ones(()))
+        [result] = program.run([np.ones(())])
         mode = libm.fegetround()
         libm.fesetround(0)
         self.assertEqual((result.read(), mode), (1, upward))

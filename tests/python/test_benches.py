@@ -27,13 +27,13 @@ class Benches(unittest.TestCase):
         for workload in WORKLOADS.values():
             with self.subTest(workload.name):
                 program = accel.Program(accel.Target(), workload.source(), f"entry={workload.entry}")
-                self.assertTrue(program.explain(0))
+                self.assertTrue(program.explain(accel.PLAN))
 
     def test_every_gradient_builds(self) -> None:
         target, source = accel.Target("interp"), gradients.SOURCE.read_text()
         for entry in (name + suffix for name in gradients.TASKS for suffix in ("", "_gradient")):
             with self.subTest(entry):
-                self.assertTrue(accel.Program(target, source, f"entry={entry}").explain(1))
+                self.assertTrue(accel.Program(target, source, f"entry={entry}").explain(accel.IR))
 
     def test_a_race_needs_agreement(self) -> None:
         scan = replace(WORKLOADS["scan"], make=small_scan)

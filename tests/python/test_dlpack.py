@@ -4,39 +4,21 @@ import ctypes
 import os
 import sys
 import unittest
-from ctypes import byref, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p, py_object
+from ctypes import byref, c_int32, c_int64, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p, py_object
 from typing import Any
 
 import numpy as np
 
-accel = ctypes.CDLL(os.environ["ACCEL_LIB"])
-accel.acc_error_message.restype = c_char_p
+from benches.accel import DTYPES, Error, call, library, make
+
+accel = library()
 python = ctypes.pythonapi
 python.PyCapsule_GetPointer.restype = c_void_p
 python.PyCapsule_New.restype = py_object
 
 # A capsule keeps the pointer to its name.
 FRESH, USED = b"dltensor_versioned", b"used_dltensor_versioned"
-DTYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16"
 ACC_F64 = 12
-
-
-class AccelError(Exception):
-    pass
-
-
-def call(name: str, *arguments: Any) -> None:
-    error = c_void_p()
-    if getattr(accel, name)(*arguments, byref(error)):
-        message = accel.acc_error_message(error).decode()
-        accel.acc_error_release(error)
-        raise AccelError(message)
-
-
-def make(name: str, *arguments: Any) -> c_void_p:
-    handle = c_void_p()
-    call(name, *arguments, byref(handle))
-    return handle
 
 
 def tensor_in(capsule: object) -> c_void_p:
@@ -75,7 +57,7 @@ class DLPackTest(unittest.TestCase):
         return in_use.value
 
     def test_every_type_and_layout_comes_back_as_the_same_memory(self) -> None:
-        for number, dtype in enumerate(DTYPES.split(), 1):
+        for number, dtype in enumerate(DTYPES, 1):
             whole = np.arange(24).astype(dtype).reshape(2, 3, 4)
             for view in [whole, whole.T, whole[::-1, 1:, ::2], whole[1, 2, 3, ...], np.broadcast_to(whole[0], (5, 3, 4))]:
                 array = Array.of(view)
@@ -121,7 +103,7 @@ class DLPackTest(unittest.TestCase):
 
         square()
         value.flags.writeable = False
-        self.assertRaisesRegex(AccelError, "read-only", square)
+        self.assertRaisesRegex(Error, "read-only", square)
         self.assertEqual(value.tolist(), [0, 1, 4, 9])
 
     def test_a_refused_tensor_stays_the_callers(self) -> None:
@@ -141,6 +123,6 @@ class DLPackTest(unittest.TestCase):
             capsule = value.__dlpack__(max_version=(1, 0))
             tensor = tensor_in(capsule)
             ctypes.memmove((tensor.value or 0) + offset, byref(damage), ctypes.sizeof(damage))
-            self.assertRaisesRegex(AccelError, words, make, "acc_array_from_dlpack", None, tensor)
+            self.assertRaisesRegex(Error, words, make, "acc_array_from_dlpack", None, tensor)
             self.assertEqual(sys.getrefcount(value), references + 1)
             del capsule

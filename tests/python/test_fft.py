@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benches.accel import Array, Program, Target
+from benches.accel import PLAN, Array, Program, Target
 
 SPEC = os.environ.get("ACCEL_TEST_TARGET", "native")
 ON_NATIVE = SPEC.startswith("native")
@@ -73,7 +73,7 @@ class Fourier(unittest.TestCase):
             self.agree("cf64", 2, body, lambda z: (np.fft.fft(z), (z * z).mean(1)), shapes, options)
 
     def test_a_library_is_used_where_there_is_one(self) -> None:
-        plan = Program(self.target, "pub fn f(z: cf32[n]) { fft(z) }", "").explain(0)
+        plan = Program(self.target, "pub fn f(z: cf32[n]) { fft(z) }", "").explain(PLAN)
         self.assertEqual("library: fft" in plan, ON_NATIVE or SPEC.startswith("ptx") and has_cufft())
 
 

@@ -8,9 +8,7 @@ import unittest
 import numpy as np
 from scipy import stats
 
-from benches.accel import Array, Program, Target
-
-ACC_EXPLAIN_ASSEMBLY = 3
+from benches.accel import ASSEMBLY, Array, Program, Target
 
 
 def draw(spec: str, function: str, seed: int, count: int, stride: int = 1) -> np.ndarray:
@@ -54,6 +52,6 @@ class Random(unittest.TestCase):
     def test_the_multiplies_are_vector_instructions(self) -> None:
         source = "pub fn f(seed: u64, n: i64) { sum(generate(n, |i| random_normal(seed, i))) }"
         for isa, register in [("avx2", "ymm"), ("avx512", "zmm")]:
-            assembly = Program(Target(f"native:isa={isa}"), source, "").explain(ACC_EXPLAIN_ASSEMBLY)
+            assembly = Program(Target(f"native:isa={isa}"), source, "").explain(ASSEMBLY)
             self.assertGreaterEqual(len(re.findall(rf"vpmuludq.*{register}", assembly)), 18, isa)
             self.assertIsNone(re.search("vpmullq|vpmovzxdq", assembly), isa)
