@@ -22,13 +22,15 @@ end
 @noinline Base.@nospecializeinfer function call_compiled(
     cache::Cache, @nospecialize(f), @nospecialize(arguments::Tuple), is_on_target::Bool)
     roots = roots_of(f, arguments)
-    return Base.inferencebarrier(with_call)(perform, cache, roots, Mode(length(roots), false, false, is_on_target))
+    mode = Mode(; root_count=length(roots), is_on_target)
+    return Base.inferencebarrier(with_call)(perform, cache, roots, mode)
 end
 
 @noinline Base.@nospecializeinfer function run_compiled(
     cache::Cache, @nospecialize(f), @nospecialize(arguments::Tuple), @nospecialize(outputs))
     roots = push!(roots_of(f, arguments), outputs)
-    Base.inferencebarrier(with_call)(perform, cache, roots, Mode(length(roots), false, true, false))
+    mode = Mode(; root_count=length(roots), has_outputs=true)
+    Base.inferencebarrier(with_call)(perform, cache, roots, mode)
     return
 end
 
@@ -37,7 +39,7 @@ Base stretches any axis that turns out to have length 1, and allows an empty ran
 slow every program, so the first is optimistic. If it fails in a way that these could explain, a general one is run.
 """
 function with_call(@nospecialize(action), cache::Cache, roots::Vector{Any}, mode::Mode)
-    general = Mode(mode.root_count, true, mode.has_outputs, mode.is_on_target)
+    general = Mode(; mode.root_count, is_general=true, mode.has_outputs, mode.is_on_target)
     call = find_call(cache, roots, mode)
     call.instance.joins_input_vectors && may_stretch(call) && (call = find_call(cache, roots, general))
     try
@@ -61,8 +63,12 @@ end
 function may_stretch(call::Call)
     has_single = has_other = false
     for x in call.sources
-        x isa Union{AbstractVector,TargetArray{<:Any,1}} && length(x)::Int == 1 ? (has_single = true) :
-        x isa Union{AbstractArray,TargetArray} && length(x)::Int != 1 && (has_other = true)
+        x isa Union{AbstractArray,TargetArray} || continue
+        if length(x)::Int != 1
+            has_other = true
+        elseif x isa Union{AbstractVector,TargetArray{<:Any,1}}
+            has_single = true
+        end
     end
     return has_single && has_other
 end
@@ -103,8 +109,9 @@ share_memory(a, b) = Base.mightalias(a, b)
 
 "The arrays that a run writes to, and also reads."
 function changed_inputs(call::Call)
-    (; instance, sources), changed = call, Any[]
-    for overwrite in instance.overwrites, input in instance.inputs
+    (; instance, sources) = call
+    changed = Any[]
+    for overwrite in instance.plans.overwrites, input in instance.inputs
         input isa Int && overlap(sources[overwrite.source], sources[input]) && push!(changed, sources[input])
     end
     return changed
@@ -113,9 +120,14 @@ end
 function input_views(call::Call)
     views = Views()
     for input in call.instance.inputs
-        size = views.problem_size
-        add!(views, input isa Int ? call.sources[input] : input isa RandomSeed ? rand(UInt64) : input)
-        input isa RandomSeed && (views.problem_size = size)
+        if input isa RandomSeed
+            # The seed says nothing about how long the run takes.
+            size = views.problem_size
+            add!(views, rand(UInt64))
+            views.problem_size = size
+        else
+            add!(views, input isa Int ? call.sources[input] : input)
+        end
     end
     return views
 end
@@ -127,17 +139,17 @@ function perform(call::Call)
         outputs = destinations(call)
         if outputs === nothing
             outputs = run_for_new_outputs(instance, inputs)
-            for overwrite in instance.overwrites
+            for overwrite in instance.plans.overwrites
                 copy_back!(sources[overwrite.source], outputs[overwrite.output.index], overwrite.keeps_size)
             end
         else
             run_into(instance, inputs, outputs)
         end
         made = IdDict{Any,Any}()
-        for assignment in instance.assignments
+        for assignment in instance.plans.assignments
             assign!(sources[assignment.source], assignment.field, make(assignment.plan, call, outputs, made))
         end
-        return make(instance.result, call, outputs, made)
+        return make(instance.plans.result, call, outputs, made)
     finally
         release(inputs)
     end
@@ -146,13 +158,13 @@ end
 "Arrays for a run to write all its outputs into, or `nothing` if it had better make its own."
 function destinations(call::Call)
     (; instance, sources) = call
-    gains = !isempty(instance.overwrites) ||
+    gains = !isempty(instance.plans.overwrites) ||
         any(output -> !is_leaf(output.element) && output.rank > 0, instance.outputs)
     gains || return nothing
     # A run that fails may have written to its outputs, and then could not be repeated.
     instance.is_optimistic && any(x -> !(x isa TargetArray), changed_inputs(call)) && return nothing
     arrays = Any[nothing for _ in instance.outputs]
-    for overwrite in instance.overwrites
+    for overwrite in instance.plans.overwrites
         array = sources[overwrite.source]
         overwrite.keeps_size && is_in_place(array) && all(d -> size(array, d) == 1, overwrite.output.omitted) ||
             return nothing

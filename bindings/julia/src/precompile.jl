@@ -58,8 +58,11 @@ function warm_up()
     has_library = !isnothing(find_library())
     for (f, arguments...) in Samples.calls()
         roots = roots_of(f, arguments)
-        has_library ? compile(f; target="interp")(arguments...) :
-        Tracing.trace_function(roots, Mode(length(roots), false, false, false), true)
+        if has_library
+            compile(f; target="interp")(arguments...)
+        else
+            Tracing.trace_function(roots, Mode(; root_count=length(roots)); checks_domains=true)
+        end
     end
 end
 

@@ -18,7 +18,8 @@ end
 
 function explain(compiled::Compiled, @nospecialize(arguments...); form::Symbol=:plan)
     roots = roots_of(compiled.f, arguments)
-    (; instance) = find_call(compiled.cache, roots, Mode(length(roots), false, false, is_on_target(arguments)))
+    mode = Mode(; root_count=length(roots), is_on_target=is_on_target(arguments))
+    (; instance) = find_call(compiled.cache, roots, mode)
     text = explain(instance.program; form)
     return form == :plan ? Tracing.explained(text, instance) : text
 end
@@ -46,7 +47,8 @@ end
 
 function kernel_times(compiled::Compiled, arguments...)
     roots = roots_of(compiled.f, arguments)
-    return with_call(compiled.cache, roots, Mode(length(roots), false, false, is_on_target(arguments))) do call
+    mode = Mode(; root_count=length(roots), is_on_target=is_on_target(arguments))
+    return with_call(compiled.cache, roots, mode) do call
         times = profiled(() -> perform(call), call.instance.program)
         [(; kernel..., name=Tracing.explained(kernel.name, call.instance)) for kernel in times]
     end

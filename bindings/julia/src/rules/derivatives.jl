@@ -34,7 +34,7 @@ function differentiated(f, name::String, point::Form, arguments::Vector{Node})
     image = Ref{Any}()
     node, _ = required_closure(name, arguments, Any[stored_type(point)]) do parameters
         # Whatever the order, a function that has a rule is only evaluated.
-        startswith(name, "custom_") && (current().derivative_order = 0)
+        startswith(name, "custom_") && (current().scope.derivative_order = 0)
         value = unified(apply(f, packed(point, parameters[1])))
         image[] = form_of(value)
         unpacked(image[], value)
@@ -124,10 +124,12 @@ end
 function undifferentiated end
 
 @primitive undifferentiated(f, arguments...) = begin
-    trace, stopped = current(), Any[apply(stop_gradient, x) for x in arguments]
-    order, trace.derivative_order = trace.derivative_order, 0
+    stopped = Any[apply(stop_gradient, x) for x in arguments]
+    scope = current().scope
+    order = scope.derivative_order
+    scope.derivative_order = 0
     result = call(f, stopped)
-    trace.derivative_order = order
+    scope.derivative_order = order
     result
 end
 

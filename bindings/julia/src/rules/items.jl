@@ -83,7 +83,7 @@ function generation(at, extents::Vector{Any}, key=nothing)
     shape = shape_of(extents)
     node, T = closure("generate", Node[shape, NONE], Any[Int for _ in extents]) do parameters
         index = Any[shifted(parameters[d], 1) for d in length(extents):-1:1]
-        key === nothing || (current().random_stream = element_stream(key, linear_index(index, extents)))
+        key === nothing || (current().scope.random_stream = element_stream(key, linear_index(index, extents)))
         at(index)
     end
     T === Draws && return generation(at, extents, draw_bits())
@@ -105,7 +105,8 @@ const LONGEST_LIST = 256
 "The array of the items, which is a list if a program can't hold them."
 function collected(items::Items)
     count = item_count(items)
-    is_unrolled = count isa Int && count > 0 && (items.are_separate || is_short(count) && current().closure_depth > 0)
+    is_in_closure = current().scope.closure_depth > 0
+    is_unrolled = count isa Int && count > 0 && (items.are_separate || is_short(count) && is_in_closure)
     if !is_unrolled
         result = attempt(() -> collected_by_program(items))
         result isa ArrayValue && return result

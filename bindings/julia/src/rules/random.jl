@@ -11,12 +11,12 @@ element_stream(key, k) = new_stream(scalar(UInt64, "random_bits", key, cast(UInt
 "The key and the counter of the next draw."
 function next_draw()
     trace = current()
-    if trace.random_stream === nothing
-        trace.closure_depth > 0 && throw(Draws())
+    if trace.scope.random_stream === nothing
+        trace.scope.closure_depth > 0 && throw(Draws())
         trace.needs.draws_random_numbers = true
         throw(Retry())
     end
-    stream = trace.random_stream
+    stream = trace.scope.random_stream
     return load(stream, 1), store!(stream, 2, add(load(stream, 2), UInt64(1)))
 end
 

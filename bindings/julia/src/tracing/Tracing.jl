@@ -38,7 +38,9 @@ include("loops.jl")
 include("calls.jl")
 include("builtins.jl")
 include("intrinsics.jl")
+include("plans.jl")
 include("entry.jl")
+include("failures.jl")
 include("standalone.jl")
 
 # Of the rules for one function, the first that fits is used.

@@ -135,10 +135,10 @@ function call(f, arguments::Vector{Any})
     match !== nothing && !is_library(match.method.module) && return interpret(match, f, arguments)
 
     trace = current()
-    trace.callee === nothing || return call_library(match, f, arguments)
-    trace.callee = name_of(f === Core.kwcall ? arguments[2] : f)
+    trace.scope.callee === nothing || return call_library(match, f, arguments)
+    trace.scope.callee = name_of(f === Core.kwcall ? arguments[2] : f)
     result = call_library(match, f, arguments)
-    trace.callee = nothing
+    trace.scope.callee = nothing
     return result
 end
 

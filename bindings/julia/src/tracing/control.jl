@@ -53,7 +53,7 @@ function require(condition, thrown::Thrown)
     push!(trace.failures, failure_of(thrown))
     number = length(trace.failures)
     # An assertion is never skipped, so an array that has one is computed for its sake even where it is fused away.
-    is_of_element = trace.closure_depth > 0 && type_of(thrown.exception) <: Union{DomainError,InexactError}
+    is_of_element = trace.scope.closure_depth > 0 && type_of(thrown.exception) <: Union{DomainError,InexactError}
     if is_of_element && condition isa Scalar
         push!(trace.region, Node(:check, number, Node[condition.node], next_serial(), thrown.place))
     else
@@ -65,7 +65,7 @@ end
 
 function require(condition, exception)
     condition === false && raise(exception)
-    require(condition, Thrown(exception, current().place))
+    require(condition, Thrown(exception, current().scope.place))
 end
 
 # Branches
@@ -110,30 +110,27 @@ end
 "Makes an arm part of the present region."
 function splice(arm::Arm)
     append!(current().region, arm.nodes)
-    for change in arm.changes
-        store!(change.object, change.field, change.value)
-    end
+    redo!(arm.changes)
     return arm.result
 end
 
 "The values after a branch whose arms end with these."
 function join_arms(condition::Scalar, mark::Mark, arms::NTuple{2,Arm}, first::Vector{Any}, second::Vector{Any})
-    join, count, cells = Join(mark), length(first), copy(arms[1].changes)
+    join = Join(mark)
+    # A field that either arm changes is one more result of the branch.
+    changed = copy(arms[1].changes)
     for change in arms[2].changes
-        find_change(cells, change.object, change.field) == 0 && push!(cells, change)
+        find_change(changed, change.object, change.field) == 0 && push!(changed, change)
     end
-    for cell in cells
-        push!(first, value_after(arms[1].changes, cell))
-        push!(second, value_after(arms[2].changes, cell))
+    for target in changed
+        push!(first, value_after(arms[1].changes, target))
+        push!(second, value_after(arms[2].changes, target))
     end
     layouts = Any[joined_layout(condition, a, b, join) for (a, b) in zip(first, second)]
     blocks = (end_block(arms[1], layouts, first, join), end_block(arms[2], layouts, second, join))
     is_needed = !isempty(blocks[1].result.operands) || !isempty(blocks[1].nodes) || !isempty(blocks[2].nodes)
     values = rebuild(layouts, is_needed ? record(:if, blocks, Node[condition.node]) : NONE, join)
-    for (k, cell) in enumerate(cells)
-        store!(cell.object, cell.field, values[count+k])
-    end
-    return resize!(values, count)
+    return store_last!(changed, values)
 end
 
 function joined_layout(condition::Scalar, a, b, join::Join)
@@ -147,9 +144,7 @@ end
 function end_block(arm::Arm, layouts::Vector{Any}, values::Vector{Any}, join::Join)
     mark = Mark()
     current().region = arm.nodes
-    for change in arm.changes
-        store!(change.object, change.field, change.value)
-    end
+    redo!(arm.changes)
     result = flatten(layouts, values, join)
     rewind(mark)
     return Block(arm.nodes, result)
@@ -201,8 +196,12 @@ and may record a `:while`. Unless `count` is `nothing`, the counter runs from 1 
 The body is traced until what it gives fits the layouts that it was traced for.
 """
 function carry(trip, start::Vector{Any}, count)
-    mark, own = Mark(), length(start)
-    join, cells, start = Join(mark), Change[], copy(start)
+    mark = Mark()
+    join = Join(mark)
+    own_count = length(start)
+    # The fields that the body changes are carried too, after the loop's own values.
+    changed = Change[]
+    start = copy(start)
     layouts = Any[widen(Unused(), x, join) for x in start]
     for _ in 1:MOST_TRIALS
         carried, counter = parameter(), parameter()
@@ -210,24 +209,20 @@ function carry(trip, start::Vector{Any}, count)
         rewind(mark)
         sharing = (length(join.older), join.is_shared)
         arm = trace_region() do
-            values = rebuild(layouts, carried, join)
-            for (k, cell) in enumerate(cells)
-                store!(cell.object, cell.field, values[own+k])
-            end
-            trip(resize!(values, own), Scalar(Int, counter))
+            trip(store_last!(changed, rebuild(layouts, carried, join)), Scalar(Int, counter))
         end
-        is_settled = true
         for change in arm.changes
-            find_change(cells, change.object, change.field) == 0 || continue
-            push!(cells, change)
+            find_change(changed, change.object, change.field) == 0 || continue
+            push!(changed, change)
             push!(start, load(change.object, change.field))
             push!(layouts, Same(start[end]))
         end
         if arm.result isa Thrown
             extending(() -> require(false, arm.result), arm.nodes)
         end
-        next = arm.result isa Thrown ? Any[Unused() for _ in 1:own] : arm.result
-        append!(next, Any[value_after(arm.changes, cell) for cell in cells])
+        next = arm.result isa Thrown ? Any[Unused() for _ in 1:own_count] : arm.result
+        append!(next, Any[value_after(arm.changes, target) for target in changed])
+        is_settled = true
         for k in 1:length(layouts)
             wider = widen(layouts[k], next[k], join)
             is_settled &= wider === layouts[k]
@@ -240,11 +235,7 @@ function carry(trip, start::Vector{Any}, count)
         operands = Node[flatten(layouts, start, join)]
         count === nothing || push!(operands, range_of(literal(1), lower(add(count, 1)), NONE))
         current().has_loops = true
-        values = rebuild(layouts, record(:loop, body, operands), join)
-        for (k, cell) in enumerate(cells)
-            store!(cell.object, cell.field, values[own+k])
-        end
-        return resize!(values, own)
+        return store_last!(changed, rebuild(layouts, record(:loop, body, operands), join))
     end
     refuse("a variable of this loop has another type on each trip, or a list or a Dict grows in it. Keep to one " *
            "type, and collect numbers in an array")
@@ -263,9 +254,9 @@ a value of each of the `types`. It is `nothing` if the body has side effects, wh
 function closure(body, name::String, arguments::Vector{Node}, types::Vector{Any})
     trace, parameters, mark = current(), parameter(), Mark()
     function trace_body()
-        trace.closure_depth += 1
-        trace.random_stream = nothing
-        trace.derivative_order = max(trace.derivative_order + get(DERIVATIVE_ORDERS, name, 0), 0)
+        trace.scope.closure_depth += 1
+        trace.scope.random_stream = nothing
+        trace.scope.derivative_order = max(trace.scope.derivative_order + get(DERIVATIVE_ORDERS, name, 0), 0)
         result = unified(body(Any[lift(T, field(parameters, k)) for (k, T) in enumerate(types)]))
         T = stored_type(result)
         return Pair{Any,Any}(T === nothing ? NONE : lower(result), something(T, type_of(result)))

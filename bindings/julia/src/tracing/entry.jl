@@ -1,78 +1,18 @@
-# Traces a whole function: what it is given, what it returns, and what it changes.
-
-# A *plan* says how a call makes a value from the outputs of a run.
-
-struct Fixed
-    value::Any
-    # Otherwise each call gets a copy, as of a `Set` that the function makes.
-    is_shared::Bool
-end
-
-"The very object that the call was given."
-struct Given
-    source::Int
-end
-
-"A number or an array that the program gives."
-mutable struct Output
-    const index::Int
-    const type::DataType
-    const element::Type
-    const rank::Int
-    # The dimensions of length 1 that the program leaves out, so as to need no copy to add them.
-    const omitted::Vector{Int}
-    # Each an `Int`, or a source and a dimension of it. This is `nothing` if only the run knows them.
-    const extents::Union{Nothing,Vector{Any}}
-    const stays_on_target::Bool
-end
-
-"What `view` or `reshape` gives for the `parts`, so that a result shares what it shares in Base."
-mutable struct Viewed
-    const f::Function
-    const parts::Vector{Any}
-end
-
-mutable struct Assembled
-    const type::DataType
-    const parts::Vector{Any}
-end
-
-"The first of the `options` whose condition holds."
-struct Chosen
-    conditions::Vector{Any}
-    options::Vector{Any}
-end
-
-"A field that the function has changed, in an object that the call was given."
-struct Assignment
-    source::Int
-    field::Int
-    plan::Any
-end
-
-"The new elements of an array that the call was given."
-struct Overwrite
-    source::Int
-    output::Output
-    keeps_size::Bool
-end
+# Traces a whole function, and builds the program that its calls run.
 
 "What tells the programs of one function apart, besides its sources."
-struct Mode
+Base.@kwdef struct Mode
     root_count::Int
-    is_general::Bool
+    is_general::Bool = false
     # Whether the last root holds the outputs of `run!`.
-    has_outputs::Bool
-    is_on_target::Bool
-    # Whether the program is exported, so that no result can be a view or the very object that was given.
-    is_standalone::Bool
+    has_outputs::Bool = false
+    is_on_target::Bool = false
+    # Whether the program is exported.
+    is_standalone::Bool = false
 end
 
-Mode(root_count::Int, is_general::Bool, has_outputs::Bool, is_on_target::Bool) =
-    Mode(root_count, is_general, has_outputs, is_on_target, false)
-
 "A traced function's program, with all that a call needs to use it."
-mutable struct Instance
+Base.@kwdef mutable struct Instance
     const program::Program
     const mode::Mode
     const sources::Vector{Source}
@@ -81,9 +21,8 @@ mutable struct Instance
     # The index of a source, a constant array, or `RandomSeed()`.
     const inputs::Vector{Any}
     const outputs::Vector{Output}
-    const result::Any
-    const assignments::Vector{Assignment}
-    const overwrites::Vector{Overwrite}
+    const plans::Plans
+    # The sources that the function changes, which no other source may alias.
     const distinct::Vector{Int}
     const failures::Vector{Any}
     # Those that its positions refer to.
@@ -96,41 +35,35 @@ mutable struct Instance
     world::UInt
 end
 
-mutable struct Planner
-    const mode::Mode
-    const nodes::Vector{Node}
-    const outputs::Vector{Output}
-    const plans::IdDict{Any,Any}
-    # The objects whose plans have been begun.
-    const open::IdSet{Any}
-    first_output::Int
-end
-
 function instantiate(name::String, roots::Vector{Any}, mode::Mode, target::Target, options::String)
-    trace, planner, plans = trace_function(roots, mode, checks_domains(options))
+    trace, planner, plans = trace_function(roots, mode; checks_domains=checks_domains(options))
     handle, inputs, files = build_program(name, trace.region, tuple_of(planner.nodes), target, options)
-    origins = Any[is_stored_array(input.origin) && input.element <: Element ? TargetArray(input.origin; target) :
-                  input.origin for input in inputs]
-    sources, methods = trace.sources, IdDict()
+    origins = Any[]
+    for input in inputs
+        is_copied = is_stored_array(input.origin) && input.element <: Element
+        push!(origins, is_copied ? TargetArray(input.origin; target) : input.origin)
+    end
+    methods = IdDict{Any,Any}()
     for (signature, match) in trace.methods
         methods[signature] = match === nothing ? nothing : match.method
     end
-    return Instance(Program(handle, trace.has_loops), mode, sources.list, planner.first_output, origins,
-        planner.outputs,
-        plans..., sources.distinct, trace.failures, files, trace.is_optimistic, trace.joins_input_vectors, methods,
-        sources.constants, trace.world)
+    return Instance(; program=Program(handle, trace.has_loops), mode, sources=trace.sources.list,
+        planner.first_output, inputs=origins, planner.outputs, plans, trace.sources.distinct, trace.failures, files,
+        trace.is_optimistic, trace.joins_input_vectors, methods, trace.sources.constants, trace.world)
 end
 
 checks_domains(options::String) = !occursin(r"checks=off|math=fast", options)
 
 "Traces until the function needs nothing more."
-function trace_function(roots::Vector{Any}, mode::Mode, checks_domains::Bool)
-    needs = Needs(mode.is_general, checks_domains, Set{Any}(), false, false)
+function trace_function(roots::Vector{Any}, mode::Mode; checks_domains::Bool)
+    needs = Needs(; mode.is_general, checks_domains)
     @lock TRACING while true
-        trace, planner = Trace(needs, roots), Planner(mode, Node[], Output[], IdDict(), IdSet{Any}(), typemax(Int))
-        outer, CURRENT[] = CURRENT[], trace
+        trace = Trace(needs, roots)
+        planner = Planner(; may_share=!mode.is_standalone)
+        outer = CURRENT[]
+        CURRENT[] = trace
         try
-            return trace, planner, trace_call(trace, planner)
+            return trace, planner, trace_call(trace, planner, mode)
         catch error
             error isa Thrown && throw(failure_of(error))
             # What is refused in one arm of a branch may never be reached, as with `verbose && println(x)`.
@@ -142,47 +75,28 @@ function trace_function(roots::Vector{Any}, mode::Mode, checks_domains::Bool)
     end
 end
 
-function trace_call(trace::Trace, planner::Planner)
-    has_outputs, count = planner.mode.has_outputs, length(trace.sources.roots)
-    trace.needs.draws_random_numbers && (trace.random_stream = seeded_stream())
-    given = Any[read_source(0, k) for k in 1:count-has_outputs]
+function trace_call(trace::Trace, planner::Planner, mode::Mode)
+    trace.needs.draws_random_numbers && (trace.scope.random_stream = seeded_stream())
+    # The roots are the function, its arguments and perhaps the outputs.
+    root_count = length(trace.sources.roots)
+    given = Any[read_source(0, k) for k in 1:root_count-mode.has_outputs]
     result = call(given[1], given[2:end])
-    trace.place = NOWHERE
-    if has_outputs
+    trace.scope.place = NOWHERE
+    if mode.has_outputs
         # An output is no argument, even if it is the same array.
         empty!(trace.sources.objects)
         planner.first_output = length(trace.sources.list) + 1
-        write_outputs(read_source(0, count), result)
+        write_outputs(read_source(0, root_count), result)
         result = nothing
     end
-    plan = plan_of(result, planner, planner.mode.is_on_target)
-
-    assignments, overwrites, originals = Assignment[], Overwrite[], Change[]
-    for change in trace.journal
-        object, k = change.object, change.field
-        object.source > 0 && find_change(originals, object, k) == 0 || continue
-        push!(originals, change)
-        object.fields[k] === change.value && continue
-        object.source >= planner.first_output || push!(trace.sources.distinct, object.source)
-        if object isa TracedArray
-            value = contents(object)
-            keeps_size = object.source >= planner.first_output ||
-                are_identical(extents_of(value), extents_of(change.value))
-            omits = !(trace.sources.values[object.source] isa TargetArray)
-            push!(overwrites,
-                Overwrite(object.source, array_output(value, object.type, planner, omits, false), keeps_size))
-        elseif is_list(object) || is_table(object)
-            whole = Assembled(object.type, Any[plan_of(part, planner) for part in object.fields])
-            push!(assignments, Assignment(object.source, 0, whole))
-        else
-            push!(assignments, Assignment(object.source, k, plan_of(object.fields[k], planner)))
-        end
-    end
-    return plan, assignments, overwrites
+    return plan_call(result, planner, mode.is_on_target)
 end
 
 function write_outputs(output, result)
-    T, result = type_of(output), result isa Choice && !(type_of(output) <: Ref) ? unified(result) : result
+    T = type_of(output)
+    if result isa Choice && !(T <: Ref)
+        result = unified(result)
+    end
     if T <: Union{Tuple,NamedTuple}
         outputs = fields_of(output)
         is_aggregate(result) && length(fields_of(result)) == length(outputs) ||
@@ -196,104 +110,6 @@ function write_outputs(output, result)
         raise(ArgumentError("a $(type_of(result)) can't be written to a $T: pass a Ref for a scalar result, and an " *
                             "array with as many dimensions for an array"))
     end
-end
-
-"`stays` says whether an array is left on the target, as one that is only inside tuples may be."
-function plan_of(x, planner::Planner, stays::Bool=false)
-    is_unknown_text(x) && refuse("a program has no strings. Return the numbers, and make the text from those")
-    T = type_of(x)
-    x isa Tuple && return Assembled(Tuple, Any[plan_of(item, planner, stays) for item in items_of(x)])
-    is_constant(x) && return Fixed(x, !(x isa Union{Set,BitSet,Dict}))
-    x isa Scalar && return add_output(planner, x.node, T, T, 0, Int[], Any[], false)
-    if x isa Choice
-        return Chosen(Any[plan_of(c, planner) for c in x.conditions], Any[plan_of(v, planner, stays) for v in x.values])
-    elseif T <: NamedTuple
-        return Viewed((parts...) -> NamedTuple{fieldnames(T)}(parts),
-            Any[plan_of(part, planner, stays) for part in fields_of(x)])
-    end
-    stays &= has_contents(x) && !isbitstype(T) && eltype(T) <: Element
-    if x.source > 0 && !planner.mode.is_standalone
-        stays == (current().sources.values[x.source] isa TargetArray) && return Given(x.source)
-    end
-    haskey(planner.plans, x) && return planner.plans[x]
-    if stays || x isa TracedArray && (x.view === nothing || root_is_on_target(x) || planner.mode.is_standalone)
-        return planner.plans[x] = array_output(contents(x), T, planner, !stays, stays)
-    elseif x isa TracedArray
-        parts = x.view.kind == :indexed ? Any[as_given(index) for index in x.view.detail] : x.view.extents
-        plans = Any[plan_of(part, planner) for part in Any[x.view.parent, parts...]]
-        return planner.plans[x] = Viewed(x.view.kind == :indexed ? view : reshape, plans)
-    end
-    x in planner.open && refuse("a $T that holds itself can't be returned. Return its fields")
-    push!(planner.open, x)
-    return planner.plans[x] = Assembled(T, Any[plan_of(part, planner) for part in fields_of(x)])
-end
-
-function root_is_on_target(view::TracedArray)
-    root = root_of(view)
-    return root isa TracedArray && root.source > 0 && current().sources.values[root.source] isa TargetArray
-end
-
-"An index as Base's `view` takes it."
-function as_given(index)
-    index isa ArrayValue && return TracedArray(index)
-    index isa Span || return index
-    index.type <: Base.OneTo && return one_to(index.count)
-    return index.type <: AbstractUnitRange ? apply(:, index.first, index.stop) :
-        apply(:, index.first, index.step, index.stop)
-end
-
-function array_output(array::ArrayValue, T::DataType, planner::Planner, omits::Bool, stays::Bool)
-    omitted, extents = omits ? single_axes(array.extents) : Int[], Any[]
-    length(omitted) == rank(array) && empty!(omitted)
-    for n in extents_of(array)
-        given = n isa Scalar && n.node.kind == :extent ? n.node.detail : nothing
-        push!(extents, n isa Int && n >= 0 ? n : given === nothing ? nothing : (given.source, given.dimension))
-    end
-    node = lower(without_single_axes(array, omitted))
-    return add_output(planner, node, T, array.eltype, rank(array), omitted, holds(extents, nothing) ? nothing : extents,
-        stays)
-end
-
-function add_output(planner::Planner, node::Node, description...)
-    push!(planner.nodes, node)
-    return last(push!(planner.outputs, Output(length(planner.outputs) + 1, description...)))
-end
-
-const STATUSES = (BoundsError => :bounds, DimensionMismatch => :shape, DivideError => :arithmetic,
-    InexactError => :assert,
-    DomainError => :assert)
-
-"""
-The exception for the caller. One of the kinds that the library also finds, or with a traced value, is an `AccelError`.
-"""
-function failure_of(thrown::Thrown)
-    exception, place, T = ordinary(thrown.exception), thrown.place, type_of(thrown.exception)
-    kind = findfirst(pair -> T <: pair.first, STATUSES)
-    exception isa Union{Unknown,AccelError} || kind !== nothing || return exception
-    prefix = place === NOWHERE ? "" : "$(basename(String(place.file))):$(place.line): "
-    exception isa AccelError && return AccelError(exception.status, prefix * exception.message)
-    words = String[part for part in fields_of(thrown.exception) if part isa String]
-    T <: InexactError && (words = ["inexact conversion"])
-    return AccelError(kind === nothing ? :assert : STATUSES[kind].second, prefix * join([string(T); words], ": "))
-end
-
-"The line of an error or of a plan that tells of an assertion or a `:check`."
-const FAILURE_LINE = r"(?:\d+:\d+: )?assertion failed: #(\d+)|\d+:(\d{6}): .*"
-
-function failure_in(line::AbstractString, instance::Instance)
-    found = match(FAILURE_LINE, line)
-    found === nothing && return nothing
-    return instance.failures[found[1] === nothing ? parse(Int, found[2]) - CHECK_COLUMNS : parse(Int, found[1])]
-end
-
-"What to throw for the error of a run."
-explained(error::AccelError, instance::Instance) =
-    @something failure_in(error.message, instance) in_julia_terms(error, instance.files)
-
-"A plan, with the user's files and exceptions."
-function explained(plan::String, instance::Instance)
-    describe(failure) = failure isa AccelError ? failure.message : sprint(showerror, failure)
-    return with_files(replace(plan, FAILURE_LINE => line -> describe(failure_in(line, instance))), instance.files)
 end
 
 "Whether the methods and constants that the trace has used are still the ones that Julia would use."

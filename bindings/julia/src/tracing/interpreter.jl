@@ -26,10 +26,14 @@ function interpret(match::Core.MethodMatch, f, arguments::Vector{Any})
     method.isva && (registers[fixed+2] = as_tuple(arguments[fixed+1:end]))
     frame = Frame(code, Any[apparent(T) for T in match.sparams], registers, 0)
 
-    place, callee = trace.place, trace.callee
-    (trace.depth += 1) > DEEPEST_CALL && refuse("the depth of this recursion depends on the run. Write it as a loop")
+    scope = trace.scope
+    (; place, callee) = scope
+    scope.depth += 1
+    scope.depth > DEEPEST_CALL && refuse("the depth of this recursion depends on the run. Write it as a loop")
     advance(frame, 1, end_of(code))
-    trace.place, trace.callee, trace.depth = place, callee, trace.depth - 1
+    scope.depth -= 1
+    scope.place = place
+    scope.callee = callee
     return frame.registers[end]
 end
 
@@ -153,7 +157,7 @@ end
 function locate(code::Code, position::Int)
     isempty(code.places) && return
     trace = current()
-    trace.place, trace.callee = code.places[position], nothing
+    trace.scope.place, trace.scope.callee = code.places[position], nothing
     return
 end
 

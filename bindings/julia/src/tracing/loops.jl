@@ -6,7 +6,7 @@ const MOST_COPIES = 32
 # The same for a loop that only unrolling can compile, such as one that fills a list.
 const MOST_FORCED_COPIES = 10_000
 
-is_short(count) = count isa Int && count <= MOST_COPIES && count * current().copies <= MOST_COPIES
+is_short(count) = count isa Int && count <= MOST_COPIES && count * current().scope.copies <= MOST_COPIES
 
 "At the first `iterate` of a `for`. If the collection can be counted through, this traces the whole loop."
 function begin_for(frame::Frame, loop::Loop)
@@ -27,16 +27,18 @@ function counted_loop(frame::Frame, loop::Loop, items)
         next = attempt(() -> roll(frame, loop, items))
         next isa Refusal || return next
         frame.registers = before
-        count isa Int || (pin!(count) ? throw(Retry()) : throw(next))
+        count isa Int || throw(pin!(count) ? Retry() : next)
         count <= MOST_FORCED_COPIES || throw(next)
     end
-    trace, next = current(), loop.step
-    copies, trace.copies = trace.copies, trace.copies * max(count, 1)
+    scope = current().scope
+    outer_copies = scope.copies
+    scope.copies *= max(count, 1)
+    next = loop.step
     for k in 1:count
         lowest(next) == loop.step || break
         next = guarded(() -> counted_trip(frame, loop, items, k), frame, next, loop.step)
     end
-    trace.copies = copies
+    scope.copies = outer_copies
     return leaving(loop, next)
 end
 
@@ -92,7 +94,9 @@ end
 
 "Makes a loop of the program, which runs through `items` unless that is `nothing`."
 function roll(frame::Frame, loop::Loop, items)
-    code, again = frame.code, items === nothing ? loop.latch : loop.step
+    code = frame.code
+    # Where a trip ends if another is to follow.
+    again = items === nothing ? loop.latch : loop.step
     live_again = copy(live_at(code, loop.header))
     items === nothing || union!(delete!(live_again, loop.iteration), live_at(code, loop.latch + 1))
     live = copy(live_again)
@@ -141,7 +145,9 @@ end
 "Whether the condition of a `while` holds, or `nothing` if it has effects."
 function pure_condition(frame::Frame, loop::Loop, mark::Mark, before::Vector{Any})
     frame.registers = copy(before)
-    next, exit, journal = plain_trip(frame, loop, loop.body), loop.latch + 1, current().journal
+    next = plain_trip(frame, loop, loop.body)
+    exit = loop.latch + 1
+    journal = current().journal
     issubset(positions_in(next), (loop.body, exit)) || return nothing
     for k in mark.change_count+1:length(journal)
         journal[k].object.serial <= mark.serial && return nothing

@@ -5,8 +5,9 @@
 # and what only Julia could assemble is refused.
 
 function standalone_program(name::String, roots::Vector{Any}, target::Target, options::String)
-    mode = Mode(length(roots), false, false, false, true)
-    trace, planner, (result, assignments, _) = trace_function(roots, mode, checks_domains(options))
+    mode = Mode(; root_count=length(roots), is_standalone=true)
+    trace, planner, plans = trace_function(roots, mode; checks_domains=checks_domains(options))
+    (; result, assignments) = plans
     is_flat(result) || throw(ArgumentError(
         "`$name` cannot be exported: its result must be computed numbers and arrays, or tuples and structs of them"))
     isempty(assignments) || throw(ArgumentError("`$name` cannot be exported, since it assigns to a field or a global"))

@@ -57,7 +57,7 @@ const NONE = floating(:none, nothing)
 
 function record(kind::Symbol, detail, operands::Vector{Node})
     trace = current()
-    node = Node(kind, detail, operands, next_serial(), trace.place)
+    node = Node(kind, detail, operands, next_serial(), trace.scope.place)
     push!(trace.region, node)
     return node
 end

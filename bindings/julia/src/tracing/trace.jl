@@ -1,14 +1,14 @@
 # The state of one trace, the ways in which it can end early, and the journal of its side effects.
 
 "What earlier attempts to trace a function have found that it needs."
-mutable struct Needs
+Base.@kwdef mutable struct Needs
     # Whether to allow for all that Base does. See `with_call`.
     const is_general::Bool
     const checks_domains::Bool
     # The numbers and extents that must be constants, each as the path of a source and a dimension or 0.
-    const pinned::Set{Any}
-    draws_random_numbers::Bool
-    keeps_arrays_apart::Bool
+    const pinned::Set{Any} = Set{Any}()
+    draws_random_numbers::Bool = false
+    keeps_arrays_apart::Bool = false
 end
 
 "The old value of a field that has been changed."
@@ -18,40 +18,49 @@ struct Change
     value::Any
 end
 
-mutable struct Trace
-    const needs::Needs
-    const world::UInt
-    const sources::Sources
-    region::Vector{Node}
-    serial::Int
-    const journal::Vector{Change}
-    # The conditions of the open arms, and whether they hold there.
-    const facts::Vector{Pair{Node,Bool}}
-    # The method, or `nothing`, for each signature that has been looked up.
-    const methods::IdDict{Any,Any}
-    # What the run throws if the assertion with that number fails.
-    const failures::Vector{Any}
+"What holds for the code that is being traced, and is restored when the trace goes back to a `Mark`."
+Base.@kwdef mutable struct Scope
     # The innermost line of the user's, and the function of a library that it is calling.
-    place::Place
-    callee::Any
-    depth::Int
+    place::Place = NOWHERE
+    callee::Any = nothing
+    depth::Int = 0
     # How many copies of the present statement unrolling has made.
-    copies::Int
-    closure_depth::Int
-    random_stream::Any
-    # The array that a broadcast is filling.
-    overwritten::Any
+    copies::Int = 1
+    closure_depth::Int = 0
+    random_stream::Any = nothing
     # How many times what is recorded will be differentiated.
-    derivative_order::Int
-    is_optimistic::Bool
-    joins_input_vectors::Bool
-    has_loops::Bool
+    derivative_order::Int = 0
 end
 
-function Trace(needs::Needs, roots::Vector{Any})
-    return Trace(needs, current_world(), Sources(roots), Node[], 0, Change[], Pair{Node,Bool}[], IdDict(),
-        Any[], NOWHERE, nothing, 0, 1, 0, nothing, nothing, 0, false, false, false)
+function copy_scope!(to::Scope, from::Scope)
+    for k in 1:fieldcount(Scope)
+        setfield!(to, k, getfield(from, k))
+    end
+    return to
 end
+
+Base.@kwdef mutable struct Trace
+    const needs::Needs
+    const sources::Sources
+    const world::UInt = current_world()
+    const scope::Scope = Scope()
+    region::Vector{Node} = Node[]
+    serial::Int = 0
+    const journal::Vector{Change} = Change[]
+    # The conditions of the open arms, and whether they hold there.
+    const facts::Vector{Pair{Node,Bool}} = Pair{Node,Bool}[]
+    # The method, or `nothing`, for each signature that has been looked up.
+    const methods::IdDict{Any,Any} = IdDict()
+    # What the run throws if the assertion with that number fails.
+    const failures::Vector{Any} = Any[]
+    # The array that a broadcast is filling.
+    overwritten::Any = nothing
+    is_optimistic::Bool = false
+    joins_input_vectors::Bool = false
+    has_loops::Bool = false
+end
+
+Trace(needs::Needs, roots::Vector{Any}) = Trace(; needs, sources=Sources(roots))
 
 "The age of the definitions that the caller sees."
 current_world() = ccall(:jl_get_tls_world_age, UInt, ())
@@ -64,7 +73,7 @@ current() = CURRENT[]::Trace
 next_serial() = current().serial += 1
 
 "Whether a derivative will be taken of what is recorded, which must then keep clear of the bits of floats."
-is_differentiating() = current().derivative_order > 0
+is_differentiating() = current().scope.derivative_order > 0
 
 "Whether to allow for a rare case. If not, the trace notes that it has left one out."
 function allows_rare_case()
@@ -89,13 +98,16 @@ end
 "The trace must start again, with greater `Needs`."
 struct Retry <: Exception end
 
-raise(exception) = throw(Thrown(exception, current().place))
+raise(exception) = throw(Thrown(exception, current().scope.place))
+
+"How a message about `place` begins."
+message_prefix(place::Place) = place === NOWHERE ? "" : "$(basename(String(place.file))):$(place.line): "
 
 function refuse(cause::String)
     trace = current()
-    place = trace.place === NOWHERE ? "" : "$(basename(String(trace.place.file))):$(trace.place.line): "
-    callee = trace.callee === nothing ? "" : "Accel can't compile this call of `$(trace.callee)`: "
-    throw(Refusal(place * callee * cause, Node[condition for (condition, _) in trace.facts]))
+    (; place, callee) = trace.scope
+    call = callee === nothing ? "" : "Accel can't compile this call of `$callee`: "
+    throw(Refusal(message_prefix(place) * call * cause, Node[condition for (condition, _) in trace.facts]))
 end
 
 # Side effects
@@ -120,36 +132,29 @@ struct Mark
     fact_count::Int
     # Whatever is older than the mark has at most this serial number.
     serial::Int
-    place::Place
-    callee::Any
-    depth::Int
-    copies::Int
-    closure_depth::Int
-    random_stream::Any
-    derivative_order::Int
+    scope::Scope
 end
 
 function Mark()
-    t = current()
-    return Mark(t.region, length(t.region), length(t.journal), length(t.facts), t.serial, t.place, t.callee, t.depth,
-        t.copies, t.closure_depth, t.random_stream, t.derivative_order)
+    trace = current()
+    scope = copy_scope!(Scope(), trace.scope)
+    return Mark(trace.region, length(trace.region), length(trace.journal), length(trace.facts), trace.serial, scope)
 end
 
 "Goes back to `mark`. Returns the values that older objects had come to hold, which are now undone."
 function rewind(mark::Mark)
-    t, undone = current(), Change[]
-    while length(t.journal) > mark.change_count
-        change = pop!(t.journal)
+    trace = current()
+    undone = Change[]
+    while length(trace.journal) > mark.change_count
+        change = pop!(trace.journal)
         object, k = change.object, change.field
         object.serial <= mark.serial || continue
         find_change(undone, object, k) == 0 && push!(undone, Change(object, k, object.fields[k]))
         object.fields[k] = change.value
     end
-    t.region = resize!(mark.region, mark.node_count)
-    resize!(t.facts, mark.fact_count)
-    t.place, t.callee, t.depth, t.copies = mark.place, mark.callee, mark.depth, mark.copies
-    t.closure_depth, t.random_stream = mark.closure_depth, mark.random_stream
-    t.derivative_order = mark.derivative_order
+    trace.region = resize!(mark.region, mark.node_count)
+    resize!(trace.facts, mark.fact_count)
+    copy_scope!(trace.scope, mark.scope)
     return undone
 end
 
@@ -160,10 +165,26 @@ function find_change(changes::Vector{Change}, object::Object, k::Int)
     return 0
 end
 
-"What the field that `cell` names holds after `changes`."
-function value_after(changes::Vector{Change}, cell::Change)
-    position = find_change(changes, cell.object, cell.field)
-    return position == 0 ? load(cell.object, cell.field) : changes[position].value
+"What the field that `target` names holds after `changes`."
+function value_after(changes::Vector{Change}, target::Change)
+    position = find_change(changes, target.object, target.field)
+    return position == 0 ? load(target.object, target.field) : changes[position].value
+end
+
+"Makes each of the changes again."
+function redo!(changes::Vector{Change})
+    for change in changes
+        store!(change.object, change.field, change.value)
+    end
+end
+
+"Stores the last of the `values` in the fields that `targets` name, and returns the values before those."
+function store_last!(targets::Vector{Change}, values::Vector{Any})
+    kept = length(values) - length(targets)
+    for (k, target) in enumerate(targets)
+        store!(target.object, target.field, values[kept+k])
+    end
+    return resize!(values, kept)
 end
 
 "What `body` gives, or else its `Refusal`, with all that it has done undone."
