@@ -4,23 +4,31 @@
 #include <stdio.h>
 #include <string.h>
 
+// 2^64 divided by the golden ratio: the multiplier of Fibonacci hashing.
+static const uint64_t HASH_MULTIPLIER = 0x9e3779b97f4a7c15u;
+// A longer message is cut when it is passed to the other ranks.
+enum { FAILURE_BYTES = 2048 };
+
 uint64_t sign(uint64_t signature, int64_t argument) {
-    signature = signature * 0x9e3779b97f4a7c15u;
+    signature *= HASH_MULTIPLIER;
     return (signature ^ signature >> 32) + (uint64_t)argument;
 }
 
 static void adopt_failure(acc_mpi *mpi, int culprit, outcome *so_far) {
     struct {
         acc_status status;
-        char message[2044];
+        char message[FAILURE_BYTES - sizeof(acc_status)];
     } failure = {so_far->status, ""};
     snprintf(failure.message, sizeof failure.message, "%s", acc_error_message(so_far->error));
     acc_error_release(so_far->error);
     *so_far = (outcome){0};
     require_mpi(so_far, MPI_Bcast(&failure, sizeof failure, MPI_BYTE, culprit, mpi->comm));
     // A failure that is passed on a second time still names the rank where it began.
-    require(so_far, strncmp(failure.message, "rank ", 5) != 0, failure.status, "%s", failure.message);
-    require(so_far, false, failure.status, "rank %d: %s", culprit, failure.message);
+    if (strncmp(failure.message, "rank ", strlen("rank ")) == 0) {
+        require(so_far, false, failure.status, "%s", failure.message);
+    } else {
+        require(so_far, false, failure.status, "rank %d: %s", culprit, failure.message);
+    }
 }
 
 bool agree(acc_mpi *mpi, uint64_t signature, outcome *so_far) {

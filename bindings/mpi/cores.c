@@ -49,5 +49,6 @@ int share_of_cpus(acc_mpi *mpi, bool is_wanted, outcome *so_far) {
     free(masks);
     free(dealt);
     if (node != MPI_COMM_NULL) MPI_Comm_free(&node);
-    return !is_agreed ? 0 : share > 0 ? share : 1;
+    if (!is_agreed) return 0;
+    return share > 0 ? share : 1;
 }

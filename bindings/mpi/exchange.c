@@ -19,8 +19,10 @@ acc_array *slice_rows(const acc_array *array, int64_t first, int64_t count, outc
 
 static bool is_dense_on_host(const acc_array *array) {
     int64_t stride = 1;
-    for (int32_t axis = acc_array_rank(array); axis-- > 0; stride *= acc_array_shape(array)[axis]) {
-        if (acc_array_shape(array)[axis] > 1 && acc_array_strides(array)[axis] != stride) return false;
+    for (int32_t axis = acc_array_rank(array) - 1; axis >= 0; axis--) {
+        int64_t extent = acc_array_shape(array)[axis];
+        if (extent > 1 && acc_array_strides(array)[axis] != stride) return false;
+        stride *= extent;
     }
     return acc_array_device(array) == ACC_HOST;
 }
@@ -50,13 +52,14 @@ void exchange_add(exchange *plan, enum direction direction, int peer, acc_array 
 // Returns the request after those that it used.
 static MPI_Request *post(const transfer *move, acc_mpi *mpi, MPI_Request *request, outcome *so_far) {
     char *data = move->staging ? move->staging : acc_array_data(move->rows);
-    for (size_t left = acc_array_bytes(move->rows), bytes; left > 0; left -= bytes, data += bytes) {
-        bytes = left < MESSAGE_BYTES ? left : MESSAGE_BYTES;
+    size_t total = acc_array_bytes(move->rows);
+    for (size_t done = 0; done < total; done += MESSAGE_BYTES) {
+        size_t bytes = total - done < MESSAGE_BYTES ? total - done : MESSAGE_BYTES;
         if (move->direction == RECEIVE) {
-            require_mpi(so_far, MPI_Irecv(data, (int)bytes, MPI_BYTE, move->peer, 0, mpi->comm, request++));
+            require_mpi(so_far, MPI_Irecv(data + done, (int)bytes, MPI_BYTE, move->peer, 0, mpi->comm, request++));
             continue;
         }
-        require_mpi(so_far, MPI_Isend(data, (int)bytes, MPI_BYTE, move->peer, 0, mpi->comm, request++));
+        require_mpi(so_far, MPI_Isend(data + done, (int)bytes, MPI_BYTE, move->peer, 0, mpi->comm, request++));
         if (move->peer != mpi->rank) {
             mpi->traffic.messages++;
             mpi->traffic.message_bytes += bytes;
@@ -70,8 +73,11 @@ static void stage(const exchange *plan, enum direction direction, outcome *so_fa
         const transfer *move = &plan->transfers[i];
         if (!move->staging || move->direction != direction) continue;
         size_t bytes = acc_array_bytes(move->rows);
-        (void)(direction == SEND ? TRY(so_far, acc_array_read, move->rows, move->staging, bytes)
-                                 : TRY(so_far, acc_array_write, move->rows, move->staging, bytes));
+        if (direction == SEND) {
+            (void)TRY(so_far, acc_array_read, move->rows, move->staging, bytes);
+        } else {
+            (void)TRY(so_far, acc_array_write, move->rows, move->staging, bytes);
+        }
     }
 }
 

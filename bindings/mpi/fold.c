@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-// A packet is a byte that says whether it holds a value, and then the value's fields, each aligned to this.
-enum { ALIGNMENT = 16 };
+// A packet is the byte at `HAS_VALUE`, and then the value's fields, each aligned for the largest element.
+enum { HAS_VALUE = 0, ALIGNMENT = 16 };
 enum { LEFT, RIGHT };
 
 typedef struct {
@@ -48,10 +48,12 @@ static uint64_t prepare(folder *f, uint64_t signature, acc_array *const *results
     f->fields = allocate(f->so_far, inputs, sizeof *f->fields);
     for (int side = LEFT; side <= RIGHT; side++) {
         f->packets[side] = allocate(f->so_far, f->bytes, 1);
-        for (size_t i = 0, at = ALIGNMENT; i < f->count && f->so_far->status == ACC_OK; at += room_for(results[i++])) {
+        size_t at = ALIGNMENT;
+        for (size_t i = 0; i < f->count && f->so_far->status == ACC_OK; i++) {
             const acc_array *like = results[i];
             (void)TRY(f->so_far, acc_array_wrap, acc_array_dtype(like), acc_array_rank(like), acc_array_shape(like),
                       NULL, f->packets[side] + at, &f->fields[side * f->count + i]);
+            at += room_for(like);
         }
     }
     return signature;
@@ -69,15 +71,16 @@ static void pack(folder *f, int side, acc_array *const *value, const char *name)
         require(f->so_far, has_shape, ACC_ERR_SHAPE, "`%s[%zu]` has another shape than its result", name, i);
         (void)TRY(f->so_far, acc_array_read, value[i], acc_array_data(field), acc_array_bytes(field));
     }
-    if (f->so_far->status == ACC_OK) f->packets[side][0] = value != NULL;
+    if (f->so_far->status == ACC_OK) f->packets[side][HAS_VALUE] = value != NULL;
 }
 
 // After a failure the result is empty, so that no other rank trips over it and reports a second cause.
 static void combine_packets(folder *f) {
     char *left = f->packets[LEFT], *right = f->packets[RIGHT];
-    if (left[0] && right[0]) {
-        right[0] = TRY(f->so_far, acc_run_into, f->combine, f->fields, 2 * f->count, f->fields + f->count, f->count);
-    } else if (left[0]) {
+    if (left[HAS_VALUE] && right[HAS_VALUE]) {
+        acc_array **right_fields = f->fields + f->count;
+        right[HAS_VALUE] = TRY(f->so_far, acc_run_into, f->combine, f->fields, 2 * f->count, right_fields, f->count);
+    } else if (left[HAS_VALUE]) {
         memcpy(right, left, f->bytes);
     }
 }
@@ -106,9 +109,13 @@ static void communicate(folder *f, acc_mpi *mpi, enum call call, char *message) 
 
     current = f;
     memcpy(message, f->packets[RIGHT], f->bytes);
-    int code = (call == FOLD ? MPI_Allreduce : MPI_Exscan)(MPI_IN_PLACE, message, 1, packet, in_order, mpi->comm);
-    require_mpi(f->so_far, code);
-    if (call == SCAN && mpi->rank == 0) message[0] = false;
+    if (call == FOLD) {
+        require_mpi(f->so_far, MPI_Allreduce(MPI_IN_PLACE, message, 1, packet, in_order, mpi->comm));
+    } else {
+        require_mpi(f->so_far, MPI_Exscan(MPI_IN_PLACE, message, 1, packet, in_order, mpi->comm));
+        // MPI leaves the first rank's result undefined.
+        if (mpi->rank == 0) message[HAS_VALUE] = false;
+    }
     memcpy(f->packets[RIGHT], message, f->bytes);
     MPI_Op_free(&in_order);
     MPI_Type_free(&packet);
@@ -128,12 +135,12 @@ static acc_status across_ranks(enum call call, acc_mpi *mpi, const acc_program *
         communicate(&f, mpi, call, message);
         pack(&f, LEFT, seed, "seed");
         combine_packets(&f);
-        for (size_t i = 0; i < count && f.packets[RIGHT][0]; i++) {
+        for (size_t i = 0; i < count && f.packets[RIGHT][HAS_VALUE]; i++) {
             const acc_array *field = f.fields[count + i];
             (void)TRY(&so_far, acc_array_write, results[i], acc_array_data(field), acc_array_bytes(field));
         }
         agree(mpi, signature, &so_far);
-        require(&so_far, f.packets[RIGHT][0], ACC_ERR_SHAPE, "there is no seed, and no rank has a value");
+        require(&so_far, f.packets[RIGHT][HAS_VALUE], ACC_ERR_SHAPE, "there is no seed, and no rank has a value");
     }
     for (size_t i = 0; f.fields && i < 2 * count; i++) acc_array_release(f.fields[i]);
     free(f.fields);

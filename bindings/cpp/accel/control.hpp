@@ -21,7 +21,8 @@ template <class Arm> auto evaluate(Arm &arm) {
     if constexpr (!std::is_invocable_v<Arm &>) {
         return arm;
     } else if constexpr (std::is_void_v<std::invoke_result_t<Arm &>>) {
-        return arm(), std::tuple<>();
+        arm();
+        return std::tuple<>();
     } else {
         return arm();
     }
@@ -97,7 +98,9 @@ template <class First, class Next> auto for_(const Range &range, const First &fi
     using namespace detail;
     using State = Traced<First>;
     At at(line);
-    acc_value integers = range.handle(), value = lower(first), counter;
+    acc_value integers = range.handle();
+    acc_value value = lower(first);
+    acc_value counter;
     value = checked(acc_builder_begin_for(builder(), integers, value, &counter));
     {
         Region region;
@@ -131,7 +134,8 @@ template <class X> acc_value lower_shown(const X &value) {
 template <class Condition, class... X>
 void assert_(const Condition &condition, const detail::Format &format, const X &...values) {
     detail::At at(format.line);
-    detail::call("assert", {detail::lower_condition(condition), detail::text(format.text), detail::lower_shown(values)...});
+    detail::call("assert",
+                 {detail::lower_condition(condition), detail::text(format.text), detail::lower_shown(values)...});
 }
 
 // Prints a line to the standard output, each time that a run comes here.

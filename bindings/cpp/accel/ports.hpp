@@ -74,7 +74,12 @@ template <class Wanted, class Given, bool converts> constexpr unsigned misfit_of
     for (std::size_t k = 0; k < ports<Wanted>.size() && k < ports<Given>.size(); k++) {
         Port wanted = ports<Wanted>[k], given = ports<Given>[k];
         given.converts &= converts;
-        if (given.dtype != 0) fault |= wanted.rank != given.rank ? WrongRank : takes(wanted, given) ? Fit : WrongType;
+        if (given.dtype == 0) continue;
+        if (wanted.rank != given.rank) {
+            fault |= WrongRank;
+        } else if (!takes(wanted, given)) {
+            fault |= WrongType;
+        }
     }
     return fault;
 }
@@ -139,8 +144,13 @@ private:
     struct Slot {
         void wrap(acc_dtype type, int axes, const std::int64_t *extents, const std::int64_t *steps, const void *first) {
             array = ArrayHandle(make<acc_array>(acc_array_wrap, type, axes, extents, steps, const_cast<void *>(first)));
-            data = first, dtype = type, rank = axes;
-            for (int axis = 0; axis < axes; axis++) shape[axis] = extents[axis], strides[axis] = steps[axis];
+            data = first;
+            dtype = type;
+            rank = axes;
+            for (int axis = 0; axis < axes; axis++) {
+                shape[axis] = extents[axis];
+                strides[axis] = steps[axis];
+            }
         }
 
         std::shared_ptr<void> copy;
@@ -174,7 +184,11 @@ template <class X> void bind_input(Bindings &to, std::size_t &k, const acc_dtype
     if constexpr (is_tuple<X>) {
         std::apply([&](const auto &...field) { (bind_input(to, k, dtypes, field), ...); }, x);
     } else if constexpr (is_number<X>) {
-        dtypes[k] == dtype_of<X> ? to.bind_scalar(k, x) : bind_number(to, k, dtypes[k], x);
+        if (dtypes[k] == dtype_of<X>) {
+            to.bind_scalar(k, x);
+        } else {
+            bind_number(to, k, dtypes[k], x);
+        }
         k++;
     } else if constexpr (is_scalar<X>) {
         to.bind_scalar(k++, x);
