@@ -52,7 +52,7 @@ impl Polynomial {
     }
 
     /// Only the values that are `open` are taken apart.
-    pub fn of_open(function: &Function, value: Value, open: &dyn Fn(Value) -> bool) -> Self {
+    fn of_open(function: &Function, value: Value, open: &dyn Fn(Value) -> bool) -> Self {
         let mut fuel = MAX_OPERATIONS;
         Self::expand(function, value, open, &mut fuel)
     }

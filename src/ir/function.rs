@@ -157,11 +157,6 @@ impl Function {
         (0..self.values.len()).map(Value::new)
     }
 
-    /// The values from this [`Value::index`] on, in the order that they were made.
-    pub fn values_from(&self, start: usize) -> impl Iterator<Item = Value> + use<> {
-        (start..self.values.len()).map(Value::new)
-    }
-
     /// One more than the highest [`Inst::index`].
     pub fn inst_count(&self) -> usize {
         self.insts.len()

@@ -16,7 +16,7 @@ pub struct Format {
 
 impl Format {
     pub const SINGLE: Format = Format { fraction_bits: 23, bias: 127 };
-    pub const DOUBLE: Format = Format { fraction_bits: 52, bias: 1023 };
+    const DOUBLE: Format = Format { fraction_bits: 52, bias: 1023 };
     pub const HALF: Format = Format { fraction_bits: 10, bias: 15 };
 
     pub fn fraction_mask(self) -> i64 {
@@ -32,7 +32,7 @@ impl Format {
     }
 
     /// Adding this to a small number rounds it to an integer, and leaves that in the low bits of the sum.
-    pub fn shifter(self) -> f64 {
+    fn shifter(self) -> f64 {
         1.5 * two_to(self.fraction_bits)
     }
 }

@@ -26,7 +26,7 @@ fn decompose_normal(x: Expr) -> [Expr; 2] {
 }
 
 /// Whether `x` is anything but a positive normal number, in one signed comparison.
-pub fn is_unusual(x: Expr) -> Expr {
+fn is_unusual(x: Expr) -> Expr {
     let to_lowest = x.bits_of(-0.0) - x.bits_of(x.format().least_normal());
     (x.bits() + to_lowest).signed_bits().gt((x.bits_of(f64::INFINITY) + to_lowest - 1).signed_bits())
 }
