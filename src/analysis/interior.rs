@@ -229,7 +229,10 @@ impl Finder<'_> {
     /// The edge at which `inequality` stops holding, if it is near an end of the loop or `may_be_long`.
     fn edge(&self, inequality: Inequality, may_be_long: bool) -> Option<Edge> {
         let Inequality { low, high, .. } = inequality;
-        if self.function.scalar(low) != Scalar::I64 || !self.intervals.is_tame(low) || !self.intervals.is_tame(high) {
+        if self.function.scalar(low) != Scalar::I64
+            || !self.intervals.is_far_from_overflow(low)
+            || !self.intervals.is_far_from_overflow(high)
+        {
             return None;
         }
         // The proof needs the sum taken apart in full, and the kernel needs it in terms of the values that it has.

@@ -63,7 +63,7 @@ impl Intervals {
     }
 
     /// Whether `value` is so far from overflow that it can be moved by a few lanes, or subtracted from another such.
-    pub fn is_tame(&self, value: Value) -> bool {
+    pub fn is_far_from_overflow(&self, value: Value) -> bool {
         let interval = self.of(value);
         -SAFE_MAGNITUDE < interval.least && interval.greatest < SAFE_MAGNITUDE
     }
@@ -76,7 +76,7 @@ impl Intervals {
             (BinaryOp::Div, divisor @ (2 | 4)) if self.of(a).least >= 0 => divisor.ilog2(),
             _ => return None,
         };
-        (function.scalar(a) == Scalar::I64 && self.is_tame(a)).then_some((a, shift))
+        (function.scalar(a) == Scalar::I64 && self.is_far_from_overflow(a)).then_some((a, shift))
     }
 
     /// Bounds on the exact result, before it wraps.

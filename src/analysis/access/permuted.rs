@@ -55,7 +55,7 @@ fn split_offset(
     let mut subscripts = Vec::new();
     for (axis, &extent) in shape.iter().enumerate().skip(1).rev() {
         let full_reads = reads.iter().filter(|read| read.subscripts.len() == shape.len());
-        let parts_in_bounds = parts.iter().filter(|&&part| facts.is_natural(part) && facts.is_less(part, extent));
+        let parts_in_bounds = parts.iter().filter(|&&part| facts.is_non_negative(part) && facts.is_less(part, extent));
         let mut candidates = full_reads
             .map(|read| read.subscripts[axis].clone())
             .chain(parts_in_bounds.map(|&part| Polynomial::of(function, part)))

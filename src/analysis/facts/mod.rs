@@ -67,7 +67,7 @@ impl<'a> Facts<'a> {
 
     /// Whether `index` has a subscript for each axis of `array`, which lies within it.
     pub fn is_in_bounds(&self, array: Value, index: &[Value]) -> bool {
-        let is_inside = |(&subscript, &extent)| self.is_natural(subscript) && self.is_less(subscript, extent);
+        let is_inside = |(&subscript, &extent)| self.is_non_negative(subscript) && self.is_less(subscript, extent);
         index.len() == self.function.rank(array) && index.iter().zip(self.function.shape(array)).all(is_inside)
     }
 
@@ -125,7 +125,7 @@ impl<'a> Facts<'a> {
             if let Some(Op::Binary(BinaryOp::Mul, ..)) = function.producing_op(extent) {
                 // A product that is not zero has no factor that is.
                 for factor in Polynomial::of_factors(function, extent).atoms() {
-                    if self.is_natural(factor) {
+                    if self.is_non_negative(factor) {
                         self.add(self.affine(factor).offset(-1));
                     }
                 }
@@ -196,7 +196,7 @@ impl<'a> Facts<'a> {
         self.proves(self.gap(a, b))
     }
 
-    pub fn is_natural(&self, a: Value) -> bool {
+    pub fn is_non_negative(&self, a: Value) -> bool {
         self.proves(self.affine(a))
     }
 

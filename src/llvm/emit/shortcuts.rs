@@ -272,7 +272,9 @@ impl Emitter<'_> {
             splat(self.clamp(scalar, self.i64(least.into()), self.i64(greatest.into())))
         };
         let (a, b) = match (line(self.value(x)), line(self.value(y))) {
-            (Some((a, a_stride)), Some((b, b_stride))) if self.intervals.is_tame(x) && self.intervals.is_tame(y) => {
+            (Some((a, a_stride)), Some((b, b_stride)))
+                if self.intervals.is_far_from_overflow(x) && self.intervals.is_far_from_overflow(y) =>
+            {
                 (self.ramp(32, a_stride - b_stride, lanes), limited(self.sub(b, a), i32::MIN, i32::MAX))
             }
             // `x < y` is `x <= y - 1`, and a limit past the last word admits them all. No extent is below the first.

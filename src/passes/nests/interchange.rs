@@ -87,7 +87,7 @@ impl Domain {
         let is_fixed = shape.iter().copied().chain(start.atoms()).all(|value| !f.defined_in(value, body));
         (is_fixed && shape != whole && shape.len() == whole.len() && init.iter().all(|&array| f.shape(array) == whole))
             .then_some(())?;
-        let fits = |(&extent, &limit)| facts.is_natural(extent) && facts.is_at_most(extent, limit);
+        let fits = |(&extent, &limit)| facts.is_non_negative(extent) && facts.is_at_most(extent, limit);
         let part =
             Part { whole: whole.to_vec(), is_inside: start.is_zero() && shape.iter().zip(whole).all(fits), start };
         let (sliced, offsets) = Default::default();

@@ -76,14 +76,16 @@ fn digits(f: &Function, facts: &Facts, inst: Inst) -> Vec<Digit> {
         }
     });
     let mut size = Polynomial::of_factors(f, length);
-    if !size.atoms().all(|factor| facts.is_natural(factor)) || size.terms().any(|(_, coefficient)| coefficient < 0) {
+    if !size.atoms().all(|factor| facts.is_non_negative(factor)) || size.terms().any(|(_, coefficient)| coefficient < 0)
+    {
         return Vec::new();
     }
     let (mut digits, mut flat) = (Vec::new(), Some(f.parameters(element)[0]));
     while let Some(dividend) = flat.take() {
         let mut extents = divisions.iter().filter(|division| division.1 == dividend).map(|division| division.2);
         let as_axis = |extent: Value| {
-            let left = size.exact_quotient(&Polynomial::of_factors(f, extent)).filter(|_| facts.is_natural(extent))?;
+            let left =
+                size.exact_quotient(&Polynomial::of_factors(f, extent)).filter(|_| facts.is_non_negative(extent))?;
             Some(Digit { dividend, extent, left })
         };
         let Some(digit) = extents.find_map(as_axis) else { break };

@@ -194,7 +194,7 @@ impl Link {
         let reach = |read: &Vec<Value>| {
             let subscript = unclamped(f, read[axis], extent);
             let (stride, offset) = Polynomial::of(f, subscript).linear_in(reader.indices[axis])?;
-            (stride.as_number() == Some(1) && intervals.is_tame(subscript)).then_some(())?;
+            (stride.as_number() == Some(1) && intervals.is_far_from_overflow(subscript)).then_some(())?;
             Footprint::of(f, intervals, &offset, &|atom| f.defined_in(atom, reader.body))
         };
         self.reads.iter().map(reach).collect()
