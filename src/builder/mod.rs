@@ -40,7 +40,7 @@ const THREAD_STEPS: usize = 64;
 pub type Handle = u64;
 
 /// What a value is.
-pub enum Sort {
+pub enum ValueKind {
     /// A scalar or an array.
     Typed(Element),
     /// With the type that it gets where it meets none.
@@ -141,21 +141,21 @@ impl Builder {
     }
 
     /// What a value is, and its rank. It need not be in scope any more.
-    pub fn describe(&mut self, handle: Handle) -> Result<(Sort, usize)> {
+    pub fn describe(&mut self, handle: Handle) -> Result<(ValueKind, usize)> {
         let id = self.id(handle)?;
         self.with_stack_for(&[id], |builder| {
-            let Item::Term(term) = &builder.drafts[id].item else { return Ok((Sort::Range, 1)) };
+            let Item::Term(term) = &builder.drafts[id].item else { return Ok((ValueKind::Range, 1)) };
             let (cx, array) = (&builder.scratch, term.extended_array().unwrap_or(term));
-            let sort = match (term, cx.element_type(array)) {
-                (Term::Extended(_), element) => Sort::Extended(element),
-                (_, Some(element)) if term.is_constant() => Sort::Untyped(element),
-                (_, Some(element)) => Sort::Typed(element),
-                (Term::Function(_), _) => Sort::Function,
-                (Term::Edge(_), _) => Sort::Boundary,
-                (Term::Text(_), _) => Sort::Text,
-                _ => Sort::Tuple(term.components().len()),
+            let kind = match (term, cx.element_type(array)) {
+                (Term::Extended(_), element) => ValueKind::Extended(element),
+                (_, Some(element)) if term.is_constant() => ValueKind::Untyped(element),
+                (_, Some(element)) => ValueKind::Typed(element),
+                (Term::Function(_), _) => ValueKind::Function,
+                (Term::Edge(_), _) => ValueKind::Boundary,
+                (Term::Text(_), _) => ValueKind::Text,
+                _ => ValueKind::Tuple(term.components().len()),
             };
-            Ok((sort, cx.rank(array)))
+            Ok((kind, cx.rank(array)))
         })
     }
 

@@ -74,8 +74,12 @@ pub enum Expression {
     /// Its name, and those of its fields.
     Struct(String, Vec<String>),
     Field(usize),
-    /// Which of the start, the end and the step are among the operands.
-    Range([bool; 3]),
+    /// The operands are the parts that it has, in this order.
+    Range {
+        has_start: bool,
+        has_end: bool,
+        has_step: bool,
+    },
     Call(String),
     /// The operands are the array and the subscripts.
     Index,
@@ -150,9 +154,10 @@ impl Expression {
                 Term::tuple(Kind::Record(Rc::new(Record { name: name.as_str().into(), fields })), terms)
             }
             Expression::Field(k) => cx.field(&terms[0], &k.to_string()),
-            Expression::Range(given) => {
+            Expression::Range { has_start, has_end, has_step } => {
                 let mut terms = terms.into_iter();
-                let [start, end, step] = given.map(|given| if given { terms.next() } else { None });
+                let mut part = |is_given: bool| if is_given { terms.next() } else { None };
+                let (start, end, step) = (part(*has_start), part(*has_end), part(*has_step));
                 return Ok(Item::Range(Box::new(Range { start, end, includes_end: false, step })));
             }
             Expression::Call(name) => cx.apply(&named(name)?, &terms),

@@ -26,13 +26,18 @@ impl Handle for acc_array {
     type Inner = Array;
 }
 
-unsafe fn layout(dtype: acc_dtype, rank: i32, shape: *const i64, strides: *const i64) -> Result<Layout> {
+pub(super) fn checked_rank(rank: i32) -> Result<usize> {
     if !(0..=ACC_MAX_RANK).contains(&rank) {
         fail!(Argument, "`rank` is {rank}, but must be from 0 to {ACC_MAX_RANK}");
     }
+    Ok(rank as usize)
+}
+
+unsafe fn layout(dtype: acc_dtype, rank: i32, shape: *const i64, strides: *const i64) -> Result<Layout> {
+    let rank = checked_rank(rank)?;
     unsafe {
-        let strides = (!strides.is_null()).then(|| list(strides, rank as usize, "strides")).transpose()?;
-        Layout::new(element_of(dtype)?, list(shape, rank as usize, "shape")?, strides)
+        let strides = if strides.is_null() { None } else { Some(list(strides, rank, "strides")?) };
+        Layout::new(element_of(dtype)?, list(shape, rank, "shape")?, strides)
     }
 }
 

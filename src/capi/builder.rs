@@ -5,7 +5,7 @@ use super::dtype::{acc_dtype, dtype_of};
 use super::error::{acc_error, acc_status};
 use super::program::{acc_program, build_options};
 use super::target::{acc_target, or_default};
-use crate::builder::{Builder, Sort};
+use crate::builder::{Builder, ValueKind};
 use crate::error::Result;
 use crate::fail;
 use crate::ir::Position;
@@ -54,6 +54,7 @@ pub(super) unsafe fn with<T>(builder: *mut acc_builder, work: impl FnOnce(&mut B
     lock(unsafe { peek(builder) }?).attempt(work)
 }
 
+/// The same for one that gives a value, which is 0 after an error.
 pub(super) unsafe fn make(
     builder: *mut acc_builder,
     work: impl FnOnce(&mut Builder) -> Result<acc_value>,
@@ -115,23 +116,26 @@ pub unsafe extern "C" fn acc_builder_set_position(builder: *mut acc_builder, lin
 /// What `value` is, or 0 after an error. This and the next three also take a value whose region has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_builder_kind(builder: *mut acc_builder, value: acc_value) -> acc_kind {
-    unsafe { with(builder, |builder| builder.describe(value)) }.map_or(0, |(sort, _)| match sort {
-        Sort::Typed(_) => ACC_KIND_TYPED,
-        Sort::Untyped(_) => ACC_KIND_UNTYPED,
-        Sort::Tuple(_) => ACC_KIND_TUPLE,
-        Sort::Extended(_) => ACC_KIND_EXTENDED,
-        Sort::Function => ACC_KIND_FUNCTION,
-        Sort::Boundary => ACC_KIND_BOUNDARY,
-        Sort::Range => ACC_KIND_RANGE,
-        Sort::Text => ACC_KIND_TEXT,
-    })
+    let Some((kind, _)) = (unsafe { with(builder, |builder| builder.describe(value)) }) else { return 0 };
+    match kind {
+        ValueKind::Typed(_) => ACC_KIND_TYPED,
+        ValueKind::Untyped(_) => ACC_KIND_UNTYPED,
+        ValueKind::Tuple(_) => ACC_KIND_TUPLE,
+        ValueKind::Extended(_) => ACC_KIND_EXTENDED,
+        ValueKind::Function => ACC_KIND_FUNCTION,
+        ValueKind::Boundary => ACC_KIND_BOUNDARY,
+        ValueKind::Range => ACC_KIND_RANGE,
+        ValueKind::Text => ACC_KIND_TEXT,
+    }
 }
 
 /// The element type, or 0 if there is not just one. For an untyped constant, the type that it gets by default.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_builder_dtype(builder: *mut acc_builder, value: acc_value) -> acc_dtype {
     match unsafe { with(builder, |builder| builder.describe(value)) } {
-        Some((Sort::Typed(element) | Sort::Untyped(element) | Sort::Extended(Some(element)), _)) => dtype_of(element),
+        Some((ValueKind::Typed(element) | ValueKind::Untyped(element) | ValueKind::Extended(Some(element)), _)) => {
+            dtype_of(element)
+        }
         _ => 0,
     }
 }
@@ -146,7 +150,7 @@ pub unsafe extern "C" fn acc_builder_rank(builder: *mut acc_builder, value: acc_
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_builder_field_count(builder: *mut acc_builder, value: acc_value) -> usize {
     match unsafe { with(builder, |builder| builder.describe(value)) } {
-        Some((Sort::Tuple(count), _)) => count,
+        Some((ValueKind::Tuple(count), _)) => count,
         _ => 0,
     }
 }

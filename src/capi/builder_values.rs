@@ -1,22 +1,19 @@
 //! The calls that add a value to a builder.
 
+use super::array::checked_rank;
 use super::boundary::{list, text};
 use super::builder::{acc_builder, acc_value, make, values};
 use super::dtype::{acc_dtype, element_of};
 use crate::builder::{Axis, Expression, Input};
 use crate::error::Result;
 use crate::fail;
-use crate::ir::{Constant, Element, MAX_RANK};
+use crate::ir::{Constant, Element};
 use crate::ops::Untyped;
 use crate::ops::limits::MAX_OPERATIONS;
 use std::ffi::{c_char, c_void};
 
-fn checked_rank(rank: i32) -> Result<usize> {
-    match usize::try_from(rank) {
-        Ok(rank @ 0..=MAX_RANK) => Ok(rank),
-        _ => fail!(Argument, "`rank` is {rank}, but must be from 0 to {MAX_RANK}"),
-    }
-}
+/// In the shape of an input, this leaves the extent open.
+const ANY_EXTENT: i64 = -1;
 
 /// The extents of an array that the caller lists, and their product.
 unsafe fn listed_shape(rank: i32, shape: *const i64) -> Result<(Vec<usize>, usize)> {
@@ -47,14 +44,18 @@ pub unsafe extern "C" fn acc_builder_input(
             let rank = checked_rank(rank)?;
             let shape = list(shape, if shape.is_null() { 0 } else { rank }, "shape")?;
             let names = list(extent_names, if extent_names.is_null() { 0 } else { rank }, "extent_names")?;
-            let axis = |k: usize| match (shape.get(k).copied().unwrap_or(-1), names.get(k).filter(|n| !n.is_null())) {
-                (-1, None) => Ok(Axis::Any),
-                (-1, Some(&name)) => Ok(Axis::Named(text(name, "extent_names")?.into())),
-                (extent @ 0.., None) => Ok(Axis::Fixed(extent)),
-                (0.., Some(_)) => fail!(Argument, "axis {k} has both a fixed extent and a name"),
-                (extent, _) => fail!(Shape, "the extent {extent} is negative, and is not -1"),
-            };
-            let axes = (0..rank).map(axis).collect::<Result<_>>()?;
+            let mut axes = Vec::new();
+            for k in 0..rank {
+                let extent = shape.get(k).copied().unwrap_or(ANY_EXTENT);
+                let extent_name = names.get(k).filter(|name| !name.is_null());
+                axes.push(match (extent, extent_name) {
+                    (ANY_EXTENT, None) => Axis::Any,
+                    (ANY_EXTENT, Some(&name)) => Axis::Named(text(name, "extent_names")?.into()),
+                    (0.., None) => Axis::Fixed(extent),
+                    (0.., Some(_)) => fail!(Argument, "axis {k} has both a fixed extent and a name"),
+                    _ => fail!(Shape, "the extent {extent} is negative, and is not {ANY_EXTENT}"),
+                });
+            }
             builder.input(Input { name: text(name, "name")?.into(), element: element_of(dtype)?, axes })
         })
     }
@@ -185,7 +186,8 @@ pub unsafe extern "C" fn acc_builder_range(
     step: acc_value,
 ) -> acc_value {
     let given: Vec<acc_value> = [start, end, step].into_iter().filter(|&part| part != 0).collect();
-    unsafe { make(builder, |builder| builder.expression(Expression::Range([start != 0, end != 0, step != 0]), &given)) }
+    let range = Expression::Range { has_start: start != 0, has_end: end != 0, has_step: step != 0 };
+    unsafe { make(builder, |builder| builder.expression(range, &given)) }
 }
 
 /// `array[subscripts]`: an element or a view. Each subscript is an integer, a tuple of them, or a range.

@@ -1,10 +1,12 @@
 //! The C API. Each function checks its pointers, catches panics, and calls `jit`.
 //!
-//! `build.rs` makes `include/accel.h` from the runtime's `capi` and this module, in this order, so doc comments here speak to C programmers.
-//! All functions have the same safety contract, which the header states: a pointer is NULL or valid.
+//! `build.rs` makes `include/accel.h` from the runtime's `capi` and this module, in this order, so doc comments here
+//! speak to C programmers. All functions have the same safety contract, which the header states: a pointer is NULL or
+//! valid.
 
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
+// The header has the modules in this order. The empty lines keep rustfmt from sorting them.
 pub mod target;
 
 pub mod array;

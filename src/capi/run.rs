@@ -36,7 +36,9 @@ unsafe fn deliver(outputs: *mut *mut acc_array, count: usize, make: impl FnOnce(
     let made = make();
     let slots = if count == 0 { &mut [] } else { unsafe { slice::from_raw_parts_mut(outputs, count) } };
     slots.fill(ptr::null_mut());
-    slots.iter_mut().zip(made?).for_each(|(slot, array)| *slot = into_handle(array));
+    for (slot, array) in slots.iter_mut().zip(made?) {
+        *slot = into_handle(array);
+    }
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use crate::ir::{Element, MAX_RANK, Scalar};
 use crate::memory::Location;
 use accel_runtime::gpu;
 use std::ffi::c_void;
+use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
@@ -37,8 +38,20 @@ struct DataType {
     lanes: u16,
 }
 
+const MAJOR_VERSION: u32 = 1;
+
+/// A bit of the flags.
 const READ_ONLY: u64 = 1;
 
+// The values of `DLDataTypeCode`.
+const INT: u8 = 0;
+const UINT: u8 = 1;
+const FLOAT: u8 = 2;
+const BFLOAT: u8 = 4;
+const COMPLEX: u8 = 5;
+const BOOL: u8 = 6;
+
+// The values of `DLDeviceType`.
 const CPU: i32 = 1;
 const CUDA: i32 = 2;
 const CUDA_HOST: i32 = 3;
@@ -46,12 +59,12 @@ const CUDA_MANAGED: i32 = 13;
 
 fn data_type(element: Element) -> DataType {
     let code = match element {
-        Element::Complex(_) => 5,
-        Element::Real(Scalar::Bool) => 6,
-        Element::Real(Scalar::BF16) => 4,
-        Element::Real(scalar) if scalar.is_signed() => 0,
-        Element::Real(scalar) if scalar.is_unsigned() => 1,
-        Element::Real(_) => 2,
+        Element::Complex(_) => COMPLEX,
+        Element::Real(Scalar::Bool) => BOOL,
+        Element::Real(Scalar::BF16) => BFLOAT,
+        Element::Real(scalar) if scalar.is_signed() => INT,
+        Element::Real(scalar) if scalar.is_unsigned() => UINT,
+        Element::Real(_) => FLOAT,
     };
     DataType { code, bits: 8 * element.bytes() as u8, lanes: 1 }
 }
@@ -60,7 +73,10 @@ fn data_type(element: Element) -> DataType {
 pub fn export(array: &Array) -> NonNull<ManagedTensor> {
     unsafe extern "C" fn delete(tensor: *mut ManagedTensor) {
         // SAFETY: both boxes were made below, and a consumer calls the deleter once.
-        unsafe { drop(Box::from_raw(Box::from_raw(tensor).context.cast::<Array>())) }
+        unsafe {
+            let tensor = Box::from_raw(tensor);
+            drop(Box::from_raw(tensor.context.cast::<Array>()));
+        }
     }
 
     let array = &*Box::leak(Box::new(array.clone()));
@@ -70,7 +86,7 @@ pub fn export(array: &Array) -> NonNull<ManagedTensor> {
         Location::Cuda(ordinal) => (CUDA, ordinal),
     };
     NonNull::from(Box::leak(Box::new(ManagedTensor {
-        major_version: 1,
+        major_version: MAJOR_VERSION,
         minor_version: 0,
         context: ptr::from_ref(array).cast_mut().cast(),
         deleter: Some(delete),
@@ -112,8 +128,11 @@ impl Drop for Imported {
 pub unsafe fn import(pointer: NonNull<ManagedTensor>, target: Option<&Arc<Target>>) -> Result<Array> {
     // SAFETY: the version comes first in every version; the rest is read only if it is the one that we know.
     let major_version = unsafe { pointer.cast::<u32>().read() };
-    if major_version != 1 {
-        fail!(Unsupported, "the tensor has DLPack version {major_version}, but only version 1 is supported");
+    if major_version != MAJOR_VERSION {
+        fail!(
+            Unsupported,
+            "the tensor has DLPack version {major_version}, but only version {MAJOR_VERSION} is supported"
+        );
     }
     // SAFETY: the caller's promise.
     let (tensor, layout) = unsafe { (pointer.as_ref(), layout_of(pointer.as_ref())?) };
@@ -129,9 +148,10 @@ pub unsafe fn import(pointer: NonNull<ManagedTensor>, target: Option<&Arc<Target
         (Some(ordinal), Some(target)) if target.location() == Location::Cuda(ordinal) => Some(target.clone()),
         (Some(ordinal), _) => Some(Target::new(&format!("ptx:device={ordinal}"))?),
     };
+    let context = device.as_deref().map(Target::deref);
     let data = if tensor.data.is_null() { tensor.data } else { tensor.data.wrapping_add(tensor.byte_offset as usize) };
     // SAFETY: the array keeps the tensor alive.
-    let array = unsafe { Array::wrap(layout, data, device.as_ref().map(|device| &***device))? };
+    let array = unsafe { Array::wrap(layout, data, context)? };
     Ok(array.owned_by(Arc::new(Imported(pointer)), tensor.flags & READ_ONLY != 0))
 }
 

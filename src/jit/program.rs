@@ -1,4 +1,7 @@
 //! Programs: one entry point, compiled for one target.
+//!
+//! A build stops at the first of these that has what comes of its [`Origin`]: the target's live programs, the disk
+//! cache, and the front end followed by the passes.
 
 use super::Target;
 use super::foreign::Functions;
@@ -28,10 +31,27 @@ pub struct Program {
     origin: Arc<Origin>,
     /// Before optimisation. They size the stack for compiling it again.
     operations: usize,
-    /// Those of the entry point, the inputs and the outputs, kept with a terminator so that C can borrow them.
-    names: Vec<CString>,
+    names: Names,
     /// So that the host's destructors run after the executable is gone, where a fork is not postponed.
     callbacks: BTreeMap<String, Callback>,
+}
+
+/// Kept with a terminator, so that C can borrow them.
+struct Names {
+    entry: CString,
+    inputs: Vec<CString>,
+    outputs: Vec<CString>,
+}
+
+impl Names {
+    fn new(entry: &str, signature: &Signature) -> Names {
+        let terminated = |name: &str| CString::new(name).unwrap_or_default();
+        Names {
+            entry: terminated(entry),
+            inputs: signature.inputs.iter().map(|port| terminated(&port.name)).collect(),
+            outputs: signature.outputs.iter().map(|port| terminated(&port.name)).collect(),
+        }
+    }
 }
 
 /// One executable, as it is called and as it explains itself.
@@ -178,7 +198,9 @@ impl Program {
         let Optimised { mut program, operations } = optimised;
         let mut callbacks = BTreeMap::new();
         program.function.set_callbacks(|name| {
-            foreign.by_name.get(name).cloned().inspect(|found| _ = callbacks.insert(name.into(), found.clone()))
+            let callback = foreign.by_name.get(name)?;
+            callbacks.insert(name.into(), callback.clone());
+            Some(callback.clone())
         });
         let (name, signature) = (program.name.clone(), program.signature.clone());
         let compile = || target.backend().compile(program, origin.options());
@@ -196,9 +218,7 @@ impl Program {
         operations: usize,
         compiled: Arc<dyn Compiled>,
     ) -> Program {
-        let ports = signature.inputs.iter().chain(&signature.outputs).map(|port| &port.name);
-        let names =
-            [&name].into_iter().chain(ports).map(|name| CString::new(name.as_str()).unwrap_or_default()).collect();
+        let names = Names::new(&name, &signature);
         let callable = Callable::new(name, signature, compiled.clone(), Context::clone(target));
         let code = Some(Code { callable, compiled });
         Program { code, target: target.clone(), origin: origin.clone(), operations, names, callbacks: BTreeMap::new() }
@@ -210,15 +230,15 @@ impl Program {
 
     /// The entry point's.
     pub fn name(&self) -> &CStr {
-        &self.names[0]
+        &self.names.entry
     }
 
     pub fn input_names(&self) -> &[CString] {
-        &self.names[1..][..self.signature().inputs.len()]
+        &self.names.inputs
     }
 
     pub fn output_names(&self) -> &[CString] {
-        &self.names[1 + self.signature().inputs.len()..]
+        &self.names.outputs
     }
 
     /// The program as its front end made it, with the foreign functions that it calls here.

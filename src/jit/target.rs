@@ -51,7 +51,7 @@ impl Target {
     fn open(spec: Spec, stream: Option<StreamHandle>) -> Result<Arc<Target>> {
         let open = || thread::on_stack("accel-open", thread::RUN_STACK, || backend(&spec, stream));
         // A native target asks LLVM about the processor. NVIDIA's driver may itself fork as it starts.
-        let backend = if matches!(spec.kind, Kind::Native) { fork::postponed(open) } else { open() }?;
+        let backend = if matches!(spec.kind, Kind::Native) { fork::postponed(open)? } else { open()? };
         let context = backend.context();
         context.pool().limit_to(spec.memory.unwrap_or(usize::MAX));
         Ok(Arc::new(Target {

@@ -34,11 +34,14 @@ impl Task {
     /// Checks the arrays and starts the run, which writes into `outputs` if there are any and else makes new ones.
     pub fn start(program: &Arc<Program>, inputs: &[&Array], outputs: Option<&[&Array]>) -> Result<Task> {
         check::inputs(&program.signature().inputs, inputs)?;
-        outputs.map_or(Ok(()), |outputs| check::outputs(&program.signature().outputs, outputs))?;
+        if let Some(outputs) = outputs {
+            check::outputs(&program.signature().outputs, outputs)?;
+        }
 
         let fences = fences(program, inputs.iter().chain(outputs.unwrap_or_default()).copied())?;
         let keep = |arrays: &[&Array]| arrays.iter().copied().cloned().collect::<Vec<_>>();
-        let (inputs, outputs, progress) = (keep(inputs), outputs.map(keep), Arc::<Progress>::default());
+        let (inputs, outputs) = (keep(inputs), outputs.map(keep));
+        let progress = Arc::new(Progress::default());
         let run = {
             let (program, progress) = (program.clone(), progress.clone());
             move || {
@@ -101,7 +104,11 @@ fn fences<'a>(program: &'a Program, arrays: impl Iterator<Item = &'a Array>) -> 
             pools.push(pool);
         }
     }
-    pools.iter().filter_map(|pool| pool.allocator().fence().transpose()).collect()
+    let mut fences = Vec::new();
+    for pool in pools {
+        fences.extend(pool.allocator().fence()?);
+    }
+    Ok(fences)
 }
 
 fn run(program: &Program, inputs: Vec<Array>, outputs: Option<Vec<Array>>, control: &Control) -> Result<Vec<Array>> {
