@@ -1,7 +1,7 @@
 //! Estimates of work, in simple instructions. They decide how finely a job is cut.
 
 use super::Skeleton;
-use crate::analysis::{inst_cost, is_heavy};
+use crate::analysis::{TYPICAL_TRIPS, inst_cost, is_heavy};
 use crate::ir::{Inst, Op, Region, Value};
 use crate::llvm::Reg;
 use crate::schedule::Processor;
@@ -9,8 +9,6 @@ use accel_runtime::native::services::GRAIN;
 
 /// Factors are cut off here, so that their products don't overflow.
 const MOST: i64 = 1 << 31;
-/// What is assumed of a loop whose length is not known ahead.
-const TYPICAL_TRIPS: i64 = 64;
 
 /// The extents that `op` repeats its regions over, if it has a bound.
 fn limits(op: &Op) -> Option<&[Value]> {
@@ -57,7 +55,7 @@ impl Skeleton<'_> {
                 false => self.clamp(self.uniform(limit), self.i64(0), self.i64(MOST)),
             };
             let trips: Vec<Reg> = limits(f.op(inst))
-                .map_or(vec![self.i64(4 * TYPICAL_TRIPS)], |limits| limits.iter().map(trips).collect());
+                .map_or(vec![self.i64(4 * TYPICAL_TRIPS as i64)], |limits| limits.iter().map(trips).collect());
             trips
                 .into_iter()
                 .fold(self.min(each, self.i64(MOST)), |work, trips| self.min(self.mul(work, trips), self.i64(MOST)))
