@@ -1,9 +1,12 @@
 //! Why a command did not succeed, and the exit status that says so.
 
-use crate::signals::INTERRUPTED;
 use accel::error::{Error, ErrorKind};
+use signal_hook::consts::SIGINT;
 use std::io::{self, Write};
 use std::process::ExitCode;
+
+/// What a shell reports for a command that Ctrl-C has ended.
+pub const INTERRUPTED: u8 = 128 + SIGINT as u8;
 
 pub struct Failure {
     status: u8,

@@ -1,6 +1,6 @@
 //! Ctrl-C, and readers that have gone away.
 
-use crate::failure::Failure;
+use crate::failure::{Failure, INTERRUPTED};
 use accel::jit::Task;
 use signal_hook::consts::{SIGINT, SIGPIPE};
 use signal_hook::flag;
@@ -9,8 +9,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-/// What a shell reports for a command that Ctrl-C has ended.
-pub const INTERRUPTED: u8 = 128 + SIGINT as u8;
 /// Short enough to feel immediate.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 

@@ -6,7 +6,7 @@
 use super::ast::{Module, Name};
 use super::{Sources, eval, parser};
 use crate::error::{Error, ErrorKind};
-use crate::lang::report::Fault;
+use crate::lang::fault::Fault;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::rc::Rc;
 

@@ -1,6 +1,6 @@
 //! Characters to tokens, one at a time. A lexer is cheap to clone, which is how the parser looks ahead.
 
-use super::report::{Fault, Parsed, fault};
+use super::fault::{Fault, Parsed, fault};
 use super::{MAX_NAME_BYTES, MAX_TOKENS};
 use crate::error::ErrorKind;
 use crate::ir::Position;

@@ -5,6 +5,7 @@
 mod ast;
 mod check;
 mod eval;
+mod fault;
 mod lexer;
 mod library;
 mod parser;

@@ -1,6 +1,7 @@
 //! Errors as the user reads them: the place, the line with a caret, and the calls that led there.
 
 use super::Sources;
+use super::fault::Fault;
 use crate::error::{Error, Location};
 use crate::ir::Position;
 use crate::ops::Call;
@@ -14,24 +15,6 @@ const RENDERED_WIDTH: usize = 3 * CONTEXT;
 
 /// Of more calls than twice this, the middle ones are left out.
 const CALLS_AT_EACH_END: usize = 3;
-
-/// An error at its place in the source.
-pub struct Fault {
-    pub error: Error,
-    pub position: Position,
-}
-
-pub type Parsed<T> = Result<T, Fault>;
-
-macro_rules! fault {
-    ($kind:ident, $position:expr, $($message:tt)+) => {
-        $crate::lang::report::Fault {
-            error: $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+)),
-            position: $position,
-        }
-    };
-}
-pub(super) use fault;
 
 impl Sources {
     /// By [`Position::file`].

@@ -4,8 +4,8 @@
 //! can serve as the key of a cache.
 
 use super::MAX_SOURCE_BYTES;
+use super::fault::{Fault, fault};
 use super::lexer::{Kind, Lexer};
-use super::report::{Fault, fault};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
 use crate::ir::Position;

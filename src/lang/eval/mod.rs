@@ -26,7 +26,7 @@ pub use recovery::check;
 
 use super::Sources;
 use super::ast::{Function, Local, Module, Name};
-use super::report::Fault;
+use super::fault::Fault;
 use crate::error::{Error, Result};
 use crate::ir::{self, Position};
 use crate::ops::{Call, Context, Resizes, Term, Type};

@@ -8,7 +8,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
 use crate::ir::Position;
 use crate::lang::ast::{ExprKind, Function, Local, Module, Statement};
-use crate::lang::report::Fault;
+use crate::lang::fault::Fault;
 use crate::lang::{MAX_ERRORS, Sources};
 use crate::ops::{Call, Context, Term};
 use rustc_hash::FxHashSet;

@@ -3,7 +3,7 @@
 use super::Parser;
 use crate::ir::Position;
 use crate::lang::ast::*;
-use crate::lang::report::{Parsed, fault};
+use crate::lang::fault::{Parsed, fault};
 use crate::ops::{Enumeration, Record};
 use rustc_hash::FxHashSet;
 use std::rc::Rc;

@@ -4,8 +4,8 @@ use super::Parser;
 use crate::error::{Error, ErrorKind};
 use crate::ir::Position;
 use crate::lang::ast::*;
+use crate::lang::fault::{Parsed, fault};
 use crate::lang::lexer::Kind;
-use crate::lang::report::{Parsed, fault};
 use rustc_hash::FxHashSet;
 
 const COMPARISON: u8 = 3;

@@ -4,7 +4,7 @@ use super::Parser;
 use crate::error::{Error, ErrorKind};
 use crate::ir::Scalar;
 use crate::lang::ast::{ExprKind, Number};
-use crate::lang::report::{Parsed, fault};
+use crate::lang::fault::{Parsed, fault};
 use crate::ops::Untyped;
 use std::num::IntErrorKind;
 

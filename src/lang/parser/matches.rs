@@ -3,8 +3,8 @@
 use super::Parser;
 use crate::ir::Position;
 use crate::lang::ast::*;
+use crate::lang::fault::Parsed;
 use crate::lang::lexer::Kind;
-use crate::lang::report::Parsed;
 
 /// `let pattern = subject`, in the header of an `if` or a `while`.
 pub struct LetCondition {

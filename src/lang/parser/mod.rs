@@ -15,8 +15,8 @@ mod statements;
 mod types;
 
 use super::ast::{Module, Name};
+use super::fault::{Fault, Parsed, fault};
 use super::lexer::{Kind, Lexer, Token};
-use super::report::{Fault, Parsed, fault};
 use super::{MAX_ERRORS, Sources};
 use crate::ir::Position;
 use crate::ops::limits::MAX_DEPTH;

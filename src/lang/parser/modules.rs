@@ -7,8 +7,8 @@
 use super::Parser;
 use crate::ir::Position;
 use crate::lang::ast::{Mention, Name};
+use crate::lang::fault::{Parsed, fault};
 use crate::lang::lexer::Kind;
-use crate::lang::report::{Parsed, fault};
 use crate::lang::spelling::suggestion;
 
 impl Parser<'_> {

@@ -3,8 +3,8 @@
 use super::Parser;
 use crate::ir::Position;
 use crate::lang::ast::*;
+use crate::lang::fault::{Parsed, fault};
 use crate::lang::lexer::Kind;
-use crate::lang::report::{Parsed, fault};
 use std::collections::BTreeMap;
 
 impl Parser<'_> {

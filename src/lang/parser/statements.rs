@@ -5,8 +5,8 @@ use super::matches::LetCondition;
 use super::scopes::{Exits, OpenLoop};
 use crate::ir::Position;
 use crate::lang::ast::*;
+use crate::lang::fault::{Parsed, fault};
 use crate::lang::lexer::Kind;
-use crate::lang::report::{Parsed, fault};
 
 /// What a loop tests before each trip.
 enum Test {

@@ -3,8 +3,8 @@
 use super::Parser;
 use crate::ir::MAX_ELEMENTS;
 use crate::lang::ast::*;
+use crate::lang::fault::{Parsed, fault};
 use crate::lang::lexer::Kind;
-use crate::lang::report::{Parsed, fault};
 use crate::ops::Untyped;
 
 impl Parser<'_> {
