@@ -52,25 +52,35 @@ const MODEST_FRAME: u64 = 2 << 10;
 /// A thread can have 512 KiB, and the assembler needs some of that for spills.
 const MAX_FRAME: u64 = 256 << 10;
 
+/// Every architecture has this many.
+const REGISTERS_PER_MULTIPROCESSOR: i64 = 64 << 10;
+/// Sizes of a kernel in instructions of the IR, by which its need of registers is guessed.
+const LIGHT_NEST: u64 = 8;
+const LIGHT_ELEMENT: u64 = 16;
+const HEAVY_KERNEL: u64 = 64;
+
 /// The extents for which the host passes reciprocals: those of the kernel's space but the first.
 pub fn divisors(f: &Function, kernel: Inst) -> &[Value] {
     f.op(kernel).space().and_then(|space| space.get(1..)).unwrap_or_default()
 }
 
 /// How many blocks must fit on a multiprocessor, which tells the assembler how many registers it may use. Left to
-/// itself it uses few, which suits a small kernel, and spills a larger one rather than fit a block less.
-fn blocks_to_fit(f: &Function, inst: Inst) -> Option<i64> {
-    let regions = f.op(inst).regions();
-    let size: u64 = regions.iter().map(|&region| inst_count(f, region)).sum();
-    let has_teams = regions.iter().any(|&region| f.region_contains(region, &Op::is_parallel));
-    match (f.op(inst), size) {
-        (_, 65..) => Some(1),
-        (Op::Generate { .. }, ..=8) => None,
-        (Op::Generate { .. }, ..=16) if !has_teams => None,
-        (Op::Scan { .. }, _) => Some(2),
-        _ if has_teams => Some(2),
-        _ => Some(3),
-    }
+/// itself it uses few, which suits the plainest kernels, and spills any other rather than fit a block less.
+fn blocks_to_fit(f: &Function, inst: Inst, entry_point: EntryPoint) -> Option<i64> {
+    let op = f.op(inst);
+    let size: u64 = op.regions().iter().map(|&region| inst_count(f, region)).sum();
+    let has_teams = op.regions().iter().any(|&region| f.region_contains(region, &Op::is_parallel));
+    let is_light_map = matches!(op, Op::Generate { .. }) && size <= if has_teams { LIGHT_NEST } else { LIGHT_ELEMENT };
+    let registers = match entry_point {
+        _ if size > HEAVY_KERNEL => 256,
+        EntryPoint::Rows if is_light_map => 64,
+        // Each run of elements has an index of its own to find.
+        EntryPoint::Map if is_light_map && !divisors(f, inst).is_empty() => 48,
+        _ if is_light_map => return None,
+        _ if has_teams || matches!(op, Op::Scan { .. }) => 128,
+        _ => 80,
+    };
+    Some(REGISTERS_PER_MULTIPROCESSOR / (registers * BLOCK))
 }
 
 /// The threads that a multiprocessor holds, on every device that may run code for that architecture.
@@ -175,7 +185,7 @@ impl ModuleBuilder<'_> {
         };
         let emitter = Emitter::new(code, f, &self.planned.intervals, &context);
         let t = Thread { e: &emitter, context: &context };
-        if let Some(blocks) = self.kernel.and_then(|kernel| blocks_to_fit(f, kernel.inst)) {
+        if let Some(blocks) = self.kernel.and_then(|kernel| blocks_to_fit(f, kernel.inst, entry_point)) {
             t.fit_blocks(blocks);
         }
         let common = CommonArguments::from_words(&mut next_parameter);
