@@ -114,6 +114,10 @@ impl Verifier<'_> {
             }
             Op::Loop { trips, init, body } => {
                 self.are_scalars_of(trips.as_slice(), Scalar::I64)
+                    && function
+                        .parameters(*body)
+                        .get(..1)
+                        .is_some_and(|counter| self.are_scalars_of(counter, Scalar::I64))
                     && self.types(init) == self.types(function.carried(*body))
                     && self.types(init) == self.types(function.yields(*body))
                     && function.insts(*body).iter().filter(|&&inst| matches!(function.op(inst), Op::While(_))).count()
@@ -127,7 +131,7 @@ impl Verifier<'_> {
             Op::Update { array, index, value } => {
                 self.indexes(*array, index) && self.are_scalars_of(&[*value], function.scalar(*array))
             }
-            Op::Vector(items) => self.are_scalars_of(items, function.scalar(items[0])),
+            Op::Vector(items) => items.first().is_some_and(|&first| self.are_scalars_of(items, function.scalar(first))),
             Op::Compute(array) | Op::Copy(array) => function.is_array(*array),
             Op::Tiles { rows, length, body, .. } => {
                 self.are_scalars_of(&[*rows, *length], Scalar::I64)
@@ -149,7 +153,7 @@ impl Verifier<'_> {
             Op::Permute { targets, element, operator, .. } => {
                 let [keep, offset, values @ ..] = function.yields(*element) else { return false };
                 self.are_scalars_of(&[*keep], Scalar::Bool)
-                    && self.indexes(targets[0], &[*offset])
+                    && targets.first().is_some_and(|&target| self.indexes(target, &[*offset]))
                     && targets.len() == values.len()
                     && targets
                         .iter()
@@ -165,7 +169,7 @@ impl Verifier<'_> {
                 function.is_array(*keys) && payload.is_none_or(|p| function.rank(p) == function.rank(*keys))
             }
             Op::Fft { array, axis, .. } => {
-                let last = function.shape(*array).get(axis + 1..).and_then(<[_]>::last);
+                let last = function.shape(*array).get(axis.saturating_add(1)..).and_then(<[_]>::last);
                 matches!(function.scalar(*array), Scalar::F32 | Scalar::F64)
                     && last.is_some_and(|&n| function.integer(n) == Some(2))
             }
@@ -180,7 +184,8 @@ impl Verifier<'_> {
 
     fn is_well_typed_arithmetic(&self, op: &Op) -> bool {
         let operands = op.operands();
-        let scalar = self.function.scalar(operands[operands.len() - 1]);
+        let Some(&last) = operands.last() else { return false };
+        let scalar = self.function.scalar(last);
         let alike = self.are_scalars_of(&operands, scalar);
         match *op {
             Op::Unary(UnaryOp::Not, _) | Op::Binary(BinaryOp::And | BinaryOp::Or | BinaryOp::Xor, ..) => {

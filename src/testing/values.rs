@@ -5,6 +5,8 @@ use crate::ir::{Constant, Element, MAX_RANK, Port, Scalar};
 
 /// A [`Tensor`] takes 16 bytes for each, so this is 4 GiB.
 const MAX_ELEMENTS: usize = 1 << 28;
+/// An empty array may have longer axes, as long as the strides of every [`Layout`](super::Layout) stay far from wrapping.
+const MAX_SIZE_IF_EMPTY: usize = 1 << 48;
 
 impl Tensor {
     /// Gives nothing unless `text` is one value with such elements.
@@ -17,7 +19,7 @@ impl Tensor {
                 return None;
             }
         }
-        tensor(text, element)
+        tensor(text, element).filter(|tensor| is_within_limits(&tensor.shape))
     }
 }
 
@@ -62,8 +64,13 @@ fn between<'a>(text: &'a str, open: &str, close: char) -> Option<Vec<&'a str>> {
 fn shape(text: &str) -> Option<Vec<usize>> {
     let extents = between(text, "(", ')').unwrap_or(vec![text]).into_iter().map(|extent| extent.parse().ok());
     let shape: Vec<usize> = extents.collect::<Option<_>>()?;
-    let size = shape.iter().try_fold(1usize, |size, &extent| size.checked_mul(extent.max(1)))?;
-    ((size <= MAX_ELEMENTS || shape.contains(&0)) && shape.len() <= MAX_RANK).then_some(shape)
+    is_within_limits(&shape).then_some(shape)
+}
+
+fn is_within_limits(shape: &[usize]) -> bool {
+    let size = shape.iter().fold(1usize, |size, &extent| size.saturating_mul(extent.max(1)));
+    let limit = if shape.contains(&0) { MAX_SIZE_IF_EMPTY } else { MAX_ELEMENTS };
+    size <= limit && shape.len() <= MAX_RANK
 }
 
 fn tensor(text: &str, element: Element) -> Option<Tensor> {

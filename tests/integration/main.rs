@@ -6,6 +6,7 @@ mod differential;
 mod exported;
 mod front_end;
 mod large;
+mod mutations;
 mod passes;
 mod programs;
 mod runs;
