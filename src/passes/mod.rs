@@ -6,6 +6,7 @@ mod convert_branches;
 mod device_scalars;
 mod drop_checks;
 mod expand_math;
+mod extents;
 mod fourier;
 mod fusion;
 mod hoist;

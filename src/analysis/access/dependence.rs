@@ -3,7 +3,7 @@
 use super::{Access, Footprint};
 use crate::analysis::indices::{extent_of_index, positive_extent};
 use crate::analysis::{Intervals, Polynomial};
-use crate::ir::{Function, Region, Value};
+use crate::ir::{Function, Op, Region, Value};
 
 /// A larger stride might wrap round within a loop that ends.
 const MAX_STRIDE: u64 = 1 << 20;
@@ -99,12 +99,20 @@ impl Carrier<'_> {
             let Some(digit) = rest.atoms().find(is_next) else { return false };
             let Some(extent) = extent_of_index(self.f, digit) else { return false };
             rest = rest.minus(&place_value.times(&Polynomial::atom(digit)));
-            place_value = place_value.times(&positive_extent(self.f, extent));
+            place_value = place_value.times(&positive_extent(self.f, unless_zeroed(self.f, extent)));
             if !rest.is_zero() && place_value.atoms().any(|atom| self.varies(atom)) {
                 return false;
             }
             has_index |= digit == self.index;
         }
         has_index
+    }
+}
+
+/// What `extent` is wherever its loop has a trip: `n`, if it is a choice between 0 and `n`.
+fn unless_zeroed(f: &Function, extent: Value) -> Value {
+    match f.producing_op(extent) {
+        Some(&Op::Select(_, zero, other) | &Op::Select(_, other, zero)) if f.integer(zero) == Some(0) => other,
+        _ => extent,
     }
 }

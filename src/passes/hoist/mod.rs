@@ -1,5 +1,11 @@
 //! Moves loops and costly arrays out of the loops that they do not depend on. (The builder moves arithmetic.)
 //!
+//! ```text
+//! for i in 0..k { s += sort(x)[i] }              =>    t = sort(x); for i in 0..k { s += t[i] }
+//! for i in 0..k { s += sum(iota(huge)) * i }     =>    t = if 0 < k { sum(iota(huge)) } else { 0 }
+//!                                                      for i in 0..k { s += t * i }
+//! ```
+//!
 //! What is [modest](modest) and cannot fail simply moves, even out of a branch. Anything else moves only if each trip
 //! would reach it, and runs only if the loop would have and its [assertions](assertions) hold. The folds that are left
 //! may still be [speculated](speculate).
@@ -11,9 +17,9 @@ mod speculate;
 
 use super::rewrite::{Pass, Rewriter, rewrite_if};
 use crate::analysis::used_whole;
-use crate::ir::{BinaryOp, Function, Inst, Op, UnaryOp, Value};
+use crate::ir::{Definition, Function, Inst, Op, UnaryOp, Value};
 use assertions::Assertions;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use search::{Guard, invariants};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,28 +34,30 @@ pub fn run(f: &Function, reach: Reach) -> Option<Function> {
         !invariants(f, inst, reach).is_empty()
             || reach == Reach::ThroughBranches && !speculate::folds(f, inst, &FxHashSet::default()).is_empty()
     };
-    let mut needed_whole = FxHashSet::default();
-    f.walk_region(Function::ROOT, &mut |inst| needed_whole.extend(used_whole(f, inst)));
-    rewrite_if(f, has_invariants, &mut Hoist { reach, moved: FxHashSet::default(), needed_whole })
+    let mut whole_users: FxHashMap<Value, Vec<Inst>> = FxHashMap::default();
+    for inst in f.all_insts() {
+        for array in used_whole(f, inst) {
+            whole_users.entry(array).or_default().push(inst);
+        }
+    }
+    rewrite_if(f, has_invariants, &mut Hoist { reach, moved: FxHashSet::default(), whole_users })
 }
 
 struct Hoist {
     reach: Reach,
     moved: FxHashSet<Inst>,
-    /// The arrays that have another use than to be indexed.
-    needed_whole: FxHashSet<Value>,
+    /// For each array, the instructions that have another use for it than to read an element.
+    whole_users: FxHashMap<Value, Vec<Inst>>,
 }
 
 impl Hoist {
-    fn guarded(&mut self, r: &mut Rewriter, inst: Inst, runs: Value) {
+    /// Emits `inst` so that it does nothing unless the loop `runs`.
+    fn guarded(&mut self, r: &mut Rewriter, inst: Inst, runs: Value, guard: Guard) {
         let old = r.old;
         if let Op::Check { holds, failure, details } = old.op(inst) {
             let (holds, skipped) = (r.get(*holds), r.b.unary(UnaryOp::Not, runs));
-            let check = Op::Check {
-                holds: r.b.binary(BinaryOp::Or, holds, skipped),
-                failure: failure.clone(),
-                details: r.get_all(details),
-            };
+            let check =
+                Op::Check { holds: r.b.or(holds, skipped), failure: failure.clone(), details: r.get_all(details) };
             r.b.push(check);
             return;
         }
@@ -58,15 +66,26 @@ impl Hoist {
         let results = r.get_all(old.results(inst));
         let then = r.b.close(results.clone());
         r.b.open_branch();
-        let placeholders = results.iter().zip(old.results(inst)).map(|(&result, original)| {
+        let mut placeholders = Vec::new();
+        for (result, original) in results.into_iter().zip(old.results(inst)) {
             // After fusion every read that moves is guarded too, so an array that is only read can be left empty.
-            let is_unseen = self.reach == Reach::Unconditional && !self.needed_whole.contains(original);
-            r.b.placeholder(result, !is_unseen)
-        });
-        let placeholders = placeholders.collect();
+            let is_unseen = self.reach == Reach::Unconditional && !self.whole_users.contains_key(original);
+            placeholders.push(r.b.placeholder(result, guard == Guard::Branch && !is_unseen));
+        }
         let otherwise = r.b.close(placeholders);
         let results = r.b.push(Op::If { condition: runs, then, otherwise });
         r.set_results(inst, &results);
+    }
+
+    /// Whether something that stays in the loop needs a result of `inst` whole.
+    fn is_needed_whole_inside(&self, f: &Function, inst: Inst) -> bool {
+        let has_moved = |&user: &Inst| {
+            let mut owners = f.ancestors(f.region_of(user)).take_while(|&region| region != f.region_of(inst));
+            self.moved.contains(&user)
+                || owners.any(|region| f.owner(region).is_some_and(|owner| self.moved.contains(&owner)))
+        };
+        let mut users = f.results(inst).iter().filter_map(|result| self.whole_users.get(result)).flatten();
+        !users.all(has_moved)
     }
 
     fn emptied(&mut self, r: &mut Rewriter, inst: Inst, runs: Value) {
@@ -92,7 +111,11 @@ impl Hoist {
             }
             let runs = runs(r, inst);
             assertions.try_above(r, invariant, runs, &self.moved);
-            if guard == Guard::Branch { self.guarded(r, invariant, runs) } else { self.emptied(r, invariant, runs) }
+            if guard == Guard::Emptied {
+                self.emptied(r, invariant, runs)
+            } else {
+                self.guarded(r, invariant, runs, guard)
+            }
         }
         if self.reach == Reach::ThroughBranches {
             for fold in speculate::folds(old, inst, &self.moved) {
@@ -111,10 +134,12 @@ fn runs(r: &mut Rewriter, inst: Inst) -> Value {
     let op = r.old.op(inst);
     let limits = if let Op::Loop { trips, .. } = op { trips.as_slice() } else { op.space().unwrap_or_default() };
     let (limits, zero, always) = (r.get_all(limits), r.b.i64(0), r.b.bool(true));
-    limits.into_iter().fold(always, |runs, limit| {
-        let positive = r.b.less(zero, limit);
-        r.b.and(runs, positive)
-    })
+    let mut runs = always;
+    for limit in limits {
+        let is_positive = r.b.less(zero, limit);
+        runs = r.b.and(runs, is_positive);
+    }
+    runs
 }
 
 /// Where `inst` stood, shows its emptied arrays in their true shapes, which those of other arrays may follow.
@@ -123,8 +148,11 @@ fn restore_shapes(r: &mut Rewriter, inst: Inst) {
     for &result in old.results(inst) {
         let (array, shape) = (r.get(result), r.get_all(old.shape(result)));
         let is_emptied = |(&extent, &wanted): (&Value, &Value)| {
-            extent != wanted
-                && (r.b.integer(extent) == Some(0) || matches!(r.b.producing_op(extent), Some(Op::Select(..))))
+            let is_chosen = match r.b.definition(extent) {
+                Definition::Extent(source, _) => matches!(r.b.producing_op(source), Some(Op::If { .. })),
+                _ => matches!(r.b.producing_op(extent), Some(Op::Select(..))),
+            };
+            extent != wanted && (is_chosen || r.b.integer(extent) == Some(0))
         };
         if r.b.shape(array).iter().zip(&shape).any(is_emptied) {
             let view = r.b.generate(&shape, |b, index| vec![b.index(array, index)]);
@@ -137,7 +165,7 @@ impl Pass for Hoist {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         if !self.moved.contains(&inst) {
             self.rebuild(r, inst);
-        } else if self.reach == Reach::ThroughBranches {
+        } else if self.reach == Reach::ThroughBranches || self.is_needed_whole_inside(r.old, inst) {
             restore_shapes(r, inst);
         }
     }

@@ -2,6 +2,7 @@
 
 use crate::analysis::is_heavy;
 use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Value};
+use crate::passes::extents::bounding_extents;
 
 /// Constant extents may multiply the work by this much.
 const SMALL: i64 = 1 << 16;
@@ -10,17 +11,30 @@ const DEPTH: u32 = 8;
 
 /// Whether `inst` does no more than a pass over an array that exists, or over the indices of the loop `owner`.
 pub fn is_modest(f: &Function, inst: Inst, owner: Inst) -> bool {
-    let arrays = f.free_values(inst).into_iter().filter(|&value| f.is_array(value));
-    let shapes = arrays.map(|array| f.shape(array)).chain(f.op(owner).space()).collect();
-    Limits { f, shapes }.hold(inst, &[])
+    Limits::of(f, inst, owner).hold(inst, &[])
+}
+
+/// The same, even if those arrays and that loop are empty, and have huge [inner extents](crate::passes::extents).
+pub fn is_modest_when_empty(f: &Function, inst: Inst, owner: Inst) -> bool {
+    Limits { may_be_empty: true, ..Limits::of(f, inst, owner) }.hold(inst, &[])
 }
 
 struct Limits<'a> {
     f: &'a Function,
+    /// The loop that the work would leave.
+    owner: Inst,
+    /// Of the arrays that the work uses.
     shapes: Vec<&'a [Value]>,
+    /// Whether those arrays and that loop may have no elements.
+    may_be_empty: bool,
 }
 
-impl Limits<'_> {
+impl<'a> Limits<'a> {
+    fn of(f: &'a Function, inst: Inst, owner: Inst) -> Self {
+        let arrays = f.free_values(inst).into_iter().filter(|&value| f.is_array(value));
+        Limits { f, owner, shapes: arrays.map(|array| f.shape(array)).collect(), may_be_empty: false }
+    }
+
     /// `outer` has the extents of the loops around `inst`.
     fn hold(&self, inst: Inst, outer: &[Value]) -> bool {
         let (f, op) = (self.f, self.f.op(inst));
@@ -35,34 +49,56 @@ impl Limits<'_> {
             && op.regions().iter().flat_map(|&region| f.insts(region)).all(|&nested| self.hold(nested, &extents))
     }
 
-    /// Whether the product of `extents` is at most about the size of one of the shapes.
+    /// Whether the product of `extents` is at most about the size of one of the shapes, or of the loop.
     fn fit(&self, extents: &[Value], depth: u32) -> bool {
         let f = self.f;
-        let measured = extents.iter().filter_map(|&extent| match f.definition(extent) {
-            Definition::Extent(array, _) => Some(f.shape(array)),
-            _ => None,
-        });
-        let covers = |shape: &[Value]| {
-            let mut rest = extents.to_vec();
-            for extent in shape {
-                rest.iter().position(|other| other == extent).map(|place| rest.swap_remove(place));
+        let space = f.op(self.owner).space().unwrap_or_default();
+        let mut shapes = self.shapes.clone();
+        for &extent in extents {
+            if let Definition::Extent(array, _) = f.definition(extent) {
+                shapes.push(f.shape(array));
             }
-            f.constant_size(&rest).is_some_and(|size| size <= SMALL)
-        };
-        if self.shapes.iter().copied().chain(measured).chain([&[][..]]).any(covers) {
+        }
+        if self.may_be_empty {
+            for shape in &mut shapes {
+                *shape = bounding_extents(f, shape, f.region_of(self.owner), extents);
+            }
+        }
+        // No memory stands behind the extents of a loop, so only work that is empty whenever the loop is can have them.
+        let is_loop_a_bound = !self.may_be_empty || space.iter().all(|extent| extents.contains(extent));
+        shapes.push(if is_loop_a_bound { space } else { &[] });
+        if shapes.iter().any(|shape| self.is_covered(extents, shape)) {
             return true;
         }
-        let is_computed =
-            |extent: &Value| f.producer(*extent).is_some() && !self.shapes.iter().any(|shape| shape.contains(extent));
+
+        // An extent that is computed from others is replaced by those that bound it.
+        let is_computed = |extent: &Value| {
+            let is_in_a_shape = space.contains(extent) || self.shapes.iter().any(|shape| shape.contains(extent));
+            f.producer(*extent).is_some() && !is_in_a_shape
+        };
         let Some(place) = extents.iter().position(is_computed).filter(|_| depth > 0) else { return false };
-        let with = |parts: &[Value]| self.fit(&[&extents[..place], parts, &extents[place + 1..]].concat(), depth - 1);
+        let fits_with =
+            |parts: &[Value]| self.fit(&[&extents[..place], parts, &extents[place + 1..]].concat(), depth - 1);
         match f.producing_op(extents[place]) {
-            Some(&Op::Binary(BinaryOp::Add, a, b)) if f.integer(b).is_some_and(|b| b <= SMALL) => with(&[a]),
-            Some(&(Op::Binary(BinaryOp::Add | BinaryOp::Max, a, b) | Op::Select(_, a, b))) => with(&[a]) && with(&[b]),
-            Some(&Op::Binary(BinaryOp::Min, a, b)) => with(&[a]) || with(&[b]),
-            Some(&Op::Binary(BinaryOp::Sub | BinaryOp::Div, a, _)) => with(&[a]),
-            Some(&Op::Binary(BinaryOp::Mul, a, b)) => with(&[a, b]),
+            Some(&Op::Binary(BinaryOp::Add, a, b)) if f.integer(b).is_some_and(|b| b <= SMALL) => fits_with(&[a]),
+            Some(&(Op::Binary(BinaryOp::Add | BinaryOp::Max, a, b) | Op::Select(_, a, b))) => {
+                fits_with(&[a]) && fits_with(&[b])
+            }
+            Some(&Op::Binary(BinaryOp::Min, a, b)) => fits_with(&[a]) || fits_with(&[b]),
+            Some(&Op::Binary(BinaryOp::Sub | BinaryOp::Div, a, _)) => fits_with(&[a]),
+            Some(&Op::Binary(BinaryOp::Mul, a, b)) => fits_with(&[a, b]),
             _ => false,
         }
+    }
+
+    /// Whether the `extents` that `shape` lacks are small constants.
+    fn is_covered(&self, extents: &[Value], shape: &[Value]) -> bool {
+        let mut uncovered = extents.to_vec();
+        for extent in shape {
+            if let Some(place) = uncovered.iter().position(|other| other == extent) {
+                uncovered.swap_remove(place);
+            }
+        }
+        self.f.constant_size(&uncovered).is_some_and(|size| size <= SMALL)
     }
 }

@@ -1,7 +1,7 @@
 //! Finds the instructions that can leave a loop as they are.
 
 use super::Reach;
-use super::modest::is_modest;
+use super::modest::{is_modest, is_modest_when_empty};
 use crate::analysis::{equates, has_effect, is_heavy, prints, region_cost};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashSet;
@@ -13,9 +13,22 @@ const CHEAP: u64 = 6;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Guard {
     None,
+    /// Its arrays are zeros of their usual shapes if it does not run.
     Branch,
+    /// Its arrays are empty if it does not run, since their shapes may then be huge.
+    BranchOrEmpty,
     /// Its outermost extent becomes zero, so that unlike in a branch it can still fuse.
     Emptied,
+}
+
+/// When a trip of the loop gets to an instruction. The later variants say less.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reached {
+    Always,
+    /// If some inner loops have a trip.
+    InInnerLoop,
+    /// In a branch, or after a way out of the loop.
+    Sometimes,
 }
 
 /// What moves out of the loop `owner`, in order.
@@ -26,25 +39,26 @@ pub fn invariants(f: &Function, owner: Inst, reach: Reach) -> Vec<(Inst, Guard)>
     }
     let (results, emptied) = Default::default();
     let mut search = Search { f, owner, body, reach, found: Vec::new(), results, emptied };
-    search.visit(body, true, false);
-    // Only loops are worth it. The rest moves if one of them needs it.
-    let (mut needed, mut guarded_later) = (FxHashSet::default(), false);
-    let mut moves = search.found;
-    moves.reverse();
-    moves.retain(|&(inst, guard)| {
-        let worthwhile = match f.op(inst) {
+    search.visit(body, Reached::Always, false);
+    worth_moving(f, search.found)
+}
+
+/// Only loops are worth it. The rest moves if one of them needs it, as a guarded one needs the checks above it.
+fn worth_moving(f: &Function, movable: Vec<(Inst, Guard)>) -> Vec<(Inst, Guard)> {
+    let (mut moves, mut needed, mut precedes_guarded) = (Vec::new(), FxHashSet::default(), false);
+    for (inst, guard) in movable.into_iter().rev() {
+        let is_costly = match f.op(inst) {
             Op::Generate { body, .. } => region_cost(f, *body) > CHEAP,
             op => is_heavy(op),
         };
-        let wanted = worthwhile
-            || f.results(inst).iter().any(|result| needed.contains(result))
-            || f.results(inst).is_empty() && guarded_later;
-        if wanted {
+        let is_needed = f.results(inst).iter().any(|result| needed.contains(result));
+        let is_check = f.results(inst).is_empty();
+        if is_costly || is_needed || is_check && precedes_guarded {
             needed.extend(f.free_values(inst).into_iter().map(|value| f.defining_value(value)));
-            guarded_later |= guard != Guard::None;
+            precedes_guarded |= guard != Guard::None;
+            moves.push((inst, guard));
         }
-        wanted
-    });
+    }
     moves.reverse();
     moves
 }
@@ -55,6 +69,7 @@ struct Search<'a> {
     body: Region,
     reach: Reach,
     found: Vec<(Inst, Guard)>,
+    /// Of the instructions that were found.
     results: FxHashSet<Value>,
     /// The results that may lack their elements if the loop does not run.
     emptied: FxHashSet<Value>,
@@ -70,48 +85,61 @@ impl Search<'_> {
         })
     }
 
+    fn uses_emptied(&self, inst: Inst) -> bool {
+        self.f.free_values(inst).iter().any(|value| self.emptied.contains(value))
+    }
+
     /// The guard that the invariant `inst` needs, if it can move at all.
-    fn guard(&self, inst: Inst, certain: bool, checked: bool) -> Option<Guard> {
+    fn guard(&self, inst: Inst, reached: Reached, is_after_check: bool) -> Option<Guard> {
         let (f, op) = (self.f, self.f.op(inst));
         if op.is_arithmetic() {
             return Some(Guard::None);
         }
-        let may_fail = checked || has_effect(f, inst);
-        let is_unbounded =
-            !is_modest(f, inst, self.owner) || f.free_values(inst).iter().any(|value| self.emptied.contains(value));
+        let is_certain = reached == Reached::Always;
+        let may_fail = is_after_check || has_effect(f, inst);
+        // Work in a branch could never get a guard. It moves all the same, or each element would repeat it.
+        let is_modest = match reached {
+            Reached::Sometimes => is_modest(f, inst, self.owner),
+            _ => is_modest_when_empty(f, inst, self.owner),
+        };
+        let is_unbounded = !is_modest || self.uses_emptied(inst);
+        let branch = if is_modest { Guard::Branch } else { Guard::BranchOrEmpty };
         if self.reach == Reach::Unconditional {
             // A read may rely on a check, or on an array, that has moved under a guard.
             let is_harmless = !may_fail && !is_unbounded && !f.contains(inst, &|op| matches!(op, Op::Index { .. }));
-            return certain.then_some(if is_harmless { Guard::None } else { Guard::Branch });
+            return is_certain.then_some(if is_harmless { Guard::None } else { branch });
         }
         let makes_arrays = matches!(op, Op::Generate { .. } | Op::Scan { .. }) && !f.results(inst).is_empty();
         match op {
             // In a branch it could not fuse any more.
             Op::Generate { .. } if may_fail && makes_arrays => None,
-            _ if is_unbounded && makes_arrays => certain.then_some(Guard::Emptied),
-            _ if is_unbounded || may_fail => certain.then_some(Guard::Branch),
-            _ => (certain || op.is_parallel()).then_some(Guard::None),
+            _ if is_unbounded && makes_arrays => is_certain.then_some(Guard::Emptied),
+            _ if is_unbounded || may_fail => is_certain.then_some(branch),
+            _ => (is_certain || op.is_parallel()).then_some(Guard::None),
         }
     }
 
-    /// `certain` says that `region` runs whenever the loop does, and `checked` that an invariant check precedes it.
-    fn visit(&mut self, region: Region, mut certain: bool, mut checked: bool) {
-        let (f, mut after_varying_check) = (self.f, false);
+    fn is_available_outside(&self, value: Value) -> bool {
+        self.results.contains(&self.f.defining_value(value)) || !self.f.defined_in(value, self.body)
+    }
+
+    /// `is_after_check` says that an invariant check precedes `region`.
+    fn visit(&mut self, region: Region, mut reached: Reached, mut is_after_check: bool) {
+        let (f, mut is_after_varying_check) = (self.f, false);
         for &inst in f.insts(region) {
             let op = f.op(inst);
-            let outside =
-                |value: &Value| self.results.contains(&f.defining_value(*value)) || !f.defined_in(*value, self.body);
-            let invariant = !matches!(op, Op::While(_) | Op::Update { .. })
+            let is_invariant = !matches!(op, Op::While(_) | Op::Update { .. })
                 && !prints(f, inst)
-                && f.free_values(inst).iter().all(outside);
+                && f.free_values(inst).into_iter().all(|value| self.is_available_outside(value));
             // A branch that goes the same way at every trip is there to save work.
-            let is_switch = matches!(op, Op::If { condition, .. } if outside(condition));
-            let movable = invariant && !(after_varying_check && self.may_rely_on_checks(inst));
-            if let Some(guard) = movable.then(|| self.guard(inst, certain, checked)).flatten() {
+            let is_switch = matches!(*op, Op::If { condition, .. } if self.is_available_outside(condition));
+            let can_move = is_invariant && !(is_after_varying_check && self.may_rely_on_checks(inst));
+            let guard = if can_move { self.guard(inst, reached, is_after_check) } else { None };
+            if let Some(guard) = guard {
                 if guard == Guard::Emptied {
-                    op.regions().into_iter().for_each(|nested| self.visit(nested, false, checked));
+                    self.visit_nested(inst, reached, is_after_check);
                 }
-                if guard == Guard::Emptied || f.free_values(inst).iter().any(|value| self.emptied.contains(value)) {
+                if matches!(guard, Guard::Emptied | Guard::BranchOrEmpty) || self.uses_emptied(inst) {
                     self.emptied.extend(f.results(inst).iter().filter(|&&result| f.is_array(result)));
                 }
                 self.found.push((inst, guard));
@@ -119,11 +147,23 @@ impl Search<'_> {
             } else if equates(f, inst) {
                 return;
             } else if self.reach == Reach::ThroughBranches && !is_switch {
-                op.regions().into_iter().for_each(|nested| self.visit(nested, false, checked));
+                self.visit_nested(inst, reached, is_after_check);
             }
-            after_varying_check |= !invariant && f.results(inst).is_empty();
-            checked |= invariant && f.results(inst).is_empty();
-            certain &= !matches!(op, Op::While(_));
+            if f.results(inst).is_empty() {
+                is_after_varying_check |= !is_invariant;
+                is_after_check |= is_invariant;
+            }
+            if matches!(op, Op::While(_)) {
+                reached = Reached::Sometimes;
+            }
+        }
+    }
+
+    fn visit_nested(&mut self, inst: Inst, reached: Reached, is_after_check: bool) {
+        let op = self.f.op(inst);
+        let inside = if is_heavy(op) { Reached::InInnerLoop } else { Reached::Sometimes };
+        for region in op.regions() {
+            self.visit(region, reached.max(inside), is_after_check);
         }
     }
 }

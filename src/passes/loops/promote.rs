@@ -104,7 +104,7 @@ impl Promotion {
     fn choose(&self, r: &mut Rewriter, level: usize, array: Value) -> Value {
         let old = r.old;
         if let Some(&body) = self.choosing.get(level) {
-            let trips = r.get(trips(old, body));
+            let trips = self.choosing_trips(r, body, array);
             return repeat(r, trips, &[array], |r, counter, arrays| {
                 r.set(old.parameters(body)[0], counter);
                 vec![self.choose(r, level + 1, arrays[0])]
@@ -131,6 +131,19 @@ impl Promotion {
             condition = r.b.and(condition, runs);
         }
         r.b.push(Op::If { condition, then, otherwise })[0]
+    }
+
+    /// Each trip of a choosing loop takes another element of `array`. If it has more trips than there are elements, then
+    /// the other loops have none, and it must not run either: nothing has checked its length.
+    fn choosing_trips(&self, r: &mut Rewriter, body: Region, array: Value) -> Value {
+        let trips = r.get(trips(r.old, body));
+        if !self.needs_guard {
+            return trips;
+        }
+        let shape = r.b.shape(array).to_vec();
+        let (elements, zero) = (r.b.size(&shape), r.b.i64(0));
+        let is_too_long = r.b.less(elements, trips);
+        r.b.select(is_too_long, zero, trips)
     }
 
     /// The element after the loops that have these `bodies`.

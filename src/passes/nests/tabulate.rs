@@ -14,6 +14,7 @@ use crate::analysis::access::{Coordinate, Coordinates, extent_of_index, positive
 use crate::analysis::{Facts, Intervals, has_effect, inst_cost, is_heavy};
 use crate::ir::{BinaryOp, Function, Inst, Op, Reason, Region, Scalar, Value};
 use crate::passes::Abilities;
+use crate::passes::extents::bounding_extents;
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim, rewrite};
 use crate::schedule::{Nest, Product};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -218,21 +219,49 @@ impl<'a> Search<'a> {
         self.abilities.has_cores || !self.f.in_parallel(self.f.region_of(self.nest))
     }
 
-    /// Whether `length` follows from the shapes of the nest's arrays. Any other may be huge where the nest is empty.
-    fn follows_from_shapes(&self, length: Value) -> bool {
+    /// Whether the nest's arrays bound `length`, for work that also has loops of the extents `own`. Any other length
+    /// may be huge where the nest is empty.
+    fn follows_from_shapes(&self, length: Value, own: &[Value]) -> bool {
         let f = self.f;
-        let arrays = f.free_values(self.nest);
-        let is_in_a_shape = |value: Value| arrays.iter().any(|&array| f.shape(array).contains(&value));
+        let mut own_and_parts = own.to_vec();
+        for &extent in own {
+            own_and_parts.extend(positive_extent(f, extent).atoms());
+        }
+        let mut bounds = Vec::new();
+        for array in f.free_values(self.nest) {
+            bounds.extend(bounding_extents(f, f.shape(array), f.region_of(self.nest), &own_and_parts));
+        }
         let polynomial = positive_extent(f, length);
         let mut atoms = polynomial.atoms();
-        is_in_a_shape(length) || atoms.all(|atom| f.defined_in(atom, self.body) || is_in_a_shape(atom))
+        bounds.contains(&length) || atoms.all(|atom| f.defined_in(atom, self.body) || bounds.contains(&atom))
+    }
+
+    /// The extent of the first index of each coordinate.
+    fn extents_of(&self, coordinates: &[Coordinate]) -> Vec<Value> {
+        coordinates.iter().map(|sum| extent(self.f, sum[0].0)).collect()
     }
 
     /// The extents of a parallel loop are never negative, so a table can keep them, and share its axes.
-    fn keeps_extent(&self, sum: &Coordinate) -> bool {
+    fn keeps_extent(&self, sum: &Coordinate, coordinates: &[Coordinate]) -> bool {
         let (f, index) = (self.f, sum[0].0);
         let is_parallel = f.owner(f.home(index)).is_some_and(|owner| f.op(owner).is_parallel());
-        sum.len() == 1 && is_parallel && self.follows_from_shapes(extent(f, index))
+        sum.len() == 1 && is_parallel && self.follows_from_shapes(extent(f, index), &self.extents_of(coordinates))
+    }
+
+    /// Whether `insts` may fail, read out of bounds or take any length of time, in a table for a nest that is empty.
+    /// There they stand in loops of the extents `outer`.
+    fn is_unsafe_alone(&self, insts: &[Inst], outer: &[Value], is_safe: &dyn Fn(Inst) -> bool) -> bool {
+        let f = self.f;
+        insts.iter().any(|&inst| match f.op(inst) {
+            Op::Check { .. } | Op::Loop { .. } | Op::Update { .. } | Op::Permute { .. } => true,
+            Op::Index { .. } => !is_safe(inst),
+            op => {
+                let lengths = op.space().unwrap_or_default();
+                let own = [outer, lengths].concat();
+                lengths.iter().any(|&length| !self.follows_from_shapes(length, &own))
+                    || op.regions().iter().any(|&region| self.is_unsafe_alone(f.insts(region), &own, is_safe))
+            }
+        })
     }
 
     /// `taken` has the instructions that are in the table of a nest further out, and all that is inside them.
@@ -248,15 +277,8 @@ impl<'a> Search<'a> {
             }
             f.walk(statement.inst, &mut |inst| _ = taken.insert(inst));
             let extents: Vec<Value> = statement.indices.iter().map(|&index| extent(f, index)).collect();
-            let is_unproven = |op: &Op| {
-                matches!(op, Op::Check { .. } | Op::Loop { .. } | Op::Update { .. } | Op::Permute { .. })
-                    || op.space().unwrap_or_default().iter().any(|&length| !self.follows_from_shapes(length))
-            };
-            let mut needs_guard = insts.iter().any(|&inst| f.contains(inst, &is_unproven))
+            let needs_guard = self.is_unsafe_alone(&insts, &self.extents_of(&coordinates), is_safe)
                 || leaves_loop_over_product(f, statement, &coordinates);
-            for &inst in &insts {
-                f.walk(inst, &mut |read| needs_guard |= matches!(f.op(read), Op::Index { .. }) && !is_safe(read));
-            }
             match tables.iter_mut().find(|table| table.coordinates == coordinates && table.extents == extents) {
                 Some(table) => {
                     let in_order = self.statements.iter().map(|statement| statement.inst);
@@ -267,7 +289,7 @@ impl<'a> Search<'a> {
                 }
                 None => {
                     let (indices, entries) = (statement.indices.clone(), vec![statement.inst]);
-                    let keeps_extent = coordinates.iter().map(|sum| self.keeps_extent(sum)).collect();
+                    let keeps_extent = coordinates.iter().map(|sum| self.keeps_extent(sum, &coordinates)).collect();
                     tables.push(Table { coordinates, keeps_extent, indices, extents, insts, needs_guard, entries });
                 }
             }
