@@ -3,11 +3,13 @@
 pub mod choices;
 mod generator;
 mod shrink;
+mod watchdog;
 
 use crate::support::{Configuration, Layout, Likeness, Outcome, Tensor, run, trace};
 use choices::Choices;
 use generator::{Sample, generate};
 use std::env;
+use watchdog::Watchdog;
 
 /// The run stops after this many failures, since shrinking one takes seconds.
 const MAX_FAILURES: u64 = 3;
@@ -22,7 +24,9 @@ fn targets_agree_with_the_interpreter() {
             return None;
         }
         trace(format_args!("// Seed {seed}\n{sample}"));
+        let watchdog = Watchdog::start(format!("// Seed {seed}\n{sample}"));
         let fault = jury.judge(&sample).err()?;
+        drop(watchdog);
         let small = shrink::shrink(sample, |sample| jury.judge(sample).is_err_and(|other| other.is_like(&fault)));
         Some(format!("// Seed {seed}\n{}", jury.report(&small, jury.judge(&small).err().unwrap_or(fault))))
     });

@@ -9,7 +9,7 @@ use accel::ir::Scalar;
 pub const PRODUCTIONS: &[(usize, Production)] = &[(15, assertion), (8, mismatch), (10, bad_read), (8, bad_division)];
 
 impl Generator {
-    fn take_risk(&mut self, kind: ErrorKind) -> Option<()> {
+    pub fn take_risk(&mut self, kind: ErrorKind) -> Option<()> {
         require(std::mem::take(&mut self.wants_risk))?;
         self.risk = Some(Risk { kind, skippable: !matches!(kind, ErrorKind::Assert | ErrorKind::Shape) });
         Some(())

@@ -13,6 +13,7 @@ mod control;
 mod elementwise;
 mod enums;
 mod faults;
+mod hazards;
 mod inputs;
 mod nests;
 mod operators;
@@ -21,6 +22,7 @@ mod ragged;
 mod rounding;
 mod scope;
 mod types;
+mod unreached;
 mod updates;
 mod versions;
 mod views;
@@ -42,6 +44,8 @@ const EXTENTS: [usize; 33] = [
 ];
 /// Roughly the most elements that one expression computes, over all the times that it runs.
 const MAX_WORK: usize = 70_000;
+/// No loop of so many trips ends within a test, and no array of so many elements fits in memory.
+const HUGE: i64 = 1_000_000_000_000;
 const MAX_DEPTH: usize = 5;
 const MAX_RANK: usize = 5;
 
@@ -184,6 +188,8 @@ impl Generator {
             control::PRODUCTIONS,
             nests::PRODUCTIONS,
             updates::PRODUCTIONS,
+            hazards::PRODUCTIONS,
+            unreached::PRODUCTIONS,
             versions::PRODUCTIONS,
             enums::PRODUCTIONS,
             ragged::PRODUCTIONS,

@@ -2,7 +2,7 @@
 
 use super::faults::{bad_division, bad_read};
 use super::types::Kind;
-use super::{Generator, Production, Risk, nests, require, rounding, tuple, updates};
+use super::{Generator, Production, Risk, hazards, nests, require, rounding, tuple, unreached, updates, versions};
 use accel::ir::Scalar;
 
 const OUTPUTS: &[(usize, Production)] = &[
@@ -13,6 +13,10 @@ const OUTPUTS: &[(usize, Production)] = &[
     (3, rounding::one_value),
     (12, nest),
     (8, failing),
+    (10, hazardous_nest),
+    (2, unreached::unreached_value),
+    (2, unreached::empty_by_huge),
+    (2, resized),
 ];
 
 /// The higher the rank, the fewer of these are taken.
@@ -57,9 +61,21 @@ fn irregular(g: &mut Generator, kind: &Kind) -> Option<String> {
 
 /// A loop nest at the top of the program, with extents at which it is tiled, packed and shared among threads.
 fn nest(g: &mut Generator, kind: &Kind) -> Option<String> {
-    let productions = [nests::PRODUCTIONS, updates::PRODUCTIONS].concat();
+    let production = g.choose.weighted(&[nests::PRODUCTIONS, updates::PRODUCTIONS].concat());
+    at_top(g, kind, production)
+}
+
+fn hazardous_nest(g: &mut Generator, kind: &Kind) -> Option<String> {
+    at_top(g, &Kind::new(kind.ty.part(), &[]), hazards::hazardous_nest)
+}
+
+fn resized(g: &mut Generator, kind: &Kind) -> Option<String> {
+    at_top(g, kind, versions::resizing_loops)
+}
+
+/// What `production` gives for a shape of [`NEST_EXTENTS`], and for the type of `kind` or a float.
+fn at_top(g: &mut Generator, kind: &Kind, production: Production) -> Option<String> {
     let ty = if g.choose.one_in(3) { g.choose.pick(&[Scalar::F32, Scalar::F64]).into() } else { kind.ty };
-    let production = g.choose.weighted(&productions);
     (0..8).find_map(|_| {
         let rank = g.choose.weighted(&[(6, 2), (1, 1), (1, 3)]);
         let extents = &NEST_EXTENTS[..[0, 12, 10, 6][rank]];

@@ -79,6 +79,11 @@ impl Generator {
         self.blocks.last_mut().unwrap().statements.push(statement);
     }
 
+    /// Removes it from the innermost block.
+    pub fn take_last_statement(&mut self) -> String {
+        self.blocks.last_mut().unwrap().statements.pop().expect("the block has a statement")
+    }
+
     pub fn declare(&mut self, variable: Variable) {
         self.blocks.last_mut().unwrap().variables.push(variable);
     }

@@ -11,7 +11,7 @@ pub const PRODUCTIONS: &[(usize, Production)] =
     &[(3, overlapping_slices), (4, nested_loops), (1, wavefront), (1, diagonals), (2, time_steps), (1, elimination)];
 
 /// `index`, moved by a constant.
-fn shifted(index: &str, by: i64) -> String {
+pub fn shifted(index: &str, by: i64) -> String {
     match by {
         0 => index.into(),
         1.. => format!("{index} + {by}"),
@@ -37,7 +37,7 @@ impl Generator {
     }
 
     /// A sum in which the place of each of `terms` shows.
-    fn mixture(&mut self, ty: Type, terms: &[String]) -> String {
+    pub fn mixture(&mut self, ty: Type, terms: &[String]) -> String {
         let may_multiply = self.is_strict || !ty.part().is_float();
         let mut text = terms[0].clone();
         for term in &terms[1..] {
@@ -51,7 +51,7 @@ impl Generator {
         text
     }
 
-    fn assignment_operator(&mut self) -> &'static str {
+    pub fn assignment_operator(&mut self) -> &'static str {
         self.choose.pick(&["=", "+=", "=", "-="])
     }
 
@@ -192,7 +192,7 @@ fn nested_loops(g: &mut Generator, kind: &Kind) -> Option<String> {
 fn wavefront(g: &mut Generator, kind: &Kind) -> Option<String> {
     require(has_interior(kind) && kind.rank() == 2)?;
     Some(g.with_arrays(kind, |g, [table, costs]| {
-        let [i, j] = g.counters();
+        let [i, j, old] = g.counters();
         let at = |(down, across): (i64, i64)| format!("{table}[{}, {}]", shifted(&i, down), shifted(&j, across));
         let mut terms = vec![at((-1, 0)), at((0, -1)), format!("{costs}[{i}, {j}]")];
         for offset in [(-1, -1), (-1, 1), (0, 1), (1, 0), (1, -1)] {
@@ -200,8 +200,15 @@ fn wavefront(g: &mut Generator, kind: &Kind) -> Option<String> {
                 terms.push(at(offset));
             }
         }
+        // A term may also come from the table as it was at the start of the row.
+        let mut snapshot = String::new();
+        if g.choose.one_in(4) {
+            snapshot = format!("let {old} = {table}; ");
+            terms.push(at(g.choose.pick(&[(0, -1), (-1, 0), (1, 0)])).replacen(table, &old, 1));
+        }
         let (m, n, step) = (g.extent(kind.shape[0]), g.extent(kind.shape[1]), g.mixture(kind.ty, &terms));
-        let nest = format!("for {i} in 1..{m} - 1 {{ for {j} in 1..{n} - 1 {{ {} = {step}; }} }}", at((0, 0)));
+        let row = format!("for {j} in 1..{n} - 1 {{ {} = {step}; }}", at((0, 0)));
+        let nest = format!("for {i} in 1..{m} - 1 {{ {snapshot}{row} }}");
         if g.fits(&[kind.size(), 3]) && g.choose.one_in(3) {
             format!("for _ in 0..{} {{ {nest} }}", g.extent(3))
         } else {

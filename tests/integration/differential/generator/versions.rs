@@ -3,11 +3,16 @@
 use super::scope::{Block, Variable};
 use super::types::Kind;
 use super::views::on_axis;
-use super::{Generator, Production, require};
+use super::{Generator, Production, list, require};
 use accel::ir::Scalar;
 
-pub const PRODUCTIONS: &[(usize, Production)] =
-    &[(4, slice_from_itself), (2, update_through_view), (2, update_taken_back), (2, sliding_window)];
+pub const PRODUCTIONS: &[(usize, Production)] = &[
+    (4, slice_from_itself),
+    (2, update_through_view),
+    (2, update_taken_back),
+    (2, sliding_window),
+    (1, resizing_loops),
+];
 
 impl Generator {
     /// A variable of that kind, after a short loop whose body is `trip`.
@@ -99,4 +104,56 @@ fn sliding_window(g: &mut Generator, kind: &Kind) -> Option<String> {
             false => format!("{name} = drop({count}, concat({name}, {more}, {axis}), {axis});"),
         }
     })
+}
+
+/// A loop that lengthens or shortens an array along one axis, by one at each trip.
+struct Resizing {
+    axis: usize,
+    trips: usize,
+    grows: bool,
+}
+
+/// Loops one after another, each of which resizes one array along an axis of its own, and updates it.
+pub fn resizing_loops(g: &mut Generator, kind: &Kind) -> Option<String> {
+    require(kind.is_array() && kind.size() > 0 && kind.ty.part() != Scalar::Bool && !g.in_element_function())?;
+    // The loops are drawn from the last to the first, which gives the shape to start from.
+    let (mut first, mut loops) = (kind.clone(), Vec::new());
+    for _ in 0..=g.choose.below(3) {
+        let (axis, trips) = (g.choose.below(kind.rank()), g.choose.pick(&[1, 2, 0, 5]));
+        let grows = first.shape[axis] > trips && g.choose.one_in(2);
+        first.shape[axis] = if grows { first.shape[axis] - trips } else { first.shape[axis] + trips };
+        loops.insert(0, Resizing { axis, trips, grows });
+    }
+    require(g.fits(&first.shape))?;
+    Some(g.block(Block::branch(), |g| {
+        let (input, array) = (g.input(&first), g.name("t"));
+        g.statement(format!("var {array} = {input};"));
+        for resizing in loops {
+            let (body, trips) = (resizing_trip(g, &array, kind.rank(), &resizing), g.extent(resizing.trips));
+            g.statement(format!("for _ in 0..{trips} {{ {body} }}"));
+        }
+        format!("reshape({}, {array})", g.shape(&kind.shape))
+    }))
+}
+
+fn resizing_trip(g: &mut Generator, array: &str, rank: usize, &Resizing { axis, grows, .. }: &Resizing) -> String {
+    let (edge, old) = (format!("{array}{} + 1", on_axis(axis, "..1")), g.name("t"));
+    let resized = match (grows, g.choose.one_in(2)) {
+        (true, false) => format!("concat({array}, {edge}, {axis})"),
+        (true, true) => format!("concat({edge}, {array}, {axis})"),
+        (false, false) => format!("{array}{}", on_axis(axis, "1..")),
+        (false, true) => format!("{array}{}", on_axis(axis, &format!("..extent({array}, {axis}) - 1"))),
+    };
+    let corner = list(vec![0; rank]);
+    let place = match g.choose.below(3) {
+        0 => format!("[{corner}]"),
+        1 => on_axis(g.choose.below(rank), "0"),
+        _ => on_axis(g.choose.below(rank), "1.."),
+    };
+    let (resize, update) = (format!("{array} = {resized};"), format!("{array}{place} += 3;"));
+    let trip = if g.choose.one_in(2) { format!("{update} {resize}") } else { format!("{resize} {update}") };
+    match g.choose.one_in(4) {
+        true => format!("let {old} = {array}; {trip} {array}[{corner}] -= {old}[{corner}];"),
+        false => trip,
+    }
 }
