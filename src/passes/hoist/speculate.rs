@@ -1,5 +1,11 @@
 //! Computes ahead of a loop the invariant folds that stand behind a check, in a branch or in an operator.
 //!
+//! ```text
+//! generate(m, |i| if c[i] {             t = if 0 < m && 0 < n { maximum(a) } else { 0 }
+//!     check(0 < n)                =>    generate(m, |i| if c[i] { check(0 < n); t } else { 0 })
+//!     maximum(a) } else { 0 })
+//! ```
+//!
 //! The checks stay where they are, since no trip may reach them. Outside, the fold runs if their conditions hold, and
 //! otherwise gives zeros that nothing gets to read.
 

@@ -1,4 +1,7 @@
 //! Finds the updates that read their own targets, and decides how each is made.
+//!
+//! An update in place runs its indices in any order, so it is right only if no index reads what another writes. Where the
+//! dependence test can't rule that out, the read counts as a hazard.
 
 use crate::analysis::access::{Access, Carrier, Dependence};
 use crate::analysis::{ArrayUses, Facts, Intervals, Polynomial, Variation, has_essential_check, is_heavy, used_whole};
@@ -15,20 +18,14 @@ pub struct SliceUpdate {
 }
 
 pub enum Method {
-    InPlace {
-        saved: Vec<SavedRead>,
-        is_distinct: bool,
-    },
+    /// With these reads saved beforehand. `is_distinct` says that no two indices write one element.
+    InPlace { saved: Vec<SavedRead>, is_distinct: bool },
     /// The update writes a box, whose first index is `start`. Unless the border is known to be thin, each run must see.
-    NewArray {
-        start: Vec<Polynomial>,
-        is_certain: bool,
-    },
+    NewArray { start: Vec<Polynomial>, is_certain: bool },
+    /// The new elements are stored, and then copied back.
     Temporary,
     /// The update is a `Generate`, which with these reads saved can take over the buffer of the array that it replaces.
-    Whole {
-        saved: Vec<SavedRead>,
-    },
+    Whole { saved: Vec<SavedRead> },
 }
 
 /// A read whose subscripts depend only on these axes of the update.
@@ -73,7 +70,7 @@ impl Search<'_> {
         {
             self.updates.insert(owner, update);
         }
-        if matches!(f.owner(region).map(|owner| f.op(owner)), Some(Op::Loop { .. })) && !f.in_parallel(region) {
+        if matches!(f.owning_op(region), Some(Op::Loop { .. })) && !f.in_parallel(region) {
             for &inst in f.insts(region) {
                 if let Some(saved) = self.reads_that_keep_a_buffer(inst) {
                     self.updates.insert(inst, SliceUpdate { producers: Vec::new(), method: Method::Whole { saved } });
@@ -107,6 +104,7 @@ impl Search<'_> {
         (!saved.is_empty() && !is_only_read).then_some(saved)
     }
 
+    /// `None` if `permute` is best left as it is.
     fn slice_update(&self, permute: Inst) -> Option<SliceUpdate> {
         let f = self.f;
         let Op::Permute { ref targets, element, distinct, ref operator, .. } = *f.op(permute) else { return None };
@@ -252,10 +250,7 @@ impl Search<'_> {
             is_certain &= border.as_number().is_some();
             start.push(first);
         }
-        let is_in_loop = f
-            .ancestors(*element)
-            .filter_map(|region| f.owner(region))
-            .any(|owner| matches!(f.op(owner), Op::Loop { .. }));
+        let is_in_loop = f.ancestors(*element).any(|region| matches!(f.owning_op(region), Some(Op::Loop { .. })));
         (is_certain || is_in_loop).then_some(Method::NewArray { start, is_certain })
     }
 }

@@ -18,6 +18,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const MAX_CHECKS: usize = 64;
 /// While its atoms stay below two to this power, divided by its degree, a small polynomial cannot wrap.
 const SAFE_BITS: usize = 48;
+/// The rest says what a small polynomial is. Its terms, their coefficients, and the sums that its loop indices stand for
+/// may together multiply 2^`SAFE_BITS` by less than the 2^15 that an `i64` has left.
+const MAX_DEGREE: usize = 2;
+const MAX_TERMS: usize = 6;
+const MAX_COEFFICIENT: u64 = 4;
+const MAX_TERMS_OF_TRIPS: usize = 4;
+const MAX_DEPENDENT_LOOPS: usize = 3;
 
 /// Takes the checks out of the scalar loop nests where all of them are affine.
 pub fn run(f: &Function) -> Option<Function> {
@@ -84,8 +91,10 @@ pub struct Checks {
     sufficient: Option<Sufficient>,
 }
 
+/// A test ahead of a loop, which implies all its checks.
 #[derive(Default)]
 struct Sufficient {
+    /// The conditions that are the same at every trip.
     conditions: Vec<Value>,
     /// None of these is negative.
     margins: Vec<Polynomial>,
@@ -120,6 +129,7 @@ impl Checks {
     fn visit(&mut self, f: &Function, inst: Inst) -> bool {
         let op = f.op(inst);
         let is_carried = |checks: &Self, value: &Value| checks.carried.contains(&f.defining_value(*value));
+        // The values that decide whether the checks in `inst` run and hold.
         let controls: Vec<Value> = match op {
             Op::While(_) => {
                 let owner = f.owner(f.region_of(inst)).expect("a loop has the test");
@@ -157,11 +167,11 @@ impl Checks {
             None => self.hold_in(r, self.of_loop),
         };
         let condition = r.b.unary(UnaryOp::Not, all_hold);
-        r.b.open_branch();
-        self.report_in(r, self.of_loop);
-        let then = r.b.close(Vec::new());
-        r.b.open_branch();
-        let otherwise = r.b.close(Vec::new());
+        let then = r.branch_region(|r| {
+            self.report_in(r, self.of_loop);
+            Vec::new()
+        });
+        let otherwise = r.branch_region(|_| Vec::new());
         r.b.push(Op::If { condition, then, otherwise });
     }
 
@@ -224,8 +234,7 @@ impl Checks {
             }
             _ => {
                 let (body, zero, always) = (op.regions()[0], r.b.i64(0), r.b.bool(true));
-                let lengths: Vec<Value> =
-                    r.get_all(limits(op)).into_iter().map(|limit| r.b.binary(BinaryOp::Max, limit, zero)).collect();
+                let lengths: Vec<Value> = r.get_all(limits(op)).into_iter().map(|limit| r.b.max(limit, zero)).collect();
                 for &index in &old.parameters(body)[..lengths.len()] {
                     let own = r.b.open_indexed(1)[0];
                     r.set(index, own);
@@ -249,12 +258,11 @@ impl Checks {
         if !insts[place + 1..].iter().any(|&inst| r.old.contains(inst, &is_check)) {
             return condition;
         }
-        r.b.open_branch();
-        self.copy(r, insts[place]);
-        let rest = self.hold_along(r, &insts[place + 1..]);
-        let then = r.b.close(vec![rest]);
-        r.b.open_branch();
-        let otherwise = r.b.close(vec![never]);
+        let then = r.branch_region(|r| {
+            self.copy(r, insts[place]);
+            vec![self.hold_along(r, &insts[place + 1..])]
+        });
+        let otherwise = r.branch_region(|_| vec![never]);
         r.b.push(Op::If { condition, then, otherwise })[0]
     }
 }
@@ -273,8 +281,8 @@ impl Sufficient {
             _ if !varies(condition) => self.conditions.push(condition),
             Some(&Op::Compare(op @ (CompareOp::Lt | CompareOp::Le), low, high)) if f.scalar(low) == Scalar::I64 => {
                 let [low, high] = [low, high].map(|side| Polynomial::of(f, side));
-                self.keep_from_wrapping(f, body, &low, 2)?;
-                self.keep_from_wrapping(f, body, &high, 2)?;
+                self.keep_from_wrapping(f, body, &low)?;
+                self.keep_from_wrapping(f, body, &high)?;
                 let margin = high.minus(&low).offset(-i64::from(op == CompareOp::Lt));
                 self.margins.push(Footprint::of(f, intervals, &margin, &varies)?.least);
             }
@@ -283,12 +291,15 @@ impl Sufficient {
         Some(())
     }
 
-    fn keep_from_wrapping(&mut self, f: &Function, body: Region, sum: &Polynomial, most_degree: usize) -> Option<()> {
+    /// Adds bounds on the atoms under which `sum` is exact. `None` if it is not small enough to have any.
+    fn keep_from_wrapping(&mut self, f: &Function, body: Region, sum: &Polynomial) -> Option<()> {
         let degree = sum.terms().map(|(factors, _)| factors.len()).max().unwrap_or(0);
         let is_small = |(factors, coefficient): (&[Value], i64)| {
-            coefficient.unsigned_abs() <= if factors.is_empty() { 1 << (SAFE_BITS / 2) } else { 4 }
+            coefficient.unsigned_abs() <= if factors.is_empty() { 1 << (SAFE_BITS / 2) } else { MAX_COEFFICIENT }
         };
-        (degree <= most_degree && sum.terms().count() <= 6 && sum.terms().all(is_small)).then_some(())?;
+        if degree > MAX_DEGREE || sum.terms().count() > MAX_TERMS || !sum.terms().all(is_small) {
+            return None;
+        }
         let mut pending: Vec<(Value, usize)> = sum.atoms().map(|atom| (atom, 0)).collect();
         while let Some((atom, depth)) = pending.pop() {
             if !f.defined_in(atom, body) {
@@ -301,7 +312,12 @@ impl Sufficient {
                 0 => coefficient.unsigned_abs() <= 1 << (SAFE_BITS / degree),
                 length => length == 1 && coefficient.abs() == 1,
             };
-            (depth < 3 && trips.terms().count() <= 4 && trips.terms().all(is_plain)).then_some(())?;
+            if depth >= MAX_DEPENDENT_LOOPS
+                || trips.terms().count() > MAX_TERMS_OF_TRIPS
+                || !trips.terms().all(is_plain)
+            {
+                return None;
+            }
             pending.extend(trips.atoms().map(|atom| (atom, depth + 1)));
         }
         Some(())

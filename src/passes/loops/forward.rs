@@ -14,6 +14,7 @@ pub fn run(f: &Function) -> Option<Function> {
     rewrite_if(f, |inst| !forwarded_reads(f, inst).is_empty(), &mut Forward { carried: Vec::new() })
 }
 
+/// A read of the element that the trip before wrote.
 struct Forwarded {
     read: Inst,
     /// The place of its array among the carried values, and its subscripts at the first trip.
@@ -40,8 +41,8 @@ fn forwarded_read(f: &Function, body: Region, place: usize) -> Option<Forwarded>
     if array != carried || f.home(next) != body || !is_affine || index.len() != f.rank(array) {
         return None;
     }
-    let at = |time: Polynomial| {
-        written_at.iter().map(|sum| sum.substitute(&[counter], std::slice::from_ref(&time))).collect::<Vec<_>>()
+    let at = |trip: Polynomial| -> Vec<Polynomial> {
+        written_at.iter().map(|sum| sum.substitute(&[counter], std::slice::from_ref(&trip))).collect()
     };
     let before = at(Polynomial::atom(counter).offset(-1));
     let read = f.insts(body).iter().copied().find(|&inst| match f.op(inst) {
@@ -69,8 +70,8 @@ impl Pass for Forward {
         };
         let (trips, mut first) = (trips.map(|trips| r.get(trips)), r.get_all(init));
         for read in &reads {
-            let (array, index) =
-                (first[read.place], read.first.iter().map(|sum| r.polynomial(sum)).collect::<Vec<_>>());
+            let array = first[read.place];
+            let index: Vec<Value> = read.first.iter().map(|sum| r.polynomial(sum)).collect();
             // Where it is outside, the loop has no trips or fails a check.
             let mut is_inside = r.b.bool(true);
             for (&subscript, extent) in index.iter().zip(r.b.shape(array).to_vec()) {

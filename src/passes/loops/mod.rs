@@ -1,6 +1,10 @@
 //! `for` loops over elements, as people who come from C write them.
 //!
-//! Each pass here keeps the results and the errors of the sequential loop.
+//! Each pass here keeps the results and the errors of the sequential loop. Those that reorder trips first run the
+//! loop's [checks] by themselves, and learn from its [statements] which trips depend on one another.
+//!
+//! A loop with no trips checks nothing. Its inner trip counts and slices may then be negative or huge, and no pass may
+//! spend time or memory in proportion to them.
 
 pub mod checks;
 pub mod forward;
@@ -16,6 +20,11 @@ use crate::ir::{Function, Op, Region, Value};
 /// Of the `for` loop that has this body.
 fn trips(f: &Function, body: Region) -> Value {
     f.op(f.owner(body).expect("a loop has the body")).operands()[0]
+}
+
+/// Whether the loop that has this body can end before its last trip.
+fn may_leave_early(f: &Function, body: Region) -> bool {
+    f.insts(body).iter().any(|&inst| matches!(f.op(inst), Op::While(_)))
 }
 
 /// Emits a loop that carries `arrays`, whose extents stay as they are. `body` gets the counter and the arrays.

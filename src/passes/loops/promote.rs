@@ -50,54 +50,33 @@ impl Promotion {
     }
 
     fn of(f: &Function, intervals: &Intervals, facts: &mut Facts, outermost: Inst) -> Option<Promotion> {
-        let (mut bodies, mut inst) = (Vec::new(), outermost);
-        while let Op::Loop { trips: Some(_), ref init, body } = *f.op(inst) {
-            let (&[first], &[next]) = (&init[..], f.yields(body)) else { return None };
-            bodies.last().is_none_or(|&outer| f.parameters(outer)[1] == first).then_some(())?;
-            bodies.push(body);
-            inst = f.producer(next).filter(|&inner| f.region_of(inner) == body)?;
-        }
+        let (bodies, update) = perfect_nest(f, outermost)?;
         let (&scope, &innermost) = bodies.first().zip(bodies.last())?;
-        let write = Access::of(f, inst).filter(|write| write.is_write && write.array == f.parameters(innermost)[1])?;
+        let write = Access::of(f, update).filter(|write| write.is_write && write.array == f.carried(innermost)[0])?;
         let counter = |body: Region| f.parameters(body)[0];
         let atoms: Vec<Value> = write.subscripts.iter().flat_map(|subscript| subscript.atoms()).collect();
         let choosing: Vec<Region> = bodies.iter().copied().filter(|&body| atoms.contains(&counter(body))).collect();
         let is_fixed =
             |atom: &Value| !f.defined_in(*atom, scope) || choosing.iter().any(|&body| counter(body) == *atom);
         let carrier = |body: Region| Carrier { f, intervals, scope, index: counter(body) };
-        let suits = !choosing.contains(&scope)
+        let can_interchange = !choosing.contains(&scope)
             && atoms.iter().all(is_fixed)
             && bodies.iter().all(|&body| !f.defined_in(trips(f, body), scope))
             && choosing.iter().all(|&body| !carrier(body).dependence(&write, &write).is_carried())
             && !has_effect(f, outermost)
             && !f.contains(outermost, &|op| matches!(op, Op::While(_)));
-        suits.then_some(())?;
+        if !can_interchange {
+            return None;
+        }
+        let reads = reads_of_element(carrier(scope), &bodies, &write).filter(|reads| !reads.is_empty())?;
 
-        let is_version =
-            |array: Value| bodies.iter().any(|&body| f.parameters(body)[1] == array || f.yields(body) == [array]);
-        let (mut reads, mut has_other_use) = (Vec::new(), false);
-        f.walk_region(scope, &mut |nested| match Access::of(f, nested) {
-            _ if nested == inst || bodies.iter().any(|&body| f.owner(body) == Some(nested)) => {}
-            Some(read) if !read.is_write && read.array == write.array && read.subscripts == write.subscripts => {
-                reads.push(nested)
-            }
-            Some(read) if !read.is_write && is_version(read.array) => {
-                has_other_use |=
-                    read.array != write.array || carrier(scope).dependence(&write, &read) != Dependence::Never
-            }
-            _ => has_other_use |= used_whole(f, nested).any(is_version),
-        });
         let mark = facts.mark();
-        choosing.iter().for_each(|&body| facts.enter(body));
-        let needs_guard = !facts.is_in_bounds(write.array, &f.op(inst).operands()[1..=write.subscripts.len()]);
+        for &body in &choosing {
+            facts.enter(body);
+        }
+        let needs_guard = !facts.is_in_bounds(write.array, &f.op(update).operands()[1..=write.subscripts.len()]);
         facts.forget_since(mark);
-        (!has_other_use && !reads.is_empty()).then_some(Promotion {
-            bodies,
-            choosing,
-            update: inst,
-            reads,
-            needs_guard,
-        })
+        Some(Promotion { bodies, choosing, update, reads, needs_guard })
     }
 
     /// Emits the loops that choose the element from that `level` on, and the others inside them.
@@ -165,6 +144,43 @@ impl Promotion {
     }
 }
 
+/// The bodies of the loops from `outermost` down that hand one array straight to each other, and what makes its next
+/// version in the innermost.
+fn perfect_nest(f: &Function, outermost: Inst) -> Option<(Vec<Region>, Inst)> {
+    let (mut bodies, mut inst) = (Vec::new(), outermost);
+    while let Op::Loop { trips: Some(_), ref init, body } = *f.op(inst) {
+        let (&[first], &[next]) = (&init[..], f.yields(body)) else { return None };
+        if bodies.last().is_some_and(|&outer| f.carried(outer)[0] != first) {
+            return None;
+        }
+        bodies.push(body);
+        inst = f.producer(next).filter(|&inner| f.region_of(inner) == body)?;
+    }
+    Some((bodies, inst))
+}
+
+/// The reads of the element that `write` changes. `None` if the nest has another use for the array than these, and
+/// reads of elements that it never writes.
+fn reads_of_element(outermost: Carrier, bodies: &[Region], write: &Access) -> Option<Vec<Inst>> {
+    let f = outermost.f;
+    let is_version = |array: Value| bodies.iter().any(|&body| f.carried(body) == [array] || f.yields(body) == [array]);
+    let mut reads = Vec::new();
+    for inst in f.nested_insts(outermost.scope) {
+        if inst == write.inst || bodies.iter().any(|&body| f.owner(body) == Some(inst)) {
+            continue;
+        }
+        match Access::of(f, inst).filter(|access| !access.is_write && is_version(access.array)) {
+            Some(read) if read.array != write.array => return None,
+            Some(read) if read.subscripts == write.subscripts => reads.push(inst),
+            Some(read) if outermost.dependence(write, &read) != Dependence::Never => return None,
+            None if used_whole(f, inst).any(is_version) => return None,
+            _ => {}
+        }
+    }
+    Some(reads)
+}
+
+/// Copies the innermost body, with the scalar in place of the reads of its element.
 struct InScalar<'a> {
     reads: &'a [Inst],
     element: Value,

@@ -2,11 +2,27 @@
 //!
 //! Each carried value is a *variable*, and each SSA value that stands for it at some point is one of its *versions*. A
 //! statement takes the current version of one variable to the next.
+//!
+//! ```text
+//! for i in 0..n {
+//!     y[i] = f(x[i])       Element, of the variable y
+//!     z[i, ..] = y[i]      Slice, of z, with a read of y
+//!     count += x[i]        Accumulate, of count
+//! }
+//! ```
+//!
+//! In a nest that has such a list, versions never fork and variables never change places. An array version is only
+//! indexed or updated, and a scalar one is only accumulated, so no statement sees a running total. A read may be of an
+//! older version than the current one.
 
+use super::may_leave_early;
 use crate::analysis::access::{Access, Carrier};
 use crate::analysis::{Facts, Intervals};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashMap;
+
+/// The search for the variable that a branch yields gives up once it has this many candidates open.
+const MAX_CANDIDATES: usize = 16;
 
 pub struct Statement {
     pub inst: Inst,
@@ -24,6 +40,7 @@ pub enum Kind {
     Accumulate { op: BinaryOp, term: Value, condition: Option<Value> },
 }
 
+#[derive(Default)]
 pub struct Statements {
     /// In the order of the text.
     pub list: Vec<Statement>,
@@ -42,11 +59,11 @@ impl Statements {
     pub fn of<'f>(f: &'f Function, facts: &mut Facts<'f>, inst: Inst) -> Option<Statements> {
         let mut uses: FxHashMap<Value, usize> = FxHashMap::default();
         f.walk(inst, &mut |nested| {
-            let yields = f.op(nested).regions().into_iter().flat_map(|region| f.yields(region).to_vec());
-            f.op(nested).operands().into_iter().chain(yields).for_each(|value| *uses.entry(value).or_default() += 1);
+            for value in direct_uses(f, nested) {
+                *uses.entry(value).or_default() += 1;
+            }
         });
-        let (list, versions, loops, absorbed, accesses) = Default::default();
-        let mut finder = Finder { f, facts, uses, found: Statements { list, versions, loops, absorbed, accesses } };
+        let mut finder = Finder { f, facts, uses, found: Statements::default() };
         let Op::Loop { init, .. } = f.op(inst) else { return None };
         finder.visit_loop(inst, &(0..init.len()).collect::<Vec<_>>(), &mut init.clone())?;
         Some(finder.found)
@@ -65,9 +82,20 @@ impl Statements {
     }
 }
 
+/// The operands of `inst`, and what its regions yield.
+fn direct_uses(f: &Function, inst: Inst) -> Vec<Value> {
+    let mut values = f.op(inst).operands().to_vec();
+    for region in f.op(inst).regions() {
+        values.extend(f.yields(region));
+    }
+    values
+}
+
+/// Walks a nest in order. `current` always has the latest version of each variable.
 struct Finder<'a, 'f> {
     f: &'f Function,
     facts: &'a mut Facts<'f>,
+    /// How often the nest uses each value.
     uses: FxHashMap<Value, usize>,
     found: Statements,
 }
@@ -78,6 +106,12 @@ impl Finder<'_, '_> {
         self.found.versions.insert(version, variable);
     }
 
+    fn advance_to_results(&mut self, current: &mut [Value], variables: &[usize], inst: Inst) {
+        for (&variable, &result) in variables.iter().zip(self.f.results(inst)) {
+            self.advance(current, variable, result);
+        }
+    }
+
     fn variable(&self, value: Value) -> Option<usize> {
         self.found.versions.get(&value).copied()
     }
@@ -86,15 +120,19 @@ impl Finder<'_, '_> {
     fn visit_loop(&mut self, inst: Inst, variables: &[usize], current: &mut [Value]) -> Option<()> {
         let f = self.f;
         let Op::Loop { trips: Some(_), body, .. } = *f.op(inst) else { return None };
-        f.insts(body).iter().all(|&inst| !matches!(f.op(inst), Op::While(_))).then_some(())?;
+        if may_leave_early(f, body) {
+            return None;
+        }
         self.found.loops.push(inst);
         let mut inner = current.to_vec();
-        for (&variable, &carried) in variables.iter().zip(&f.parameters(body)[1..]) {
-            f.own_extents(carried).next().is_none().then_some(())?;
+        for (&variable, &carried) in variables.iter().zip(f.carried(body)) {
+            if f.own_extents(carried).next().is_some() {
+                return None;
+            }
             self.advance(&mut inner, variable, carried);
         }
         self.visit_region(body, variables, inner, current)?;
-        variables.iter().zip(f.results(inst)).for_each(|(&variable, &result)| self.advance(current, variable, result));
+        self.advance_to_results(current, variables, inst);
         Some(())
     }
 
@@ -111,10 +149,11 @@ impl Finder<'_, '_> {
         let visited = self.f.insts(region).iter().try_for_each(|&inst| self.visit(inst, &mut current));
         self.facts.forget_since(mark);
         visited?;
-        let yields = variables.iter().map(|&variable| current[variable]).eq(self.f.yields(region).iter().copied());
-        let keeps =
+        let yields_last_versions =
+            variables.iter().map(|&variable| current[variable]).eq(self.f.yields(region).iter().copied());
+        let keeps_others =
             (0..current.len()).all(|variable| variables.contains(&variable) || current[variable] == outer[variable]);
-        (yields && keeps).then_some(())
+        (yields_last_versions && keeps_others).then_some(())
     }
 
     fn visit(&mut self, inst: Inst, current: &mut [Value]) -> Option<()> {
@@ -131,7 +170,9 @@ impl Finder<'_, '_> {
                 (variable_of(array)?, self.accumulation_at(*array, index, *value).unwrap_or(Kind::Element))
             }
             Op::Permute { targets, element, operator: None, distinct: true, .. } if targets.len() == 1 => {
-                f.constant(f.yields(*element)[0]).filter(|keeps| keeps.is_true())?;
+                if !f.constant(f.yields(*element)[0]).is_some_and(|keeps| keeps.is_true()) {
+                    return None;
+                }
                 self.visit_reads(inst, Some(targets[0]))?;
                 (variable_of(&targets[0])?, Kind::Slice)
             }
@@ -139,16 +180,13 @@ impl Finder<'_, '_> {
                 let variables: Vec<usize> = init.iter().map(variable_of).collect::<Option<_>>()?;
                 return self.visit_loop(inst, &variables, current);
             }
-            Op::If { then, otherwise, .. } if self.hands_on(inst) => {
+            Op::If { then, otherwise, .. } if self.has_statement(inst) => {
                 let before = self.found.list.len();
                 let variables = self.variables_through(*then, current)?;
                 for side in [*then, *otherwise] {
                     self.visit_region(side, &variables, current.to_vec(), current)?;
                 }
-                variables
-                    .iter()
-                    .zip(f.results(inst))
-                    .for_each(|(&variable, &result)| self.advance(current, variable, result));
+                self.advance_to_results(current, &variables, inst);
                 return (self.found.list.len() > before).then_some(());
             }
             _ if op.is_arithmetic() => return self.visit_arithmetic(inst, current),
@@ -178,7 +216,7 @@ impl Finder<'_, '_> {
     }
 
     /// Whether the branch `inst` has a statement inside.
-    fn hands_on(&self, inst: Inst) -> bool {
+    fn has_statement(&self, inst: Inst) -> bool {
         let is_scalar_version = |&value: &Value| !self.f.is_array(value) && self.variable(value).is_some();
         self.f.results(inst).iter().any(|&result| self.f.is_array(result))
             || self.f.free_values(inst).iter().any(is_scalar_version)
@@ -202,7 +240,9 @@ impl Finder<'_, '_> {
                             .extend(op.operands().into_iter().filter(|&x| f.type_of(x) == f.type_of(value)).take(2)),
                     }
                 }
-                (pending.len() <= 16).then_some(())?;
+                if pending.len() > MAX_CANDIDATES {
+                    return None;
+                }
             }
             None
         };
@@ -220,9 +260,7 @@ impl Finder<'_, '_> {
     fn visit_reads(&mut self, inst: Inst, target: Option<Value>) -> Option<()> {
         let (f, mut only_reads) = (self.f, true);
         f.walk(inst, &mut |nested| {
-            let op = f.op(nested);
-            let yields = op.regions().into_iter().flat_map(|region| f.yields(region).to_vec());
-            for value in op.operands().into_iter().chain(yields) {
+            for value in direct_uses(f, nested) {
                 match (self.variable(value), Access::of(f, nested)) {
                     (Some(variable), Some(read)) if read.array == value && !read.is_write => {
                         self.found.accesses.push((variable, read))
@@ -253,11 +291,12 @@ impl Finder<'_, '_> {
         let is_computed =
             |atom: Value| f.producer(atom).is_some() && f.defined_in(atom, f.op(self.found.loops[0]).regions()[0]);
         let is_indirect = access.subscripts.iter().flat_map(|subscript| subscript.atoms()).any(is_computed);
-        (is_indirect && self.uses[&old] == 1 && self.uses[&value] == 1).then(|| {
-            self.found.accesses.retain(|(_, access)| access.inst != read);
-            self.found.absorbed.extend([read, f.producer(value).expect("it is a sum")]);
-            Kind::Accumulate { op, term, condition: None }
-        })
+        if !is_indirect || self.uses[&old] != 1 || self.uses[&value] != 1 {
+            return None;
+        }
+        self.found.accesses.retain(|(_, access)| access.inst != read);
+        self.found.absorbed.extend([read, f.producer(value).expect("it is a sum")]);
+        Some(Kind::Accumulate { op, term, condition: None })
     }
 
     /// A step of a reduction into a scalar, perhaps under a condition that has become a `Select`.
@@ -278,7 +317,9 @@ impl Finder<'_, '_> {
         }
         let variable = self.variable(old)?;
         let is_plain = condition.is_none_or(|_| f.op(inst).operands()[2] == old) && self.variable(term).is_none();
-        is_plain.then_some(())?;
+        if !is_plain {
+            return None;
+        }
         self.found.list.push(Statement { inst, variable, kind: Kind::Accumulate { op, term, condition } });
         self.advance(current, variable, result);
         Some(())

@@ -23,7 +23,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The columns of a tile. Its rows then read a few cache lines each before they move on.
 const TILE_COLUMNS: i64 = 256;
+/// With a greater lag, the rows of a band would hardly overlap within a tile.
 const MAX_LAG: i64 = 8;
+/// An estimate is cut off here, so that the work of a tile can't overflow.
+const MAX_ELEMENT_COST: u64 = 1 << 16;
 /// A nest that is known to have fewer trips than this gains nothing.
 const FEW_TRIPS: i64 = 1024;
 
@@ -101,7 +104,9 @@ fn least_lag(f: &Function, intervals: &Intervals, statements: &Statements, inner
             match [row, column].map(|index| Carrier { f, intervals, scope, index }.dependence(write, other)) {
                 [Dependence::Never | Dependence::AtDistance(0), _] | [_, Dependence::Never] => {}
                 [Dependence::AtDistance(down), Dependence::AtDistance(across)] => {
-                    lag = lag.max(across.checked_mul(-down.signum())?.div_euclid(down.checked_abs()?).checked_add(1)?)
+                    // The later row's element is so many columns to the left, and must still come at a later position.
+                    let (columns_back, rows_down) = (across.checked_mul(-down.signum())?, down.checked_abs()?);
+                    lag = lag.max(columns_back.div_euclid(rows_down).checked_add(1)?);
                 }
                 _ => return None,
             }
@@ -125,8 +130,8 @@ impl Pass for Wavefronts<'_> {
         let (trips, arrays) = (r.get(trips), r.get_all(init));
         let results = match order {
             Order::Independent => repeat(r, trips, &arrays, |r, counter, arrays| {
-                let unknown = r.b.i64(0);
-                r.b.push(Op::Independent(unknown));
+                let unknown_work = r.b.i64(0);
+                r.b.push(Op::Independent(unknown_work));
                 r.inline(&mut WithoutChecks, body, &[&[counter], arrays].concat())
             }),
             Order::Skewed { inner, lag } => {
@@ -189,12 +194,9 @@ impl Skew {
         arrays: &[Value],
         start_of: &dyn Fn(&mut Rewriter, Value) -> Value,
     ) -> Vec<Value> {
-        let each = r.b.i64(
-            self.band
-                * region_cost(r.old, r.old.op(self.inner).regions()[0]).min(1 << 16) as i64
-                * Processor::SCALAR_COST,
-        );
-        let (count, work) = (r.b.sub(end, first), r.b.mul(width, each));
+        let element_cost = region_cost(r.old, r.old.op(self.inner).regions()[0]).min(MAX_ELEMENT_COST) as i64;
+        let work_per_position = r.b.i64(self.band * element_cost * Processor::SCALAR_COST);
+        let (count, work) = (r.b.sub(end, first), r.b.mul(width, work_per_position));
         repeat(r, count, arrays, |r, number, arrays| {
             r.b.push(Op::Independent(work));
             let band = r.b.add(first, number);
@@ -231,10 +233,11 @@ impl Skew {
                 unreachable!("the inner loop is one")
             };
             r.set_all(old.parameters(rows), &[&[row], arrays].concat());
-            old.insts(rows)
-                .iter()
-                .filter(|&&inst| inst != self.inner)
-                .for_each(|&inst| r.visit(&mut WithoutChecks, inst));
+            for &inst in old.insts(rows) {
+                if inst != self.inner {
+                    r.visit(&mut WithoutChecks, inst);
+                }
+            }
             let arguments = [vec![column], r.get_all(init)].concat();
             r.inline(&mut WithoutChecks, *body, &arguments)
         })

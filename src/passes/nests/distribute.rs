@@ -18,7 +18,11 @@ use rustc_hash::FxHashMap;
 
 pub fn run(f: &Function) -> Option<Function> {
     let mut nests = FxHashMap::default();
-    f.walk_region(Function::ROOT, &mut |inst| nests.extend(products_in_rows(f, inst).map(|found| (inst, found))));
+    for inst in f.all_insts() {
+        if let Some(products) = products_in_rows(f, inst) {
+            nests.insert(inst, products);
+        }
+    }
     (!nests.is_empty()).then(|| tidy(rewrite(f, &mut Distribute(nests))))
 }
 

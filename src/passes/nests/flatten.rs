@@ -1,4 +1,10 @@
 //! Flattens a `Generate` of rows into one `Generate` over all axes, where rows share no work worth keeping.
+//!
+//! ```text
+//! generate(m, |i| generate(n, |j| a[i] * b[j]))    =>    generate((m, n), |i, j| a[i] * b[j])
+//! ```
+//!
+//! What the outer body does besides making its rows is repeated for each element, so it must have no loop.
 
 use crate::analysis::{has_essential_check, is_heavy};
 use crate::ir::{Definition, Function, Inst, Op, Region, Value};

@@ -18,12 +18,13 @@ const ENOUGH_BLOCKS: i64 = 32;
 
 pub fn run(f: &Function) -> Option<Function> {
     let (mut folds, uses) = (FxHashMap::default(), std::cell::LazyCell::new(|| ArrayUses::of(f)));
-    f.walk_region(Function::ROOT, &mut |nest| {
-        if let Some(fold) = column_fold(f, nest) {
-            let tables = tables(f, &uses, nest, fold);
-            folds.extend((!tables.is_empty()).then_some((nest, ColumnFold { fold, tables })));
+    for nest in f.all_insts() {
+        let Some(fold) = column_fold(f, nest) else { continue };
+        let tables = tables(f, &uses, nest, fold);
+        if !tables.is_empty() {
+            folds.insert(nest, ColumnFold { fold, tables });
         }
-    });
+    }
     let moved = folds.values().flat_map(|fold| &fold.tables).copied().collect();
     (!folds.is_empty()).then(|| rewrite(f, &mut FoldRows { folds, moved }))
 }
@@ -34,6 +35,7 @@ struct ColumnFold {
     tables: Vec<Inst>,
 }
 
+/// The one fold that the nest `inst` has for each element, if it is no product.
 fn column_fold(f: &Function, inst: Inst) -> Option<Inst> {
     let nest = Nest::of_generate(f, inst).filter(|_| !f.in_parallel(f.region_of(inst)))?;
     let reduction = nest.sole_reduction().filter(|reduction| !reduction.is_ordered(f))?;
@@ -41,10 +43,14 @@ fn column_fold(f: &Function, inst: Inst) -> Option<Inst> {
     (has_fixed_length && Product::find(f, inst).is_none()).then(|| reduction.outermost())
 }
 
+/// The producers whose rows only `fold` reads, each at its own index.
 fn tables(f: &Function, uses: &ArrayUses, nest: Inst, fold: Inst) -> Vec<Inst> {
     let Op::Fold { length, element, .. } = *f.op(fold) else { unreachable!("this is a fold") };
     let is_read_by_row = |&table: &Value| {
-        let is_in_row = |read: Inst| matches!(f.op(read), Op::Index { index, .. } if index.len() > 1 && index[0] == f.parameters(element)[0]);
+        let is_in_row = |read: Inst| match f.op(read) {
+            Op::Index { index, .. } => index.len() > 1 && index[0] == f.parameters(element)[0],
+            _ => false,
+        };
         f.rank(table) > 1 && uses.of_array(table).iter().all(|place| place.inst().is_some_and(is_in_row))
     };
     let can_move = |&producer: &Inst| {
@@ -113,7 +119,9 @@ fn fold_blocks(r: &mut Rewriter, nest: Inst, &ColumnFold { fold, ref tables }: &
 
     let index = r.b.open_indexed(shape.len());
     r.set_all(old.parameters(*body), &index);
-    old.insts(*body).iter().take_while(|&&inst| inst != fold).for_each(|&inst| r.visit(&mut Verbatim, inst));
+    for &inst in old.insts(*body).iter().take_while(|&&inst| inst != fold) {
+        r.visit(&mut Verbatim, inst);
+    }
     let terms = r.inline(&mut InRow { tables }, *element, &[row]);
     let so_far: Vec<Value> = totals.iter().map(|&total| r.b.index(total, &index)).collect();
     let combined = r.inline(&mut Verbatim, operator.region, &[so_far, terms].concat());

@@ -5,9 +5,8 @@
 //! for l in 0..k { x[.., l] += x[.., l - 1] }               =>    generate(m, |i| { r = x[i]; for l in 0..k { r[l] += r[l - 1] }; r })
 //! ```
 //!
-//! The axes that move are called the loop's *domain*: the leading ones of all its arrays, or those of the one box
-//! that it updates in them. Each element still
-//! takes its steps in their order, so no bit changes.
+//! The axes that move are called the loop's *domain*: the leading ones of all its arrays, or those of the one
+//! box that it updates in them. Each element still takes its steps in their order, so no bit changes.
 
 use super::tidy;
 use crate::analysis::access::positive_extent;
@@ -21,10 +20,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const MAX_SKIPPED: i64 = 8;
 
 pub fn run(f: &Function) -> Option<Function> {
-    if !f.region_contains(
-        Function::ROOT,
-        &|op| matches!(*op, Op::Loop { body, .. } if f.region_contains(body, &Op::is_parallel)),
-    ) {
+    let is_loop_over_arrays =
+        |op: &Op| matches!(*op, Op::Loop { body, .. } if f.region_contains(body, &Op::is_parallel));
+    if !f.region_contains(Function::ROOT, &is_loop_over_arrays) {
         return None;
     }
     let (intervals, mut loops, mut inside) = (Intervals::of_function(f), FxHashMap::default(), FxHashSet::default());
@@ -51,6 +49,7 @@ struct Domain {
     offsets: FxHashMap<Inst, Polynomial>,
 }
 
+/// The box that a loop updates.
 struct Part {
     /// The shape of the arrays, and the offset of the box in them.
     whole: Vec<Value>,
@@ -72,6 +71,10 @@ impl Part {
 }
 
 impl Domain {
+    fn new(extents: &[Value], part: Option<Part>) -> Domain {
+        Domain { extents: extents.to_vec(), part, sliced: FxHashSet::default(), offsets: FxHashMap::default() }
+    }
+
     /// For a loop that updates only one box of its arrays.
     fn of_box(f: &Function, facts: &Facts, inst: Inst) -> Option<Domain> {
         let Op::Loop { trips: Some(_), ref init, body } = *f.op(inst) else { return None };
@@ -80,35 +83,40 @@ impl Domain {
         };
         // Where arrays change places, so does all that lies outside the box.
         let keeps_place = |(&last, &first): (&Value, &Value)| predecessor(f, last) == Some(first);
-        f.results(inst).iter().zip(init).all(keeps_place).then_some(())?;
+        if !f.results(inst).iter().zip(init).all(keeps_place) {
+            return None;
+        }
         let whole = f.shape(targets[0]);
         let start =
             Polynomial::of(f, f.yields(*element)[1]).minus(&Polynomial::row_major(f, f.parameters(*element), whole));
         let is_fixed = shape.iter().copied().chain(start.atoms()).all(|value| !f.defined_in(value, body));
-        (is_fixed && shape != whole && shape.len() == whole.len() && init.iter().all(|&array| f.shape(array) == whole))
-            .then_some(())?;
+        let is_proper_box = shape != whole && shape.len() == whole.len();
+        if !is_fixed || !is_proper_box || init.iter().any(|&array| f.shape(array) != whole) {
+            return None;
+        }
         let fits = |(&extent, &limit)| facts.is_non_negative(extent) && facts.is_at_most(extent, limit);
         let part =
             Part { whole: whole.to_vec(), is_inside: start.is_zero() && shape.iter().zip(whole).all(fits), start };
-        let (sliced, offsets) = Default::default();
-        let mut domain = Domain { extents: shape.clone(), part: Some(part), sliced, offsets };
+        let mut domain = Domain::new(shape, Some(part));
         domain.visit_loop(f, inst)?;
         Some(domain)
     }
 
+    /// With as many of the leading axes as are independent.
     fn of_leading_axes(f: &Function, inst: Inst) -> Option<Domain> {
         let Op::Loop { trips: Some(trips), ref init, .. } = *f.op(inst) else { return None };
         let shape = f.shape(*init.first()?);
         (1..=shape.len()).rev().find_map(|axes| {
-            let (sliced, offsets) = Default::default();
-            let mut domain = Domain { extents: shape[..axes].to_vec(), part: None, sliced, offsets };
+            let mut domain = Domain::new(&shape[..axes], None);
             let visits_slice = |&array: &Value| {
                 let size = f.shape(array)[axes..].iter().map(|&extent| Polynomial::of(f, extent));
                 let Some(size) = size.reduce(|size, extent| size.times(&extent)) else { return true };
                 size.minus(&positive_extent(f, trips)).as_number().is_some_and(|skipped| skipped <= MAX_SKIPPED)
             };
-            let suits = init.iter().all(|array| domain.leads(f.shape(*array)) && visits_slice(array));
-            suits.then(|| domain.visit_loop(f, inst))??;
+            if !init.iter().all(|array| domain.leads(f.shape(*array)) && visits_slice(array)) {
+                return None;
+            }
+            domain.visit_loop(f, inst)?;
             // A loop that replaces whole slices has the lanes on them already, and more of them.
             let is_by_planes = !domain.offsets.is_empty() || init.iter().all(|&array| f.rank(array) == axes);
             is_by_planes.then_some(domain)
@@ -122,9 +130,13 @@ impl Domain {
     fn visit_loop(&mut self, f: &Function, inst: Inst) -> Option<()> {
         let body = f.op(inst).regions()[0];
         let carried = &f.parameters(body)[1..];
-        carried.iter().all(|&array| f.own_extents(array).next().is_none()).then_some(())?;
+        if carried.iter().any(|&array| f.own_extents(array).next().is_some()) {
+            return None;
+        }
         self.sliced.extend(carried);
-        f.insts(body).iter().try_for_each(|&nested| self.visit(f, nested))?;
+        for &nested in f.insts(body) {
+            self.visit(f, nested)?;
+        }
         f.yields(body).iter().all(|next| self.sliced.contains(next)).then_some(())
     }
 
@@ -138,17 +150,11 @@ impl Domain {
             Op::Generate { shape, body } if *shape == self.extents => self.visit_element(f, *body)?,
             Op::Permute { targets, shape, element, operator: None, distinct: true, .. } if *shape == self.extents => {
                 self.visit_element(f, *element)?;
-                f.constant(f.yields(*element)[0]).filter(|keeps| keeps.is_true())?;
-                targets.iter().all(|target| self.sliced.contains(target)).then_some(())?;
-                let (index, mut start) =
-                    (f.parameters(*element), Polynomial::row_major(f, f.parameters(*element), shape));
-                for &extent in &f.shape(targets[0])[shape.len()..] {
-                    start = start.times(&Polynomial::of(f, extent));
+                let writes_always = f.constant(f.yields(*element)[0]).is_some_and(|keeps| keeps.is_true());
+                if !writes_always || !targets.iter().all(|target| self.sliced.contains(target)) {
+                    return None;
                 }
-                let start = self.part.as_ref().map_or(start, |part| part.offset(f, index));
-                let offset = Polynomial::of(f, f.yields(*element)[1]).minus(&start);
-                offset.atoms().all(|atom| !f.defined_in(atom, *element)).then_some(())?;
-                (self.part.is_none() || offset.is_zero()).then_some(())?;
+                let offset = self.offset_in_slice(f, targets[0], *element)?;
                 self.offsets.insert(inst, offset);
             }
             // Each index repeats whatever else the loop does.
@@ -160,6 +166,24 @@ impl Domain {
         }
         self.sliced.extend(results);
         Some(())
+    }
+
+    /// Where a `Permute` writes within its own slice of `target`, if that is the same at each index of the domain.
+    fn offset_in_slice(&self, f: &Function, target: Value, element: Region) -> Option<Polynomial> {
+        let index = f.parameters(element);
+        let start = match &self.part {
+            Some(part) => part.offset(f, index),
+            None => {
+                let mut start = Polynomial::row_major(f, index, &self.extents);
+                for &extent in &f.shape(target)[index.len()..] {
+                    start = start.times(&Polynomial::of(f, extent));
+                }
+                start
+            }
+        };
+        let offset = Polynomial::of(f, f.yields(element)[1]).minus(&start);
+        let is_fixed = offset.atoms().all(|atom| !f.defined_in(atom, element));
+        (is_fixed && (self.part.is_none() || offset.is_zero())).then_some(offset)
     }
 
     /// It must read only its own slices.
@@ -218,9 +242,9 @@ impl Pass for Interchange {
                 let index = r.b.open_indexed(shape.len());
                 let yields = vec![r.b.bool(true), part.emit_offset(r, &index), r.b.index(*result, &index)];
                 let (targets, shape, element) = (vec![target], shape.clone(), r.b.close(yields));
-                *result =
-                    r.b.push(Op::Permute { targets, shape, element, operator: None, distinct: true, in_place: false })
-                        [0];
+                let write_back =
+                    Op::Permute { targets, shape, element, operator: None, distinct: true, in_place: false };
+                *result = r.b.push(write_back)[0];
             }
         }
         r.set_results(inst, &results);

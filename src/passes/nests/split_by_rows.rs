@@ -13,20 +13,20 @@ use rustc_hash::FxHashMap;
 
 pub fn run(f: &Function) -> Option<Function> {
     let (mut folds, uses) = (FxHashMap::default(), std::cell::LazyCell::new(|| ArrayUses::of(f)));
-    f.walk_region(Function::ROOT, &mut |inst| {
-        if matches!(f.op(inst), Op::Fold { operator, .. } if operator.identity.is_some())
-            && !f.in_parallel(f.region_of(inst))
-            && f.results(inst).iter().all(|&result| !f.is_array(result))
-        {
-            let is_its_own = |&matrix: &Value| is_made_for(f, &uses, matrix, inst);
-            folds.extend(
-                f.free_values(inst)
-                    .into_iter()
-                    .filter(is_its_own)
-                    .find_map(|matrix| Some((inst, Axes::of(f, inst, matrix)?))),
-            );
+    for inst in f.all_insts() {
+        let has_identity = matches!(f.op(inst), Op::Fold { operator, .. } if operator.identity.is_some());
+        if !has_identity || f.is_in_element(inst) || f.has_array(f.results(inst)) {
+            continue;
         }
-    });
+        for matrix in f.free_values(inst) {
+            if is_made_for(f, &uses, matrix, inst)
+                && let Some(axes) = Axes::of(f, inst, matrix)
+            {
+                folds.insert(inst, axes);
+                break;
+            }
+        }
+    }
     (!folds.is_empty()).then(|| rewrite(f, &mut SplitByRows(folds)))
 }
 
@@ -96,6 +96,7 @@ impl Pass for SplitByRows {
     }
 }
 
+/// Reads the matrix at a row and a column, in place of their offset.
 struct ByAxes {
     matrix: Value,
     index: [Value; 2],

@@ -38,6 +38,7 @@ struct LongFold {
     producers: Vec<Inst>,
 }
 
+/// The fold down columns in the nest `inst`, if it may have more than a few rows.
 fn long_fold(f: &Function, inst: Inst) -> Option<Inst> {
     let nest = Nest::of_generate(f, inst).filter(|_| !f.in_parallel(f.region_of(inst)))?;
     let reduction = nest.sole_reduction().filter(|reduction| !reduction.is_ordered(f))?;
@@ -46,6 +47,7 @@ fn long_fold(f: &Function, inst: Inst) -> Option<Inst> {
     (is_long && nest.walks_down_columns(&reduction) && Product::find(f, inst).is_none()).then(|| reduction.outermost())
 }
 
+/// The vectors that are reduced from the rows which `fold` reads, and that only it uses, an element for each row.
 fn row_producers(f: &Function, uses: &ArrayUses, nest: Inst, fold: Inst) -> Vec<Inst> {
     let Op::Fold { length, element, .. } = *f.op(fold) else { unreachable!("this is a fold") };
     let sources = f.free_values(fold);
@@ -101,7 +103,9 @@ impl Split<'_> {
         let block = self.block_rows(r, long, &shape);
         let count = r.b.div_ceil(length, block);
         let mut outer_shape = vec![count];
-        outer_shape.extend(shape.iter().filter(|_| long.producers.is_empty()));
+        if long.producers.is_empty() {
+            outer_shape.extend(&shape);
+        }
         let mut index = r.b.open_indexed(outer_shape.len());
         let first = r.b.mul(index[0], block);
         let left = r.b.sub(length, first);
@@ -121,7 +125,9 @@ impl Split<'_> {
             index.extend(r.b.open_indexed(shape.len()));
         }
         r.set_all(old.parameters(*body), &index[1..]);
-        old.insts(*body).iter().take_while(|&&inst| inst != long.fold).for_each(|&inst| r.visit(self, inst));
+        for &inst in old.insts(*body).iter().take_while(|&&inst| inst != long.fold) {
+            r.visit(self, inst);
+        }
         let within = r.b.open_indexed(1)[0];
         let row = r.b.add(first, within);
         let yields = r.inline(&mut InBlock { producers: &long.producers, within }, *element, &[row]);
@@ -141,9 +147,10 @@ impl Split<'_> {
 impl Pass for Split<'_> {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         let Some(long) = self.folds.remove(&inst) else {
-            return if !self.moved.contains(&inst) {
-                r.copy(self, inst)
-            };
+            if !self.moved.contains(&inst) {
+                r.copy(self, inst);
+            }
+            return;
         };
         let (few, length) = (r.b.i64(FEW_ROWS), r.get(r.old.op(long.fold).operands()[0]));
         let condition = r.b.less(few, length);

@@ -1,7 +1,14 @@
 //! A loop variable that is always a strided view of one array is carried as an offset, strides and extents.
+//!
+//! ```text
+//! v = a                                  (start, length) = (0, n)
+//! for .. { s += v[0]; v = v[1..] }   →   for .. { s += a[start]; (start, length) = (start + 1, length - 1) }
+//! ```
+//!
+//! That array is the view's *base*. It is defined outside the loop, and so is the same at every trip.
 
 use crate::analysis::{Handovers, handed_from, loop_result};
-use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Region, Value};
+use crate::ir::{BinaryOp, Builder, Definition, Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -109,6 +116,11 @@ impl<'a> Strided<'a> {
         }
     }
 
+    /// The [term](Self::term) of each subscript.
+    fn terms(&self, r: &mut Rewriter, along: Option<Value>) -> Vec<Value> {
+        self.index.iter().map(|&subscript| self.term(r, subscript, along)).collect()
+    }
+
     /// How much `value` grows with the index `along`, or without one, what it is at the first element.
     fn term(&self, r: &mut Rewriter, value: Value, along: Option<Value>) -> Value {
         match self.f.producing_op(value) {
@@ -123,8 +135,37 @@ impl<'a> Strided<'a> {
     }
 }
 
-/// Where a view lies in its base: the offset of its first element, a stride per axis, and an extent per axis.
-type Layout = Vec<Value>;
+/// Where a view lies in its base.
+#[derive(Clone)]
+struct Layout {
+    /// Of its first element.
+    offset: Value,
+    strides: Vec<Value>,
+    extents: Vec<Value>,
+}
+
+impl Layout {
+    /// As a loop carries it, or a branch yields it.
+    fn values(&self) -> Vec<Value> {
+        [&[self.offset], &self.strides[..], &self.extents[..]].concat()
+    }
+
+    fn from_values(rank: usize, values: &mut impl Iterator<Item = Value>) -> Layout {
+        let offset = values.next().expect("each layout was packed");
+        let strides = values.by_ref().take(rank).collect();
+        Layout { offset, strides, extents: values.take(rank).collect() }
+    }
+}
+
+/// `start`, moved by a number of strides along each axis.
+fn advance(b: &mut Builder, start: Value, steps: &[Value], strides: &[Value]) -> Value {
+    let mut offset = start;
+    for (&count, &stride) in steps.iter().zip(strides) {
+        let distance = b.mul(count, stride);
+        offset = b.add(offset, distance);
+    }
+    offset
+}
 
 struct Carried {
     /// Of each join.
@@ -136,35 +177,37 @@ impl Carried {
     fn layout(&self, r: &mut Rewriter, array: Value, base: Value) -> Layout {
         let (old, zero) = (r.old, r.b.i64(0));
         let extents = r.get_all(old.shape(array));
-        let steps: Vec<Value> = if array == base {
-            [zero].into_iter().chain((1..=extents.len()).map(|inner| r.b.size(&extents[inner..]))).collect()
-        } else if let Some(view) = Strided::of(old, array) {
-            let source = self.layout(r, view.source, base);
-            let step = |along: Option<Value>| {
-                let start = if along.is_none() { source[0] } else { zero };
-                view.index.iter().zip(&source[1..]).fold(start, |sum, (&at, &stride)| {
-                    let term = view.term(r, at, along);
-                    let distance = r.b.mul(term, stride);
-                    r.b.add(sum, distance)
-                })
-            };
-            [None].into_iter().chain(old.parameters(view.body).iter().copied().map(Some)).map(step).collect()
-        } else {
-            self.layouts[&array][..=extents.len()].to_vec()
-        };
-        [steps, extents].concat()
+        if array == base {
+            let strides = (1..=extents.len()).map(|inner| r.b.size(&extents[inner..])).collect();
+            return Layout { offset: zero, strides, extents };
+        }
+        let Some(view) = Strided::of(old, array) else { return Layout { extents, ..self.layouts[&array].clone() } };
+        let source = self.layout(r, view.source, base);
+        let first = view.terms(r, None);
+        let offset = advance(&mut r.b, source.offset, &first, &source.strides);
+        let mut strides = Vec::new();
+        for &index in old.parameters(view.body) {
+            let steps = view.terms(r, Some(index));
+            strides.push(advance(&mut r.b, zero, &steps, &source.strides));
+        }
+        Layout { offset, strides, extents }
     }
 
-    /// What stands for `arrays` as they become `joins`: the other values first, then the layouts.
-    fn pack(&self, r: &mut Rewriter, arrays: &[Value], joins: &[Value]) -> (Vec<Value>, Vec<Layout>) {
+    /// What stands for `arrays` as they become `joins`: the other values first, then the layouts. `shift` is taken from
+    /// the offsets.
+    fn pack(&self, r: &mut Rewriter, arrays: &[Value], joins: &[Value], shift: Value) -> Vec<Value> {
         let (mut others, mut layouts) = (Vec::new(), Vec::new());
         for (&array, join) in arrays.iter().zip(joins) {
             match self.bases.get(join) {
-                Some(&base) => layouts.push(self.layout(r, array, base)),
+                Some(&base) => {
+                    let mut layout = self.layout(r, array, base);
+                    layout.offset = r.b.sub(layout.offset, shift);
+                    layouts.extend(layout.values());
+                }
                 None => others.push(r.get(array)),
             }
         }
-        (others, layouts)
+        [others, layouts].concat()
     }
 
     /// Maps `values` from what [`Self::pack`] made of them. `shift` is added to the offsets.
@@ -172,17 +215,16 @@ impl Carried {
         let (old, others) = (r.old, self.others(values));
         r.set_all(&others, packed);
         let mut rest = packed[others.len()..].iter().copied();
-        for (&join, &base) in values.iter().filter_map(|value| self.bases.get_key_value(value)) {
-            let rank = old.rank(join);
-            let mut layout: Layout = rest.by_ref().take(1 + 2 * rank).collect();
-            layout[0] = r.b.add(layout[0], shift);
-            old.own_extents(join).for_each(|(axis, extent)| r.set(extent, layout[1 + rank + axis]));
+        for &join in values {
+            let Some(&base) = self.bases.get(&join) else { continue };
+            let mut layout = Layout::from_values(old.rank(join), &mut rest);
+            layout.offset = r.b.add(layout.offset, shift);
+            for (axis, extent) in old.own_extents(join) {
+                r.set(extent, layout.extents[axis]);
+            }
             let (base, shape) = (r.get(base), r.get_all(old.shape(join)));
             let view = r.b.generate(&shape, |b, index| {
-                let offset = index.iter().zip(&layout[1..]).fold(layout[0], |sum, (&at, &stride)| {
-                    let distance = b.mul(at, stride);
-                    b.add(sum, distance)
-                });
+                let offset = advance(b, layout.offset, index, &layout.strides);
                 vec![b.index(base, &[offset])]
             });
             r.set(join, view[0]);
@@ -199,11 +241,11 @@ impl Carried {
         let [then, otherwise] = [0, 1].map(|k| {
             r.b.open_branch();
             self.body(r, sides[k]);
-            let (others, mut layouts) = self.pack(r, r.old.yields(sides[k]), results);
             // Even where both sides give one offset, a read must depend on the branch, or its checks could be lost.
             let shift = r.b.i64(k as i64);
-            layouts.iter_mut().for_each(|layout| layout[0] = r.b.sub(layout[0], shift));
-            r.b.close([others, layouts.concat(), vec![shift]].concat())
+            let mut yields = self.pack(r, r.old.yields(sides[k]), results, shift);
+            yields.push(shift);
+            r.b.close(yields)
         });
         let packed = r.push_as(&self.others(results), Op::If { condition, then, otherwise });
         self.unpack(r, results, &packed, packed[packed.len() - 1]);
@@ -211,15 +253,14 @@ impl Carried {
 
     fn repeat(&mut self, r: &mut Rewriter, inst: Inst, trips: Option<Value>, init: &[Value], body: Region) {
         let (old, results, zero) = (r.old, r.old.results(inst), r.b.i64(0));
-        let (trips, (others, layouts)) = (trips.map(|trips| r.get(trips)), self.pack(r, init, results));
-        let init = [others, layouts.concat()].concat();
+        let (trips, init) = (trips.map(|trips| r.get(trips)), self.pack(r, init, results, zero));
         let places: Vec<usize> = (0..results.len()).filter(|&k| !self.bases.contains_key(&results[k])).collect();
         let (counter, carried) = r.b.open_loop(&init, |k, axis| Rewriter::resizes(old, inst, places[k], axis));
         r.set(old.parameters(body)[0], counter);
         self.unpack(r, &old.parameters(body)[1..], &carried, zero);
         self.body(r, body);
-        let (others, layouts) = self.pack(r, old.yields(body), results);
-        let body = r.b.close([others, layouts.concat()].concat());
+        let yields = self.pack(r, old.yields(body), results, zero);
+        let body = r.b.close(yields);
         let packed = r.b.push(Op::Loop { trips, init, body });
         self.unpack(r, results, &packed, zero);
     }

@@ -25,10 +25,13 @@ pub enum Chosen {
 pub fn run(f: &Function, chosen: Chosen) -> Option<Function> {
     let mut consumed: FxHashSet<Value> = f.yields(Function::ROOT).iter().copied().collect();
     let mut branches = Vec::new();
-    f.walk_region(Function::ROOT, &mut |inst| match f.op(inst) {
-        Op::If { .. } => branches.extend(f.results(inst).iter().any(|&result| f.is_array(result)).then_some(inst)),
-        _ => consumed.extend(used_whole(f, inst)),
-    });
+    for inst in f.all_insts() {
+        match f.op(inst) {
+            Op::If { .. } if f.has_array(f.results(inst)) => branches.push(inst),
+            Op::If { .. } => {}
+            _ => consumed.extend(used_whole(f, inst)),
+        }
+    }
     branches.retain(|&branch| chosen == Chosen::Views || is_repeated(f, branch));
     if branches.is_empty() {
         return None;
@@ -44,8 +47,13 @@ pub fn run(f: &Function, chosen: Chosen) -> Option<Function> {
             search.only_read.insert(result);
         }
     }
-    let choices = branches.into_iter().map(|branch| (branch, search.choices(branch)));
-    let choices: FxHashMap<_, _> = choices.filter(|(_, choices)| !choices.is_empty()).collect();
+    let mut choices = FxHashMap::default();
+    for branch in branches {
+        let own = search.choices(branch);
+        if !own.is_empty() {
+            choices.insert(branch, own);
+        }
+    }
     (!choices.is_empty()).then(|| rewrite(f, &mut Choose(choices)))
 }
 
@@ -108,9 +116,14 @@ impl Search<'_> {
         let (view, body) = self.view(array).filter(|_| side.views.len() < MAX_VIEWS)?;
         side.views.push(view);
         side.captured.extend(f.free_values(view).into_iter().filter(|&v| !f.is_array(v) && f.defined_in(v, region)));
-        let mut read = Vec::new();
-        f.walk_region(body, &mut |inst| read.extend(f.op(inst).operands().into_iter().filter(|&v| f.is_array(v))));
-        read.into_iter().try_for_each(|array| self.follow(array, region, side))
+        for inst in f.nested_insts(body) {
+            for operand in f.op(inst).operands() {
+                if f.is_array(operand) {
+                    self.follow(operand, region, side)?;
+                }
+            }
+        }
+        Some(())
     }
 
     fn choices(&self, branch: Inst) -> Vec<Choice> {

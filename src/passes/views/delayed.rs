@@ -24,8 +24,7 @@ pub fn run(f: &Function) -> Option<Function> {
         return None;
     }
     let mut pass = Delay { f, uses: ArrayUses::of(f), pending: Vec::new(), forwarded: Vec::new() };
-    let mut delays_any = false;
-    f.walk_region(Function::ROOT, &mut |inst| delays_any = delays_any || pass.should_delay(inst));
+    let delays_any = f.all_insts().into_iter().any(|inst| pass.should_delay(inst));
     delays_any.then(|| rewrite(f, &mut pass))
 }
 

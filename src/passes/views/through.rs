@@ -20,11 +20,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// Where views are nested, a run takes one level.
 pub fn run(f: &Function) -> Option<Function> {
     let mut candidates = Vec::new();
-    f.walk_region(Function::ROOT, &mut |inst| {
+    for inst in f.all_insts() {
         if f.op(inst).is_parallel() && is_repeated(f, inst) {
             candidates.extend(RoundTrip::of(f, inst));
         }
-    });
+    }
     if candidates.is_empty() {
         return None;
     }

@@ -88,8 +88,8 @@ pub fn find(f: &Function) -> Families {
             continue;
         }
         // Outer loops come first, so a cycle through this variable stays inside its loop.
-        let later = reach(variable, &successors, &|array| f.defined_in(array, f.home(variable)));
-        let cycle = reach(variable, &sources, &|array| later.contains(&array));
+        let later = reachable(variable, &successors, &|array| f.defined_in(array, f.home(variable)));
+        let cycle = reachable(variable, &sources, &|array| later.contains(&array));
         let mut family = FxHashMap::default();
         for &array in &cycle {
             let is_on_cycle = |step: &&Step| step.sources(f, array).iter().any(|source| cycle.contains(source));
@@ -108,7 +108,12 @@ pub fn find(f: &Function) -> Families {
     found
 }
 
-fn reach(start: Value, edges: &FxHashMap<Value, Vec<Value>>, is_allowed: &dyn Fn(Value) -> bool) -> FxHashSet<Value> {
+/// The arrays that `edges` lead to from `start`, through allowed ones alone.
+fn reachable(
+    start: Value,
+    edges: &FxHashMap<Value, Vec<Value>>,
+    is_allowed: &dyn Fn(Value) -> bool,
+) -> FxHashSet<Value> {
     let (mut reached, mut pending) = (FxHashSet::default(), vec![start]);
     while let Some(array) = pending.pop() {
         if is_allowed(array) && reached.insert(array) {
@@ -129,6 +134,7 @@ fn gains_by_windows(f: &Function, family: &FxHashMap<Value, Step>) -> bool {
     (appends || shrinks_and_updates) && may_be_large && !(scatters && changes_rows(f, family))
 }
 
+/// Whether any step changes an extent other than the outermost.
 fn changes_rows(f: &Function, family: &FxHashMap<Value, Step>) -> bool {
     family.iter().any(|(&array, step)| match *step {
         Step::Append(Append { axis: 1.., .. }) => true,

@@ -16,12 +16,12 @@ impl Windows {
         let old_shape = old.op(inst).space().unwrap_or_default();
         let (shape, split, zero) = (r.get_all(old_shape), r.get(append.split), r.b.i64(0));
         // The new elements are `count` along the axis, from `first` on.
-        let (first, count) =
-            match Polynomial::of(old, old_shape[axis]).minus(&Polynomial::of(old, append.split)).as_number() {
-                _ if append.is_at_front => (zero, split),
-                Some(count) => (split, r.b.i64(count)),
-                None => (split, r.b.sub(shape[axis], split)),
-            };
+        let constant_count = Polynomial::of(old, old_shape[axis]).minus(&Polynomial::of(old, append.split)).as_number();
+        let (first, count) = match constant_count {
+            _ if append.is_at_front => (zero, split),
+            Some(count) => (split, r.b.i64(count)),
+            None => (split, r.b.sub(shape[axis], split)),
+        };
         let natural_count = r.b.binary(BinaryOp::Max, count, zero);
         let mut window = self.window(r, append.source);
         window = with_room(&mut r.b, &window, append, natural_count);
@@ -56,14 +56,8 @@ impl Windows {
             let (place, value) = element_at(r, index);
             let yields = vec![r.b.bool(true), r.b.offset(&place, &capacity), value];
             let (targets, element) = (vec![storage], r.b.close(yields));
-            storage = r.b.push(Op::Permute {
-                targets,
-                shape: space,
-                element,
-                operator: None,
-                distinct: true,
-                in_place: false,
-            })[0];
+            let write = Op::Permute { targets, shape: space, element, operator: None, distinct: true, in_place: false };
+            storage = r.b.push(write)[0];
         }
         Window { storage, ..window }
     }
@@ -82,9 +76,10 @@ fn with_room(b: &mut Builder, window: &Window, append: &Append, count: Value) ->
         // The room at the other end stays, within reason, or appending at both ends in turn would always move.
         let new_length = b.add(length, count);
         let (room, other_room) = (b.add(new_length, count), b.binary(BinaryOp::Min, other_room, new_length));
-        let (spare, mut shape, mut start) =
-            (b.add(room, other_room), window.extents.clone(), vec![zero; window.start.len()]);
-        (shape[axis], start[axis]) = (b.add(length, spare), if append.is_at_front { room } else { other_room });
+        let spare = b.add(room, other_room);
+        let (mut shape, mut start) = (window.extents.clone(), vec![zero; window.start.len()]);
+        shape[axis] = b.add(length, spare);
+        start[axis] = if append.is_at_front { room } else { other_room };
         let storage = b.generate(&shape, |b, index| {
             let mut index = index.to_vec();
             index[axis] = b.sub(index[axis], start[axis]);

@@ -1,203 +1,23 @@
-//! Turns a nest of `for` loops whose trips are independent into parallel operations.
+//! Emits the statements of a parallel nest, one after another.
 //!
-//! ```text
-//! for i in 0..m { y[i] = exp(x[i]); count += 1 }    =>    t = generate(m, |i| exp(x[i]))
-//!                                                         y = permute(y, m, |i| (i, t[i]))
-//!                                                         count = fold(m, +, count, |i| 1)
-//! ```
-//!
-//! Each [statement](super::statements) runs for all trips before the next does. Its *stage* first computes what it
-//! writes, and the values that later statements share with it, so none of those needs an old version of an array.
-//! Fusion then takes away most stages again.
+//! The *stage* of a statement is a `Generate` over the loops around it. At each trip it gives whether the statement is
+//! reached, what it writes, and the values that later statements need. A `Permute` or a `Fold` then applies the writes.
 
-use super::checks::{Checks, WithoutChecks};
-use super::statements::{Kind, Statement, Statements};
-use super::trips;
+use super::{ParallelNest, is_loop_body, path};
+use crate::analysis::Polynomial;
 use crate::analysis::access::positive_extent;
-use crate::analysis::{Facts, Intervals, Polynomial};
 use crate::ir::{BinaryOp, Function, Inst, Op, Operator, Region, Value};
-use crate::passes::nests::tidy;
-use crate::passes::rewrite::{Pass, Rewriter, rewrite};
-use crate::schedule::Processor;
-use rustc_hash::{FxHashMap, FxHashSet};
+use crate::passes::loops::checks::WithoutChecks;
+use crate::passes::loops::statements::{Kind, Statement};
+use crate::passes::loops::trips;
+use crate::passes::rewrite::Rewriter;
+use rustc_hash::FxHashMap;
 
-/// Each statement copies the code before it.
-const MAX_STATEMENTS: usize = 12;
-/// A nest that is known to have fewer trips than this gains nothing.
-const FEW_TRIPS: i64 = 64;
-/// The most axes that a parallel operation may get.
-const MAX_AXES: usize = 6;
-
-pub fn run(f: &Function, processor: &Processor) -> Option<Function> {
-    if !f.region_contains(Function::ROOT, &|op| matches!(op, Op::Loop { .. })) {
-        return None;
-    }
-    let (intervals, mut nests, mut inside) = (Intervals::of_function(f), FxHashMap::default(), FxHashSet::default());
-    Facts::walk(f, &intervals, &mut |facts, inst| {
-        if matches!(f.op(inst), Op::Loop { .. })
-            && !inside.contains(&inst)
-            && !f.in_parallel(f.region_of(inst))
-            && let Some(nest) = ParallelNest::of(f, &intervals, facts, inst)
-            && processor.decides(inst, "parallelise", nest.pays(f))
-        {
-            f.walk(inst, &mut |nested| _ = inside.insert(nested));
-            nests.insert(inst, nest);
-        }
-    });
-    (!nests.is_empty()).then(|| tidy(rewrite(f, &mut Parallelise(nests))))
-}
-
-struct ParallelNest {
-    inst: Inst,
-    statements: Statements,
-    checks: Checks,
-    /// For each statement, the values that its stage stores for later ones.
-    shared: Vec<Vec<Value>>,
-}
-
-/// The regions from the body of the loop `outermost` down to that of `inst`.
-fn path(f: &Function, outermost: Inst, inst: Inst) -> Vec<Region> {
-    let around = f.region_of(outermost);
-    let mut path: Vec<Region> = f.ancestors(f.region_of(inst)).take_while(|&region| region != around).collect();
-    path.reverse();
-    path
-}
-
-fn is_loop_body(f: &Function, region: Region) -> bool {
-    !f.parameters(region).is_empty()
-}
-
-impl ParallelNest {
-    fn of<'f>(f: &'f Function, intervals: &Intervals, facts: &mut Facts<'f>, inst: Inst) -> Option<ParallelNest> {
-        let body = f.op(inst).regions()[0];
-        let is_plain = |op: &Op| !op.is_routine() && !matches!(op, Op::Compact { .. });
-        if f.contains(inst, &|op| !is_plain(op)) {
-            return None;
-        }
-        let statements =
-            Statements::of(f, facts, inst).filter(|found| (1..=MAX_STATEMENTS).contains(&found.list.len()))?;
-        let is_box = |statement: &Statement| {
-            let loops = path(f, inst, statement.inst).into_iter().filter(|&region| is_loop_body(f, region));
-            let slice = f.op(statement.inst).space().unwrap_or_default();
-            let extents: Vec<Value> = loops.map(|region| trips(f, region)).chain(slice.iter().copied()).collect();
-            extents.len() <= MAX_AXES && extents.iter().all(|&extent| !f.defined_in(extent, body))
-        };
-        // Nothing may see the elements of an array while they are being accumulated.
-        let is_unseen = |statement: &Statement| {
-            let Kind::Accumulate { op, .. } = statement.kind else { return true };
-            let mut same = statements.list.iter().filter(|other| other.variable == statement.variable);
-            statements.accesses.iter().all(|(variable, _)| *variable != statement.variable)
-                && same.all(|other| matches!(other.kind, Kind::Accumulate { op: other, .. } if other == op))
-        };
-        let suits =
-            |statement: &Statement| is_box(statement) && is_unseen(statement) && skips_little(f, inst, statement);
-        if !statements.list.iter().all(suits)
-            || !statements.loops.iter().all(|&inner| statements.is_independent(f, intervals, inner))
-        {
-            return None;
-        }
-        let shared = shared_values(f, inst, &statements)?;
-        Some(ParallelNest { inst, checks: Checks::of(f, intervals, inst)?, statements, shared })
-    }
-
-    fn pays(&self, f: &Function) -> bool {
-        let loops = self.statements.loops.iter().map(|&inner| trips(f, f.op(inner).regions()[0]));
-        let is_short = f.constant_size(&loops.collect::<Vec<_>>()).is_some_and(|trips| trips < FEW_TRIPS);
-        // The inner operations of such a loop have the threads and lanes already, and a row stays in the cache.
-        let is_parallel_inside = f.contains(self.inst, &Op::is_parallel) && self.statements.list.len() > 2;
-        !is_short && !is_parallel_inside
-    }
-}
-
-/// A loop or a slice inside a branch becomes an axis at every trip, even at those that take the other side. Whether
-/// each such axis of `statement` is short, or no longer than one of the array that it fills.
-fn skips_little(f: &Function, outermost: Inst, statement: &Statement) -> bool {
-    let path = path(f, outermost, statement.inst);
-    let Some(branch) = path.iter().position(|&region| !is_loop_body(f, region)) else { return true };
-    let loops = path[branch..].iter().filter(|&&region| is_loop_body(f, region));
-    let mut extents: Vec<Value> = loops.map(|&body| trips(f, body)).collect();
-    extents.extend_from_slice(f.op(statement.inst).space().unwrap_or_default());
-    let mut limits = vec![Polynomial::number(FEW_TRIPS)];
-    if !matches!(statement.kind, Kind::Accumulate { .. }) {
-        limits.extend(f.shape(f.results(statement.inst)[0]).iter().map(|&extent| Polynomial::of(f, extent)));
-    }
-    extents.into_iter().all(|extent| {
-        let length = positive_extent(f, extent);
-        limits.iter().any(|limit| limit.minus(&length).as_number().is_some_and(|room| room >= 0))
-    })
-}
-
-/// For each statement, the values that are read or computed before it and needed after it. `None` if one of them
-/// depends on a variable, and cannot be stored by that statement's stage.
-fn shared_values(f: &Function, outermost: Inst, statements: &Statements) -> Option<Vec<Vec<Value>>> {
-    let mut order = Vec::new();
-    f.walk_region(f.op(outermost).regions()[0], &mut |inst| order.push(inst));
-    let (mut loaded, mut from_variable) = (FxHashSet::default(), FxHashSet::default());
-    for &inst in &order {
-        let used = f.free_values(inst);
-        if !f.op(inst).is_arithmetic() || matches!(f.op(inst), Op::Math(..)) || used.iter().any(|v| loaded.contains(v))
-        {
-            loaded.extend(f.results(inst).iter().copied());
-        }
-        if used.iter().any(|value| statements.versions.contains_key(value) || from_variable.contains(value)) {
-            from_variable.extend(f.results(inst).iter().copied());
-        }
-    }
-    let (mut all, mut stored) = (Vec::new(), FxHashSet::default());
-    for (number, statement) in statements.list.iter().enumerate() {
-        let own_path = path(f, outermost, statement.inst);
-        let mut end = statement.inst;
-        f.walk(statement.inst, &mut |nested| end = nested);
-        let later = &order[order.iter().position(|&inst| inst == end)? + 1..];
-        let is_used = |inst: &&Inst| !matches!(f.op(**inst), Op::Check { .. });
-        let mut needed: Vec<Value> = later.iter().filter(is_used).flat_map(|&inst| f.op(inst).operands()).collect();
-        needed.extend(later.iter().flat_map(|&inst| f.op(inst).regions()).flat_map(|region| f.yields(region)));
-        for next in &statements.list[number + 1..] {
-            let branches = path(f, outermost, next.inst).into_iter().filter_map(|region| f.owner(region));
-            needed.extend(
-                branches.filter(|&owner| matches!(f.op(owner), Op::If { .. })).map(|owner| f.op(owner).operands()[0]),
-            );
-            if let Kind::Accumulate { term, .. } = next.kind {
-                needed.push(term);
-            }
-        }
-        let innermost_loop = own_path.iter().rposition(|&region| is_loop_body(f, region))?;
-        let mut shared = Vec::new();
-        for value in needed {
-            let is_earlier = f.producer(value).is_some_and(|inst| {
-                order.contains(&inst) && !later.contains(&inst) && !statements.absorbed.contains(&inst)
-            });
-            if !is_earlier || !loaded.contains(&value) || statements.versions.contains_key(&value) {
-                continue;
-            }
-            // A reduction may have far more trips than any array has elements.
-            if matches!(statement.kind, Kind::Accumulate { .. }) && !from_variable.contains(&value) {
-                continue;
-            }
-            let is_storable = !f.is_array(value) && own_path[innermost_loop..].contains(&f.home(value));
-            if is_storable && stored.insert(value) {
-                shared.push(value);
-            } else if from_variable.contains(&value) && !stored.contains(&value) {
-                return None;
-            }
-        }
-        all.push(shared);
-    }
-    Some(all)
-}
-
-struct Parallelise(FxHashMap<Inst, ParallelNest>);
-
-impl Pass for Parallelise {
-    fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        let Some(nest) = self.0.remove(&inst) else { return r.copy(self, inst) };
-        let Op::Loop { init, .. } = r.old.op(inst) else { unreachable!("only loops are found") };
-        nest.checks.emit(r);
-        let (latest, stored) = (r.get_all(init), FxHashMap::default());
-        let mut emitter = Stages { nest: &nest, latest, stored, emitted: 0 };
-        emitter.versions_in(r, inst);
-        r.set_results(inst, &emitter.latest);
-    }
+/// Takes the variables of `nest` from their first versions to their last.
+pub(super) fn emit(r: &mut Rewriter, nest: &ParallelNest, first_versions: Vec<Value>) -> Vec<Value> {
+    let mut stages = Stages { nest, latest: first_versions, stored: FxHashMap::default(), emitted: 0 };
+    stages.versions_in(r, nest.inst);
+    stages.latest
 }
 
 struct Stages<'a> {
@@ -214,9 +34,11 @@ impl Stages<'_> {
     /// Emits the statements in `inst`, and maps each version to what its variable then is.
     fn versions_in(&mut self, r: &mut Rewriter, inst: Inst) {
         let (old, statements) = (r.old, &self.nest.statements);
-        let map = |stages: &Self, r: &mut Rewriter, values: &[Value]| {
+        let map_versions = |stages: &Self, r: &mut Rewriter, values: &[Value]| {
             for value in values {
-                statements.versions.get(value).inspect(|&&variable| r.set(*value, stages.latest[variable]));
+                if let Some(&variable) = statements.versions.get(value) {
+                    r.set(*value, stages.latest[variable]);
+                }
             }
         };
         match statements.list.get(self.emitted).filter(|statement| statement.inst == inst) {
@@ -227,14 +49,17 @@ impl Stages<'_> {
             }
             None => {
                 for region in old.op(inst).regions() {
-                    map(self, r, old.parameters(region));
-                    old.insts(region).iter().for_each(|&nested| self.versions_in(r, nested));
+                    map_versions(self, r, old.parameters(region));
+                    for &nested in old.insts(region) {
+                        self.versions_in(r, nested);
+                    }
                 }
             }
         }
-        map(self, r, old.results(inst));
+        map_versions(self, r, old.results(inst));
     }
 
+    /// Emits the stage of `statement`, and then the scatter or the fold that gives the next version of its variable.
     fn statement(&mut self, r: &mut Rewriter, statement: &Statement) -> Value {
         let (old, target, zero) = (r.old, self.latest[statement.variable], r.b.i64(0));
         let path = path(old, self.nest.inst, statement.inst);
@@ -244,14 +69,14 @@ impl Stages<'_> {
         let mut shape: Vec<Value> = Vec::new();
         for &body in &bodies {
             let trips = r.get(trips(old, body));
-            shape.push(if covers { r.b.shape(target)[shape.len()] } else { r.b.binary(BinaryOp::Max, trips, zero) });
+            shape.push(if covers { r.b.shape(target)[shape.len()] } else { r.b.max(trips, zero) });
         }
         let is_certain = path == bodies;
         let mut slice = r.get_all(old.op(statement.inst).space().unwrap_or_default());
         if !is_certain {
             // The extents of a slice that no trip reaches may be negative.
             for extent in &mut slice {
-                *extent = r.b.binary(BinaryOp::Max, *extent, zero);
+                *extent = r.b.max(*extent, zero);
             }
         }
 
@@ -429,9 +254,8 @@ fn fold_all(r: &mut Rewriter, op: BinaryOp, seed: Value, keeps: Value, values: V
     let mut total = r.b.select(is_kept, value, neutral);
     for (axis, &length) in shape.iter().enumerate().rev() {
         let (element, operator) = (r.b.close(vec![total]), Operator::of(&mut r.b, op, scalar));
-        total =
-            r.b.push(Op::Fold { length, seed: Some(vec![if axis == 0 { seed } else { neutral }]), element, operator })
-                [0];
+        let seed = Some(vec![if axis == 0 { seed } else { neutral }]);
+        total = r.b.push(Op::Fold { length, seed, element, operator })[0];
     }
     total
 }

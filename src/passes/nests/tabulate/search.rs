@@ -1,21 +1,11 @@
-//! Computes ahead of a nest, into a table, what the nest would compute many times over.
-//!
-//! ```text
-//! generate((m, n), |i, j| x[i, j] / sum(x[i]))        =>    t = generate(m, |i| sum(x[i]))
-//!                                                           generate((m, n), |i, j| x[i, j] / t[i])
-//! generate(n, |i| fold(k, |d| a[mirror(i + d)]))      =>    t = generate(n + k - 1, |u| a[mirror(u)])
-//!                                                           generate(n, |i| fold(k, |d| t[i + d]))
-//! ```
-//!
-//! A value repeats if its [coordinates](crate::analysis::access::Coordinates) leave out an axis of the nest, or add it
-//! to another index. The table has just the values that the nest would have computed, so it reads nothing new.
+//! Finds the values of a nest that are worth a table, and what it takes to compute each by itself.
 
-use crate::analysis::access::{Coordinate, Coordinates, extent_of_index, positive_extent};
+use super::{Table, extent};
+use crate::analysis::access::{Coordinate, Coordinates, positive_extent};
 use crate::analysis::{Facts, Intervals, has_effect, inst_cost, is_heavy};
-use crate::ir::{BinaryOp, Function, Inst, Op, Reason, Region, Scalar, Value};
+use crate::ir::{BinaryOp, Function, Inst, Op, Region, Scalar, Value};
 use crate::passes::Abilities;
 use crate::passes::extents::bounding_extents;
-use crate::passes::rewrite::{Pass, Rewriter, Verbatim, rewrite};
 use crate::schedule::{Nest, Product};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -24,21 +14,20 @@ const COSTLY: u64 = 24;
 /// An axis that is known to be shorter than this repeats too little.
 const FEW_REPEATS: i64 = 8;
 
-pub fn run(f: &Function, abilities: Abilities) -> Option<Function> {
-    let mut nests = Vec::new();
-    f.walk_region(Function::ROOT, &mut |inst| nests.extend(may_repeat(f, inst).then_some(inst)));
+/// By the nests that they come before.
+pub(super) fn tables(f: &Function, abilities: Abilities) -> FxHashMap<Inst, Vec<Table>> {
     let safe_reads = std::cell::LazyCell::new(|| Facts::reads_in_bounds(f, &Intervals::of_function(f)));
-    let mut pass = Tabulate::default();
+    let mut found = FxHashMap::default();
     let mut taken = FxHashSet::default();
-    for nest in nests {
+    for nest in f.all_insts().into_iter().filter(|&inst| may_repeat(f, inst)) {
         let mut search = Search::new(f, nest, abilities);
         search.visit(search.body, &[]);
         let tables = search.tables(&|read| safe_reads.contains(&read), &mut taken);
         if !tables.is_empty() {
-            pass.tables.insert(nest, tables);
+            found.insert(nest, tables);
         }
     }
-    (!pass.tables.is_empty()).then(|| rewrite(f, &mut pass))
+    found
 }
 
 /// Whether `inst` is a loop over more than one index in all.
@@ -60,10 +49,6 @@ fn indices(f: &Function, inst: Inst) -> Option<&[Value]> {
     }
 }
 
-fn extent(f: &Function, index: Value) -> Value {
-    extent_of_index(f, index).expect("a coordinate has only indices")
-}
-
 /// Inside a loop over a product, [`Facts`] takes the factors to be positive. What it proved from that, such as that a
 /// read needs no check, does not hold in a table without that loop's axis.
 fn leaves_loop_over_product(f: &Function, statement: &Statement, coordinates: &[Coordinate]) -> bool {
@@ -71,22 +56,6 @@ fn leaves_loop_over_product(f: &Function, statement: &Statement, coordinates: &[
         let is_kept = coordinates.iter().flatten().any(|term| term.0 == index);
         !is_kept && matches!(f.producing_op(extent(f, index)), Some(Op::Binary(BinaryOp::Mul, ..)))
     })
-}
-
-struct Table {
-    coordinates: Vec<Coordinate>,
-    /// For each coordinate, whether its axis has the extent of its index even if the nest is empty.
-    keeps_extent: Vec<bool>,
-    /// Of the loops around its values. One that is in no coordinate may still be used, in a sum that cancels it.
-    indices: Vec<Value>,
-    /// Of those loops. If one is not positive, the nest would compute none of the values.
-    extents: Vec<Value>,
-    /// What computes an entry, in order.
-    insts: Vec<Inst>,
-    /// Whether it may fail, read out of bounds or take any length of time, where the nest would not have run it.
-    needs_guard: bool,
-    /// Those whose results are stored.
-    entries: Vec<Inst>,
 }
 
 /// What computing a value takes, along its dearest chain of operands.
@@ -272,7 +241,7 @@ impl<'a> Search<'a> {
                 continue;
             };
             let Some(insts) = self.slice(place, &coordinates, is_safe) else { continue };
-            if !self.is_modest(&coordinates, &insts) {
+            if !self.is_small_enough(&coordinates, &insts) {
                 continue;
             }
             f.walk(statement.inst, &mut |inst| _ = taken.insert(inst));
@@ -337,104 +306,18 @@ impl<'a> Search<'a> {
     }
 
     /// Whether the table is no larger than the nest's result with a margin, or than an array that it is made from.
-    fn is_modest(&self, coordinates: &[Coordinate], insts: &[Inst]) -> bool {
+    fn is_small_enough(&self, coordinates: &[Coordinate], insts: &[Inst]) -> bool {
         let f = self.f;
         let own = if matches!(f.op(self.nest), Op::Generate { .. }) { f.parameters(self.body) } else { &[] };
         let covers = |array: Value| {
             let mut shape = f.shape(array).to_vec();
             coordinates.iter().all(|sum| {
-                let place = shape.iter().position(|&other| other == extent(f, sum[0].0));
-                place.map(|place| shape.swap_remove(place)).is_some()
+                let Some(place) = shape.iter().position(|&other| other == extent(f, sum[0].0)) else { return false };
+                shape.swap_remove(place);
+                true
             })
         };
         coordinates.iter().all(|sum| own.contains(&sum[0].0))
             || insts.iter().flat_map(|&inst| f.free_values(inst)).any(covers)
-    }
-}
-
-#[derive(Default)]
-struct Tabulate {
-    /// By the nest that they come before.
-    tables: FxHashMap<Inst, Vec<Table>>,
-    /// The coordinates and the arrays of each instruction whose results are stored.
-    entries: FxHashMap<Inst, (Vec<Coordinate>, Vec<Value>)>,
-}
-
-/// By how much a coordinate's least value is below 0, and how many values it has.
-fn range(r: &mut Rewriter, coordinate: &Coordinate) -> (Value, Value) {
-    let (one, zero) = (r.b.i64(1), r.b.i64(0));
-    let (mut below, mut count) = (zero, one);
-    for &(index, sign) in coordinate {
-        let trips = r.get(extent(r.old, index));
-        let last = r.b.sub(trips, one);
-        count = r.b.add(count, last);
-        if sign < 0 {
-            below = r.b.add(below, last);
-        }
-    }
-    (below, if let [(index, _)] = coordinate[..] { r.get(extent(r.old, index)) } else { count })
-}
-
-impl Table {
-    fn emit(&self, r: &mut Rewriter) -> Vec<Value> {
-        let (old, zero) = (r.old, r.b.i64(0));
-        let (starts, counts): (Vec<Value>, Vec<Value>) = self.coordinates.iter().map(|sum| range(r, sum)).unzip();
-        let mut runs = r.b.bool(true);
-        for trips in r.get_all(&self.extents) {
-            let is_positive = r.b.less(zero, trips);
-            runs = r.b.and(runs, is_positive);
-        }
-        let mut shape = Vec::new();
-        for (&keeps_extent, count) in self.keeps_extent.iter().zip(counts) {
-            shape.push(if keeps_extent { count } else { r.b.select(runs, count, zero) });
-        }
-        let position = r.b.open_indexed(shape.len());
-        let needs_branch = self.needs_guard && !self.keeps_extent.contains(&false);
-        if needs_branch {
-            r.b.open_branch();
-        }
-        self.indices.iter().for_each(|&index| r.set(index, zero));
-        for ((sum, &position), below) in self.coordinates.iter().zip(&position).zip(starts) {
-            let (value, sign) = (r.b.sub(position, below), r.b.i64(sum[0].1));
-            let first = r.b.mul(value, sign);
-            r.set(sum[0].0, first);
-        }
-        self.insts.iter().for_each(|&inst| r.visit(&mut Verbatim, inst));
-        let stored: Vec<Value> = self.entries.iter().flat_map(|&inst| old.results(inst)).copied().collect();
-        let mut yields = r.get_all(&stored);
-        if needs_branch {
-            let then = r.b.close(yields);
-            r.b.open_branch();
-            let zeros = stored.iter().map(|&value| r.b.zero(old.scalar(value))).collect();
-            let otherwise = r.b.close(zeros);
-            yields = r.b.push(Op::If { condition: runs, then, otherwise });
-        }
-        let body = r.b.close(yields);
-        r.b.push(Op::Generate { shape, body })
-    }
-}
-
-impl Pass for Tabulate {
-    fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        for table in self.tables.remove(&inst).unwrap_or_default() {
-            let mut arrays = table.emit(r);
-            arrays.iter().for_each(|&array| r.b.set_reason(array, Reason::Tabulated));
-            for &entry in &table.entries {
-                let own = arrays.drain(..r.old.results(entry).len()).collect();
-                self.entries.insert(entry, (table.coordinates.clone(), own));
-            }
-        }
-        let Some((coordinates, arrays)) = self.entries.get(&inst) else { return r.copy(self, inst) };
-        let mut position = Vec::new();
-        for sum in coordinates {
-            let (mut place, _) = range(r, sum);
-            for &(index, sign) in sum {
-                let index = r.get(index);
-                place = if sign > 0 { r.b.add(place, index) } else { r.b.sub(place, index) };
-            }
-            position.push(place);
-        }
-        let results: Vec<Value> = arrays.iter().map(|&array| r.b.index(array, &position)).collect();
-        r.set_results(inst, &results);
     }
 }
