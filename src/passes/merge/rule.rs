@@ -10,7 +10,7 @@
 
 use super::consumers::{is_cheap_under_guard, uses_index_only_to_read};
 use super::sinks::{Sink, element_of, index_of, leader, space_of};
-use crate::analysis::{inst_count, is_heavy, reads_only_at};
+use crate::analysis::{Polynomial, inst_count, is_heavy, reads_only_at};
 use crate::ir::{CompareOp, Definition, Function, Inst, Op, Operator, PermuteYields, Region, Value};
 use crate::schedule::Product;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -256,7 +256,7 @@ fn uses_any(function: &Function, element: Region, extents: &[Value], inputs: &[V
     used.iter().any(|value| extents.contains(value) || function.shape(*value).iter().any(|at| extents.contains(at)))
 }
 
-/// The axes of matrices and higher arrays that `inst` indexes with its own first index.
+/// The axes of matrices and higher arrays that `inst` indexes with its own first index, also from an offset.
 fn row_axes(function: &Function, inst: Inst) -> FxHashSet<usize> {
     let own = index_of(function, inst)[0];
     let mut axes = FxHashSet::default();
@@ -264,7 +264,7 @@ fn row_axes(function: &Function, inst: Inst) -> FxHashSet<usize> {
         if let Op::Index { index, .. } = function.op(read)
             && index.len() > 1
         {
-            axes.extend(index.iter().position(|&at| at == own));
+            axes.extend(index.iter().position(|&at| Polynomial::of(function, at).atoms().any(|atom| atom == own)));
         }
     });
     axes
