@@ -26,7 +26,7 @@ write_basic_package_version_file(package/AccelConfigVersion.cmake COMPATIBILITY 
 file(RELATIVE_PATH pkgconfig_to_include "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
 configure_file(cmake/accel.pc.in package/accel.pc @ONLY)
 
-install(FILES "${library_dir}/${library_file}" "${library_dir}/${soname}" "${library_dir}/libaccel.so" ${runtime} TYPE LIB)
+install(FILES "${library_dir}/${library_file}" "${library_dir}/${soname}" "${library_dir}/libaccel.so" ${runtimes} TYPE LIB)
 if(has_command)
   install(PROGRAMS "${command}" TYPE BIN)
 endif()

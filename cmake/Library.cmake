@@ -1,4 +1,4 @@
-# Defines Accel::accel and Accel::command. It leaves the library with its version links, and the runtime for exported
+# Defines Accel::accel and Accel::command. It leaves the library with its version links, and the runtimes for exported
 # programs, in `library_dir`, and the command at `command`.
 
 if(DEFINED ENV{CARGO_TARGET_DIR})
@@ -48,13 +48,18 @@ file(CREATE_LINK ${library_file} "${library_dir}/${soname}" SYMBOLIC)
 file(CREATE_LINK ${soname} "${library_dir}/libaccel.so" SYMBOLIC)
 
 # Cargo leaves the runtime and the command beside the library. A prebuilt library may come without them, or be installed.
+# Runtimes for other architectures are taken along if someone has put them there.
 cmake_path(GET built PARENT_PATH built_dir)
-set(runtime)
-set(copy_runtime)
+file(GLOB runtime_names RELATIVE "${built_dir}" "${built_dir}/libaccel_export_*.a")
 if(NOT ACCEL_PREBUILT OR EXISTS "${built_dir}/libaccel_export.a")
-  set(runtime "${library_dir}/libaccel_export.a")
-  set(copy_runtime COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built_dir}/libaccel_export.a" "${runtime}")
+  list(APPEND runtime_names libaccel_export.a)
 endif()
+set(runtimes)
+set(copy_runtimes)
+foreach(name IN LISTS runtime_names)
+  list(APPEND runtimes "${library_dir}/${name}")
+  list(APPEND copy_runtimes COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built_dir}/${name}" "${library_dir}")
+endforeach()
 set(built_command "${built_dir}/accel")
 if(ACCEL_PREBUILT)
   unset(built_command)
@@ -65,8 +70,8 @@ endif()
 add_custom_target(accel_library ALL
   ${build_library}
   COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built}" "${library_dir}/${library_file}"
-  ${copy_runtime}
-  BYPRODUCTS "${library_dir}/${library_file}" ${runtime}
+  ${copy_runtimes}
+  BYPRODUCTS "${library_dir}/${library_file}" ${runtimes}
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
   COMMENT "Building libaccel.so"
   USES_TERMINAL VERBATIM)

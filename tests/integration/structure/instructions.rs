@@ -1,40 +1,45 @@
 //! Reads the assembly for each instruction set. Whether it computes the right thing is for the other suites.
 
 use super::explain;
+use crate::support::{Configuration, Layout, run};
 use accel::backend::Explanation;
+use accel_runtime::native::Architecture;
 
 const DOT: &str = "pub fn f(x: f32[n], y: f32[n]) { sum(x * y) }";
 const ESCAPE: &str = "pub fn f(c: f32[n]) {
     map(|c| { var (z, k) = (0f32, 0i32); while k < 100 && z < 4 { z = z * z + c; k += 1; } k }, c)
 }";
 
-/// A program, and for SSE2, AVX2 and AVX-512 the start of an instruction that it must have on whole registers.
-const EXPECTED: &[(&str, [&str; 3])] = &[
-    (DOT, ["mulps", "vfmadd", "vfmadd"]),
-    (ESCAPE, ["cmpltps", "vcmp", "vcmp"]),
-    ("pub fn f(x: f32[n]) { 2 * x }", ["movnt", "vmovnt", "vmovnt"]),
-    ("pub fn f(x: f64[n]) { exp(log(x)) }", ["mulpd", "vfmadd", "vfmadd"]),
-    ("pub fn f(x: u8[n], y: u8[n]) { max(x, y) + 1 }", ["pmaxub", "vpmaxub", "vpmaxub"]),
-    ("pub fn f(x: i32[n]) { scanl1(+, x) }", ["paddd", "vpaddd", "vpaddd"]),
-    ("pub fn f(x: f32[n]) { argmax(x) }", ["cmp", "vcmp", "vcmp"]),
-    ("pub fn f(x: f32[n]) { filter(|v| v > 0, x) }", ["cmpltps", "vperm", "vpcompressd"]),
-    ("pub fn f(x: f32[m, n]) { sum(x, 0) }", ["addps", "vaddps", "vaddps"]),
-    ("pub fn f(x: f32[m, n]) { stencil(|x| x[-1, 0] + x[0, 1], Wrap, x) }", ["addps", "vaddps", "vaddps"]),
-    ("pub fn f(x: f32[n, 3]) { sqrt(sum(x * x)) }", ["sqrtps", "vsqrtps", "vsqrtps"]),
-    ("pub fn f(a: f64[m, k], b: f64[k, n]) { matmul(a, b) }", ["mulpd", "vfmadd231pd", "vfmadd231pd"]),
+/// A program, and for SSE2, AVX2, AVX-512 and NEON the start of an instruction that it must have on whole registers.
+const EXPECTED: &[(&str, [&str; 4])] = &[
+    (DOT, ["mulps", "vfmadd", "vfmadd", "fmla"]),
+    (ESCAPE, ["cmpltps", "vcmp", "vcmp", "fcm"]),
+    ("pub fn f(x: f32[n]) { 2 * x }", ["movnt", "vmovnt", "vmovnt", "stnp"]),
+    ("pub fn f(x: f64[n]) { exp(log(x)) }", ["mulpd", "vfmadd", "vfmadd", "fmla"]),
+    ("pub fn f(x: u8[n], y: u8[n]) { max(x, y) + 1 }", ["pmaxub", "vpmaxub", "vpmaxub", "umax"]),
+    ("pub fn f(x: i32[n]) { scanl1(+, x) }", ["paddd", "vpaddd", "vpaddd", "add"]),
+    ("pub fn f(x: f32[n]) { argmax(x) }", ["cmp", "vcmp", "vcmp", "fcm"]),
+    ("pub fn f(x: f32[n]) { filter(|v| v > 0, x) }", ["cmpltps", "vperm", "vpcompressd", "tbl"]),
+    ("pub fn f(x: f32[m, n]) { sum(x, 0) }", ["addps", "vaddps", "vaddps", "fadd"]),
+    ("pub fn f(x: f32[m, n]) { stencil(|x| x[-1, 0] + x[0, 1], Wrap, x) }", ["addps", "vaddps", "vaddps", "fadd"]),
+    ("pub fn f(x: f32[n, 3]) { sqrt(sum(x * x)) }", ["sqrtps", "vsqrtps", "vsqrtps", "fsqrt"]),
+    ("pub fn f(a: f64[m, k], b: f64[k, n]) { matmul(a, b) }", ["mulpd", "vfmadd231pd", "vfmadd231pd", "fmla"]),
     (
         "pub fn f(a: i32[n], b: i32[n]) { fold(|p, q| (p.0 * q.0, p.1 * q.0 + q.1), (1, 0), zip(a, b)) }",
-        ["pmuludq", "vpmulld", "vpmulld"],
+        ["pmuludq", "vpmulld", "vpmulld", "mul"],
     ),
 ];
 
 #[test]
 fn kernels_use_whole_vector_registers() {
-    for (k, (isa, register)) in [("sse2", "%xmm"), ("avx2", "%ymm"), ("avx512", "%zmm")].into_iter().enumerate() {
+    let whole_registers: [(&str, &[&str]); 4] =
+        [("sse2", &["%xmm"]), ("avx2", &["%ymm"]), ("avx512", &["%zmm"]), ("neon", &[".16b", ".4s", ".2d", "\tq"])];
+    for (k, (isa, registers)) in whole_registers.into_iter().enumerate() {
         for (source, instructions) in EXPECTED {
             let assembly = explain(&format!("native:isa={isa}"), source, Explanation::Assembly);
-            let is_it = |line: &str| line.trim_start().starts_with(instructions[k]) && line.contains(register);
-            assert!(assembly.lines().any(is_it), "no {} on {register} for {isa} in {source}", instructions[k]);
+            let is_whole = |line: &str| registers.iter().any(|register| line.contains(register));
+            let is_it = |line: &str| line.trim_start().starts_with(instructions[k]) && is_whole(line);
+            assert!(assembly.lines().any(is_it), "no {} on {registers:?} for {isa} in {source}", instructions[k]);
         }
     }
 }
@@ -43,6 +48,25 @@ fn kernels_use_whole_vector_registers() {
 fn older_instruction_sets_get_no_wider_registers() {
     assert!(!explain("native:isa=sse2", DOT, Explanation::Assembly).contains("%ymm"));
     assert!(!explain("native:isa=avx2", DOT, Explanation::Assembly).contains("%zmm"));
+}
+
+#[test]
+fn code_for_another_kind_of_processor_is_loaded_but_not_run() {
+    let isa = if Architecture::HOST == Architecture::X86_64 { "neon" } else { "sse2" };
+    // It refers to constants, to its own functions and to the C library.
+    let source = "pub fn f() { filter(|x| x > 0, sin(f64(iota(100000)))) }";
+    let program = Configuration::new(&format!("native:isa={isa}")).build(source, "").unwrap();
+    let error = run(&program, &[], Layout::Dense).err().expect("it does not run");
+    assert!(error.to_string().contains(&format!("the target is set to {isa}")), "{error}");
+}
+
+#[test]
+fn a_lock_in_generated_code_orders_what_it_guards() {
+    let source = "pub fn f(at: i64[n], x: (i32, i64)[n], into: (i32, i64)[m]) {
+        permute(|a, b| (max(a.0, b.0), a.1 + b.1), into, at, x)
+    }";
+    let assembly = explain("native:isa=neon", source, Explanation::Assembly);
+    assert!(assembly.contains("ldaxr") && assembly.contains("stlr"), "{assembly}");
 }
 
 #[test]
