@@ -29,6 +29,14 @@ pub struct Disk {
     pub build: &'static [u8],
 }
 
+/// An entry that was found in the folder. The least recently used sort first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Listed {
+    used: SystemTime,
+    bytes: u64,
+    path: PathBuf,
+}
+
 impl Disk {
     pub fn from_environment() -> Option<Disk> {
         let absolute = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
@@ -47,7 +55,10 @@ impl Disk {
         let (label, path) = self.locate(key);
         let mut file = open(&path, OpenOptions::new().read(true)).ok()?;
         // The folder may have been swapped since its check, but no one else can make a file of ours.
-        file.metadata().ok().filter(|file| file.is_file() && is_private(file) && file.len() <= self.capacity)?;
+        let metadata = file.metadata().ok()?;
+        if !metadata.is_file() || !is_private(&metadata) || metadata.len() > self.capacity {
+            return None;
+        }
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).ok()?;
         let code = entry::unpack(&bytes, &label)?.to_vec();
@@ -75,6 +86,7 @@ impl Disk {
         file.write_all(&bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
     }
 
+    /// The entry's label, which is its whole key, and its file.
     fn locate(&self, key: &[u8]) -> (Vec<u8>, PathBuf) {
         let label = entry::join(&[self.build, key]);
         let name = format!("{:016x}{ENTRY_SUFFIX}", entry::hash(&label));
@@ -105,18 +117,19 @@ impl Disk {
             let (name, used) = (file.file_name(), metadata.modified()?);
             let name = name.to_string_lossy();
             if name.strip_suffix(ENTRY_SUFFIX).is_some_and(is_hash) {
-                entries.push((used, metadata.len().next_multiple_of(BLOCK), file.path()));
+                entries.push(Listed { used, bytes: metadata.len().next_multiple_of(BLOCK), path: file.path() });
             } else if name.ends_with(DRAFT_SUFFIX) && used.elapsed().is_ok_and(|age| age > ABANDONED) {
                 let _ = fs::remove_file(file.path());
             }
         }
         entries.sort_unstable();
-        while let Some(left) = entries.last().and_then(|&(_, size, _)| room.checked_sub(size)) {
-            room = left;
-            entries.pop();
+        while let Some(newest) = entries.pop_if(|entry| entry.bytes <= room) {
+            room -= newest.bytes;
         }
-        // Another process may be first.
-        entries.iter().for_each(|(.., path)| _ = fs::remove_file(path));
+        for entry in entries {
+            // Another process may be first.
+            let _ = fs::remove_file(entry.path);
+        }
         Ok(())
     }
 }
@@ -131,6 +144,7 @@ fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
 }
 
 fn is_private(file: &Metadata) -> bool {
+    const WRITABLE_BY_OTHERS: u32 = libc::S_IWGRP | libc::S_IWOTH;
     // SAFETY: has no preconditions.
-    file.uid() == unsafe { libc::geteuid() } && file.mode() & 0o022 == 0
+    file.uid() == unsafe { libc::geteuid() } && file.mode() & WRITABLE_BY_OTHERS == 0
 }

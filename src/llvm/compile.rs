@@ -22,8 +22,14 @@ const PIPELINE: &str = "function(sroa,early-cse,simplifycfg,instsimplify,loop-ms
 pub(super) const MAX_STACK: u64 = (RUN_STACK - (2 << 20)) as u64;
 
 /// Tighter limits on three searches whose time grows with the square of a function's size. Small ones never reach them.
-const SEARCH_LIMITS: [&CStr; 3] =
-    [c"-late-remat-update-threshold=8", c"-dag-maps-huge-region=200", c"-scev-addops-inline-threshold=16"];
+const SEARCH_LIMITS: [&CStr; 3] = [
+    // How often the register coalescer updates a live range before it puts that off.
+    c"-late-remat-update-threshold=8",
+    // How many memory accesses the scheduler compares with each other.
+    c"-dag-maps-huge-region=200",
+    // How many terms scalar evolution flattens into one sum.
+    c"-scev-addops-inline-threshold=16",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Output {
@@ -105,8 +111,12 @@ impl Compiler {
     /// The size of all variables that did not become registers.
     pub(super) fn stack_bytes(&self, code: &Code) -> u64 {
         let layout = self.machine.get_target_data();
-        let first_blocks = code.module.get_functions().filter_map(|function| function.get_first_basic_block());
-        let types = first_blocks.flat_map(|block| block.get_instructions()).flat_map(|inst| inst.get_allocated_type());
-        types.map(|ty| layout.get_abi_size(&ty)).sum()
+        let mut bytes = 0;
+        for entry in code.module.get_functions().filter_map(|function| function.get_first_basic_block()) {
+            for variable in entry.get_instructions().flat_map(|inst| inst.get_allocated_type()) {
+                bytes += layout.get_abi_size(&variable);
+            }
+        }
+        bytes
     }
 }

@@ -59,11 +59,17 @@ impl Code {
     }
 
     pub fn min(&self, a: Reg, b: Reg) -> Reg {
-        a.known().zip(b.known()).map_or_else(|| self.apply("smin", &[a, b]), |(x, y)| self.int(a.ty(), x.min(y)))
+        match (a.known(), b.known()) {
+            (Some(x), Some(y)) => self.int(a.ty(), x.min(y)),
+            _ => self.apply("smin", &[a, b]),
+        }
     }
 
     pub fn max(&self, a: Reg, b: Reg) -> Reg {
-        a.known().zip(b.known()).map_or_else(|| self.apply("smax", &[a, b]), |(x, y)| self.int(a.ty(), x.max(y)))
+        match (a.known(), b.known()) {
+            (Some(x), Some(y)) => self.int(a.ty(), x.max(y)),
+            _ => self.apply("smax", &[a, b]),
+        }
     }
 
     pub fn clamp(&self, a: Reg, least: Reg, greatest: Reg) -> Reg {

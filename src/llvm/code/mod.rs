@@ -55,6 +55,9 @@ impl Default for Code {
 }
 
 impl Code {
+    /// That of the widest vector register, which is also a cache line.
+    pub const VECTOR_ALIGNMENT: u32 = 64;
+
     fn with_module<E>(make: impl FnOnce(&'static Context) -> Result<Module<'static>, E>) -> Result<Code, E> {
         let context = Box::new(Context::create());
         // The box keeps the context in place for as long as there is a module.
@@ -139,7 +142,7 @@ impl Code {
             LLVMSetInitializer(global, data);
             LLVMSetGlobalConstant(global, 1);
             LLVMSetLinkage(global, LLVMLinkage::LLVMPrivateLinkage);
-            LLVMSetAlignment(global, 64);
+            LLVMSetAlignment(global, Self::VECTOR_ALIGNMENT);
             Reg(global)
         })
     }
@@ -254,9 +257,9 @@ impl Code {
     }
 
     pub fn ret(&self, value: Option<Reg>) {
-        unsafe {
-            value
-                .map_or_else(|| LLVMBuildRetVoid(self.raw_builder()), |value| LLVMBuildRet(self.raw_builder(), value.0))
+        match value {
+            Some(value) => unsafe { LLVMBuildRet(self.raw_builder(), value.0) },
+            None => unsafe { LLVMBuildRetVoid(self.raw_builder()) },
         };
     }
 
@@ -339,8 +342,10 @@ impl Code {
 
     /// The integer constant that is in every lane of `vector`.
     pub fn splat_of(&self, vector: Reg) -> Option<i64> {
-        let first =
-            Some(vector).filter(|vector| vector.is_constant()).map(|vector| self.extract(vector, self.i64(0)))?;
+        if !vector.is_constant() {
+            return None;
+        }
+        let first = self.extract(vector, self.i64(0));
         first.known().filter(|_| self.splat(first, vector.ty().width()) == vector)
     }
 
@@ -392,10 +397,8 @@ impl Code {
 
     /// Returns the instruction.
     pub fn store(&self, address: Reg, value: Reg) -> Reg {
-        self.align(
-            Reg(unsafe { LLVMBuildStore(self.raw_builder(), value.0, address.0) }),
-            value.ty().bits().div_ceil(8),
-        )
+        let store = Reg(unsafe { LLVMBuildStore(self.raw_builder(), value.0, address.0) });
+        self.align(store, value.ty().bits().div_ceil(8))
     }
 
     /// Keeps a load or store from being optimised away.

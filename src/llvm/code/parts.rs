@@ -35,7 +35,8 @@ impl Code {
             let current = run.get_or_insert_with(|| Run::start(self));
             emit(statement);
             if current.measure(self) >= PART {
-                run.take().inspect(|run| run.finish(self));
+                current.finish(self);
+                run = None;
             }
         }
     }
@@ -91,14 +92,14 @@ impl Code {
         let (mut offsets, mut passed, mut bytes) = (FxHashMap::default(), Vec::new(), 0u32);
         for &Use { value, .. } in &uses {
             offsets.entry(value).or_insert_with(|| {
-                let offset = bytes.next_multiple_of(slot_bytes(value.ty()).min(64));
+                let offset = bytes.next_multiple_of(slot_bytes(value.ty()).min(Self::VECTOR_ALIGNMENT));
                 bytes = offset + slot_bytes(value.ty());
                 passed.push(value);
                 offset
             });
         }
         self.move_to(whole.entry());
-        let own_frame = self.align(self.stack(self.int_type(8).array(bytes.into())), 64);
+        let own_frame = self.align(self.stack(self.int_type(8).array(bytes.into())), Self::VECTOR_ALIGNMENT);
         let frame = |function: Reg| if function == whole { own_frame } else { function.parameter(0) };
         let slot = |value: Reg| {
             self.address(self.int_type(8), frame(self.current_function()), self.i64(offsets[&value].into()))
@@ -121,6 +122,7 @@ impl Code {
     }
 }
 
+/// Removes the wanted items at the end, and returns them.
 fn take_last<T>(items: &mut Vec<T>, is_wanted: impl Fn(&T) -> bool) -> Vec<T> {
     items.split_off(items.iter().rposition(|item| !is_wanted(item)).map_or(0, |last| last + 1))
 }

@@ -1,13 +1,23 @@
 //! Reading and writing array elements across lanes. An inactive lane touches no memory outside its array.
+//!
+//! | The offsets | A read | A write |
+//! |---|---|---|
+//! | Uniform | One scalar | One scalar |
+//! | Consecutive, up or down | One vector, masked if need be | The same |
+//! | A small constant stride | Whole vectors, and a shuffle | Lane by lane |
+//! | Any, in a short array | A shuffle of the whole array | Lane by lane |
+//! | Any | Lane by lane | Lane by lane |
 
 use super::{Emitter, Lanes, Val};
 use crate::ir::{Scalar, Value};
-use crate::llvm::{Block, Reg, Ty};
+use crate::llvm::{Block, Code, Reg, Ty};
 
 /// Up to this stride, whole vectors and a shuffle beat a gather.
 const MAX_SHUFFLED_STRIDE: i64 = 4;
 /// So many offsets fit in the scalar registers, from the gather of one field of a tuple to that of the next.
 const MAX_KEPT_OFFSETS: u32 = 8;
+/// The most lanes of any vector: a mask has a bit for each in one word.
+const MAX_LANES: u64 = 64;
 
 /// What two gathers must have in common to share the offsets of their lanes.
 #[derive(PartialEq, Eq, Hash)]
@@ -40,6 +50,7 @@ impl Emitter<'_> {
         if scalar == Scalar::Bool { self.resize(self.mask_to_bits(value), 8, false) } else { value }
     }
 
+    /// Undoes [`Self::to_stored`].
     pub(super) fn loaded(&self, scalar: Scalar, stored: Reg, lanes: Lanes) -> Reg {
         if scalar == Scalar::Bool { self.to_mask(self.non_zero(stored), lanes) } else { stored }
     }
@@ -54,17 +65,15 @@ impl Emitter<'_> {
     }
 
     pub fn read_scalar(&self, scalar: Scalar, base: Reg, offset: Reg) -> Reg {
-        self.loaded(
-            scalar,
-            self.load(self.stored_type(scalar), self.element_address(scalar, base, offset)),
-            Lanes::SCALAR,
-        )
+        let stored = self.load(self.stored_type(scalar), self.element_address(scalar, base, offset));
+        self.loaded(scalar, stored, Lanes::SCALAR)
     }
 
     pub fn write_scalar(&self, scalar: Scalar, base: Reg, offset: Reg, value: Reg) {
         self.store(self.element_address(scalar, base, offset), self.to_stored(scalar, value));
     }
 
+    /// Emits the IR's `Index`, with all that is known or guessed of its `offset`.
     pub(super) fn index(&self, array: Value, offset: Value, lanes: Lanes) -> Val {
         let (scalar, storage, at) = (self.f.scalar(array), self.value(array), self.value(offset));
         if let Some(spaced) = self.spacing_of(storage) {
@@ -95,7 +104,7 @@ impl Emitter<'_> {
             if let Some((first, stride)) = self.strided(at) {
                 return Val::Varying(self.loaded(scalar, self.read_strided(scalar, base, first, stride, lanes), lanes));
             }
-            let offsets = self.as_words(offset, lanes).unwrap_or(at.reg());
+            let offsets = self.as_i32(offset, lanes).unwrap_or(at.reg());
             return Val::Varying(self.read_anywhere(scalar, [base, self.size(array)], offsets, lanes));
         };
         let direct = || self.spread(read(guess.value), lanes);
@@ -106,13 +115,18 @@ impl Emitter<'_> {
 
     /// Notes that `wide` holds the integers of `narrow`, each extended as its source's type says.
     pub(super) fn share_source(&self, wide: Reg, narrow: Reg) {
-        let source = self.sources.borrow().get(&narrow).copied();
-        self.sources.borrow_mut().extend(source.map(|source| (wide, source)));
+        let mut sources = self.sources.borrow_mut();
+        if let Some(&source) = sources.get(&narrow) {
+            sources.insert(wide, source);
+        }
     }
 
     /// Whether [`Self::cheap_lane`] can give the lanes of `value`.
     pub fn has_cheap_lanes(&self, value: Val) -> bool {
-        !matches!(value, Val::Varying(vector) if !self.sources.borrow().contains_key(&vector))
+        match value {
+            Val::Varying(vector) => self.sources.borrow().contains_key(&vector),
+            _ => true,
+        }
     }
 
     /// One lane of `value`, by scalar instructions alone.
@@ -152,12 +166,8 @@ impl Emitter<'_> {
         let stored = match (storage, offset) {
             // Every lane has its slot, so none needs a mask.
             (Val::PerLane(base), Val::Uniform(_)) => {
-                return self.read(
-                    scalar,
-                    Val::Uniform(base),
-                    self.interleaved(offset, lanes),
-                    Lanes { mask: None, ..lanes },
-                );
+                let all = Lanes { mask: None, ..lanes };
+                return self.read(scalar, Val::Uniform(base), self.interleaved(offset, lanes), all);
             }
             (Val::PerLane(base), _) => {
                 return self.read(scalar, Val::Uniform(base), self.interleaved(offset, lanes), lanes);
@@ -231,12 +241,16 @@ impl Emitter<'_> {
         self.assemble(ty.times(lanes.width), addresses.map(|address| self.load(ty, address)))
     }
 
+    /// A vector of the first so many `elements`.
     fn assemble(&self, ty: Ty, elements: impl Iterator<Item = Reg>) -> Reg {
-        (0..ty.width().into())
-            .zip(elements)
-            .fold(ty.zero(), |vector, (lane, element)| self.insert(vector, self.i64(lane), element))
+        let mut vector = ty.zero();
+        for (lane, element) in (0..ty.width().into()).zip(elements) {
+            vector = self.insert(vector, self.i64(lane), element);
+        }
+        vector
     }
 
+    /// Reads for the active lanes in a loop, which is slow but little code. `offset` gets the number of a lane.
     pub(super) fn read_by_lane(&self, scalar: Scalar, base: Reg, lanes: Lanes, offset: impl FnOnce(Reg) -> Reg) -> Reg {
         let ty = self.stored_type(scalar);
         let buffer = self.stack(ty.times(lanes.width));
@@ -277,11 +291,8 @@ impl Emitter<'_> {
 
     /// Room for a word per lane, which all of the current function shares.
     fn spill_area(&self) -> Reg {
-        *self
-            .spill_areas
-            .borrow_mut()
-            .entry(self.current_function())
-            .or_insert_with(|| self.align(self.stack(self.int_type(64).array(64)), 64))
+        let allocate = || self.align(self.stack(self.int_type(64).array(MAX_LANES)), Code::VECTOR_ALIGNMENT);
+        *self.spill_areas.borrow_mut().entry(self.current_function()).or_insert_with(allocate)
     }
 
     /// Where lanes collide, the last one wins.
@@ -311,20 +322,12 @@ impl Emitter<'_> {
                         lanes.mask.map(|mask| self.reversed(mask)),
                     ),
                 };
-                self.write_line(
-                    scalar,
-                    self.element_address(scalar, storage.reg(), first),
-                    stored,
-                    Lanes { mask, ..lanes },
-                );
+                let address = self.element_address(scalar, storage.reg(), first);
+                self.write_line(scalar, address, stored, Lanes { mask, ..lanes });
             }
             _ => self.each_active(lanes, |lane| {
-                self.write_scalar(
-                    scalar,
-                    storage.reg(),
-                    self.lane(offset, Scalar::I64, lane),
-                    self.lane(value, scalar, lane),
-                );
+                let (offset, value) = (self.lane(offset, Scalar::I64, lane), self.lane(value, scalar, lane));
+                self.write_scalar(scalar, storage.reg(), offset, value);
             }),
         }
     }

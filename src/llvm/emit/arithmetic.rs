@@ -8,6 +8,8 @@ use inkwell::{FloatPredicate, IntPredicate};
 
 /// Adding this to an integer below it puts that in the low bits of an `f64`.
 const TWO_TO_52: f64 = (1u64 << 52) as f64;
+/// Below this, a quotient of `f64` truncates to that of the integers, with two bits to spare for a rounded reciprocal.
+const EXACT_QUOTIENTS: i64 = 1 << 50;
 
 impl Emitter<'_> {
     /// `operands` are in the order of [`Op::operands`], and as wide as `lanes`.
@@ -89,6 +91,7 @@ impl Emitter<'_> {
         }
     }
 
+    /// `b`, or 1 where that is zero.
     fn divisor(&self, b: Reg) -> Reg {
         self.select(self.is_zero(b), self.int(b.ty(), 1), b)
     }
@@ -109,16 +112,13 @@ impl Emitter<'_> {
         match scalar.bits() {
             _ if width == 1 || self.splat_of(b).is_some_and(|b| b > 0 && b.count_ones() == 1) => exact(),
             64 => {
-                let small = self.all(self.below(self.or(a, b), self.int(a.ty(), 1 << 50)));
+                let small = self.all(self.below(self.or(a, b), self.int(a.ty(), EXACT_QUOTIENTS)));
                 let by_floats = || match self.splat_of(b).filter(|&b| b > 0) {
                     // The half keeps the product clear of whole numbers, by more than its error.
                     Some(b) => {
                         let lifted = self.binary(LLVMFAdd, self.small_float(a), self.float(Scalar::F64, 0.5, a));
-                        self.small_integer(self.binary(
-                            LLVMFMul,
-                            lifted,
-                            self.float(Scalar::F64, (b as f64).recip(), a),
-                        ))
+                        let reciprocal = self.float(Scalar::F64, (b as f64).recip(), a);
+                        self.small_integer(self.binary(LLVMFMul, lifted, reciprocal))
                     }
                     None => self.small_integer(self.binary(LLVMFDiv, self.small_float(a), self.small_float(b))),
                 };

@@ -5,7 +5,7 @@ use super::{Emitter, Lanes, Val};
 use crate::ir::{Operator, Scalar, Value};
 use crate::llvm::{Code, Reg, Ty};
 
-/// More levels than any range of blocks can have.
+/// A length has 63 bits and a block at least 2^7 terms, so the number of blocks has no more bits than this.
 const LEVELS: i64 = 56;
 
 /// Combines an earlier total with a later one.
@@ -70,8 +70,9 @@ pub struct Tally<'a> {
 }
 
 impl Tally<'_> {
+    /// A partial total takes 32 terms, which is few enough for its rounding not to matter.
     const DIGIT_BITS: i64 = 5;
-    const MOST_LEVELS: u64 = 12;
+    const MOST_LEVELS: u64 = (LEVELS as u64).div_ceil(Self::DIGIT_BITS as u64);
 
     /// How many levels so many blocks need.
     pub fn levels(code: &Code, blocks: Reg) -> Reg {
@@ -121,6 +122,7 @@ pub struct Groups<'a> {
 }
 
 impl Groups<'_> {
+    /// The blocks in a group. It is a power of two.
     const SIZE: i64 = 256;
 
     pub fn state_types(code: &Code, fields: &[Ty]) -> Vec<Ty> {

@@ -5,6 +5,9 @@ use crate::ir::{Scalar, Value};
 use crate::llvm::{Code, Reg, Ty};
 use inkwell::llvm_sys::LLVMOpcode::{LLVMAShr, LLVMShl};
 
+/// [`Code::any`] halves a mask until it is no wider than this, which one instruction turns into a scalar.
+const TESTED_MASK_BITS: u32 = 256;
+
 /// What an IR value is, across the lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Val {
@@ -66,8 +69,8 @@ impl Lanes<'_> {
 impl Code {
     /// The type of a varying `scalar`.
     pub fn lane_type(&self, scalar: Scalar, lanes: Lanes) -> Ty {
-        if scalar == Scalar::Bool { self.int_type(lanes.mask_bits) } else { self.scalar_type(scalar) }
-            .times(lanes.width)
+        let element = if scalar == Scalar::Bool { self.int_type(lanes.mask_bits) } else { self.scalar_type(scalar) };
+        element.times(lanes.width)
     }
 
     /// `value` in a register as wide as `lanes`.
@@ -124,13 +127,11 @@ impl Code {
     /// The mask of the first `count` lanes, which is at most all of them.
     pub fn first_lanes(&self, count: Reg, lanes: Lanes) -> Reg {
         if lanes.mask_bits == 1 {
-            let word = self.int_type(if lanes.width < 64 { 64 } else { 128 });
-            let ones = self.binary(
-                LLVMShl,
-                self.resize(self.i64(-1), word.bits(), true),
-                self.resize(count, word.bits(), false),
-            );
-            return self.bitcast(self.not(self.resize(ones, lanes.width, false)), self.lane_type(Scalar::Bool, lanes));
+            // A shift by the whole width of its word is poison.
+            let bits = if lanes.width < 64 { 64 } else { 128 };
+            let beyond = self.binary(LLVMShl, self.resize(self.i64(-1), bits, true), self.resize(count, bits, false));
+            return self
+                .bitcast(self.not(self.resize(beyond, lanes.width, false)), self.lane_type(Scalar::Bool, lanes));
         }
         let count = self.splat(self.resize(count, lanes.mask_bits, true), lanes.width);
         self.to_mask(self.less(self.ramp(lanes.mask_bits, 1, lanes), count), lanes)
@@ -160,7 +161,7 @@ impl Code {
 
     pub fn any(&self, mut mask: Reg) -> Reg {
         // Combining whole registers first leaves one move from vector to scalar.
-        while mask.ty().width() * mask.ty().bits() > 256 {
+        while mask.ty().width() * mask.ty().bits() > TESTED_MASK_BITS {
             let (low, high) = self.halves(mask);
             mask = self.or(low, high);
         }

@@ -1,19 +1,28 @@
 //! Walks regions of the IR, keeping track of what each value is in LLVM.
+//!
+//! A region may be emitted many times, as for the main loop and the tail of a sweep. A value is therefore bound to its
+//! latest emission, which dominates the current place whenever the value is in scope. What is known of a vector beyond
+//! its lanes, such as a stride, is kept by its register, and so cannot outlive the emission that it belongs to.
+//!
+//! Under a mask at least one lane is active. The others may hold any bits, so arithmetic must not trap on them, and they
+//! touch no memory outside their arrays.
 
 mod access;
 mod arithmetic;
 mod cascade;
 mod control;
 mod lanes;
+mod machine;
 mod sequential;
 mod shortcuts;
 mod spacing;
 
 pub use cascade::{Cascade, Groups, Tally};
 pub use lanes::{Lanes, Val};
+pub use machine::Machine;
 
 use crate::analysis::{Assumption, Intervals, Polynomial, constant_items};
-use crate::ir::{Function, Inst, MathFn, Op, Operator, Region, Scalar, Value};
+use crate::ir::{Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::llvm::{Code, Reg, Ty};
 use access::{Gather, Source};
 use rustc_hash::FxHashMap;
@@ -21,60 +30,6 @@ use spacing::Spaced;
 use std::cell::RefCell;
 use std::ops::Deref;
 use std::rc::Rc;
-
-/// What a back end supplies to the emitter.
-pub trait Machine {
-    /// Reports that the `Check` instruction failed, and ends the current block.
-    fn fail(&self, e: &Emitter, check: Inst, details: &[Reg]);
-
-    /// Storage of at least `bytes` that is private to the running thread, and lasts until this place in the code
-    /// runs again or its function returns.
-    fn scratch(&self, e: &Emitter, bytes: Reg) -> Reg;
-
-    /// Whether one more small array may go on the stack. If not, it gets scratch.
-    fn takes_on_stack(&self, _bytes: i64) -> bool {
-        true
-    }
-
-    /// Leaves if the run has failed or was cancelled. Emitted in every loop that might run for long.
-    fn poll(&self, e: &Emitter);
-
-    /// Emits a parallel operation that was met on a single lane, and binds its results. If this returns false,
-    /// the emitter makes a sequential loop of it.
-    fn parallel(&self, _e: &Emitter, _inst: Inst) -> bool {
-        false
-    }
-
-    /// Calls a kernel that was compiled for `inst` on its own, and binds its results. Returns whether there is one.
-    fn call_kernel(&self, _e: &Emitter, _inst: Inst) -> bool {
-        false
-    }
-
-    /// Whether there are masked loads and stores of this size.
-    fn masks_memory(&self, _scalar: Scalar) -> bool {
-        false
-    }
-
-    /// The longest array that [`Self::lookup`] can read on that many lanes.
-    fn lookup_entries(&self, _scalar: Scalar, _width: u32) -> i64 {
-        0
-    }
-
-    /// Reads by shuffling from a short array, given by its address and size. Any offset is safe.
-    fn lookup(&self, _e: &Emitter, _scalar: Scalar, _array: [Reg; 2], _offsets: Reg) -> Reg {
-        unreachable!("no array is short enough")
-    }
-
-    /// A reciprocal square root that is faster than a root and a division, if there is one.
-    fn rsqrt(&self, _e: &Emitter, _x: Reg) -> Option<Reg> {
-        None
-    }
-
-    /// One of the math functions that the passes leave whole for this machine.
-    fn approximate(&self, _e: &Emitter, function: MathFn, _x: Reg) -> Reg {
-        unreachable!("{function:?} is expanded before it is emitted")
-    }
-}
 
 /// A varying value that equals a uniform or linear one whenever the scalar `when` holds, as it mostly does.
 #[derive(Clone, Copy)]
@@ -96,15 +51,17 @@ pub struct Emitter<'a> {
     strides: RefCell<FxHashMap<Reg, (Reg, Reg)>>,
     /// For vectors that were read in order from an array which stays as it is, and perhaps widened.
     sources: RefCell<FxHashMap<Reg, Source>>,
-    /// The offset of each lane.
+    /// The scalar offset of each lane, for the next gather at the same offsets.
     gathers: RefCell<FxHashMap<Gather, Vec<Reg>>>,
-    /// By function.
+    /// For each function, the stack space through which a gather unpacks its offsets.
     spill_areas: RefCell<FxHashMap<Reg, Reg>>,
     /// The arrays that are not dense, by their addresses.
     spaced: RefCell<FxHashMap<Reg, Rc<Spaced>>>,
+    /// For arrays that are yet to be made, where they should be.
     destinations: RefCell<FxHashMap<Value, Reg>>,
     /// For arrays that a loop makes, the carried values that may still hold those of earlier trips.
     holders: RefCell<FxHashMap<Value, Vec<Value>>>,
+    /// The clamps and tests whose outcome is known in the interior of a sweep.
     assumptions: RefCell<FxHashMap<Value, Assumption>>,
     /// For the reductions that were computed ahead, what their terms came to.
     totals: RefCell<FxHashMap<Inst, Vec<Reg>>>,
@@ -181,9 +138,11 @@ impl<'a> Emitter<'a> {
     pub fn bind_tables(&self, inst: Inst) {
         for array in self.f.free_values(inst) {
             if let Some(items) = constant_items(self.f, array) {
-                let bytes =
-                    items.iter().flat_map(|item| item.bits().to_le_bytes().into_iter().take(item.scalar().bytes()));
-                self.bind(array, Val::Uniform(self.table(&bytes.collect::<Vec<u8>>())));
+                let mut bytes = Vec::new();
+                for item in &items {
+                    bytes.extend(&item.bits().to_le_bytes()[..item.scalar().bytes()]);
+                }
+                self.bind(array, Val::Uniform(self.table(&bytes)));
             }
         }
     }

@@ -9,6 +9,8 @@ use crate::llvm::{Reg, Var};
 
 /// A fold that may stop early looks whether it can after so many terms.
 const TERMS_BETWEEN_DECISIONS: i64 = 16;
+/// The lanes' rows are put in order by one shuffle if they are no longer than this, which keeps them in registers.
+const MAX_SHUFFLED_ROW: i64 = 16;
 
 impl Emitter<'_> {
     pub(super) fn sequential(&self, inst: Inst, lanes: Lanes) {
@@ -26,39 +28,7 @@ impl Emitter<'_> {
                 let total = self.sequential_fold(*length, seed, *element, operator, &stored, lanes);
                 folded.iter().zip(total).for_each(|(&result, reg)| self.bind(result, lanes.wrap(reg)));
             }
-            Op::Scan { shape, axis, direction, element, operator, finish } => {
-                let storage: Vec<Val> = results.iter().map(|&result| self.allocate(result, lanes)).collect();
-                let (extents, mut lines) = (self.uniforms(shape), self.uniforms(shape));
-                lines[*axis] = self.i64(1);
-                let is_blocked = self.needs_blocks(operator, shape[*axis]);
-                let step = |passed: &[Reg], next: &[Reg]| self.scan_step(operator, *direction, passed, next, lanes);
-                self.count_nested(&vec![self.i64(0); shape.len()], &lines, &|line| {
-                    let [running, before] = [0, 1].map(|_| self.accumulators(operator, lanes));
-                    self.count(self.i64(0), extents[*axis], |k| {
-                        let mut index = line.to_vec();
-                        index[*axis] =
-                            if *direction == Direction::Left { k } else { self.sub(self.plus(extents[*axis], -1), k) };
-                        let offset = Val::Uniform(self.offset(&index, &extents));
-                        let mut arguments: Vec<Val> = index.into_iter().map(Val::Uniform).collect();
-                        let new = self.spread_all(&self.region(*element, &arguments, lanes), lanes);
-                        let within = if is_blocked { self.rem(k, self.i64(SUM_BLOCK)) } else { k };
-                        self.accumulate(&running, self.is_zero(within), &new, |old| step(old, &new));
-                        let local = self.get_all(&running);
-                        let scanned = self.vars(&local);
-                        if is_blocked {
-                            let block = self.div(k, self.i64(SUM_BLOCK));
-                            self.accumulate(&scanned, self.is_zero(block), &local, |local| {
-                                step(&self.get_all(&before), local)
-                            });
-                            self.when(self.equal(within, self.i64(SUM_BLOCK - 1)), || {
-                                self.set_all(&before, &Tally::add_on_stack(self, block, &local, &step));
-                            });
-                        }
-                        arguments.extend(self.get_all(&scanned).into_iter().map(|reg| lanes.wrap(reg)));
-                        self.generate_element(*finish, &arguments, &storage, offset, lanes);
-                    });
-                });
-            }
+            Op::Scan { .. } => self.sequential_scan(inst, lanes),
             Op::Permute { targets, shape, element, operator: None, .. } => {
                 let storage = self.values(targets);
                 self.each_index(shape, &|index, _| {
@@ -71,6 +41,47 @@ impl Emitter<'_> {
             }
             op => unreachable!("{op:?} does not occur inside a kernel"),
         }
+    }
+
+    /// Where the operator rounds, each block is scanned by itself, and then combined with the total of those before.
+    fn sequential_scan(&self, inst: Inst, lanes: Lanes) {
+        let Op::Scan { ref shape, axis, direction, element, ref operator, finish } = *self.f.op(inst) else {
+            unreachable!("this is a scan")
+        };
+        let storage: Vec<Val> = self.f.results(inst).iter().map(|&result| self.allocate(result, lanes)).collect();
+        let extents = self.uniforms(shape);
+        let mut lines = extents.clone();
+        lines[axis] = self.i64(1);
+        let (length, is_blocked) = (extents[axis], self.needs_blocks(operator, shape[axis]));
+        let step = |passed: &[Reg], next: &[Reg]| self.scan_step(operator, direction, passed, next, lanes);
+        self.count_nested(&vec![self.i64(0); shape.len()], &lines, &|line| {
+            let running = self.accumulators(operator, lanes);
+            let earlier_blocks = self.accumulators(operator, lanes);
+            self.count(self.i64(0), length, |position| {
+                let mut index = line.to_vec();
+                index[axis] = match direction {
+                    Direction::Left => position,
+                    Direction::Right => self.sub(self.plus(length, -1), position),
+                };
+                let offset = Val::Uniform(self.offset(&index, &extents));
+                let mut arguments: Vec<Val> = index.into_iter().map(Val::Uniform).collect();
+                let new = self.spread_all(&self.region(element, &arguments, lanes), lanes);
+                let in_block = if is_blocked { self.rem(position, self.i64(SUM_BLOCK)) } else { position };
+                self.accumulate(&running, self.is_zero(in_block), &new, |old| step(old, &new));
+                let local = self.get_all(&running);
+                let scanned = self.vars(&local);
+                if is_blocked {
+                    let block = self.div(position, self.i64(SUM_BLOCK));
+                    let after_earlier = |local: &[Reg]| step(&self.get_all(&earlier_blocks), local);
+                    self.accumulate(&scanned, self.is_zero(block), &local, after_earlier);
+                    self.when(self.equal(in_block, self.i64(SUM_BLOCK - 1)), || {
+                        self.set_all(&earlier_blocks, &Tally::add_on_stack(self, block, &local, &step));
+                    });
+                }
+                arguments.extend(self.get_all(&scanned).into_iter().map(|reg| lanes.wrap(reg)));
+                self.generate_element(finish, &arguments, &storage, offset, lanes);
+            });
+        });
     }
 
     /// Whether one accumulator would lose accuracy over `length` terms.
@@ -123,9 +134,12 @@ impl Emitter<'_> {
         let start = self.scaled(offset, self.size(element), lanes);
         match (self.value(element), storage, start, lanes.mask) {
             // Short rows of neighbouring lanes lie end to end, so a shuffle puts them in order.
-            (Val::PerLane(rows), Val::Uniform(base), Val::Linear { base: first, stride: size @ 1..=16 }, None)
-                if !self.is_spaced(base) =>
-            {
+            (
+                Val::PerLane(rows),
+                Val::Uniform(base),
+                Val::Linear { base: first, stride: size @ 1..=MAX_SHUFFLED_ROW },
+                None,
+            ) if !self.is_spaced(base) => {
                 let (ty, size) = (self.stored_type(scalar).times(lanes.width), size as u32);
                 let columns: Vec<Reg> =
                     (0..size).map(|k| self.load(ty, self.address(ty, rows, self.i64(k.into())))).collect();
@@ -138,14 +152,11 @@ impl Emitter<'_> {
         }
     }
 
-    /// Variables for the operands of `operator`.
+    /// A variable for each field of `operator`, which starts from its neutral element, or else from zero.
     pub fn accumulators(&self, operator: &Operator, lanes: Lanes) -> Vec<Var> {
         let zero = |&field: &Value| self.lane_type(self.f.scalar(field), lanes).zero();
-        self.vars(
-            &self
-                .identity(operator, lanes)
-                .unwrap_or_else(|| self.f.yields(operator.region).iter().map(zero).collect()),
-        )
+        let zeros = || self.f.yields(operator.region).iter().map(zero).collect();
+        self.vars(&self.identity(operator, lanes).unwrap_or_else(zeros))
     }
 
     /// Whether `total` is the `deciding` one in all active lanes. See [`deciding_total`].
@@ -205,6 +216,7 @@ impl Emitter<'_> {
         }
     }
 
+    /// Returns the totals. Each lane may have its own `length`. `stored` has the arrays that the element also fills.
     fn sequential_fold(
         &self,
         length: Value,

@@ -1,5 +1,12 @@
 //! Arithmetic across lanes. Index arithmetic stays scalar where it is linear in the lane, or can be guessed to be,
 //! and narrow where it fits in 32 bits. Whatever is left becomes vector code.
+//!
+//! A [`Guess`] is emitted beside the vector, and whichever of the two nothing uses is dead code. With `i` linear:
+//!
+//! ```text
+//! j = min(i + 1, n - 1)      the guess: j is i + 1, when that is at most n - 1 in the first and the last lane
+//! a[j]                       if the guess holds, one vector load; otherwise a load for each lane
+//! ```
 
 use super::{Emitter, Guess, Lanes, Val};
 use crate::analysis::Assumption;
@@ -10,7 +17,10 @@ use rustc_hash::FxHashMap;
 
 /// Beyond this a stride is no use, and lane offsets might not fit a mask's integer.
 const MAX_STRIDE: i64 = 1 << 16;
+/// Below this magnitude, adding the lanes' strides or subtracting another such number cannot overflow.
+const FAR_FROM_OVERFLOW: i64 = 1 << 61;
 
+/// The first lane and the constant stride of a value that is uniform or linear.
 fn line(value: Val) -> Option<(Reg, i64)> {
     match value {
         Val::Uniform(reg) => Some((reg, 0)),
@@ -22,8 +32,8 @@ fn line(value: Val) -> Option<(Reg, i64)> {
 impl Emitter<'_> {
     pub(super) fn arithmetic_across(&self, op: &Op, lanes: Lanes) -> Val {
         let operands = self.values(&op.operands());
-        if let Some(simple) = self.simple(op, &operands) {
-            return simple;
+        if let Some(without_vectors) = self.without_vectors(op, &operands) {
+            return without_vectors;
         }
         let vector = self.narrowed(op, &operands, lanes).unwrap_or_else(|| {
             let mut spread = self.spread_all(&operands, lanes);
@@ -39,18 +49,22 @@ impl Emitter<'_> {
                 && self.is_read(narrow)
             {
                 self.share_source(vector, operands[0].reg());
-                self.narrow.borrow().get(&vector).inspect(|&&words| self.share_source(words, operands[0].reg()));
+                if let Some(&narrow) = self.narrow.borrow().get(&vector) {
+                    self.share_source(narrow, operands[0].reg());
+                }
             }
-            let guess = self.guess(op, &operands, lanes);
-            self.guesses.borrow_mut().extend(guess.map(|guess| (vector, guess)));
-            let strided = self.strided_result(op, &operands);
-            self.strides.borrow_mut().extend(strided.map(|strided| (vector, strided)));
+            if let Some(guess) = self.guess(op, &operands, lanes) {
+                self.guesses.borrow_mut().insert(vector, guess);
+            }
+            if let Some(strided) = self.strided_result(op, &operands) {
+                self.strides.borrow_mut().insert(vector, strided);
+            }
         }
         Val::Varying(vector)
     }
 
     /// The result, if it takes no vector instruction.
-    fn simple(&self, op: &Op, operands: &[Val]) -> Option<Val> {
+    fn without_vectors(&self, op: &Op, operands: &[Val]) -> Option<Val> {
         let (first, last) = (operands[0], operands[operands.len() - 1]);
         if operands.iter().all(|operand| matches!(operand, Val::Uniform(_))) {
             let scalars: Vec<Reg> = operands.iter().map(|operand| operand.uniform()).collect();
@@ -87,11 +101,11 @@ impl Emitter<'_> {
                     BinaryOp::Mul => (self.mul(a, b), a_stride.checked_mul(known(last)?)?),
                     _ => return None,
                 };
-                (stride.unsigned_abs() <= MAX_STRIDE as u64).then_some(if stride == 0 {
-                    Val::Uniform(base)
-                } else {
-                    Val::Linear { base, stride }
-                })
+                match stride {
+                    0 => Some(Val::Uniform(base)),
+                    _ if stride.unsigned_abs() <= MAX_STRIDE as u64 => Some(Val::Linear { base, stride }),
+                    _ => None,
+                }
             }
             _ => None,
         }
@@ -118,6 +132,7 @@ impl Emitter<'_> {
         }
     }
 
+    /// What `value` mostly is. One that is no vector is always itself.
     pub(super) fn guessed(&self, value: Val) -> Option<Guess> {
         match value {
             Val::Varying(reg) => self.guesses.borrow().get(&reg).copied(),
@@ -129,6 +144,7 @@ impl Emitter<'_> {
         self.lane(value, Scalar::I64, self.i64(i64::from(lanes.width) - 1))
     }
 
+    /// What `op` gives if its operands are as guessed, where that takes no vector instruction.
     fn guess(&self, op: &Op, operands: &[Val], lanes: Lanes) -> Option<Guess> {
         let guesses: Vec<Guess> = operands.iter().map(|&operand| self.guessed(operand)).collect::<Option<_>>()?;
         let values: Vec<Val> = guesses.iter().map(|guess| guess.value).collect();
@@ -136,12 +152,13 @@ impl Emitter<'_> {
         // Between two lines that don't wrap, what holds in the first and last lanes holds in all.
         let throughout = |op: CompareOp, a: Val, b: Val| {
             let first = |value: Val| self.lane(value, Scalar::I64, self.i64(0));
-            let tame = |value: Val| self.below(self.plus(first(value), 1 << 61), self.i64(1 << 62));
+            let cannot_wrap =
+                |value: Val| self.below(self.plus(first(value), FAR_FROM_OVERFLOW), self.i64(2 * FAR_FROM_OVERFLOW));
             let at_first = self.comparison(op, Scalar::I64, first(a), first(b));
             let at_last = self.comparison(op, Scalar::I64, self.last_lane(a, lanes), self.last_lane(b, lanes));
-            self.and(self.and(at_first, at_last), self.and(tame(a), tame(b)))
+            self.and(self.and(at_first, at_last), self.and(cannot_wrap(a), cannot_wrap(b)))
         };
-        let (when, value) = match (self.simple(op, &values), op, a, b) {
+        let (when, value) = match (self.without_vectors(op, &values), op, a, b) {
             (Some(value), ..) => (self.bool(true), value),
             // The gap between two staircases goes up and down.
             (_, _, Val::Stepped { .. }, Val::Stepped { .. }) => return None,
@@ -168,15 +185,15 @@ impl Emitter<'_> {
                 Val::Linear { base, stride: 1 },
                 Val::Uniform(row),
             ) => {
-                let (quotient, remainder) =
-                    (self.div(base, self.max(row, self.i64(1))), self.rem(base, self.max(row, self.i64(1))));
+                let divisor = self.max(row, self.i64(1));
+                let (quotient, remainder) = (self.div(base, divisor), self.rem(base, divisor));
                 let within = self.at_most(self.plus(remainder, lanes.width.into()), row);
                 let value = if op == BinaryOp::Div {
                     Val::Uniform(quotient)
                 } else {
                     Val::Linear { base: remainder, stride: 1 }
                 };
-                (self.and(within, self.below(base, self.i64(1 << 62))), value)
+                (self.and(within, self.below(base, self.i64(2 * FAR_FROM_OVERFLOW))), value)
             }
             _ => return None,
         };
@@ -184,7 +201,7 @@ impl Emitter<'_> {
     }
 
     /// An `i64` in lanes of 32 bits, if it is known to fit.
-    pub(super) fn as_words(&self, value: Value, lanes: Lanes) -> Option<Reg> {
+    pub(super) fn as_i32(&self, value: Value, lanes: Lanes) -> Option<Reg> {
         let val = self.value(value);
         let widened = if let Val::Varying(reg) = val { self.narrow.borrow().get(&reg).copied() } else { None };
         widened.or_else(|| self.intervals.fits(value, Scalar::I32).then(|| self.truncate(val, 32, lanes)))
@@ -215,14 +232,14 @@ impl Emitter<'_> {
             }
             _ if from == Scalar::Bool => Some(self.not(self.to_mask(self.out_of_bounds(op, lanes)?, lanes))),
             _ if from != Scalar::I64 => None,
-            Op::Convert(to, x) if to.is_integer() && to.bits() < 64 => Some(match self.as_words(x, lanes) {
+            Op::Convert(to, x) if to.is_integer() && to.bits() < 64 => Some(match self.as_i32(x, lanes) {
                 Some(words) => self.resize(words, to.bits(), true),
                 None => self.truncate(operands[0], to.bits(), lanes),
             }),
-            Op::Convert(to, x) if to.is_float() => Some(match self.as_words(x, lanes) {
+            Op::Convert(to, x) if to.is_float() => Some(match self.as_i32(x, lanes) {
                 Some(words) => self.convert(Scalar::I32, to, words, lanes),
                 None => self.choose(
-                    self.all_fit_words(operands[0], lanes),
+                    self.all_fit_i32(operands[0], lanes),
                     self.lane_type(to, lanes),
                     || self.convert(Scalar::I32, to, self.truncate(operands[0], 32, lanes), lanes),
                     || self.convert(from, to, self.spread(operands[0], lanes), lanes),
@@ -232,7 +249,7 @@ impl Emitter<'_> {
             Op::Binary(op, x, y)
                 if self.intervals.of_binary(op, x, y).is_some_and(|result| result.fits(Scalar::I32)) =>
             {
-                let (a, b) = (self.as_words(x, lanes)?, self.as_words(y, lanes)?);
+                let (a, b) = (self.as_i32(x, lanes)?, self.as_i32(y, lanes)?);
                 let counts_bits = matches!(op, BinaryOp::Shl | BinaryOp::Shr | BinaryOp::Rotl);
                 (!counts_bits).then(|| self.widen(self.binary_op(op, Scalar::I32, a, b, self.f.constant(y).is_some())))
             }
@@ -251,14 +268,15 @@ impl Emitter<'_> {
         let is_test = index == same && f.integer(zero) == Some(0) && f.scalar(index) == Scalar::I64;
         let operands = is_test.then(|| (self.value(index), self.value(extent)));
         let (Val::Varying(wide), Val::Uniform(extent)) = operands? else { return None };
-        let indices = self.as_words(index, lanes).unwrap_or(wide);
+        let indices = self.as_i32(index, lanes).unwrap_or(wide);
         let bits = indices.ty().bits();
         let limit = self.clamp(extent, self.i64(0), self.i64(if bits == 32 { 1 << 31 } else { i64::MAX }));
         let is_inside = self.below(indices, self.splat(self.resize(limit, bits, false), lanes.width));
         Some(self.resize(self.not(is_inside), if lanes.mask_bits == 1 { 1 } else { bits }, true))
     }
 
-    fn all_fit_words(&self, value: Val, lanes: Lanes) -> Reg {
+    fn all_fit_i32(&self, value: Val, lanes: Lanes) -> Reg {
+        // Half the range of an `i32` leaves room for the other lanes of a linear value.
         let fits = |reg: Reg| self.below(self.plus(reg, 1 << 30), self.int(reg.ty(), 1 << 31));
         match value {
             Val::Linear { base, .. } => fits(base),
@@ -266,6 +284,7 @@ impl Emitter<'_> {
         }
     }
 
+    /// A bit per lane, from a comparison of 32-bit lanes, where that gives the same.
     fn narrow_comparison(&self, op: CompareOp, x: Value, y: Value, lanes: Lanes) -> Option<Reg> {
         let splat = |scalar: Reg| self.splat(self.resize(scalar, 32, true), lanes.width);
         let limited = |scalar: Reg, least: i32, greatest: i32| {
@@ -279,10 +298,10 @@ impl Emitter<'_> {
             }
             // `x < y` is `x <= y - 1`, and a limit past the last word admits them all. No extent is below the first.
             (None, Some((b, 0))) if op == CompareOp::Lt && self.intervals.of(y).least > i32::MIN.into() => {
-                let words = self.as_words(x, lanes)?;
+                let words = self.as_i32(x, lanes)?;
                 return Some(self.at_most(words, limited(self.plus(b, -1), i32::MIN, i32::MAX)));
             }
-            _ => (self.as_words(x, lanes)?, self.as_words(y, lanes)?),
+            _ => (self.as_i32(x, lanes)?, self.as_i32(y, lanes)?),
         };
         Some(self.comparison(op, Scalar::I32, a, b))
     }
