@@ -139,6 +139,19 @@ impl Function {
         input
     }
 
+    /// Replaces the operands and the yields of `inst` and of all that is nested in it. Shapes stay as they are.
+    pub fn map_uses(&mut self, inst: Inst, replace: &impl Fn(Value) -> Value) {
+        self.insts[inst.index()].op.map_operands(replace);
+        for region in self.op(inst).regions() {
+            for yielded in &mut self.regions[region.index()].yields {
+                *yielded = replace(*yielded);
+            }
+            for nested in self.insts(region).to_vec() {
+                self.map_uses(nested, replace);
+            }
+        }
+    }
+
     /// Gives each foreign call its callback, which a function loses when it is stored.
     pub fn set_callbacks(&mut self, mut find: impl FnMut(&str) -> Option<Callback>) {
         for inst in &mut self.insts {

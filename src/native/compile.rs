@@ -55,10 +55,11 @@ impl Emitted {
 impl Toolchain<'_> {
     /// Where there are more threads than kernels, the functions of each are shared out too.
     ///
-    /// Kernels that are spelt alike are emitted once. Others may still come to the same module, as when they read
-    /// different rows of one array, and that is compiled once.
+    /// Kernels that are equal or similar are emitted once. Others may still come to the same module, and that is
+    /// compiled once.
     pub fn archive(&self, planned: &Planned, precompile: Precompile) -> Result<Archive<Vec<u8>>> {
-        let distinct = planned.distinct_kernels();
+        let distinct =
+            planned.dissimilar_kernels(|planned, number| Ok(self.emit(planned, number, ENTRY)?.to_bitcode()))?;
         let count = distinct.originals.len();
         let first_with_bitcode = Mutex::new(HashMap::new());
         let compiled = thread::map(count, self.threads, |place| {

@@ -109,7 +109,7 @@ impl ProgramCode {
         module.functions[function].get_or_try_init(|| {
             control.poll()?;
             let build = || thread::on_large_stack(self.operations, || module.compile(function, &self.target));
-            let image = trace::span(Activity::Build, "build for sizes", build)?;
+            let image = trace::span(Activity::Build, "build deferred code", build)?;
             self.name_for_profilers(kernel, &image, 0);
             Ok(Box::new(image))
         })

@@ -23,11 +23,12 @@ pub struct DistinctKernels {
     pub code_of: Vec<usize>,
 }
 
-impl Planned {
-    pub fn distinct_kernels(&self) -> DistinctKernels {
+impl DistinctKernels {
+    /// `keys` has one for each kernel, and those with equal keys share their code.
+    pub(super) fn by_key<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> DistinctKernels {
         let (mut originals, mut code_of, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
-        for number in 0..self.kernels.len() {
-            let code = *seen.entry(spell(self, number)).or_insert(originals.len());
+        for (number, key) in keys.enumerate() {
+            let code = *seen.entry(key).or_insert(originals.len());
             if code == originals.len() {
                 originals.push(number);
             }
@@ -37,7 +38,13 @@ impl Planned {
     }
 }
 
-fn spell(planned: &Planned, number: usize) -> Vec<u8> {
+impl Planned {
+    pub fn distinct_kernels(&self) -> DistinctKernels {
+        DistinctKernels::by_key((0..self.kernels.len()).map(|number| spell(self, number)))
+    }
+}
+
+pub(super) fn spell(planned: &Planned, number: usize) -> Vec<u8> {
     let kernel = &planned.kernels[number];
     let mut speller = Speller { planned, numbers: FxHashMap::default(), spelling: Recorder::default() };
     speller.inst(kernel.inst, MAX_DEFINITION_DEPTH);

@@ -8,6 +8,7 @@ mod equal_kernels;
 mod explain;
 mod lower;
 mod outputs;
+mod similar_kernels;
 mod spacing;
 
 pub use element_wise::is_element_wise;
@@ -40,6 +41,7 @@ pub struct Planned {
 ///
 /// Its arguments are its free values (but no table of constants), then the arrays that it must fill, and for a `Compact`
 /// the result's extent. [`accel_runtime::plan::KernelInterface`] says how they are passed.
+#[derive(Clone)]
 pub struct Kernel {
     pub inst: Inst,
     pub arguments: Vec<Value>,

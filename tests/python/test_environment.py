@@ -93,7 +93,7 @@ class Environment(unittest.TestCase):
         # The three steps of an ordered job.
         self.assertEqual([self.compilations(LAST=long), self.compilations(LAST=long)], [3, 0])
         self.assertEqual(self.compilations(LAST=long, OPTIONS="precompile=all"), 1)
-        self.assertNotIn("build for sizes", [event["name"] for event in self.events("build")])
+        self.assertNotIn("build deferred code", [event["name"] for event in self.events("build")])
 
     def test_a_forked_child_compiles_what_its_parent_has_not(self) -> None:
         both = "pid = os.fork(); assert scan(99999) == 0; os._exit(os.wait()[1] != 0 if pid else 0)"

@@ -60,6 +60,8 @@ impl Code {
 
     fn with_module<E>(make: impl FnOnce(&'static Context) -> Result<Module<'static>, E>) -> Result<Code, E> {
         let context = Box::new(Context::create());
+        // Passes would name the values that they make, and keep a table of those names.
+        unsafe { LLVMContextSetDiscardValueNames(context.raw(), 1) };
         // The box keeps the context in place for as long as there is a module.
         let lasting: &'static Context = unsafe { &*std::ptr::from_ref(&*context) };
         Ok(Code {

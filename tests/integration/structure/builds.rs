@@ -1,7 +1,7 @@
 //! What keeps builds short: equal kernels share their code, and the code of a nest grows with its depth, not faster.
 
 use super::explain;
-use crate::support::{Configuration, Layout, Tensor, run};
+use crate::support::{Configuration, Layout, Likeness, Tensor, run};
 use accel::backend::Explanation;
 use accel::error::ErrorKind;
 use accel::ir::{Element, Scalar};
@@ -17,16 +17,17 @@ fn source(body: &str) -> String {
     format!("pub fn f({PARAMETERS}) {{\n{body}\n}}")
 }
 
-fn distinct_kernels(body: &str) -> usize {
+fn planned(source: &str) -> Planned {
     let processor = Processor::core(Registers { bits: 256, count: 16, has_masks: false }, 2);
     let features = math::Features { fma: true, f16_conversions: true };
     let (options, abilities) =
         (Options::default(), Abilities { features, has_cores: true, processor, fft: FftLibrary::None });
-    let function = lang::compile(&source(body), &options).unwrap().function;
+    let function = lang::compile(source, &options).unwrap().function;
     Planned::new(passes::optimise(&function, &options, abilities).unwrap(), abilities)
-        .distinct_kernels()
-        .originals
-        .len()
+}
+
+fn distinct_kernels(body: &str) -> usize {
+    planned(&source(body)).distinct_kernels().originals.len()
 }
 
 #[test]
@@ -36,6 +37,22 @@ fn kernels_are_equal_only_if_all_that_code_may_rely_on_is() {
     assert_eq!(distinct_kernels("(sum(x * 3), sum(y * 5))"), 2);
     assert_eq!(distinct_kernels("(sum(x % (m & 7 | 1)), sum(y % (n | 1)))"), 2);
     assert_eq!(distinct_kernels("(sum(gather(x & 1, [1, 2])), sum(gather(y & 1, [1, 3])))"), 2);
+}
+
+#[test]
+fn kernels_that_read_their_own_slices_share_code_if_it_does_not_depend_on_which() {
+    let steps: String = (2..10).map(|row| format!("a = scanl1(+, a ^ w[{row}]); ")).collect();
+    let source = format!("pub fn f(w: i64[10, n]) {{ var a = iota(n) * 3; a = scanl1(max, a); {steps} a }}");
+    let planned = planned(&source);
+    let count = |emit: &dyn Fn(&Planned) -> usize| {
+        planned.dissimilar_kernels(|planned, _| Ok(emit(planned).to_le_bytes().into())).unwrap().originals.len()
+    };
+    assert_eq!([count(&|_| 0), count(&|planned| planned.f.value_count())], [2, 9]);
+
+    let inputs = [Tensor::iota(Element::Real(Scalar::I64), &[10, 37])];
+    let outcome =
+        |target| run(&Configuration::new(target).build(&source, "").unwrap(), &inputs, Layout::Dense).unwrap();
+    assert_eq!(outcome("interp")[0].mismatch(&outcome("native")[0], Likeness::Bits), None);
 }
 
 #[test]
