@@ -132,15 +132,14 @@ impl Code {
         });
     }
 
-    /// The same for so few iterations that strength reduction would cost more than it saves, both in the build and in
-    /// the run. See [`super::induction`].
-    pub fn step_briefly(&self, start: Reg, end: Reg, step: Reg, body: impl FnOnce(Reg)) {
+    /// The same for a loop that runs about twice. `next` gives each number from the one before.
+    pub fn step_briefly(&self, start: Reg, end: Reg, next: impl FnOnce(Reg) -> Reg, body: impl FnOnce(Reg)) {
         let counter = self.var(start);
         self.when(self.less(start, end), || {
             self.repeat_briefly(|| {
                 let current = self.get(counter);
                 body(current);
-                self.set(counter, self.freeze(self.add(current, step)));
+                self.set(counter, next(current));
                 self.less(self.get(counter), end)
             })
         });

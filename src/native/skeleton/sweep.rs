@@ -204,8 +204,19 @@ impl<'a> Sweep<'a> {
         };
         match stage {
             Stage::Main | Stage::Masked => s.step(start, end, stride, body),
-            Stage::Tail | Stage::Edge => s.step_briefly(start, end, stride, body),
+            // Strength reduction takes long, and gains nothing in a loop that hardly runs. It cannot see past `freeze`.
+            Stage::Tail | Stage::Edge if self.has_single_row() => {
+                s.step_briefly(start, end, |position| s.freeze(s.add(position, stride)), body)
+            }
+            Stage::Tail | Stage::Edge => s.step_briefly(start, end, |position| s.add(position, stride), body),
         }
+    }
+
+    /// Whether this is the only axis of a kernel. If it is not, rows may be short, and most of the time be in their ends.
+    fn has_single_row(&self) -> bool {
+        let (f, Some(body)) = (self.s.f, &self.body) else { return false };
+        let is_nested = f.parent(body.region).is_some_and(|outer| f.in_parallel(outer));
+        f.parameters(body.region).len() == 1 && !is_nested
     }
 
     /// The positions from `start` to `end` that are in the interior.
