@@ -11,6 +11,8 @@ use std::sync::Mutex;
 
 /// A code generator takes as long to start as to compile about this many instructions, so no thread gets fewer.
 const LEAST_SHARE: usize = 50;
+/// Copying a module and starting another thread on it take about a sixth of the time of compiling it.
+const COPY_COST_DIVISOR: usize = 6;
 /// Each holds most of a mebibyte of tables.
 const MOST_IDLE: usize = 8;
 
@@ -74,9 +76,12 @@ impl Compilers {
         if shares == 1 {
             return self.with(|compiler| Ok(vec![compiler.generate(&code.module, Output::Object)?]));
         }
-        let bitcode = code.to_bitcode();
+        // The first share has the largest function, so it takes the module itself, and the others read copies.
+        let (bitcode, original) = (code.to_bitcode(), Mutex::new(Some(code)));
         thread::map(shares, shares, |share| {
-            let Code { module, .. } = &Code::from_bitcode(&bitcode)?;
+            let original = if share == 0 { lock(&original).take() } else { None };
+            let code = original.map_or_else(|| Code::from_bitcode(&bitcode), Ok)?;
+            let module = &code.module;
             let defined = module.get_functions().filter(|function| function.count_basic_blocks() > 0);
             for (function, &owner) in defined.zip(&owners) {
                 function.set_linkage(if owner == share { Linkage::External } else { Linkage::AvailableExternally });
@@ -104,6 +109,11 @@ fn share_out(module: &Module, threads: usize) -> Vec<usize> {
         let lightest = (0..loads.len()).min_by_key(|&thread| loads[thread]).expect("there is a thread");
         loads[lightest] += sizes[function];
         owners[function] = lightest;
+    }
+    let total: usize = loads.iter().sum();
+    let saved = total - loads.iter().max().expect("there is a thread");
+    if saved < total / COPY_COST_DIVISOR {
+        owners.fill(0);
     }
     owners
 }

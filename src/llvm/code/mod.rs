@@ -47,6 +47,9 @@ pub struct Code {
     context: Box<Context>,
 }
 
+// SAFETY: a context is tied to no thread, and all that lives in this one moves with it. Handles cannot be sent.
+unsafe impl Send for Code {}
+
 impl Default for Code {
     fn default() -> Self {
         let Ok(code) = Code::with_module(|context| Ok::<_, Infallible>(context.create_module("accel")));
