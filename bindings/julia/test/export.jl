@@ -9,8 +9,10 @@ end
     rows = Accel.compile(a -> vec(sum(a; dims=2)))
     force = Accel.compile((spring, x) -> spring.stiffness * (x - spring.rest))
     double! = Accel.compile(x -> (x .*= 2; nothing))
+    step! = Accel.compile((x, v) -> (v .+= 1; x .+= v; nothing))
     Accel.export_library("mine", folder, :weighted => (weighted, 1.0, ones(2)), :rows => (rows, ones(2, 2)),
         :force => (force, ExportedSpring(0, 0), 0.0), :double => (double!, ones(2)),
+        :step => (step!, ones(2), ones(2)),
         :next => Accel.Program("pub fn f(x: i32) { x + 1 }"); shared=true)
 
     header = read(joinpath(folder, "mine.h"), String)
@@ -37,8 +39,15 @@ end
     @test 0 == @ccall $(symbol(:mine_double))(sums::Ptr{Float64}, 2::Int, sums::Ptr{Float64}, C_NULL::Ptr{Cvoid})::Int32
     @test sums == [12, 30]
 
+    # Changed arguments are outputs in the order of the arguments, not in that of the changes.
+    x, v = [10.0, 20.0], [1.0, 2.0]
+    @test 0 == @ccall $(symbol(:mine_step))(x::Ptr{Float64}, v::Ptr{Float64}, 2::Int, 2::Int, x::Ptr{Float64},
+        v::Ptr{Float64}, C_NULL::Ptr{Cvoid})::Int32
+    @test (x, v) == ([12, 23], [2, 3])
+
     refused(entry) = Accel.export_library("refused", folder, :f => entry)
     @test_throws "separate example" refused((Accel.compile((x, y) -> x .+ y), sums, sums))
     @test_throws "its result must be" refused((Accel.compile(x -> (sum(x), :name)), sums))
+    @test_throws "an array that it captures" refused((Accel.compile(x -> (weights .+= x; sum(weights))), sums))
     @test_throws "examples of its arguments" refused(weighted)
 end

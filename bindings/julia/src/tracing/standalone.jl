@@ -7,7 +7,7 @@
 function standalone_program(name::String, roots::Vector{Any}, target::Target, options::String)
     mode = Mode(; root_count=length(roots), is_standalone=true)
     trace, planner, plans = trace_function(roots, mode; checks_domains=checks_domains(options))
-    (; result, assignments) = plans
+    (; result, assignments, overwrites) = plans
     is_flat(result) || throw(ArgumentError(
         "`$name` cannot be exported: its result must be computed numbers and arrays, or tuples and structs of them"))
     isempty(assignments) || throw(ArgumentError("`$name` cannot be exported, since it assigns to a field or a global"))
@@ -16,9 +16,19 @@ function standalone_program(name::String, roots::Vector{Any}, target::Target, op
         source.check == IS_SOURCE && is_argument(source) && throw(ArgumentError(
             "`$name` is exported for arguments that share an array. Give it a separate example for each"))
     end
+    for overwrite in overwrites
+        is_argument(sources.list[overwrite.source]) || throw(ArgumentError(
+            "`$name` cannot be exported, since it changes an array that it captures. Pass that as an argument"))
+    end
+
+    # The planner has put the changed arguments last, but in the order of their changes.
+    nodes = planner.nodes[1:end-length(overwrites)]
+    for overwrite in sort(overwrites; by=overwrite -> argument_order(sources, overwrite.source))
+        push!(nodes, planner.nodes[overwrite.output.index])
+    end
+    outputs = tuple_of(nodes)
 
     # Only building the program finds the inputs that it uses.
-    outputs = tuple_of(planner.nodes)
     handle, inputs, _ = build_program(name, trace.region, outputs, target, options)
     @c acc_program_release(handle::Handle)::Cvoid
     messages = String[message_of(failure) for failure in trace.failures]
@@ -39,11 +49,12 @@ keys_of(path) = path === nothing ? Any[] : push!(keys_of(path.first), path.secon
 "The first root is the function itself."
 is_argument(source::Source) = (root = first(keys_of(source.path)); root isa Int && root > 1)
 
+"A key to sort sources by. Items are read in their order, and fields as they are needed."
+argument_order(sources::Sources, index::Int) = Int[key isa Int ? key : index for key in keys_of(sources.list[index].path)]
+
 function declare_inputs(builder::Builder, inputs::Vector{Input}, sources::Sources)
     is_given(input) = input.origin isa Int && is_argument(sources.list[input.origin])
-    # Items are read in their order, and fields as they are needed.
-    rank(input) = Int[key isa Int ? key : input.origin for key in keys_of(sources.list[input.origin].path)]
-    for input in sort!(filter(is_given, inputs); by=rank)
+    for input in sort!(filter(is_given, inputs); by=input -> argument_order(sources, input.origin))
         name = parameter_name(sources, input.origin)
         builder.declared[input] = build_input(builder, name, input.element, input.shape)
     end
