@@ -15,14 +15,14 @@ struct Compiled{F} <: Function
 end
 
 """
-    compile(f; target, math, checks, fusion)
+    compile(f; target, math, checks, fusion, precompile)
 
 A function that does what `f` does, in fused and parallel code. `f` is traced at the first call with each combination
 of argument types, and the program is then good for all sizes, and for all values of what `f` reads.
 
 `target` is a `Target` or its spec. `math` is `:strict`, `:sums`, `:default` or `:fast`; with `:sums` a multiply is
 fused with an add only where Base may do so. `checks=false` leaves indices and domains unchecked, and `fusion=false`
-stores every intermediate array.
+stores every intermediate array. `precompile=:all` also compiles the versions for unusual sizes at the first call.
 """
 function compile(f::F; target=nothing, math=:sums, options...) where {F}
     return Compiled{Core.Typeof(f)}(f, Cache(f, Target(target), Pair{Symbol,Any}[:math => math, options...]))
