@@ -14,6 +14,7 @@ use crate::sched::{Division, Gang, Job, Ordered};
 use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::{ptr, slice};
@@ -22,6 +23,8 @@ use std::{ptr, slice};
 pub const GRAIN: i64 = 1 << 16;
 /// The least work that is worth taking from another thread, whose cache has its data.
 const STOLEN_GRAIN: u64 = 4 * GRAIN as u64;
+/// Up to this much even work for each thread, stealing gains less than it loses by moving data between caches.
+const LONGEST_STEP: u64 = 32 * GRAIN as u64;
 /// More pieces than this balance no better...
 const PIECES_PER_THREAD: u64 = 128;
 /// ...but a larger piece would delay cancellation.
@@ -59,7 +62,7 @@ pub enum Service {
 
 #[repr(C)]
 struct Services {
-    share: unsafe extern "C" fn(&Run, &Closure, u64, *const u64, *const u64, u64) -> u32,
+    share: unsafe extern "C" fn(&Run, &Closure, u64, *const u64, *const u64, u64, u64) -> u32,
     in_order: unsafe extern "C" fn(&Run, &[Closure; 3], u64, usize, *mut u64, usize) -> u32,
     grow: unsafe extern "C" fn(&Run, *mut u8, usize) -> *mut u8,
     release: unsafe extern "C" fn(&Run, *mut u8),
@@ -163,13 +166,14 @@ impl<'a> Run<'a> {
 
 /// Each thread gets as many pieces as the others. A short job is not cut any finer, so that from one step of a loop to
 /// the next a thread keeps the same part of the arrays, which is still in its cache.
-fn piece_count(work: u64, threads: u64) -> u64 {
-    let each = if threads == 1 { 1 } else { (work / (threads * STOLEN_GRAIN)).clamp(1, PIECES_PER_THREAD) };
+fn piece_count(work: u64, is_even: bool, threads: u64) -> u64 {
+    let is_whole = threads == 1 || is_even && work <= threads * LONGEST_STEP;
+    let each = if is_whole { 1 } else { (work / (threads * STOLEN_GRAIN)).clamp(1, PIECES_PER_THREAD) };
     (work / GRAIN as u64).min(each * threads).max(work / LARGEST_PIECE)
 }
 
 /// Calls `piece` on boxes that tile `shape`, cut at multiples of `minimum`. Its arguments are the worker, the first
-/// index and the end index.
+/// index and the end index. `is_even` is 1 if all indices take about as long.
 unsafe extern "C" fn share(
     run: &Run,
     piece: &Closure,
@@ -177,20 +181,27 @@ unsafe extern "C" fn share(
     shape: *const u64,
     minimum: *const u64,
     work: u64,
+    is_even: u64,
 ) -> u32 {
     let [shape, minimum] = [shape, minimum].map(|words| unsafe { slice::from_raw_parts(words, rank as usize) });
-    let division = Division::new(shape, minimum, piece_count(work, run.threads));
-    let flow = run.gang.run(Job { name: run.name, range: 0..division.count(), grain: 1 }, &|mut numbers, worker| {
+    let division = Division::new(shape, minimum, piece_count(work, is_even != 0, run.threads));
+    let (count, piece) = (division.count(), *piece);
+    // The action owns what it needs, since each pointer that another core follows is one more wait for a cache line.
+    let action = move |mut numbers: Range<u64>, worker: usize| {
         let flow = numbers.try_for_each(|number| {
             let ranges = division.piece(number);
             let bounds = ranges.iter().map(|range| range.start).chain(ranges.iter().map(|range| range.end));
             let mut arguments: ArrayVec<u64, { 2 * MAX_RANK + 8 }> =
                 [worker as u64].into_iter().chain(bounds).collect();
-            unsafe { run.call(piece, &mut arguments) }
+            unsafe { run.call(&piece, &mut arguments) }
         });
         stream::finish();
         flow
-    });
+    };
+    let flow = match work <= run.threads * LONGEST_STEP {
+        true => run.gang.run_step(run.name, count, &action),
+        false => run.gang.run(Job { name: run.name, range: 0..count, grain: 1 }, &action),
+    };
     flow.is_break().into()
 }
 

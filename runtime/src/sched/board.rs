@@ -17,7 +17,7 @@ use std::{iter, panic};
 /// Where a job stands among the jobs nested in one call from outside.
 #[derive(Clone, Copy)]
 pub struct Lineage {
-    /// The table of the outermost job.
+    /// The table of the outermost job, or [`Self::STEP`].
     pub root: u32,
     /// The seat of the thread that called from outside.
     pub guest: u16,
@@ -25,6 +25,9 @@ pub struct Lineage {
 }
 
 impl Lineage {
+    /// The root of a step, which has no table.
+    pub const STEP: u32 = u32::MAX;
+
     pub fn is_below(self, other: Lineage) -> bool {
         self.root == other.root && self.depth > other.depth
     }

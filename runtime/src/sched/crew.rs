@@ -4,6 +4,7 @@ use super::board::{Board, Lineage, Posting, Table};
 use super::job::Task;
 use super::search::{Search, Searcher};
 use super::sleep::{Bed, News, Patience};
+use super::step::{Order, Steps};
 use super::sync::{AtomicBool, thread_local};
 use std::cell::Cell;
 use std::ops::{ControlFlow, Range};
@@ -16,6 +17,15 @@ struct Place {
     crew: *const Crew,
     seat: usize,
     lineage: Lineage,
+    /// The number of its table, unless it is a step.
+    table: Option<u32>,
+}
+
+/// What a worker has waited for.
+enum Call<'a> {
+    Step,
+    Job(&'a Table),
+    Dismissal,
 }
 
 thread_local! {
@@ -25,6 +35,7 @@ thread_local! {
 /// The state that a gang's threads share. A thread has the same seat at every table, and that is its worker index.
 pub struct Crew {
     board: Board,
+    steps: Steps,
     /// Where the worker of each seat sleeps when it has no job.
     beds: Box<[Bed]>,
     search: Search,
@@ -35,7 +46,14 @@ pub struct Crew {
 impl Crew {
     pub fn new(seats: usize, search: Search, patience: Patience) -> Crew {
         let beds = (0..seats).map(|_| Bed::default()).collect();
-        Crew { board: Board::new(seats), beds, search, patience, dismissed: AtomicBool::new(false) }
+        Crew {
+            board: Board::new(seats),
+            steps: Steps::new(seats),
+            beds,
+            search,
+            patience,
+            dismissed: AtomicBool::new(false),
+        }
     }
 
     /// The life of a worker thread.
@@ -44,9 +62,21 @@ impl Crew {
     /// No other thread serves this seat.
     pub unsafe fn serve(&self, seat: usize) {
         let welcome = |lineage: Lineage| usize::from(lineage.guest) != seat;
-        let poll = || if self.dismissed.load(Relaxed) { Some(None) } else { self.find_table(seat, welcome).map(Some) };
-        while let Some(table) = self.beds[seat].wait(self.patience, poll) {
-            self.help(table, seat, welcome);
+        let poll = || {
+            if self.steps.has_order(seat) {
+                Some(Call::Step)
+            } else if self.dismissed.load(Relaxed) {
+                Some(Call::Dismissal)
+            } else {
+                self.find_table(seat, welcome).map(Call::Job)
+            }
+        };
+        loop {
+            match self.beds[seat].wait(self.patience, poll) {
+                Call::Step => self.steps.claim(seat, |order| self.take_part(order, seat)),
+                Call::Job(table) => self.help(table, seat, welcome),
+                Call::Dismissal => return,
+            }
         }
     }
 
@@ -62,11 +92,9 @@ impl Crew {
     /// Runs a task to its end. A caller from outside takes the seat `guest`, and that seat's worker stays away.
     pub fn run(&self, task: &Task, guest: u16) -> ControlFlow<()> {
         let table = self.board.take();
-        let (seat, lineage) = match PLACE.with(Cell::get) {
-            Some(Place { crew, seat, lineage }) if std::ptr::eq(crew, self) => {
-                (seat, Lineage { depth: lineage.depth + 1, ..lineage })
-            }
-            _ => (guest.into(), Lineage { root: table.number, guest, depth: 0 }),
+        let (seat, lineage) = match self.place() {
+            Some(Place { seat, lineage, .. }) => (seat, Lineage { depth: lineage.depth + 1, ..lineage }),
+            None => (guest.into(), Lineage { root: table.number, guest, depth: 0 }),
         };
         let grains = task.job.grains();
         let shares = (grains.end - grains.start).min(self.beds.len() as u64) as usize;
@@ -100,6 +128,64 @@ impl Crew {
         table.free()
     }
 
+    /// As [`Self::run`], for a short task whose grains are `0..n`, and no more than the seats.
+    pub fn run_step(&self, task: &Task, guest: u16) -> ControlFlow<()> {
+        let pieces = task.job.range.end;
+        match self.place() {
+            // While nobody has taken what this thread offers of its outer job, nobody is idle.
+            Some(place) if self.has_offer(place) => {
+                (0..pieces).try_for_each(|piece| (task.action)(piece..piece + 1, place.seat))
+            }
+            None if self.steps.try_lead() => self.lead(task, guest),
+            _ => self.run(task, guest),
+        }
+    }
+
+    fn lead(&self, task: &Task, guest: u16) -> ControlFlow<()> {
+        let (own_seat, lineage) = (usize::from(guest), Lineage { root: Lineage::STEP, guest, depth: 0 });
+        let seats = (own_seat + 1..self.beds.len()).chain(0..own_seat).take(task.job.range.end as usize - 1);
+        for (seat, piece) in seats.clone().zip(1..) {
+            // SAFETY: we return only once every seat is done, and nothing below lets a panic through.
+            unsafe { self.steps.post(seat, Order { action: task.action, piece, guest }) };
+        }
+        let news = News::publish();
+        for seat in seats.clone() {
+            self.beds[seat].wake(news);
+        }
+
+        self.take_part(Order { action: task.action, piece: 0, guest }, own_seat);
+        // The workers that have not come by now are asleep, preempted or busy with another job.
+        for seat in seats.clone().filter(|&seat| self.steps.has_order(seat)) {
+            self.steps.claim(seat, |order| self.take_part(order, own_seat));
+        }
+        let welcome = |other: Lineage| other.is_below(lineage);
+        let poll = || {
+            let is_done = seats.clone().all(|seat| self.steps.is_done(seat));
+            if is_done { Some(None) } else { self.find_table(own_seat, welcome).map(Some) }
+        };
+        while let Some(table) = self.steps.leader_bed.wait(self.patience, poll) {
+            self.help(table, own_seat, welcome);
+        }
+        self.steps.end()
+    }
+
+    fn take_part(&self, order: Order, seat: usize) {
+        let lineage = Lineage { root: Lineage::STEP, guest: order.guest, depth: 0 };
+        let outer = PLACE.with(|place| place.replace(Some(Place { crew: self, seat, lineage, table: None })));
+        self.steps.carry_out(order, seat);
+        PLACE.with(|place| place.set(outer));
+    }
+
+    /// Where the calling thread is, if it works on a job of this crew.
+    fn place(&self) -> Option<Place> {
+        PLACE.with(Cell::get).filter(|place| std::ptr::eq(place.crew, self))
+    }
+
+    fn has_offer(&self, place: Place) -> bool {
+        let table = place.table.and_then(|number| self.board.tables().nth(number as usize));
+        table.is_some_and(|table| !table.seats[place.seat].stealer.is_empty())
+    }
+
     fn find_table(&self, seat: usize, welcome: impl Fn(Lineage) -> bool) -> Option<&Table> {
         self.board.tables().find(|table| table.lineage().is_some_and(&welcome) && self.search.sees_work(table, seat))
     }
@@ -115,7 +201,8 @@ impl Crew {
 
     /// Works until the search finds nothing, which leaves the seat's deque empty.
     fn work(&self, table: &Table, posting: &Posting, lineage: Lineage, seat: usize, search: Search) {
-        let outer = PLACE.with(|place| place.replace(Some(Place { crew: self, seat, lineage })));
+        let here = Place { crew: self, seat, lineage, table: Some(table.number) };
+        let outer = PLACE.with(|place| place.replace(Some(here)));
         // SAFETY: a seat belongs to its worker, except that in the jobs of one root the guest has it instead.
         let deque = unsafe { table.seats[seat].deque() };
         let mut searcher = Searcher { table, posting, seat, deque, random: seat as u64 };
@@ -153,6 +240,9 @@ impl Crew {
     fn rouse(&self, table: &Table, lineage: Lineage, seats: impl Iterator<Item = usize>, wanted: usize) {
         let news = News::publish();
         table.owner_bed.wake(news);
+        if lineage.root == Lineage::STEP {
+            self.steps.leader_bed.wake(news);
+        }
         if lineage.depth > 0 {
             for elder in self.board.tables().filter(|other| other.lineage().is_some_and(|l| lineage.is_below(l))) {
                 elder.owner_bed.wake(news);

@@ -98,6 +98,17 @@ impl Gang {
         }
     }
 
+    /// As [`Self::run`], for a job of `pieces` that each take a few microseconds. With no more pieces than threads it
+    /// costs little more than a barrier, and a piece has the same thread at each step unless that thread is late.
+    #[inline]
+    pub fn run_step(&self, name: &str, pieces: u64, action: &Action) -> ControlFlow<()> {
+        let job = Job { name, range: 0..pieces, grain: 1 };
+        if self.observer.is_some() || !(2..=self.threads() as u64).contains(&pieces) {
+            return self.run(job, action);
+        }
+        self.crew().run_step(&Task { job, action, observer: None }, self.guest_seat())
+    }
+
     #[cold]
     fn run_observed(&self, job: Job, action: &Action, observer: &dyn Observer) -> ControlFlow<()> {
         let name = job.name;

@@ -10,6 +10,7 @@ mod job;
 mod ordered;
 mod search;
 mod sleep;
+mod step;
 mod sync;
 #[cfg(test)]
 mod tests;

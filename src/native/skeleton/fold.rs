@@ -11,6 +11,7 @@ use crate::llvm::{Cascade, Lanes, Reg, Val, Var};
 use crate::schedule::Width;
 use accel_runtime::native::services::GRAIN;
 use inkwell::llvm_sys::LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic;
+use inkwell::llvm_sys::LLVMOpcode::LLVMLShr;
 
 const MOST_CHUNKS: i64 = 1024;
 /// A nested fold of up to this many registers is not worth a call, unless its element is longer than `SMALL_ELEMENT`.
@@ -91,7 +92,10 @@ impl Folding<'_> {
         let (chunk, count) = (s.var(length), s.var(s.i64(1)));
         let partials = s.var(s.stack(s.int_type(64).array(types.len() as u64)));
         s.when(s.at_most(s.i64(2 * GRAIN), work), || {
-            let wanted = s.min(s.div(work, s.i64(GRAIN)), s.i64(MOST_CHUNKS));
+            // A power of two divides among the threads as a map of the same arrays does, so each finds them in its cache.
+            let grains = s.min(s.div(work, s.i64(GRAIN)), s.i64(MOST_CHUNKS));
+            let wanted =
+                s.binary(LLVMLShr, s.i64(i64::MIN), s.plus(s.apply("ctlz", &[s.plus(grains, -1), s.bool(false)]), -1));
             let whole = i64::from(width.full());
             s.set(chunk, s.and(s.plus(s.div_ceil(length, wanted), whole - 1), s.i64(-whole)));
             s.set(count, s.div_ceil(length, s.get(chunk)));

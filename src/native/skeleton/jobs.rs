@@ -58,6 +58,7 @@ impl Skeleton<'_> {
                     self.word(whole, 1 + rank),
                     minimum,
                     work,
+                    self.i64(self.has_even_work(inst).into()),
                 ];
                 self.leave_if(self.non_zero(self.service(Service::Share, self.int_type(32), &arguments)));
             };

@@ -64,6 +64,19 @@ impl Skeleton<'_> {
         loops.into_iter().fold(fixed, |sum, inst| self.add(sum, loop_work(inst)))
     }
 
+    /// Whether all indices of `inst` take about as long as each other.
+    pub(super) fn has_even_work(&self, inst: Inst) -> bool {
+        let (f, body) = (self.f, self.f.op(inst).regions()[0]);
+        let may_vary = |op: &Op| match *op {
+            Op::If { then, otherwise, .. } => {
+                f.region_contains(then, &is_heavy) || f.region_contains(otherwise, &is_heavy)
+            }
+            Op::While(_) => true,
+            _ => is_heavy(op) && limits(op).is_none_or(|limits| limits.iter().any(|&limit| f.defined_in(limit, body))),
+        };
+        !f.region_contains(body, &may_vary)
+    }
+
     /// Whether `inst` gets no job of its own, being too small ever to share or nested in two that may have one.
     pub(super) fn stays_inline(&self, inst: Inst) -> bool {
         self.depth() > 2 || self.most_work(inst) < 2 * i128::from(GRAIN)

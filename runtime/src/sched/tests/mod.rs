@@ -4,6 +4,7 @@ mod jobs;
 mod manners;
 mod model;
 mod ordered;
+mod steps;
 
 use super::{Config, Gang, Job, Schedule};
 use std::ops::ControlFlow::Continue;

@@ -10,6 +10,8 @@ mod search;
 #[allow(dead_code)]
 #[path = "../sleep.rs"]
 mod sleep;
+#[path = "../step.rs"]
+mod step;
 
 mod sync {
     pub use shuttle::hint::spin_loop;
@@ -84,15 +86,31 @@ fn explore(seats: usize, search: Search, scenario: fn(&Crew)) {
     Runner::new(PctScheduler::new_from_seed(1, 4, SCHEDULES), config).run(test);
 }
 
-fn run(crew: &Crew, guest: u16, grains: u64, action: impl Fn(u64, usize) -> ControlFlow<()> + Sync) -> ControlFlow<()> {
+type Start = fn(&Crew, &job::Task, u16) -> ControlFlow<()>;
+
+fn run(
+    start: Start,
+    crew: &Crew,
+    guest: u16,
+    grains: u64,
+    action: impl Fn(u64, usize) -> ControlFlow<()> + Sync,
+) -> ControlFlow<()> {
     let action = &|piece: std::ops::Range<u64>, worker| action(piece.start, worker);
-    crew.run(&job::Task { job: super::job(0..grains, 1), action, observer: None }, guest)
+    start(crew, &job::Task { job: super::job(0..grains, 1), action, observer: None }, guest)
+}
+
+fn check(crew: &Crew, guest: u16, grains: u64, inside: impl Fn(u64) + Sync) {
+    check_as(Crew::run, crew, guest, grains, inside);
+}
+
+fn check_step(crew: &Crew, guest: u16, grains: u64, inside: impl Fn(u64) + Sync) {
+    check_as(Crew::run_step, crew, guest, grains, inside);
 }
 
 /// Checks that each grain has run once when the job ends, and that no seat had two threads.
-fn check(crew: &Crew, guest: u16, grains: u64, inside: impl Fn(u64) + Sync) {
+fn check_as(start: Start, crew: &Crew, guest: u16, grains: u64, inside: impl Fn(u64) + Sync) {
     let (ran, seated) = (AtomicU64::new(0), [(); 3].map(|()| AtomicBool::new(false)));
-    let flow = run(crew, guest, grains, |grain, worker| {
+    let flow = run(start, crew, guest, grains, |grain, worker| {
         assert!(!seated[worker].swap(true, SeqCst));
         inside(grain);
         seated[worker].store(false, SeqCst);
@@ -146,7 +164,49 @@ fn guests_with_nested_jobs_keep_to_their_seats() {
 #[test]
 fn an_abandoned_job_leaves_its_table_clean() {
     explore(2, Search::STEAL, |crew| {
-        assert!(run(crew, 0, 8, |grain, _| if grain == 5 { Break(()) } else { Continue(()) }).is_break());
+        assert!(run(Crew::run, crew, 0, 8, |grain, _| if grain == 5 { Break(()) } else { Continue(()) }).is_break());
         check(crew, 0, 3, |_| ());
+    });
+}
+
+#[test]
+fn steps_end_when_all_their_pieces_are_done() {
+    explore(3, Search::STEAL, |crew| {
+        for (guest, pieces) in [(0, 3), (2, 2), (1, 3)] {
+            check_step(crew, guest, pieces, |_| ());
+        }
+    });
+}
+
+#[test]
+fn a_step_wakes_a_worker_and_a_job_inside_it_wakes_the_leader() {
+    explore(2, Search::STEAL, |crew| {
+        let both = Barrier::new(2);
+        check_step(crew, 0, 2, |piece| {
+            both.wait();
+            if piece == 1 {
+                meet(crew, 2, [0, 1]);
+            }
+        });
+    });
+}
+
+#[test]
+fn steps_nest_and_share_a_crew_with_other_guests() {
+    explore(2, Search::STEAL, |crew| {
+        thread::scope(|scope| {
+            scope.spawn(|| check_step(crew, 1, 2, |_| ()));
+            check_step(crew, 0, 2, |_| check_step(crew, 0, 2, |_| ()));
+            check(crew, 0, 4, |_| check_step(crew, 0, 2, |_| ()));
+        });
+    });
+}
+
+#[test]
+fn an_abandoned_step_leaves_the_mailboxes_clean() {
+    explore(3, Search::STEAL, |crew| {
+        let stop_at_one = |piece, _| if piece == 1 { Break(()) } else { Continue(()) };
+        assert!(run(Crew::run_step, crew, 0, 3, stop_at_one).is_break());
+        check_step(crew, 0, 3, |_| ());
     });
 }
