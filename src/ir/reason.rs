@@ -33,6 +33,8 @@ pub enum Reason {
     PartialTotals,
     /// It holds an array at successive steps of a loop that is tiled in time.
     HasPlanes,
+    /// It records the pivot rows of a block of steps.
+    HasPivotRows,
     /// It has room to spare, for what a loop appends.
     HasRoomToGrow,
 
@@ -76,6 +78,7 @@ impl fmt::Display for Reason {
             }
             Reason::Tabulated => write!(f, "the loop that reads it would compute each element many times"),
             Reason::PartialTotals => write!(f, "it has the totals of a long fold's blocks"),
+            Reason::HasPivotRows => write!(f, "it holds the pivot rows of a loop that takes several steps at a time"),
             Reason::HasPlanes => {
                 write!(f, "it holds the old and the new array of a loop that takes several steps at a time")
             }

@@ -14,10 +14,12 @@
 //!          ---------------- rows --------
 //! ```
 //!
-//! In a factorisation, a row depends on itself and on the pivot row. The first phase then finishes the block's pivot
-//! rows, and the second takes the other rows through the block, a tile for each thread.
+//! In an elimination or a closure such as Floyd and Warshall's, a row depends on itself and on the step's *pivot* row.
+//! The first phase then takes the block's pivot rows through its steps, and *records* each as it is when the step reads
+//! it. The second takes the other rows through the block, a tile for each thread, and reads the records.
 
 mod steps;
+mod window;
 
 use super::checks::Checks;
 use super::repeat;
@@ -27,7 +29,8 @@ use crate::ir::{BinaryOp, CompareOp, Constant, Function, Inst, Op, Reason, Value
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use crate::schedule::Processor;
 use rustc_hash::FxHashMap;
-use steps::{Buffer, Rows, Step};
+use steps::{Buffer, Step};
+use window::Window;
 
 /// A loop that is known to have fewer steps than this would not repay the copies into planes.
 const FEW_STEPS: i64 = 4;
@@ -81,9 +84,15 @@ impl Pass for TileTime<'_> {
         checks.emit(r);
         let (trips, zero, init) = (r.get(trips), r.b.i64(0), r.get_all(init));
         let trips = r.b.binary(BinaryOp::Max, trips, zero);
-        let buffers: Vec<Value> = step.buffers.iter().map(|buffer| into_planes(r, buffer, &init)).collect();
+        let mut buffers: Vec<Value> = step.buffers.iter().map(|buffer| into_planes(r, buffer, &init)).collect();
         let sizes = Sizes::of(r, self.processor, &step, &init);
-        let buffers = Tiler { inst, step: &step, sizes, trips }.blocks(r, &buffers);
+        for &array in step.pivot.iter().flat_map(|pivot| &pivot.recorded) {
+            let shape = [vec![sizes.block], r.get_all(&r.old.shape(array)[1..])].concat();
+            let records = r.b.zeros(r.old.scalar(array), &shape);
+            r.b.set_reason(records, Reason::HasPivotRows);
+            buffers.push(records);
+        }
+        let buffers = Tiler { inst, step: &step, sizes, trips, cores: self.processor.cores }.blocks(r, &buffers);
         for (buffer, &array) in step.buffers.iter().zip(&buffers) {
             for (age, &place) in (1..).zip(&buffer.carried) {
                 let mut result = array;
@@ -158,6 +167,9 @@ impl Sizes {
             let for_all_cores = (rows / (tiles * TILE_ROWS_PER_LAG * lag)).max(1);
             block = rows.le(least_tile).select(zero + MAX_BLOCK, block.min(for_all_cores));
         }
+        if step.pivot.is_some() {
+            block = block.min(rows.max(1));
+        }
         let block = block.min(processor.scaled_down(MAX_BLOCK));
         let tile = (block * (TILE_ROWS_PER_LAG * lag)).max(least_tile).max(rows / (4 * tiles));
         let window = fitting(processor.first_cache_bytes * if lag > 0 { 2 } else { 1 } * 3 / 4)
@@ -171,6 +183,7 @@ struct Tiler<'a> {
     step: &'a Step,
     sizes: Sizes,
     trips: Value,
+    cores: i64,
 }
 
 /// The rows of a tile. At a statement that lags by `lag`, they go from `start + lag * start_slope` to
@@ -181,6 +194,8 @@ struct Tile {
     end: Value,
     start_slope: Value,
     end_slope: Value,
+    /// The rows of each of its windows.
+    window: Value,
 }
 
 impl Tiler<'_> {
@@ -188,7 +203,7 @@ impl Tiler<'_> {
         let formula = Formula::new(&mut r.b, ());
         let (trips, block) = (formula.expr(self.trips), formula.expr(self.sizes.block));
         let count = trips.eq(0).select(trips, (trips - 1) / block + 1).value;
-        let phases = r.b.i64(if self.step.reach > 0 || self.step.first_pivot.is_some() { 2 } else { 1 });
+        let phases = r.b.i64(if self.step.reach > 0 || self.step.pivot.is_some() { 2 } else { 1 });
         repeat(r, count, buffers, |r, number, buffers| {
             let first = r.b.mul(number, self.sizes.block);
             let left = r.b.sub(self.trips, first);
@@ -207,7 +222,7 @@ impl Tiler<'_> {
 
     /// How many tiles a phase has, and the one of that number. `times` are the first step, and how many there are.
     fn tile(&self, r: &mut Rewriter, phase: Value, number: Value, times: [Value; 2]) -> (Value, Tile) {
-        let pivot = self.step.first_pivot.as_ref().map(|first| r.polynomial(first));
+        let pivot = self.step.pivot.as_ref().map(|pivot| (r.polynomial(&pivot.first), pivot.spares_earlier_rows));
         let formula = Formula::new(&mut r.b, ());
         let [rows, size, number, first, steps] =
             [self.sizes.rows, self.sizes.tile, number, times[0], times[1]].map(|value| formula.expr(value));
@@ -217,18 +232,23 @@ impl Tiler<'_> {
             end: end.value,
             start_slope: start_slope.value,
             end_slope: end_slope.value,
+            window: self.sizes.window,
         };
-        if let Some(pivot) = pivot {
-            let top = (formula.expr(pivot) + first).max(0).min(rows);
-            let bottom = (formula.expr(pivot) + first + steps).max(top).min(rows);
-            let start = bottom + number * size;
-            let count = is_first_phase.select(zero + 1, (rows - bottom + size - 1) / size);
-            let (start, end) =
-                (is_first_phase.select(top, start), is_first_phase.select(bottom, (start + size).min(rows)));
-            return (count.value, tile(start, end, zero, zero));
+        if let Some((first_pivot, spares_earlier_rows)) = pivot {
+            let top = (formula.expr(first_pivot) + first).max(0).min(rows);
+            let bottom = (formula.expr(first_pivot) + first + steps).max(top).min(rows);
+            let above = if spares_earlier_rows { zero } else { (top + size - 1) / size };
+            let count = is_first_phase.select(zero + 1, above + (rows - bottom + size - 1) / size);
+            let start = number.lt(above).select(number * size, bottom + (number - above) * size);
+            let end = (start + size).min(number.lt(above).select(top, rows));
+            let (start, end) = (is_first_phase.select(top, start), is_first_phase.select(bottom, end));
+            // The pivot rows depend on each other, so they all take a step before any takes the next.
+            let window = is_first_phase.select(steps, formula.expr(self.sizes.window)).value;
+            return (count.value, Tile { window, ..tile(start, end, zero, zero) });
         }
-        // The tiles are of one size, which is no less than was asked for.
-        let tiles = (rows / size).max(1);
+        // The tiles are of one size, which is no less than was asked for, and each core gets as many as the others.
+        let fitting = (rows / size).max(1);
+        let tiles = fitting.lt(self.cores).select(fitting, fitting - fitting % self.cores);
         let size = rows / tiles;
         let is_last = (number + 1).eq(tiles);
         let (start, end) = (number * size, is_last.select(rows, (number + 1) * size));
@@ -240,18 +260,8 @@ impl Tiler<'_> {
         (count.value, tile(either(start, end), end, either(shrinking[0], zero - 1), either(shrinking[1], zero + 1)))
     }
 
-    /// A window stops before the steps whose pivot row is below it. They would write none of its rows, and would read
-    /// a pivot row that is not final, whose elements may be no valid subscripts yet.
-    fn steps_of_window(&self, r: &mut Rewriter, top: Value, [first, steps]: [Value; 2]) -> Value {
-        let Some(first_pivot) = &self.step.first_pivot else { return steps };
-        let first_pivot = r.polynomial(first_pivot);
-        let (bottom, pivot) = (r.b.add(top, self.sizes.window), r.b.add(first_pivot, first));
-        let pivots_so_far = r.b.sub(bottom, pivot);
-        r.b.binary(BinaryOp::Min, steps, pivots_so_far)
-    }
-
     fn windows(&self, r: &mut Rewriter, tile: Tile, [first, steps]: [Value; 2], buffers: &[Value]) -> Vec<Value> {
-        let (lag_per_step, height) = (self.step.statements * self.step.reach, self.sizes.window);
+        let (lag_per_step, height) = (self.step.statements * self.step.reach, tile.window);
         let formula = Formula::new(&mut r.b, ());
         // A window is where its first statement is, so it goes on until the last has reached the tile's end.
         let overrun = formula.expr(steps) * lag_per_step * (formula.expr(tile.end_slope) + 1);
@@ -260,116 +270,13 @@ impl Tiler<'_> {
         repeat(r, count, buffers, |r, number, buffers| {
             let offset = r.b.mul(number, height);
             let top = r.b.add(tile.start, offset);
-            let steps = self.steps_of_window(r, top, [first, steps]);
-            repeat(r, steps, buffers, |r, step, buffers| {
-                let (time, lag_per_step) = (r.b.add(first, step), r.b.i64(lag_per_step));
-                let (lag, starts) = (r.b.mul(step, lag_per_step), FxHashMap::default());
-                let mut window =
-                    Window { step: self.step, tile, top, height, time, lag, buffers: buffers.to_vec(), starts };
-                let body = r.old.op(self.inst).regions()[0];
-                r.set(r.old.parameters(body)[0], time);
-                r.old.insts(body).iter().for_each(|&inst| r.visit(&mut window, inst));
-                window.buffers
+            repeat(r, steps, buffers, |r, step_in_block, buffers| {
+                let (time, lag_per_step) = (r.b.add(first, step_in_block), r.b.i64(lag_per_step));
+                let (lag, starts) = (r.b.mul(step_in_block, lag_per_step), FxHashMap::default());
+                let buffers = buffers.to_vec();
+                let window = Window { step: self.step, tile, top, time, step_in_block, lag, buffers, starts };
+                window.take_step(r, r.old.op(self.inst).regions()[0])
             })
         })
-    }
-}
-
-/// Copies the body of the loop for the rows of one window.
-struct Window<'a> {
-    step: &'a Step,
-    tile: Tile,
-    top: Value,
-    height: Value,
-    time: Value,
-    /// Of the next statement.
-    lag: Value,
-    buffers: Vec<Value>,
-    /// The first index of each temporary array that has only the window's rows.
-    starts: FxHashMap<Value, Value>,
-}
-
-impl Window<'_> {
-    /// The range of its first index that an instruction has in this window.
-    fn range(&self, r: &mut Rewriter, rows: &Rows, extent: Value) -> [Value; 2] {
-        let (Rows::From(row) | Rows::One(row)) = rows;
-        let row = r.polynomial(row);
-        let formula = Formula::new(&mut r.b, ());
-        let Tile { start, end, start_slope, end_slope } = self.tile;
-        let [start, end, start_slope, end_slope, top, height, lag, row, extent] =
-            [start, end, start_slope, end_slope, self.top, self.height, self.lag, row, extent]
-                .map(|value| formula.expr(value));
-        let (low, high) = ((start + lag * start_slope).max(top - lag), (end + lag * end_slope).min(top + height - lag));
-        match rows {
-            Rows::One(_) => [row.constant(0).value, (low.le(row) & row.lt(high)).select(extent, 0).value],
-            Rows::From(_) => {
-                let first = (low - row).min(extent).max(0);
-                [first.value, (high - row).min(extent).max(first).value]
-            }
-        }
-    }
-
-    fn plane(&self, r: &mut Rewriter, array: Value) -> Option<Value> {
-        let version = self.step.versions[&array];
-        let planes = self.step.buffers[version.buffer].planes;
-        (planes > 1).then(|| plane(r, self.time, version.age, planes))
-    }
-
-    fn restricted(&mut self, r: &mut Rewriter, inst: Inst, rows: &Rows) {
-        let (old, op, results) = (r.old, r.old.op(inst), r.old.results(inst));
-        let mut shape = r.get_all(op.space().expect("rows are those of a parallel operation"));
-        let [first, end] = self.range(r, rows, shape[0]);
-        let whole_shape = shape.clone();
-        shape[0] = r.b.sub(end, first);
-        let mut index = r.b.open_indexed(shape.len());
-        index[0] = r.b.add(first, index[0]);
-        let mut yields = r.inline(self, op.regions()[0], &index);
-        if !self.step.versions.contains_key(&results[0]) {
-            let body = r.b.close(yields);
-            let arrays = r.b.push(Op::Generate { shape, body });
-            self.starts.extend(results.iter().map(|&array| (array, first)));
-            return r.set_results(inst, &arrays);
-        }
-        let buffers: Vec<usize> = results.iter().map(|result| self.step.versions[result].buffer).collect();
-        let targets: Vec<Value> = buffers.iter().map(|&buffer| self.buffers[buffer]).collect();
-        if let Op::Generate { .. } = op {
-            let index: Vec<Value> = self.plane(r, results[0]).into_iter().chain(index).collect();
-            let extents = [&r.b.shape(targets[0])[..index.len() - whole_shape.len()], &whole_shape[..]].concat();
-            yields.splice(..0, [r.b.bool(true), r.b.offset(&index, &extents)]);
-        }
-        let element = r.b.close(yields);
-        let operator = match old.op(inst) {
-            Op::Permute { operator: Some(operator), .. } => Some(r.operator(self, operator)),
-            _ => None,
-        };
-        let updated = r.b.push(Op::Permute { targets, shape, element, operator, distinct: true, in_place: true });
-        buffers.into_iter().zip(updated).for_each(|(buffer, array)| self.buffers[buffer] = array);
-        let reach = r.b.i64(self.step.reach);
-        self.lag = r.b.add(self.lag, reach);
-    }
-}
-
-impl Pass for Window<'_> {
-    fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        match r.old.op(inst) {
-            Op::Check { .. } => {}
-            Op::Compute(array) if self.starts.contains_key(array) => {
-                self.starts.insert(r.old.results(inst)[0], self.starts[array]);
-                r.copy(self, inst);
-            }
-            _ if self.step.rows.contains_key(&inst) => self.restricted(r, inst, &self.step.rows[&inst]),
-            Op::Index { array, index } if self.step.versions.contains_key(array) => {
-                let index: Vec<Value> = self.plane(r, *array).into_iter().chain(r.get_all(index)).collect();
-                let element = r.b.index(self.buffers[self.step.versions[array].buffer], &index);
-                r.set_results(inst, &[element]);
-            }
-            Op::Index { array, index } if self.starts.contains_key(array) => {
-                let (part, mut index) = (r.get(*array), r.get_all(index));
-                index[0] = r.b.sub(index[0], self.starts[array]);
-                let element = r.b.index(part, &index);
-                r.set_results(inst, &[element]);
-            }
-            _ => r.copy(self, inst),
-        }
     }
 }

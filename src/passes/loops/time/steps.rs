@@ -1,9 +1,9 @@
 //! What one step of a loop over arrays does to each of their rows. A row is an index on the outermost axis.
 
 use crate::analysis::access::{Access, positive_extent, unclamped};
-use crate::analysis::{Facts, Polynomial, is_heavy, used_whole};
+use crate::analysis::{Facts, Polynomial, is_heavy, predecessor, used_whole};
 use crate::ir::{Function, Inst, Op, Region, Value};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A stencil that reaches further than this leaves too little of a tile.
 const MAX_REACH: i64 = 8;
@@ -32,6 +32,7 @@ pub enum Rows {
     One(Polynomial),
 }
 
+#[derive(Default)]
 pub struct Step {
     pub buffers: Vec<Buffer>,
     pub versions: FxHashMap<Value, Version>,
@@ -41,8 +42,39 @@ pub struct Step {
     pub statements: i64,
     /// The furthest that any of them reads from its own row.
     pub reach: i64,
-    /// If all rows read one more row, which moves on at each step and is never written again: that of the first step.
-    pub first_pivot: Option<Polynomial>,
+    pub pivot: Option<Pivot>,
+    /// The row that the first element of each temporary array is for.
+    pub temporaries: FxHashMap<Value, Polynomial>,
+}
+
+/// One more row that all rows read. It moves down by one at each step.
+#[derive(Default)]
+pub struct Pivot {
+    /// That of the first step.
+    pub first: Polynomial,
+    pub reads: FxHashSet<Inst>,
+    /// The versions and temporaries that those read, but for buffers in which a pivot row is never written again.
+    pub recorded: Vec<Value>,
+    /// The arrays that only copy from a pivot row, each with the read that gives its elements.
+    pub copies: FxHashMap<Value, Inst>,
+    /// Whether no step writes a row above its pivot.
+    pub spares_earlier_rows: bool,
+}
+
+impl Step {
+    pub fn reads_pivot(&self, inst: Inst) -> bool {
+        self.pivot.as_ref().is_some_and(|pivot| pivot.reads.contains(&inst))
+    }
+
+    /// The read that gives the elements of `array`, if that is a copy from a pivot row.
+    pub fn copied_read(&self, array: Value) -> Option<Inst> {
+        self.pivot.as_ref()?.copies.get(&array).copied()
+    }
+
+    /// Whether a window has only some rows of `array`, or none.
+    pub fn has_rows(&self, array: Value) -> bool {
+        self.versions.contains_key(&array) || self.temporaries.contains_key(&array) || self.copied_read(array).is_some()
+    }
 }
 
 struct Finder<'a, 'f> {
@@ -52,8 +84,6 @@ struct Finder<'a, 'f> {
     step: Step,
     /// The version of each buffer that is updated in place.
     current: FxHashMap<usize, Value>,
-    /// The row that the first element of each temporary array is for.
-    temporaries: FxHashMap<Value, Polynomial>,
     /// Where each statement starts to write.
     starts: Vec<Polynomial>,
     covers_a_buffer: bool,
@@ -67,11 +97,9 @@ impl Step {
         if !carried.iter().all(|&array| f.is_array(array) && f.own_extents(array).next().is_none()) {
             return None;
         }
-        let (buffers, versions, rows) = Default::default();
-        let step = Step { buffers, versions, rows, statements: 0, reach: 0, first_pivot: None };
-        let (mark, (current, temporaries, starts)) = (facts.mark(), Default::default());
+        let (mark, (step, current, starts)) = (facts.mark(), Default::default());
         facts.enter(body);
-        let mut finder = Finder { f, facts, body, step, current, temporaries, starts, covers_a_buffer: false };
+        let mut finder = Finder { f, facts, body, step, current, starts, covers_a_buffer: false };
         let found = finder.find_buffers().and_then(|()| f.insts(body).iter().try_for_each(|&inst| finder.visit(inst)));
         finder.facts.forget_since(mark);
         found?;
@@ -93,7 +121,12 @@ impl Finder<'_, '_> {
                     places.push(older);
                 }
                 let oldest = carried[places[places.len() - 1]];
-                planes = places.len() as i64 + i64::from(!self.can_overwrite(oldest, maker));
+                let updated = self.last_update(oldest);
+                planes = places.len() as i64 + i64::from(!self.can_overwrite(updated, maker));
+                if updated != oldest {
+                    (planes == 1).then_some(())?;
+                    self.current.insert(buffer, oldest);
+                }
                 self.step.versions.insert(newest, Version { buffer, age: 0 }).is_none().then_some(())?;
             } else {
                 self.current.insert(buffer, carried[place]);
@@ -104,6 +137,16 @@ impl Finder<'_, '_> {
             self.step.buffers.push(Buffer { carried: places, planes });
         }
         carried.iter().all(|array| self.step.versions.contains_key(array)).then_some(())
+    }
+
+    /// What `array` has become after the body's updates of it.
+    fn last_update(&self, mut array: Value) -> Value {
+        for &result in self.f.insts(self.body).iter().flat_map(|&inst| self.f.results(inst)) {
+            if predecessor(self.f, result) == Some(array) {
+                array = result;
+            }
+        }
+        array
     }
 
     /// Whether the `Generate` `maker` is the last to read `old`, and reads only the element that it replaces.
@@ -123,6 +166,9 @@ impl Finder<'_, '_> {
                 let planes = |result: &Value| Some(self.step.buffers[self.step.versions.get(result)?.buffer].planes);
                 (is_light(body) && results.iter().all(|result| planes(result) == planes(&results[0]))).then_some(())?;
                 self.visit_statement(inst, Rows::From(Polynomial::default()))?;
+                for result in results {
+                    self.current.entry(self.step.versions[result].buffer).and_modify(|current| *current = *result);
+                }
             }
             Op::Permute { ref targets, element, distinct: true, in_place, .. } if is_light(element) => {
                 let reads_target = |op: &Op| op.operands().iter().any(|array| targets.contains(array));
@@ -130,22 +176,37 @@ impl Finder<'_, '_> {
                 let rows = self.rows_written(inst)?;
                 self.visit_statement(inst, rows)?;
                 for (&target, &result) in targets.iter().zip(results) {
-                    let version = *self.step.versions.get(&target)?;
-                    (self.current.insert(version.buffer, result) == Some(target)).then_some(())?;
-                    self.step.versions.insert(result, version);
+                    self.note_update(target, result)?;
+                }
+            }
+            Op::Update { array, ref index, .. } if index.len() == f.rank(array) => {
+                if let Some(start) = self.step.temporaries.get(&array) {
+                    self.step.temporaries.insert(results[0], start.clone());
+                } else {
+                    self.visit_statement(inst, Rows::One(Polynomial::of(f, index[0])))?;
+                    self.note_update(array, results[0])?;
                 }
             }
             Op::Generate { ref shape, body } if is_light(body) && f.rank(*results.first()?) == shape.len() => {
                 self.visit_temporary(inst)?
             }
             Op::Compute(array) if !self.step.versions.contains_key(&array) => {
-                let start = self.temporaries.get(&array).cloned();
-                self.temporaries.extend(start.map(|start| (results[0], start)));
+                if let Some(start) = self.step.temporaries.get(&array) {
+                    self.step.temporaries.insert(results[0], start.clone());
+                } else if let Some(read) = self.step.copied_read(array) {
+                    self.step.pivot.as_mut()?.copies.insert(results[0], read);
+                }
             }
             _ if f.contains(inst, &is_heavy) || results.iter().any(|&result| f.is_array(result)) => return None,
             _ => self.visit_reads(inst, None)?,
         }
         Some(())
+    }
+
+    fn note_update(&mut self, target: Value, result: Value) -> Option<()> {
+        let version = *self.step.versions.get(&target)?;
+        self.step.versions.insert(result, version);
+        (self.current.insert(version.buffer, result) == Some(target)).then_some(())
     }
 
     fn is_fixed(&self, inst: Inst, sum: &Polynomial) -> bool {
@@ -190,24 +251,46 @@ impl Finder<'_, '_> {
         let (f, first_index) = (self.f, self.f.parameters(self.f.op(inst).regions()[0])[0]);
         let start_of = |read: Access| {
             let (stride, start) = read.subscripts[0].linear_in(first_index)?;
-            let base = match self.temporaries.get(&read.array) {
+            let base = match self.step.temporaries.get(&read.array) {
                 Some(base) => base.clone(),
                 None => self.step.versions.get(&read.array).map(|_| Polynomial::default())?,
             };
             (stride.as_number() == Some(1) && self.is_fixed(inst, &start)).then(|| start.plus(&base))
         };
         let Some(start) = Access::all_in(f, inst).into_iter().find_map(start_of) else {
-            // It is made again for every few rows, so it may be no larger than one.
+            self.visit_reads(inst, None)?;
+            self.note_copies(inst);
+            // Unless it is a copy, it is made again for every few rows, so it may be no larger than one.
+            let is_copy = f.results(inst).iter().all(|&array| self.step.copied_read(array).is_some());
             let rank = f.rank(f.results(inst)[0]);
             let is_small = f.constant_size(f.shape(f.results(inst)[0])).is_some_and(|size| size <= 64);
-            (is_small || self.step.versions.keys().all(|&array| rank < f.rank(array))).then_some(())?;
-            return self.visit_reads(inst, None);
+            return (is_copy || is_small || self.step.versions.keys().all(|&array| rank < f.rank(array))).then_some(());
         };
         let rows = Rows::From(start.clone());
         self.visit_reads(inst, Some(&rows))?;
-        self.temporaries.extend(f.results(inst).iter().map(|&array| (array, start.clone())));
+        self.note_copies(inst);
+        for &array in f.results(inst) {
+            if self.step.copied_read(array).is_none() {
+                self.step.temporaries.insert(array, start.clone());
+            }
+        }
         self.step.rows.insert(inst, rows);
         Some(())
+    }
+
+    /// Finds the results of the `Generate` `inst` that only copy from a pivot row. No window needs to make those.
+    fn note_copies(&mut self, inst: Inst) {
+        let (f, body) = (self.f, self.f.op(inst).regions()[0]);
+        let Some(pivot) = &mut self.step.pivot else { return };
+        for (&array, &element) in f.results(inst).iter().zip(f.yields(body)) {
+            if let Some(read) = f.producer(element)
+                && f.region_of(read) == body
+                && pivot.reads.contains(&read)
+                && f.slice(&[element], body).iter().all(|&needed| needed == read || f.op(needed).is_arithmetic())
+            {
+                pivot.copies.insert(array, read);
+            }
+        }
     }
 
     /// Notes how far from its `rows` the instruction reads.
@@ -220,19 +303,23 @@ impl Finder<'_, '_> {
         let mut nested = Vec::new();
         f.walk(inst, &mut |inner| nested.push(inner));
         for inner in nested {
-            let is_tracked =
-                |array: &Value| self.step.versions.contains_key(array) || self.temporaries.contains_key(array);
             let Op::Index { array, ref index } = *f.op(inner) else {
-                (inner == inst && rows.is_some() || !used_whole(f, inner).any(|array| is_tracked(&array)))
-                    .then_some(())?;
+                let is_statement = inner == inst && rows.is_some();
+                (is_statement || !used_whole(f, inner).any(|array| self.step.has_rows(array))).then_some(())?;
                 continue;
             };
-            if !is_tracked(&array) {
+            if !self.step.has_rows(array) {
                 continue;
             }
             (index.len() == f.rank(array)).then_some(())?;
-            if let Some(start) = self.temporaries.get(&array) {
-                (Some(start.plus(&Polynomial::of(f, index[0]))) == own_row).then_some(())?;
+            if self.step.copied_read(array).is_some() {
+                continue;
+            }
+            if let Some(start) = self.step.temporaries.get(&array) {
+                let row = start.plus(&Polynomial::of(f, index[0]));
+                if Some(&row) != own_row.as_ref() {
+                    self.note_pivot(inner, array, row)?;
+                }
                 continue;
             }
             let buffer = self.step.versions[&array].buffer;
@@ -242,36 +329,46 @@ impl Finder<'_, '_> {
             let row = Polynomial::of(f, if may_clamp { unclamped(f, index[0], f.shape(array)[0]) } else { index[0] });
             match own_row.as_ref().and_then(|own| row.minus(own).as_number()) {
                 Some(distance) => self.step.reach = self.step.reach.max(distance.checked_abs()?),
-                None => self.note_pivot(Polynomial::of(f, index[0]))?,
+                None => self.note_pivot(inner, array, Polynomial::of(f, index[0]))?,
             }
         }
         Some(())
     }
 
-    fn note_pivot(&mut self, row: Polynomial) -> Option<()> {
-        let (stride, first) = row.linear_in(self.f.parameters(self.body)[0])?;
-        let is_fixed = first.atoms().all(|atom| !self.f.defined_in(atom, self.body));
-        let is_only = *self.step.first_pivot.get_or_insert(first.clone()) == first;
-        (stride.as_number() == Some(1) && is_fixed && is_only).then_some(())
+    /// `None` unless `row`, which `read` takes from `array`, is the pivot.
+    fn note_pivot(&mut self, read: Inst, array: Value, row: Polynomial) -> Option<()> {
+        let f = self.f;
+        let (stride, first) = row.linear_in(f.parameters(self.body)[0])?;
+        let is_fixed = first.atoms().chain(f.shape(array)[1..].to_vec()).all(|value| !f.defined_in(value, self.body));
+        let pivot = self.step.pivot.get_or_insert_with(|| Pivot { first: first.clone(), ..Pivot::default() });
+        pivot.reads.insert(read);
+        if !pivot.recorded.contains(&array) {
+            pivot.recorded.push(array);
+        }
+        (stride.as_number() == Some(1) && is_fixed && pivot.first == first).then_some(())
     }
 
     fn finish(self) -> Option<Step> {
-        let (f, step) = (self.f, self.step);
+        let (f, mut step) = (self.f, self.step);
         let ends_current =
             self.current.iter().all(|(&buffer, &last)| f.yields(self.body)[step.buffers[buffer].carried[0]] == last);
-        let is_legal = match &step.first_pivot {
-            Some(first) => {
-                let pivot = first.plus(&Polynomial::atom(f.parameters(self.body)[0]));
-                let is_past_pivot = |start: &Polynomial| {
-                    start.minus(&pivot).as_number().is_some_and(|gap| (1..=MAX_BORDER).contains(&gap))
+        let is_legal = match &mut step.pivot {
+            Some(pivot) => {
+                let row = pivot.first.plus(&Polynomial::atom(f.parameters(self.body)[0]));
+                let all_start_below = |least: i64| {
+                    self.starts.iter().all(|start| start.minus(&row).as_number().is_some_and(|gap| gap >= least))
                 };
-                step.reach == 0 && self.starts.iter().all(is_past_pivot)
+                pivot.spares_earlier_rows = all_start_below(0);
+                if all_start_below(1) {
+                    pivot.recorded.retain(|array| !step.versions.contains_key(array));
+                }
+                step.reach == 0
             }
             None => {
                 let is_fixed = |start: &Polynomial| start.atoms().all(|atom| !f.defined_in(atom, self.body));
                 let is_near_top = |start: &Polynomial| start.as_number().is_some_and(|row| row <= MAX_BORDER);
                 step.reach <= MAX_REACH
-                    && (step.reach == 0 || self.temporaries.is_empty())
+                    && (step.reach == 0 || step.temporaries.is_empty())
                     && self.starts.iter().all(is_fixed)
                     && self.starts.iter().any(is_near_top)
             }
