@@ -6,7 +6,9 @@
 
 use super::affine::Affine;
 use super::conditions::conjuncts;
+use super::cost::region_cost;
 use super::facts::Facts;
+use super::instructions::{is_heavy, view_reads};
 use super::intervals::Intervals;
 use crate::ir::{BinaryOp, CompareOp, Function, Inst, Op, Region, Scalar, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -38,6 +40,8 @@ pub struct Edge {
 pub struct Interior {
     pub edges: Vec<Edge>,
     pub assumptions: FxHashMap<Value, Assumption>,
+    /// Whether a guard may leave many indices outside, which then need lanes too.
+    pub has_long_edge: bool,
 }
 
 impl Interior {
@@ -51,6 +55,19 @@ impl Interior {
         extent: Value,
         ready: &[Inst],
     ) -> Self {
+        Self::with_guards(function, intervals, region, index, extent, ready, FxHashSet::default())
+    }
+
+    /// The same, but the `guards` are comparisons that hold in the interior however much of the loop that leaves out.
+    pub fn with_guards(
+        function: &Function,
+        intervals: &Intervals,
+        region: Region,
+        index: Value,
+        extent: Value,
+        ready: &[Inst],
+        guards: FxHashSet<Value>,
+    ) -> Self {
         let mut dependences = FxHashMap::default();
         for &value in ready.iter().flat_map(|&inst| function.results(inst)).chain(function.parameters(region)) {
             dependences.insert(value, if value == index { Dependence::OnIndex } else { Dependence::Invariant });
@@ -62,6 +79,7 @@ impl Interior {
             index,
             extent: Affine::of(function, intervals, extent),
             required: required_conditions(function, region),
+            guards,
             dependences,
             interior: Interior::default(),
         };
@@ -82,6 +100,27 @@ fn required_conditions(function: &Function, region: Region) -> FxHashSet<Value> 
         required.extend(conjuncts(function, condition));
     }
     required
+}
+
+/// The conditions under which the element `region` of a map computes a new value, where otherwise it only copies an old
+/// one or takes a constant. That is how a slice is updated or padded, wherever it starts and ends.
+pub fn slice_guards(function: &Function, region: Region) -> FxHashSet<Value> {
+    let is_map = function.owner(region).is_some_and(|owner| matches!(function.op(owner), Op::Generate { .. }));
+    let mut guards = FxHashSet::default();
+    if !is_map || function.region_contains(region, &is_heavy) {
+        return guards;
+    }
+    let is_read = |op: &Op| matches!(op, Op::Index { .. });
+    for &inst in function.insts(region) {
+        if let Op::If { condition, then, otherwise } = *function.op(inst)
+            && function.region_contains(then, &is_read)
+            && region_cost(function, otherwise) < region_cost(function, then)
+            && view_reads(function, otherwise).is_some()
+        {
+            guards.extend(conjuncts(function, condition));
+        }
+    }
+    guards
 }
 
 /// Whether a branch leaves an index as it is, or else wraps it round.
@@ -131,6 +170,7 @@ struct Finder<'a> {
     index: Value,
     extent: Affine,
     required: FxHashSet<Value>,
+    guards: FxHashSet<Value>,
     /// Of values in the region. Those that are absent are opaque.
     dependences: FxHashMap<Value, Dependence>,
     interior: Interior,
@@ -168,6 +208,14 @@ impl Finder<'_> {
                 self.interior.assumptions.insert(result, assumption);
                 return;
             }
+        }
+        if self.guards.contains(&result)
+            && let Some([(inequality, holds @ Assumption::Truth(true)), (_, Assumption::Truth(false))]) = cases(op)
+            && let Some(edge) = self.edge(inequality, true)
+        {
+            self.interior.edges.push(edge);
+            self.interior.assumptions.insert(result, holds);
+            self.interior.has_long_edge = true;
         }
     }
 

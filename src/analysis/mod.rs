@@ -28,6 +28,7 @@ mod interior;
 mod intervals;
 mod kernels;
 mod operators;
+mod overwrite;
 mod polynomial;
 mod storage;
 
@@ -41,12 +42,13 @@ pub use handover::{Handovers, handed_from, loop_result, origins_in};
 pub use instructions::{
     has_assertion, has_effect, has_essential_check, is_arithmetic_branch, is_essential, is_heavy, prints, view_reads,
 };
-pub use interior::{Assumption, Edge, Interior};
+pub use interior::{Assumption, Edge, Interior, slice_guards};
 pub use intervals::{Interval, Intervals};
 pub use kernels::is_kernel;
 pub use operators::{
     SUM_BLOCK, deciding_total, field_op, fieldwise_identity, order_tests, permute_rounds, picks_tuple, rounds,
     summed_product,
 };
+pub use overwrite::overwritten_arrays;
 pub use polynomial::Polynomial;
 pub use storage::{constant_items, predecessor, reads_only_at, storage_root, used_whole};

@@ -89,4 +89,9 @@ impl Processor {
     pub fn tile_bytes(&self) -> i64 {
         self.second_cache_bytes / 4
     }
+
+    /// About what one core has of the cache that the cores share.
+    pub fn last_cache_share(&self) -> i64 {
+        4 * self.second_cache_bytes
+    }
 }

@@ -325,11 +325,32 @@ impl Emitter<'_> {
                 let address = self.element_address(scalar, storage.reg(), first);
                 self.write_line(scalar, address, stored, Lanes { mask, ..lanes });
             }
-            _ => self.each_active(lanes, |lane| {
-                let (offset, value) = (self.lane(offset, Scalar::I64, lane), self.lane(value, scalar, lane));
-                self.write_scalar(scalar, storage.reg(), offset, value);
-            }),
+            _ => self.scatter(scalar, storage.reg(), offset, value, lanes),
         }
+    }
+
+    /// Lane by lane, from vectors that are put in memory once. Picking a lane from a register would put it there each time.
+    fn scatter(&self, scalar: Scalar, base: Reg, offset: Val, value: Val, lanes: Lanes) {
+        let spill = |vector: Reg| {
+            let buffer = self.stack(vector.ty());
+            self.store(buffer, vector);
+            (vector.ty().element(), buffer)
+        };
+        let pick = |(ty, buffer): (Ty, Reg), lane: Reg| self.load(ty, self.address(ty, buffer, lane));
+        let line = self.strided(offset);
+        let offsets = match offset {
+            Val::Varying(vector) if line.is_none() => Some(spill(vector)),
+            _ => None,
+        };
+        let values = spill(self.to_stored(scalar, self.spread(value, lanes)));
+        self.each_active(lanes, |lane| {
+            let at = match (line, offsets) {
+                (Some((first, stride)), _) => self.add(first, self.mul(lane, stride)),
+                (_, Some(offsets)) => pick(offsets, lane),
+                _ => self.lane(offset, Scalar::I64, lane),
+            };
+            self.store(self.element_address(scalar, base, at), pick(values, lane));
+        });
     }
 
     fn write_line(&self, scalar: Scalar, address: Reg, stored: Reg, lanes: Lanes) {

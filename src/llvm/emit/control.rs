@@ -1,5 +1,6 @@
 //! Checks, branches and loops, masked where the lanes may disagree.
 
+use super::shortcuts::bounds_test;
 use super::{Emitter, Guess, Lanes, Val};
 use crate::analysis::{is_heavy, origins_in, region_cost};
 use crate::ir::{BinaryOp, Inst, Op, Region, Scalar, Type, Value};
@@ -12,6 +13,9 @@ const SHORT_TRIPS: i64 = 4096;
 /// An array that more carried values than this may hold is copied, since each would need storage and tests.
 const MAX_HOLDERS: usize = 3;
 
+/// A check's condition is taken apart to this depth, which is enough for the subscripts of three axes.
+const MAX_SPLITS: u32 = 3;
+
 /// Holds a value while control flow splits and joins.
 struct Join {
     value: Value,
@@ -23,12 +27,17 @@ struct Join {
 
 impl Emitter<'_> {
     pub(super) fn check(&self, inst: Inst, holds: Value, details: &[Value], lanes: Lanes) {
-        let report = |failed: Reg, lane: &dyn Fn() -> Reg| {
-            if failed.known() == Some(0) {
+        let report = |failures: &[Reg], lane: &dyn Fn() -> Reg| {
+            if failures.iter().all(|failed| failed.known() == Some(0)) {
                 return;
             }
-            let (fail, pass) = (self.new_block(), self.new_block());
-            self.branch_rarely(failed, fail, pass);
+            let fail = self.new_block();
+            for &failed in failures {
+                let pass = self.new_block();
+                self.branch_rarely(failed, fail, pass);
+                self.move_to(pass);
+            }
+            let pass = self.here();
             self.move_to(fail);
             let lane = lane();
             let details: Vec<Reg> = details.iter().map(|&detail| self.lane_of(detail, lane)).collect();
@@ -37,12 +46,15 @@ impl Emitter<'_> {
         };
         let first_active = || lanes.mask.map_or(self.i64(0), |mask| self.first_active(mask));
         match (self.value(holds), self.guessed(self.value(holds))) {
-            (Val::Uniform(holds), _) => report(self.not(holds), &first_active),
+            (Val::Uniform(known), _) if known.known().is_some() => report(&[self.not(known)], &first_active),
+            (Val::Uniform(_), _) => {
+                report(&self.ways_to_fail(holds, self.f.region_of(inst), MAX_SPLITS), &first_active)
+            }
             (_, Some(guess)) => self.usually(
                 self.and(guess.when, guess.value.uniform()),
                 || (),
                 || {
-                    self.each_active(lanes, |lane| report(self.not(self.lane_of(holds, lane)), &|| lane));
+                    self.each_active(lanes, |lane| report(&[self.not(self.lane_of(holds, lane))], &|| lane));
                 },
             ),
             (mask, None) => {
@@ -50,9 +62,35 @@ impl Emitter<'_> {
                 let failing = outside.unwrap_or_else(|| self.not(mask.reg()));
                 let active = lanes.mask.map(|active| self.resize(active, failing.ty().bits(), true));
                 let failing = active.map_or(failing, |active| self.and(active, failing));
-                report(self.any(failing), &|| self.first_active(failing));
+                report(&[self.any(failing)], &|| self.first_active(failing));
             }
         }
+    }
+
+    /// The uniform condition `holds` is false if any of these is true. A comparison and its own branch are one
+    /// instruction, where joining two comparisons takes three more. Only what `region` computes is taken apart.
+    fn ways_to_fail(&self, holds: Value, region: Region, splits: u32) -> Vec<Reg> {
+        let f = self.f;
+        let is_local = |value: Value| f.constant(value).is_none() && f.home(value) == region;
+        let is_uniform = |value: Value| matches!(self.value(value), Val::Uniform(_));
+        if let Some(op @ &Op::Binary(BinaryOp::And, left, right)) = f.producing_op(holds)
+            && splits > 0
+            && is_local(holds)
+            && is_uniform(left)
+            && is_uniform(right)
+        {
+            if let Some([index, extent]) = bounds_test(f, op)
+                && is_local(right)
+                && is_uniform(index)
+                && is_uniform(extent)
+                && self.intervals.of(extent).least >= 0
+                && self.uniforms(&[left, right]).iter().all(|part| part.known().is_none())
+            {
+                return vec![self.not(self.below(self.uniform(index), self.uniform(extent)))];
+            }
+            return [left, right].into_iter().flat_map(|part| self.ways_to_fail(part, region, splits - 1)).collect();
+        }
+        vec![self.not(self.uniform(holds))]
     }
 
     fn join(&self, value: Value, varies: bool, lanes: Lanes) -> Join {

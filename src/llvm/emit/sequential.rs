@@ -91,7 +91,7 @@ impl Emitter<'_> {
 
     /// Looks for cancellation if `region` has loops of its own, which might each be too short to look.
     pub fn poll_before(&self, region: Region) {
-        if self.f.region_contains(region, &is_heavy) {
+        if self.f.region_contains(region, &is_heavy) && self.totals.borrow().is_empty() {
             self.machine.poll(self);
         }
     }

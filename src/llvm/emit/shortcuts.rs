@@ -10,7 +10,7 @@
 
 use super::{Emitter, Guess, Lanes, Val};
 use crate::analysis::Assumption;
-use crate::ir::{BinaryOp, CompareOp, Op, Scalar, Value};
+use crate::ir::{BinaryOp, CompareOp, Function, Op, Scalar, Value};
 use crate::llvm::Reg;
 use inkwell::llvm_sys::LLVMOpcode::LLVMAShr;
 use rustc_hash::FxHashMap;
@@ -259,15 +259,8 @@ impl Emitter<'_> {
 
     /// If `op` tests that scattered indices are in bounds: where they are not, as wide as the indices are kept.
     pub(super) fn out_of_bounds(&self, op: &Op, lanes: Lanes) -> Option<Reg> {
-        let (f, &Op::Binary(BinaryOp::And, above, below)) = (self.f, op) else { return None };
-        let (&Op::Compare(CompareOp::Le, zero, index), &Op::Compare(CompareOp::Lt, same, extent)) =
-            (f.producing_op(above)?, f.producing_op(below)?)
-        else {
-            return None;
-        };
-        let is_test = index == same && f.integer(zero) == Some(0) && f.scalar(index) == Scalar::I64;
-        let operands = is_test.then(|| (self.value(index), self.value(extent)));
-        let (Val::Varying(wide), Val::Uniform(extent)) = operands? else { return None };
+        let [index, extent] = bounds_test(self.f, op)?;
+        let (Val::Varying(wide), Val::Uniform(extent)) = (self.value(index), self.value(extent)) else { return None };
         let indices = self.as_i32(index, lanes).unwrap_or(wide);
         let bits = indices.ty().bits();
         let limit = self.clamp(extent, self.i64(0), self.i64(if bits == 32 { 1 << 31 } else { i64::MAX }));
@@ -346,4 +339,15 @@ impl Emitter<'_> {
         done.insert(value, reg);
         reg
     }
+}
+
+/// The index and the extent, if `op` is `0 <= index && index < extent`.
+pub(super) fn bounds_test(f: &Function, op: &Op) -> Option<[Value; 2]> {
+    let &Op::Binary(BinaryOp::And, above, below) = op else { return None };
+    let (&Op::Compare(CompareOp::Le, zero, index), &Op::Compare(CompareOp::Lt, same, extent)) =
+        (f.producing_op(above)?, f.producing_op(below)?)
+    else {
+        return None;
+    };
+    (index == same && f.integer(zero) == Some(0) && f.scalar(index) == Scalar::I64).then_some([index, extent])
 }

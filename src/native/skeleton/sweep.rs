@@ -1,10 +1,10 @@
 //! The innermost loop of every skeleton: runs a region along one index, many lanes at a time.
 //!
 //! The main loop takes whole vectors from the interior, where no clamp or boundary test is needed. What is left of
-//! the interior goes a masked register at a time, and the edges go one by one.
+//! the interior goes a masked register at a time, and the edges go one by one, or masked too if they may be long.
 
 use super::{Skeleton, prefetch};
-use crate::analysis::{Edge, Interior, Variation, inst_count};
+use crate::analysis::{Edge, Interior, Variation, inst_count, slice_guards};
 use crate::ir::{Inst, Region, Value};
 use crate::llvm::{Lanes, Reg, Val};
 use crate::schedule::Width;
@@ -42,7 +42,7 @@ struct Body {
 enum Stage {
     /// Whole vectors.
     Main,
-    /// A masked register at a time, in place of all the other loops.
+    /// A masked register at a time, for a long edge or in place of all the other loops.
     Masked,
     /// A masked register at a time, for what the main loop leaves.
     Tail,
@@ -81,9 +81,9 @@ impl<'a> Sweep<'a> {
     pub fn new(s: Skeleton<'a>, region: Region, axis: usize, extent: Option<Value>, width: Width) -> Self {
         let (f, index) = (s.f, s.f.parameters(region)[axis]);
         let (early, late) = Variation::of(f, region, index, false).split(f, region);
-        let interior = extent
-            .filter(|_| width.full() > 1)
-            .map(|extent| Interior::of(f, s.intervals, region, index, extent, &early));
+        let interior = extent.filter(|_| width.full() > 1).map(|extent| {
+            Interior::with_guards(f, s.intervals, region, index, extent, &early, slice_guards(f, region))
+        });
         let variation = Variation::of(f, region, index, true);
         let streams = prefetch::streams(f, region, &variation, &late);
         Sweep {
@@ -163,7 +163,8 @@ impl<'a> Sweep<'a> {
         let rest = |[outer_start, outer_end, inner_start, inner_end]: [Reg; 4]| match self.in_order {
             true => self.steps(s.min(outer_start, inner_start), s.max(outer_end, inner_end), Stage::Edge, visit),
             false => {
-                s.when(s.bool(has_edges), || self.steps(outer_start, outer_end, Stage::Edge, visit));
+                let edge = if interior.has_long_edge { Stage::Masked } else { Stage::Edge };
+                s.when(s.bool(has_edges), || self.steps(outer_start, outer_end, edge, visit));
                 s.assuming(&interior.assumptions, || self.steps(inner_start, inner_end, Stage::Tail, visit));
             }
         };

@@ -1,8 +1,9 @@
-//! Tiles: each is a piece of a job, and is made straight in its place in the result.
+//! Tiles: each is a piece of a job, and is made straight in its place in the result. A stage of a tile overwrites the
+//! stage before it where it can, which leaves less to keep in the cache.
 
 use super::Skeleton;
 use super::jobs::Space;
-use crate::analysis::storage_root;
+use crate::analysis::{overwritten_arrays, storage_root};
 use crate::ir::{Inst, Op};
 use crate::llvm::{Lanes, Val};
 use accel_runtime::native::services::GRAIN;
@@ -27,7 +28,13 @@ impl Skeleton<'_> {
                 }
                 self.stream_rows(&sink, body);
                 self.poll();
-                self.region(body, &[Val::Uniform(number)], Lanes::SCALAR);
+                self.bind(f.parameters(body)[0], Val::Uniform(number));
+                self.statements(f.insts(body), |&stage| {
+                    for [old, new] in overwritten_arrays(f, stage) {
+                        self.direct(new, self.uniform(old));
+                    }
+                    self.inst(stage, Lanes::SCALAR);
+                });
                 for ((&tile, &storage), start) in f.yields(body).iter().zip(&sink.storage).zip(starts) {
                     self.copy(tile, storage, Val::Uniform(start), Lanes::SCALAR);
                 }

@@ -107,3 +107,16 @@ fn a_table_that_is_folded_along_both_axes_is_not_stored() {
         assert!(peak <= 512 << 10, "{peak} bytes for {source}");
     }
 }
+
+#[test]
+fn attention_keeps_one_short_tile_of_scores_for_each_thread() {
+    const KEYS: usize = 16384;
+    let source = "pub fn f(q: f32[m, d], k: f32[n, d]) { matmul(softmax(matmul(q, transpose(k))), k) }";
+    let maker = format!("pub fn f() {{ (fill((200, 4), 1f32), fill(({KEYS}, 4), 1f32)) }}");
+    let inputs = Configuration::new("native:threads=1").build(&maker, "").unwrap().run(&[]).unwrap();
+    let program = Configuration::new("native:threads=2").build(source, "").unwrap();
+    program.run(&inputs.iter().collect::<Vec<_>>()).unwrap();
+    // A tile has 48 rows. The rest is for packed factors, and for the pool's rounding.
+    let peak = program.target().pool().statistics().peak;
+    assert!(peak <= 2 * 64 * KEYS * size_of::<f32>(), "{peak} bytes");
+}

@@ -255,3 +255,100 @@ fn steps_in_time_are_tiled() {
         ),
     ]);
 }
+
+#[test]
+fn steps_that_write_their_pivot_row_are_tiled() {
+    let tiled =
+        |source, shapes| Case { source, shapes, says: &["threads on its tiles"], lacks: &["loop over kernels"] };
+    let square: &[&[i64]] = &[&[27, 27]];
+    check(&[
+        // The weights are negative, so that the pivot row changes in its own step.
+        tiled(
+            "pub fn f(a: f64[n, n]) {
+                var d = a - 0.1;
+                for k in 0..n { d = generate((n, n), |i, j| min(d[i, j], (d[i, k] + d[k, j]) / 2 - 0.1)); }
+                d
+            }",
+            square,
+        ),
+        tiled(
+            "pub fn f(a: f64[n, n]) {
+                var x = generate((n, n), |i, j| a[i, j] + if i == j { 50 } else { 0 });
+                for k in 0..n {
+                    var factors = x[.., k];
+                    let scale = 1 / factors[k];
+                    factors[k] = 0;
+                    x[.., k] = 0;
+                    x[k, k] = 1;
+                    x[k] *= scale;
+                    x -= generate((n, n), |i, j| factors[i] * x[k, j]);
+                }
+                x
+            }",
+            square,
+        ),
+        tiled(
+            "pub fn f(a: f64[n, n]) {
+                var x = generate((n, n), |i, j| a[i, j] + if i == j { 50 } else { 0 });
+                for k in 0..n - 1 {
+                    x[k + 1.., k] /= x[k, k];
+                    let (column, row) = (compute(x[k + 1.., k]), compute(x[k, k + 1..]));
+                    x[k + 1.., k + 1..] -= generate((n - k - 1, n - k - 1), |i, j| column[i] * row[j]);
+                }
+                x
+            }",
+            square,
+        ),
+        tiled(
+            "pub fn f(a: f64[m, n]) {
+                var (x, b) = (a + 1, a[.., 0] + 2);
+                for k in 2..n { b[k] /= x[k, k]; x[k] /= x[k, k]; b[k + 1..] -= x[k + 1.., k] * b[k] / 8; x -= x[k] / 64; }
+                (x, b)
+            }",
+            &[&[31, 13]],
+        ),
+    ]);
+}
+
+#[test]
+fn a_step_may_set_single_elements() {
+    let source = "pub fn f(a: f64[m, n]) {
+        var (e, h) = (a, a + 1);
+        for t in 0..n { e[40, 2] = f64(t); e[1..] -= (h[1..] - h[..m - 1]) / 2; h[..m - 1] -= (e[1..] - e[..m - 1]) / 2; }
+        (e, h)
+    }";
+    check(&[Case { source, shapes: &[&[83, 9]], says: &["threads on its tiles"], lacks: &["loop over kernels"] }]);
+}
+
+#[test]
+fn a_slice_that_starts_anywhere_is_updated_or_padded() {
+    let case = |source| Case { source, shapes: &[&[301]], says: &["lanes on"], lacks: &[] };
+    check(&[
+        case(
+            "pub fn f(a: f64[n]) { var x = a; for t in 0..40 { let w = 7 * t; x[w..] = max(x[w..], x[..n - w] + 0.1); } x }",
+        ),
+        case(
+            "pub fn f(a: f64[n]) { let w = i64(a[5] * 150); generate(3 * n, |i| if w <= i && i < w + n { a[i - w] } else { 0 }) }",
+        ),
+        case("pub fn f(a: f64[n]) { generate((n, n), |i, j| if j < 2 * i - 100 { a[j] * a[i] } else { a[i] }) }"),
+    ]);
+}
+
+#[test]
+fn a_stage_of_a_tile_overwrites_only_what_is_no_longer_read() {
+    let tiled = |source| Case { source, shapes: MATRICES, says: &["kernel 0: tiles"], lacks: &[] };
+    check(&[
+        tiled(
+            "pub fn f(a: f64[m, k], b: f64[k, n]) {
+                let s = matmul(a, b);
+                matmul(generate(m, |i| exp(reverse(s[i]) - maximum(s[i]))), transpose(b))
+            }",
+        ),
+        tiled(
+            "pub fn f(a: f64[m, k], b: f64[k, n]) {
+                let s = matmul(a, b);
+                matmul(softmax(s), transpose(b)) + matmul(s, transpose(b))
+            }",
+        ),
+    ]);
+}

@@ -21,6 +21,8 @@ pub struct Multiplication<'a> {
     /// Of the reduction's axes, and the number of its terms.
     pub extents: Vec<Reg>,
     length: Reg,
+    /// The most terms that are packed at a time.
+    pub depth: Reg,
     /// For each packed value of the rows' factor, and of the columns'.
     pub left: Vec<Reg>,
     pub right: Vec<Reg>,
@@ -34,6 +36,7 @@ impl<'a> Multiplication<'a> {
         let (s, blocking, reduction) = (tiler.s, tiler.blocking, &contraction.reduction);
         let extents: Vec<Reg> = reduction.extents(s.f).iter().map(|&trips| s.max(s.uniform(trips), s.i64(0))).collect();
         let length = s.product(&extents);
+        let depth = s.min(length, s.i64(blocking.depth));
         let buffers = |factor: &Factor, size: Reg| {
             let buffer = |&value: &Value| s.scratch(s.times(size, s.f.scalar(value).bytes() as i64));
             factor.packed.iter().map(buffer).collect()
@@ -50,8 +53,9 @@ impl<'a> Multiplication<'a> {
             contraction,
             extents,
             length,
+            depth,
             left: buffers(&contraction.rows, s.times(band, blocking.depth + PADDING)),
-            right: buffers(&contraction.columns, s.times(columns, blocking.depth)),
+            right: buffers(&contraction.columns, s.mul(columns, depth)),
             totals: Totals::new(&s, reduction, size),
             earlier: (!reduction.is_ordered(s.f)).then(earlier),
         }
@@ -118,7 +122,7 @@ impl<'a> Multiplication<'a> {
     /// Takes in `terms` for the blocks of `band` that start at that column.
     fn panel(&self, tile: &Tile, band: [Reg; 2], column: Reg, terms: [Reg; 2], width: Width) {
         let (s, tiler, block_rows) = (&self.s, self.tiler, self.tiler.blocking.block_rows);
-        let right = s.times(s.sub(column, tile.active.columns[0]), tiler.blocking.depth);
+        let right = s.mul(s.sub(column, tile.active.columns[0]), self.depth);
         s.step(band[0], band[1], s.i64(block_rows), |row| {
             let is_needed = tiler.product.guard.as_ref().map_or(s.bool(true), |guard| {
                 let columns = [column, s.plus(column, width.full().into())];

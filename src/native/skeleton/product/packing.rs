@@ -96,7 +96,7 @@ impl Multiplication<'_> {
     pub fn pack_columns(&self, columns: [Reg; 2], terms: [Reg; 2]) {
         let (s, factor, nest, blocking) = (&self.s, &self.contraction.columns, self.tiler.nest, self.tiler.blocking);
         let (unit, count) = (blocking.block_columns(), s.sub(columns[1], columns[0]));
-        let panel = |column: Reg| s.times(s.and(column, s.i64(-unit)), blocking.depth);
+        let panel = |column: Reg| s.mul(s.and(column, s.i64(-unit)), self.depth);
         s.when(s.non_zero(s.and(count, s.i64(unit - 1))), || {
             self.clear(factor, &self.right, panel(count), s.times(s.sub(terms[1], terms[0]), unit))
         });

@@ -174,7 +174,12 @@ impl FuseTiles<'_> {
             let first = &product.contractions[0];
             let extents = [&first.reduction.extents(old)[..], &nest.extents[nest.last_axis()..]].concat();
             let factor_bytes = bytes_of(r, &extents, old.scalar(first.columns.packed[0]).bytes());
-            let (least, most) = (r.b.i64(blocking.band_rows), r.b.i64(blocking.tile_rows));
+            let [band, half_band, most] =
+                [blocking.band_rows, blocking.band_rows / 2, blocking.tile_rows].map(|rows| r.b.i64(rows));
+            let band_bytes = r.b.mul(band, row_bytes);
+            let share = r.b.i64(self.processor.last_cache_share());
+            let band_fits = r.b.less(band_bytes, share);
+            let least = r.b.select(band_fits, band, half_band);
             let balanced = r.b.binary(BinaryOp::Div, factor_bytes, row_bytes);
             let balanced = r.b.binary(BinaryOp::Min, balanced, most);
             rows = r.b.binary(BinaryOp::Max, rows, balanced);
