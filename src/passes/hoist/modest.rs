@@ -5,7 +5,7 @@ use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Value};
 use crate::passes::extents::bounding_extents;
 
 /// Constant extents may multiply the work by this much.
-const SMALL: i64 = 1 << 16;
+pub const SMALL: i64 = 1 << 16;
 /// How many operations of the extents are looked through.
 const DEPTH: u32 = 8;
 

@@ -1,7 +1,7 @@
 //! Finds the instructions that can leave a loop as they are.
 
 use super::Reach;
-use super::modest::{is_modest, is_modest_when_empty};
+use super::modest::{SMALL, is_modest, is_modest_when_empty};
 use crate::analysis::{equates, has_effect, is_heavy, prints, region_cost};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashSet;
@@ -15,7 +15,7 @@ pub enum Guard {
     None,
     /// Its arrays are zeros of their usual shapes if it does not run.
     Branch,
-    /// Its arrays are empty if it does not run, since their shapes may then be huge.
+    /// Its arrays are empty if it does not run, since their shapes may then be huge or negative.
     BranchOrEmpty,
     /// Its outermost extent becomes zero, so that unlike in a branch it can still fuse.
     Emptied,
@@ -89,6 +89,19 @@ impl Search<'_> {
         self.f.free_values(inst).iter().any(|value| self.emptied.contains(value))
     }
 
+    /// Whether each array of `inst` has the shape of one that it is made from, and that exists even if the loop does
+    /// not run. Any other shape may then be huge or negative, since only the loop checks it.
+    fn has_stored_shapes(&self, inst: Inst) -> bool {
+        let f = self.f;
+        let mut sources = f.free_values(inst);
+        sources.retain(|source| f.is_array(*source) && !self.emptied.contains(source));
+        let mut arrays = f.results(inst).iter().filter(|&&result| f.is_array(result));
+        arrays.all(|&array| {
+            let is_small = f.constant_size(f.shape(array)).is_some_and(|size| size <= SMALL);
+            is_small || sources.iter().any(|&source| f.shape(source).starts_with(f.shape(array)))
+        })
+    }
+
     /// The guard that the invariant `inst` needs, if it can move at all.
     fn guard(&self, inst: Inst, reached: Reached, is_after_check: bool) -> Option<Guard> {
         let (f, op) = (self.f, self.f.op(inst));
@@ -103,7 +116,7 @@ impl Search<'_> {
             _ => is_modest_when_empty(f, inst, self.owner),
         };
         let is_unbounded = !is_modest || self.uses_emptied(inst);
-        let branch = if is_modest { Guard::Branch } else { Guard::BranchOrEmpty };
+        let branch = if self.has_stored_shapes(inst) { Guard::Branch } else { Guard::BranchOrEmpty };
         if self.reach == Reach::Unconditional {
             // A read may rely on a check, or on an array, that has moved under a guard.
             let is_harmless = !may_fail && !is_unbounded && !f.contains(inst, &|op| matches!(op, Op::Index { .. }));
