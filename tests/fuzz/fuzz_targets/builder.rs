@@ -2,8 +2,9 @@
 
 #![no_main]
 
-use accel::capi::{builder::*, builder_regions::*, builder_values::*, error::*, program::*, target::*};
+use accel::capi::{builder::*, builder_regions::*, builder_values::*, program::*, target::*};
 use accel::ops::builtin_names;
+use accel_runtime::capi::error::*;
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 use std::ffi::{CStr, CString};
 use std::ptr::{null, null_mut};
