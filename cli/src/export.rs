@@ -77,17 +77,28 @@ pub fn main(arguments: &Arguments) -> Result<(), Failure> {
     export::export(&name, &entries, &arguments.out, &settings)?;
     if let Some(depfile) = &arguments.depfile {
         let library = arguments.out.join(format!("lib{name}.{}", if arguments.shared { "so" } else { "a" }));
-        write_rule(depfile, &library, &sources)
+        let header = arguments.out.join(format!("{name}.h"));
+        write_rule(depfile, &[library, header], &sources)
             .map_err(|cause| Failure::new(format!("cannot write {}: {cause}", depfile.display())))?;
     }
     Ok(())
 }
 
-fn write_rule(depfile: &Path, library: &Path, sources: &Sources) -> io::Result<()> {
-    let escape = |path: &Path| {
-        let text = path::absolute(path)?.display().to_string();
-        io::Result::Ok(text.replace(' ', "\\ ").replace('#', "\\#").replace('$', "$$"))
-    };
-    let files: Vec<String> = sources.paths().map(escape).collect::<io::Result<_>>()?;
-    fs::write(depfile, format!("{}: {}\n", escape(library)?, files.join(" ")))
+/// `make` knows a file by its spelling, so the products keep that of `--out`. The sources are absolute, since CMake reads
+/// the rule in another folder. Each also gets an empty rule, so that `make` goes on when a module has been deleted.
+fn write_rule(depfile: &Path, products: &[PathBuf], sources: &Sources) -> io::Result<()> {
+    let targets: Vec<String> = products.iter().map(|product| escape_for_make(product)).collect();
+    let mut files = Vec::new();
+    for source in sources.paths() {
+        files.push(escape_for_make(&path::absolute(source)?));
+    }
+    let mut rules = format!("{}: {}\n", targets.join(" "), files.join(" "));
+    for file in &files {
+        rules += &format!("{file}:\n");
+    }
+    fs::write(depfile, rules)
+}
+
+fn escape_for_make(path: &Path) -> String {
+    path.to_string_lossy().replace(' ', "\\ ").replace('#', "\\#").replace(':', "\\:").replace('$', "$$")
 }

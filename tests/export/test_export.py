@@ -167,6 +167,19 @@ class CpuTest(ExportTest):
         """
         self.run_c(["dot"], body)
 
+    def test_make_exports_again_when_a_module_changes_or_goes(self):
+        (self.folder / "Makefile").write_text("out/libarea.a out/area.h: area.acc\n\t@echo stale\n-include area.d\n")
+        module = self.folder / "shapes.acc"
+        module.write_text("pub fn square(x) { x * x }")
+        self.export("area", "use shapes; pub fn of(x: f32) { shapes::square(x) }", "--depfile", "area.d")
+        self.assertNotIn("stale", self.run_here("make"))
+        later = (self.folder / "out/libarea.a").stat().st_mtime + 1
+        os.utime(module, (later, later))
+        self.assertIn("stale", self.run_here("make"))
+        self.assertIn("stale", self.run_here("make", "out/area.h"))
+        module.unlink()
+        self.assertIn("stale", self.run_here("make"))
+
     def test_exporting_twice_gives_the_same_files(self):
         self.export("dot", DOT)
         first = (self.folder / "out/libdot.a").read_bytes()
