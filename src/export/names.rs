@@ -17,7 +17,17 @@ const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool br
     mutable namespace new noexcept noreturn not not_eq nullptr operator or or_eq private protected public register \
     reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast stderr stdin stdout \
     struct switch template this thread_local throw true try typedef typeid typename typeof typeof_unqual union unix \
-    unsigned using virtual void volatile while xor xor_eq EOF I INFINITY NAN NULL";
+    unsigned using virtual void volatile while xor xor_eq I";
+
+/// The headers of C, the usual ones of POSIX, and those that glibc's own include. A library's header would hide its
+/// namesake from every file that is compiled with `-I` for its folder.
+const SYSTEM_HEADERS: &str = "alloca assert complex ctype dirent dlfcn endian errno fcntl features fenv float inttypes \
+    iso646 libintl limits locale malloc math pthread sched semaphore setjmp signal stdalign stdarg stdatomic stdbit \
+    stdbool stdckdint stddef stdint stdio stdlib stdnoreturn string strings syscall tgmath threads time uchar unistd \
+    wchar wctype";
+
+/// Likewise, with `-L`, the libraries that an application links.
+const SYSTEM_LIBRARIES: &str = "c dl gcc m rt";
 
 fn is_word_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_'
@@ -27,8 +37,18 @@ fn is_identifier(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphabetic()) && text.chars().all(is_word_character)
 }
 
+fn is_listed(word: &str, list: &str) -> bool {
+    list.split_whitespace().any(|listed| listed == word)
+}
+
+/// As `M_PI` and `SIZE_MAX` do. There are too many of those to list.
+fn looks_like_macro(identifier: &str) -> bool {
+    identifier.len() > 1 && !identifier.bytes().any(|byte| byte.is_ascii_lowercase())
+}
+
 fn is_reserved(identifier: &str) -> bool {
-    RESERVED.split_whitespace().any(|word| word == identifier)
+    is_listed(identifier, RESERVED)
+        || looks_like_macro(identifier)
         || identifier.ends_with("_t")
         || ["acc_", "ACC_"].iter().any(|prefix| identifier.starts_with(prefix))
 }
@@ -55,6 +75,18 @@ pub fn function_symbols<'a>(library: &str, entries: impl Iterator<Item = &'a str
         fail!(
             Argument,
             "a library cannot be called `{library}`, which Accel's own names start with: give it another name"
+        );
+    }
+    if is_listed(library, SYSTEM_HEADERS) {
+        fail!(
+            Argument,
+            "a library cannot be called `{library}`, since it would hide <{library}.h>: give it another name"
+        );
+    }
+    if is_listed(library, SYSTEM_LIBRARIES) {
+        fail!(
+            Argument,
+            "a library cannot be called `{library}`, since it would hide -l{library}: give it another name"
         );
     }
     entries.map(|entry| symbol(library, "", entry)).collect()

@@ -66,6 +66,7 @@ class CpuTest(ExportTest):
             pub fn keep(xs: cf32[_]) { (filter(|x| abs(x) > 1, xs), abs(xs)) }
             pub fn declared(xs: f16[n]) -> f16[n] { filter(|x| x == x, xs) }
             pub fn words(new: bool, err: i8, int64_t: u64[double]) { int64_t }
+            pub fn macros(SIZE_MAX: f32[N]) { SIZE_MAX }
             pub fn generic(x) { x }
         """
         self.export("forms", source)
@@ -76,6 +77,7 @@ class CpuTest(ExportTest):
             "keep": "const float *xs, int64_t xs_length, float **result_0, int64_t *result_0_length, float *result_1",
             "declared": "const uint16_t *xs, int64_t n, uint16_t *result",
             "words": "bool new_, int8_t err_2, const uint64_t *int64_t_, int64_t double_, uint64_t *result",
+            "macros": "const float *SIZE_MAX_, int64_t N, float *result",
             "use_target": "const char *spec",
         }
         self.assertEqual(self.prototypes("forms"), expected)
@@ -195,6 +197,8 @@ class CpuTest(ExportTest):
             ("fn dot(x: f32) { x }", [], 2, "no entry point"),
             (DOT, ["--entry", "cross"], 2, "no `pub fn cross`"),
             (DOT, ["--name", "2d"], 2, "cannot be called `2d`"),
+            (DOT, ["--name", "math"], 2, "would hide <math.h>"),
+            (DOT, ["--name", "m"], 2, "would hide -lm"),
             (DOT, ["--name", 'a"; b'], 2, "cannot be called"),
             ("pub fn use_target(x: f32) { x }", [], 2, "`dot_use_target`"),
             (DOT, ["--cc", "no-such-compiler"], 1, "`no-such-compiler` cannot be run"),
