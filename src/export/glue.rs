@@ -6,7 +6,7 @@
 use super::names::{RELEASE, USE_TARGET, foreign_symbol};
 use super::runtime::{ENTRY_POINTS, Edition};
 use super::{Exported, Library};
-use accel_runtime::exported::description::{Description, Version};
+use accel_runtime::exported::description::{Convention, Description, Extent, Passing, Version};
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
@@ -88,6 +88,7 @@ fn define(function: &Exported, number: usize, library: &str, call: &str) -> Stri
         parameters += &format!("{}acc_{place}, ", parameter.c_type);
         addresses += &format!("&acc_{place}, ");
     }
+    let clearing = clear_allocated(&function.interface.convention);
     // Each list ends with a zero, since C has no empty ones.
     format!(
         r#"
@@ -98,11 +99,30 @@ static struct acc_function acc_function_{number} =
 
 acc_status {symbol}({parameters}acc_error **err) {{
     const void *arguments[] = {{{addresses}0}};
-    return {call}(&acc_function_{number}, arguments, err);
+{clearing}    return {call}(&acc_function_{number}, arguments, err);
 }}
 "#,
         symbol = function.symbol,
     )
+}
+
+/// Statements that leave each output that the library allocates empty, however early the call fails.
+fn clear_allocated(convention: &Convention) -> String {
+    let mut places = BTreeSet::new();
+    for passing in &convention.outputs {
+        let Passing::Allocated { data, extents } = passing else { continue };
+        places.insert(*data);
+        for extent in extents {
+            if let Extent::Returned(place) = extent {
+                places.insert(*place);
+            }
+        }
+    }
+    let mut statements = String::new();
+    for place in places {
+        statements += &format!("    if (acc_{place}) *acc_{place} = 0;\n");
+    }
+    statements
 }
 
 fn encode(function: &Exported) -> Vec<u8> {

@@ -110,7 +110,7 @@ class CpuTest(ExportTest):
         """
         patterns = [
             r"ACC_ERR_SHAPE output 0 has shape \[4\], but the result has shape \[3\]",
-            r"ACC_ERR_ARGUMENT .*u8\[4\] array is NULL",
+            r"ACC_ERR_ARGUMENT input 0 \(`xs`\): .*u8\[4\] array is NULL",
             r"ACC_ERR_SHAPE .*negative",
             r"ACC_ERR_SHAPE forms.acc:3:.*-1",
             r"ACC_ERR_ARGUMENT .*output 0 is NULL",
@@ -119,6 +119,19 @@ class CpuTest(ExportTest):
         ]
         for line, pattern in zip(self.run_c(["forms"], body, "out/libforms.a").splitlines(), patterns, strict=True):
             self.assertRegex(line, pattern)
+
+    def test_outputs_beside_allocated_ones_are_checked(self):
+        self.export("parts", "pub fn split(xs: i32[n]) { (filter(|x| x > 0, xs), filter(|x| x < 0, xs), xs, -xs) }")
+        body = """
+            int32_t xs[] = {1, -2}, same[2], negated[2], *above = xs, *below = xs;
+            int64_t above_count = 7, below_count = 7;
+            acc_error *error;
+            assert(parts_split(xs, 2, NULL, &above_count, &below, &below_count, same, negated, NULL));
+            assert(!below && !above_count && !below_count);
+            assert(parts_split(xs, 2, &above, &above_count, &below, &below_count, same, same, &error) && !above);
+            printf("%s", acc_error_message(error));
+        """
+        self.assertEqual(self.run_c(["parts"], body, "out/libparts.a"), "output 2 and output 3 overlap in memory")
 
     def test_the_application_defines_foreign_functions(self):
         source = """

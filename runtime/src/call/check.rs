@@ -51,6 +51,14 @@ pub fn outputs(ports: &[Port], arrays: &[&Array]) -> Result<()> {
         if let Some(reason) = array.why_unwritable() {
             fail!(Argument, "{} {reason}", named(index));
         }
+    }
+    disjoint(arrays, named)
+}
+
+/// `named` gives the port of each of `arrays`.
+#[inline]
+pub(crate) fn disjoint<'a>(arrays: &[&Array], named: impl Fn(usize) -> Named<'a>) -> Result<()> {
+    for (index, array) in arrays.iter().enumerate() {
         if let Some(earlier) = arrays[..index].iter().position(|earlier| overlap::between(earlier, array)) {
             fail!(Argument, "{} and {} overlap in memory", named(earlier), named(index));
         }

@@ -7,13 +7,12 @@ use super::description::{Convention, Extent, Passing};
 use super::results;
 use crate::array::{Array, Layout, copy};
 use crate::call::{Callable, check};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::executable::{Control, Shape};
 use crate::fail;
 use crate::memory::Location;
 use crate::signature::Port;
 use smallvec::SmallVec;
-use std::ptr;
 
 type Few<T> = SmallVec<[T; 6]>;
 
@@ -29,14 +28,21 @@ impl Arguments {
 
     pub fn call(&self, callable: &Callable, convention: &Convention) -> Result<()> {
         let signature = callable.signature();
-        let allocates = self.clear_allocated(&signature.outputs, &convention.outputs)?;
+        let allocates = self.check_places(&signature.outputs, &convention.outputs)?;
         let (mut inputs, mut outputs) = (Few::new(), Few::new());
-        self.wrap_all(&signature.inputs, &convention.inputs, &mut inputs)?;
-        self.wrap_all(&signature.outputs, &convention.outputs, &mut outputs)?;
+        self.wrap_all("input", &signature.inputs, &convention.inputs, &mut inputs)?;
+        self.wrap_all("output", &signature.outputs, &convention.outputs, &mut outputs)?;
         let [inputs, outputs]: [Few<&Array>; 2] = [&inputs, &outputs].map(|arrays| arrays.iter().collect());
         if !allocates {
             return callable.run_into(&inputs, &outputs);
         }
+        let mut given: Few<check::Named> = Few::new();
+        for (index, (port, passing)) in signature.outputs.iter().zip(&convention.outputs).enumerate() {
+            if !matches!(passing, Passing::Allocated { .. }) {
+                given.push(check::Named { role: "output", index, port });
+            }
+        }
+        check::disjoint(&outputs, |place| given[place])?;
         self.deliver(callable, &convention.outputs, callable.run(&inputs)?, &outputs)
     }
 
@@ -48,8 +54,8 @@ impl Arguments {
         unsafe { self.address(parameter).cast::<T>().read() }
     }
 
-    /// Leaves each output that the library allocates empty, for the case of a failure. Returns whether there are any.
-    fn clear_allocated(&self, ports: &[Port], outputs: &[Passing]) -> Result<bool> {
+    /// Fails unless each output that the library allocates can be returned. Returns whether there are any.
+    fn check_places(&self, ports: &[Port], outputs: &[Passing]) -> Result<bool> {
         let mut allocates = false;
         for (index, (port, passing)) in ports.iter().zip(outputs).enumerate() {
             let Passing::Allocated { data, extents } = passing else { continue };
@@ -59,7 +65,6 @@ impl Arguments {
                 let output = check::Named { role: "output", index, port };
                 fail!(Argument, "the place for the address or for an extent of {output} is NULL");
             }
-            self.return_array(*data, extents, ptr::null_mut(), &Shape::from_iter(extents.iter().map(|_| 0)));
         }
         Ok(allocates)
     }
@@ -74,8 +79,14 @@ impl Arguments {
     }
 
     /// Adds a view of each array that is the caller's.
-    fn wrap_all(&self, ports: &[Port], passings: &[Passing], arrays: &mut Few<Array>) -> Result<()> {
-        for (port, passing) in ports.iter().zip(passings) {
+    fn wrap_all(
+        &self,
+        role: &'static str,
+        ports: &[Port],
+        passings: &[Passing],
+        arrays: &mut Few<Array>,
+    ) -> Result<()> {
+        for (index, (port, passing)) in ports.iter().zip(passings).enumerate() {
             let (data, shape) = match passing {
                 Passing::Value(parameter) => (self.address(*parameter), Shape::new()),
                 Passing::Pointer { data, extents } => {
@@ -83,7 +94,10 @@ impl Arguments {
                 }
                 Passing::Allocated { .. } => continue,
             };
-            arrays.push(unsafe { Array::wrap(Layout::dense(port.element, &shape)?, data, None) }?);
+            let named = check::Named { role, index, port };
+            let name_argument = |error: Error| Error::new(error.kind, format!("{named}: {error}"));
+            let layout = Layout::dense(port.element, &shape)?;
+            arrays.push(unsafe { Array::wrap(layout, data, None) }.map_err(name_argument)?);
         }
         Ok(())
     }
