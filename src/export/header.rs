@@ -80,6 +80,11 @@ fn declare(function: &Exported, library: &str) -> String {
         let note = if is_allocated { format!(", to be freed with {library}_{RELEASE}") } else { String::new() };
         text += &format!("// out: {}{note}\n", describe(interface, port, passing));
     }
+    for parameter in &interface.parameters {
+        if let Some(formula) = &parameter.formula {
+            text += &format!("// where {} is {formula}\n", parameter.name);
+        }
+    }
     let parameters: String = interface.parameters.iter().map(|p| format!("{}{}, ", p.c_type, p.name)).collect();
     text + &format!("acc_status {}({parameters}acc_error **err);\n\n", function.symbol)
 }

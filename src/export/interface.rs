@@ -8,10 +8,13 @@
 //! The inputs come first, then each of their extents once, then the outputs. All this is read from the program before the
 //! passes, so that no option or optimisation changes a header.
 
-use super::names::ParameterNames;
-use crate::ir::{CompareOp, Definition, Dimension, Element, Function, Op, Port, Program, Scalar, Value};
+use super::names::{ParameterNames, is_formula};
+use crate::ir::{BinaryOp, CompareOp, Definition, Dimension, Element, Function, Op, Port, Program, Scalar, Value};
 use accel_runtime::exported::description::{Convention, Extent, Passing};
 use rustc_hash::{FxHashMap, FxHashSet};
+
+/// A formula with more levels of operators than this would not help a reader.
+const MAX_FORMULA_DEPTH: usize = 4;
 
 pub struct Interface {
     pub parameters: Vec<Parameter>,
@@ -22,6 +25,8 @@ pub struct Parameter {
     pub name: String,
     /// As it stands before the name, such as `const float *`.
     pub c_type: String,
+    /// What an extent must equal, if the other parameters decide that. It is fit for a comment in C.
+    pub formula: Option<String>,
 }
 
 impl Interface {
@@ -59,7 +64,7 @@ struct InterfaceBuilder<'a> {
 impl InterfaceBuilder<'_> {
     /// Returns its place.
     fn add(&mut self, c_type: String, name: &str, fallback: &str) -> usize {
-        self.parameters.push(Parameter { name: self.names.fresh(name, fallback), c_type });
+        self.parameters.push(Parameter { name: self.names.fresh(name, fallback), c_type, formula: None });
         self.parameters.len() - 1
     }
 
@@ -88,14 +93,74 @@ impl InterfaceBuilder<'_> {
             let mut extents = Vec::new();
             for (axis, (dimension, &extent)) in port.dimensions.iter().zip(self.f.shape(value)).enumerate() {
                 if *dimension == Dimension::Any {
-                    let place = self.add_extent("int64_t ", port.extent_names[axis].as_deref(), index, port, axis);
-                    self.known.insert(extent, Extent::Given(place));
+                    let text = port.extent_names[axis].as_deref();
+                    let source = match self.count_called(text, extent, ports) {
+                        Some(count) => count,
+                        None => Extent::Given(self.add_input_extent(text, index, port, axis)),
+                    };
+                    self.known.insert(extent, source);
                 }
                 extents.push(self.known_extent(extent).expect("an input's extent is fixed, new, or an earlier one"));
             }
             passings.push(Passing::Pointer { data: index, extents });
         }
         passings
+    }
+
+    /// The earlier input that has that name and is this extent, as in `(n: i64, xs: f32[n])`.
+    fn count_called(&self, name: Option<&str>, extent: Value, ports: &[Port]) -> Option<Extent> {
+        for value in self.spellings(extent) {
+            if let Some(&Extent::Count(input)) = self.known.get(&value)
+                && name == Some(ports[input].name.as_str())
+            {
+                return Some(Extent::Count(input));
+            }
+        }
+        None
+    }
+
+    /// `text` is what the input's type has for the extent: a name, or a formula such as `m + 1`.
+    fn add_input_extent(&mut self, text: Option<&str>, array: usize, port: &Port, axis: usize) -> usize {
+        let formula = text.filter(|text| is_formula(text));
+        let name = if formula.is_some() { None } else { text };
+        let place = self.add_extent("int64_t ", name, array, port, axis);
+        self.parameters[place].formula = formula.map(String::from);
+        place
+    }
+
+    /// `value` in terms of the parameters so far, if plain arithmetic of at most that depth gives it.
+    fn formula(&self, value: Value, depth: usize) -> Option<String> {
+        match self.known_extent(value) {
+            Some(Extent::Fixed(number)) => return Some(number.to_string()),
+            Some(Extent::Given(place) | Extent::Count(place)) => return Some(self.parameters[place].name.clone()),
+            _ => {}
+        }
+        let depth = depth.checked_sub(1)?;
+        let operand = |operand: Value| {
+            let text = self.formula(operand, depth)?;
+            Some(if text.contains(' ') { format!("({text})") } else { text })
+        };
+        let (op, left, right) = match *self.f.producing_op(value)? {
+            Op::Convert(scalar, from) => return Some(format!("{scalar}({})", self.formula(from, depth)?)),
+            Op::Binary(op, left, right) => (op, left, right),
+            _ => return None,
+        };
+        let infix = |sign: &str| Some(format!("{} {sign} {}", operand(left)?, operand(right)?));
+        let call =
+            |name: &str| Some(format!("{name}({}, {})", self.formula(left, depth)?, self.formula(right, depth)?));
+        match (op, self.f.integer(right)) {
+            (BinaryOp::Add, Some(number)) if number < 0 => {
+                Some(format!("{} - {}", operand(left)?, number.unsigned_abs()))
+            }
+            (BinaryOp::Add, _) => infix("+"),
+            (BinaryOp::Sub, _) => infix("-"),
+            (BinaryOp::Mul, _) => infix("*"),
+            (BinaryOp::Div, _) => infix("/"),
+            (BinaryOp::Rem, _) => infix("%"),
+            (BinaryOp::Min, _) => call("min"),
+            (BinaryOp::Max, _) => call("max"),
+            _ => None,
+        }
     }
 
     /// `extent` and the values that a check compares it with.
@@ -122,8 +187,10 @@ impl InterfaceBuilder<'_> {
             extents.push(match found {
                 Some(found) => found,
                 None if is_provided => {
-                    let given = Extent::Given(self.add_extent("int64_t ", None, data, port, axis));
-                    *self.known.entry(extent).or_insert(given)
+                    let formula = self.spellings(extent).find_map(|value| self.formula(value, MAX_FORMULA_DEPTH));
+                    let place = self.add_extent("int64_t ", None, data, port, axis);
+                    self.parameters[place].formula = formula;
+                    *self.known.entry(extent).or_insert(Extent::Given(place))
                 }
                 None => {
                     let returned = Extent::Returned(self.add_extent("int64_t *", None, data, port, axis));

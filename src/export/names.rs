@@ -37,6 +37,12 @@ fn is_identifier(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphabetic()) && text.chars().all(is_word_character)
 }
 
+/// Whether the text of an extent is more than a name, and can stand in a comment as it is.
+pub fn is_formula(text: &str) -> bool {
+    let is_sign = |character: char| " +-*/%(),".contains(character);
+    text.contains(is_sign) && text.chars().all(|character| is_word_character(character) || is_sign(character))
+}
+
 fn is_listed(word: &str, list: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
 }

@@ -120,6 +120,24 @@ class CpuTest(ExportTest):
         for line, pattern in zip(self.run_c(["forms"], body, "out/libforms.a").splitlines(), patterns, strict=True):
             self.assertRegex(line, pattern)
 
+    def test_the_header_says_what_each_extent_must_be(self):
+        source = """
+            pub fn twice(n: i64, xs: f32[n]) { 2 * xs }
+            pub fn gaps(offsets: i64[m + 1]) { size(offsets) }
+            pub fn flat(a: f32[m, n]) { flatten(a) }
+        """
+        self.export("sized", source)
+        prototypes = self.prototypes("sized")
+        self.assertEqual(prototypes["twice"], "int64_t n, const float *xs, float *result")
+        self.assertEqual(prototypes["gaps"], "const int64_t *offsets, int64_t offsets_length, int64_t *result")
+        formulas = re.findall(r"^// where (.*)", (self.folder / "out/sized.h").read_text(), re.MULTILINE)
+        self.assertEqual(formulas, ["offsets_length is m + 1", "result_length is m * n"])
+        body = """
+            float xs[] = {1, 2};
+            assert(!sized_twice(2, xs, xs, NULL) && xs[1] == 4 && sized_twice(-1, xs, xs, NULL) == ACC_ERR_SHAPE);
+        """
+        self.run_c(["sized"], body, "out/libsized.a")
+
     def test_outputs_beside_allocated_ones_are_checked(self):
         self.export("parts", "pub fn split(xs: i32[n]) { (filter(|x| x > 0, xs), filter(|x| x < 0, xs), xs, -xs) }")
         body = """
