@@ -58,19 +58,12 @@ impl Compilers {
 
     /// The text of what [`Self::objects`] would make of `code`.
     pub fn listing(&self, code: Code, output: Output) -> Result<Vec<u8>> {
-        self.optimise(&code)?;
-        self.with(|compiler| compiler.generate(&code.module, output))
-    }
-
-    fn optimise(&self, code: &Code) -> Result<()> {
-        self.with(|compiler| compiler.optimise(code, MAX_STACK))?;
-        code.hide_outer_counters();
-        Ok(())
+        self.with(|compiler| compiler.compile(&code, output))
     }
 
     /// Up to `threads` object files, which together define the functions of `code` and refer to each other by name.
     pub fn objects(&self, code: Code, threads: usize) -> Result<Vec<Vec<u8>>> {
-        self.optimise(&code)?;
+        self.with(|compiler| compiler.optimise(&code, MAX_STACK))?;
         let owners = share_out(&code.module, threads);
         let shares = owners.iter().max().map_or(1, |last| last + 1);
         if shares == 1 {

@@ -2,7 +2,7 @@
 //!
 //! Safety, for every `unsafe` block here: as for [`handles`](super::handles), and these only read.
 
-use super::{Block, Code, Reg};
+use super::{Block, Reg};
 use inkwell::llvm_sys::LLVMOpcode;
 use inkwell::llvm_sys::core::*;
 use std::iter::successors;
@@ -19,14 +19,6 @@ pub(super) struct Use {
     pub user: Reg,
     pub operand: u32,
     pub value: Reg,
-}
-
-impl Code {
-    /// The functions that have a body.
-    pub(super) fn defined_functions(&self) -> Vec<Reg> {
-        let functions = list(unsafe { LLVMGetFirstFunction(self.module.as_mut_ptr()) }, LLVMGetNextFunction).map(Reg);
-        functions.filter(|function| function.blocks().next().is_some()).collect()
-    }
 }
 
 impl Block {
@@ -102,18 +94,6 @@ impl Reg {
             let is_binary = !LLVMIsABinaryOperator(self.0).is_null();
             is_binary.then(|| (LLVMGetInstructionOpcode(self.0), operand(0), operand(1)))
         }
-    }
-
-    pub(super) fn is_phi(self) -> bool {
-        unsafe { !LLVMIsAPHINode(self.0).is_null() }
-    }
-
-    /// The operand that this phi takes when it is reached from `block`, unless several edges come from there.
-    pub(super) fn incoming_from(self, block: Block) -> Option<Use> {
-        let operands = 0..unsafe { LLVMCountIncoming(self.0) };
-        let mut matching = operands.filter(|&operand| unsafe { LLVMGetIncomingBlock(self.0, operand) } == block.0);
-        let operand = matching.next().filter(|_| matching.next().is_none())?;
-        Some(Use { user: self, operand, value: Reg(unsafe { LLVMGetIncomingValue(self.0, operand) }) })
     }
 
     pub(super) fn is_stack_space(self) -> bool {

@@ -8,7 +8,6 @@ mod capture;
 mod edit;
 mod flow;
 mod handles;
-mod induction;
 mod inspect;
 mod integers;
 mod parts;
