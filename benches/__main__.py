@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from . import accel, gradients, latency, libraries, report, standard, throughput
+from . import accel, exports, gradients, latency, libraries, report, standard, throughput
 from .contestants import PEERS
 from .race import Failure
 from .workloads import GROUPS, WORKLOADS
@@ -13,6 +13,7 @@ EXPLANATIONS = ["plan", "ir", "llvm", "assembly"]
 SECTIONS: dict[str, Callable[[argparse.Namespace], str]] = {
     "calls": lambda options: report.calls(latency.calls(options.peers, options.rounds)),
     "builds": lambda options: report.builds(latency.builds(min(options.rounds, 3))),
+    "exports": lambda options: report.exports(exports.measure(options.rounds)),
     "cancel": lambda _: report.cancellations(latency.cancellations()),
     "gradients": lambda options: report.gradients(gradients.measure(options.rounds)),
     "libraries": lambda options: report.comparisons(libraries.measure(options.rounds)),

@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from . import chart
+from .exports import Export
 from .gradients import Gradient
 from .latency import Build, Call, Cancellation
 from .libraries import Comparison
@@ -125,6 +126,16 @@ def calls(results: Iterable[Call]) -> str:
 def builds(results: Iterable[Build]) -> str:
     rows = [[b.name, ms(b.first), ms(b.cached), ms(b.later), ms(b.jax) if b.jax else ""] for b in results]
     return table(["Program", "First, ms", "First, cached, ms", "Later, ms", "JAX, later, ms"], rows)
+
+
+def exports(export: Export) -> str:
+    rows = [
+        ["Size of the stripped executable, MB", f"{export.stripped_bytes / 1e6:.2f}"],
+        ["From its start to its exit, ms", ms(export.first_result)],
+        ["The same for an empty C program, ms", ms(export.empty_process)],
+        ["Speed-up over `libaccel.so`, on 2^21 elements", times(export.speedup)],
+    ]
+    return table(["An exported dot product", ""], rows)
 
 
 def cancellations(results: Iterable[Cancellation]) -> str:
