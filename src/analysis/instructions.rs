@@ -34,7 +34,7 @@ pub fn has_effect(function: &Function, inst: Inst) -> bool {
 }
 
 /// Whether `op` is a loop of some kind.
-pub fn is_heavy(op: &Op) -> bool {
+pub fn is_loop(op: &Op) -> bool {
     op.is_parallel() || matches!(op, Op::Loop { .. } | Op::Copy(_))
 }
 
@@ -60,7 +60,7 @@ pub fn view_reads(function: &Function, body: Region) -> Option<usize> {
                 matches!(function.scalar(function.results(inst)[0]), Scalar::I64 | Scalar::Bool)
                     && op.operands().iter().all(|operand| !loaded.contains(operand))
             }
-            op => !is_heavy(op),
+            op => !is_loop(op),
         };
         if !only_moves {
             return None;

@@ -8,7 +8,7 @@ use super::affine::Affine;
 use super::conditions::conjuncts;
 use super::cost::region_cost;
 use super::facts::Facts;
-use super::instructions::{is_heavy, view_reads};
+use super::instructions::{is_loop, view_reads};
 use super::intervals::Intervals;
 use crate::ir::{BinaryOp, CompareOp, Function, Inst, Op, Region, Scalar, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -107,7 +107,7 @@ fn required_conditions(function: &Function, region: Region) -> FxHashSet<Value> 
 pub fn slice_guards(function: &Function, region: Region) -> FxHashSet<Value> {
     let is_map = function.owner(region).is_some_and(|owner| matches!(function.op(owner), Op::Generate { .. }));
     let mut guards = FxHashSet::default();
-    if !is_map || function.region_contains(region, &is_heavy) {
+    if !is_map || function.region_contains(region, &is_loop) {
         return guards;
     }
     let is_read = |op: &Op| matches!(op, Op::Index { .. });

@@ -1,6 +1,6 @@
 //! Where the host's work ends and a kernel begins.
 
-use super::instructions::{is_heavy, prints};
+use super::instructions::{is_loop, prints};
 use super::storage::storage_root;
 use crate::ir::{Function, Inst, Op, Value};
 
@@ -34,7 +34,7 @@ fn has_light_steps(function: &Function, inst: Inst) -> bool {
     let mut large_arrays = 0;
     function.walk(inst, &mut |nested| {
         let op = function.op(nested);
-        let allocates = is_heavy(op) && !matches!(op, Op::Loop { .. } | Op::Permute { .. });
+        let allocates = is_loop(op) && !matches!(op, Op::Loop { .. } | Op::Permute { .. });
         if allocates {
             large_arrays += function.results(nested).iter().filter(|&&result| is_large_array(result)).count();
         }

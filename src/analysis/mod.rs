@@ -40,7 +40,7 @@ pub use cost::{DIVISION_COST, MATH_FUNCTION_COST, TYPICAL_TRIPS, inst_cost, inst
 pub use facts::Facts;
 pub use handover::{Handovers, handed_from, loop_result, origins_in};
 pub use instructions::{
-    has_assertion, has_effect, has_essential_check, is_arithmetic_branch, is_essential, is_heavy, prints, view_reads,
+    has_assertion, has_effect, has_essential_check, is_arithmetic_branch, is_essential, is_loop, prints, view_reads,
 };
 pub use interior::{Assumption, Edge, Interior, slice_guards};
 pub use intervals::{Interval, Intervals};

@@ -1,6 +1,6 @@
 //! Which arrays that an element function makes can take the storage of an earlier one.
 
-use super::{Polynomial, is_heavy, used_whole};
+use super::{Polynomial, is_loop, used_whole};
 use crate::ir::{Function, Inst, Op, Region, Value};
 
 /// Pairs of an array that `inst` is the last to read, and a result that can be written over it. Both are only ever read
@@ -47,7 +47,7 @@ fn is_read_before_overwritten(f: &Function, inst: Inst, old: Value, element: Val
         Some(row) if f.region_of(row) == body && matches!(f.op(row), Op::Generate { .. }) => row,
         _ => return false,
     };
-    let mut is_safe = !f.region_contains(f.op(writer).regions()[0], &is_heavy);
+    let mut is_safe = !f.region_contains(f.op(writer).regions()[0], &is_loop);
     is_safe &= writer == inst || !is_used_later(f, writer, old);
     f.walk(inst, &mut |read| {
         if let Op::Index { array, ref index } = *f.op(read)

@@ -6,7 +6,7 @@
 //! ```
 
 use super::rewrite::{Pass, Rewriter, rewrite};
-use crate::analysis::{Facts, Intervals, MAX_CONDITION_DEPTH, is_heavy};
+use crate::analysis::{Facts, Intervals, MAX_CONDITION_DEPTH, is_loop};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Value};
 
 pub fn run(function: &Function) -> Option<Function> {
@@ -85,7 +85,7 @@ impl Pass for Ranges<'_> {
             }
             _ => {
                 // Outside kernels a read is the host's work, which on a GPU means waiting.
-                if is_heavy(op) && old.is_in_element(inst) {
+                if is_loop(op) && old.is_in_element(inst) {
                     self.read_ahead(r, inst);
                 }
                 r.copy(self, inst);

@@ -5,7 +5,7 @@
 //! A driver keeps each array of the loop until the loop ends, and copies the results once. That is why it is used only
 //! where those arrays are small, or the trips are many.
 
-use crate::analysis::{inst_count, is_heavy, is_kernel, storage_root};
+use crate::analysis::{inst_count, is_kernel, is_loop, storage_root};
 use crate::ir::{Function, Inst, Op, Region, Value};
 
 /// A loop with more kernels than this seldom works on short arrays, and its driver would add to each build. The reverse
@@ -59,7 +59,7 @@ impl Search<'_> {
                 }
                 Op::Loop { body, .. } if !is_kernel(f, inst, true) => self.visit(*body, runs_each_trip),
                 Op::Loop { .. } | Op::Permute { .. } => {}
-                op if is_heavy(op) => {
+                op if is_loop(op) => {
                     for &array in f.results(inst).iter().filter(|&&result| f.is_array(result)) {
                         if f.shape(array).iter().any(|&extent| f.defined_in(extent, self.body)) {
                             self.has_unknown_size |= runs_each_trip;

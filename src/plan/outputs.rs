@@ -1,6 +1,6 @@
 //! Which arrays can be made straight in the caller's, and which may take the place of another.
 
-use crate::analysis::{Collapse, is_heavy, reads_only_at, storage_root};
+use crate::analysis::{Collapse, is_loop, reads_only_at, storage_root};
 use crate::ir::{Definition, Function, Inst, Op, Value};
 use rustc_hash::FxHashMap;
 
@@ -34,7 +34,7 @@ pub fn works_in_place(f: &Function, inst: Inst, old: Value, new: Value) -> bool 
             Op::Generate { body, .. } | Op::Fold { element: body, .. } => {
                 let space = op.space().unwrap_or_default();
                 space.len() == f.rank(new)
-                    && !f.region_contains(body, &is_heavy)
+                    && !f.region_contains(body, &is_loop)
                     && Collapse::of(f, space, body).offset.is_some_and(|offset| reads_only_at(f, inst, old, &[offset]))
             }
             _ => false,

@@ -5,7 +5,7 @@
 //! numbers that this step needs are further scalar inputs, after the program's own.
 
 use super::{Planned, SpacedArray};
-use crate::analysis::{is_heavy, used_whole};
+use crate::analysis::{is_loop, used_whole};
 use crate::ir::{Function, Inst, Op, Region, Scalar, Value};
 use accel_runtime::executable::Spacing;
 use accel_runtime::plan::Gap;
@@ -91,7 +91,7 @@ fn is_repeated(f: &Function, read: Inst) -> bool {
 
 /// Whether `region` runs many times for the same values of those of its parameters that are among `sources`.
 fn repeats_without(f: &Function, region: Region, sources: &FxHashSet<Value>) -> bool {
-    let Some(op) = f.owner(region).map(|owner| f.op(owner)).filter(|op| is_heavy(op)) else { return false };
+    let Some(op) = f.owner(region).map(|owner| f.op(owner)).filter(|op| is_loop(op)) else { return false };
     let is_long = |extent: Value| f.integer(extent).is_none_or(|trips| trips > FEW_TRIPS);
     let parameters = f.parameters(region);
     if let Op::Loop { trips, .. } = op {

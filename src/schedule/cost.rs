@@ -1,7 +1,7 @@
 //! What it costs to put the lanes on one axis or another, in plain vector loads for each vector of work.
 
 use super::{Condition, Nest, Processor};
-use crate::analysis::{Variation, Variety, inst_count, is_heavy, region_cost, storage_root};
+use crate::analysis::{Variation, Variety, inst_count, is_loop, region_cost, storage_root};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashSet;
 
@@ -86,7 +86,7 @@ pub fn only_gathers(nest: Nest, axis: usize) -> bool {
 /// Whether `inst` is an innermost `for` loop that updates an array, and so has one lane unless those go across.
 fn is_recurrence(f: &Function, inst: Inst) -> bool {
     let Op::Loop { trips: Some(_), body, .. } = *f.op(inst) else { return false };
-    f.results(inst).iter().any(|&result| f.is_array(result)) && !f.region_contains(body, &is_heavy)
+    f.results(inst).iter().any(|&result| f.is_array(result)) && !f.region_contains(body, &is_loop)
 }
 
 /// How many arrays from outside all element functions `inst` reads with a jump from lane to lane.
@@ -115,7 +115,7 @@ fn is_small(f: &Function, array: Value) -> bool {
 /// How many loops lie between `inst` and `region`.
 fn loop_depth(f: &Function, inst: Inst, region: Region) -> u32 {
     let around = f.ancestors(f.region_of(inst)).take_while(|&inner| inner != region).filter_map(|inner| f.owner(inner));
-    around.filter(|&owner| is_heavy(f.op(owner))).count() as u32
+    around.filter(|&owner| is_loop(f.op(owner))).count() as u32
 }
 
 fn read_cost(f: &Function, region: Region, variation: &Variation) -> u64 {

@@ -1,6 +1,6 @@
 //! A view of the IR as loop nests.
 
-use crate::analysis::{Variation, field_op, has_essential_check, is_heavy};
+use crate::analysis::{Variation, field_op, has_essential_check, is_loop};
 use crate::ir::{BinaryOp, Constant, Function, Inst, Op, Operator, Region, Value};
 
 /// The parallel axes of an operation, and the body that runs at each index. What the body yields goes to the
@@ -36,7 +36,7 @@ impl<'a> Nest<'a> {
     }
 
     pub fn has_loops(&self) -> bool {
-        self.f.region_contains(self.body, &is_heavy)
+        self.f.region_contains(self.body, &is_loop)
     }
 
     pub fn yields_rows(&self) -> bool {
@@ -55,7 +55,7 @@ impl<'a> Nest<'a> {
 
 /// The instructions of `region` that are loops, or have one inside.
 pub fn loops_in(f: &Function, region: Region) -> Vec<Inst> {
-    f.insts(region).iter().copied().filter(|&inst| f.contains(inst, &is_heavy)).collect()
+    f.insts(region).iter().copied().filter(|&inst| f.contains(inst, &is_loop)).collect()
 }
 
 /// Loops, one directly inside another, that together reduce the *terms* of a box to a few scalars.

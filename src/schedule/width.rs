@@ -1,7 +1,7 @@
 //! How many lanes a loop takes at a step.
 
 use super::Registers;
-use crate::analysis::{Variation, Variety, inst_count, is_heavy};
+use crate::analysis::{Variation, Variety, inst_count, is_loop};
 use crate::ir::{Function, Inst, Op, Region, Scalar, Value};
 use crate::llvm::Lanes;
 
@@ -52,7 +52,7 @@ impl Width {
                 .iter()
                 .filter(|&&value| variation.varies(value) && !is_index(value))
                 .for_each(|&value| count(value));
-            if is_heavy(op) && is_on_common_path(f, f.region_of(inst), region) && !has_inner_loop(f, inst) {
+            if is_loop(op) && is_on_common_path(f, f.region_of(inst), region) && !has_inner_loop(f, inst) {
                 gathers_in_loop |= f.contains(inst, &jumps);
                 carried = carried.max(f.results(inst).len() as u32 + u32::from(matches!(op, Op::Loop { .. })));
             }
@@ -63,7 +63,7 @@ impl Width {
         let width = Width::of_elements(8 << usual, registers);
         let gathers = f.region_contains(region, &jumps);
         let reads_in_loops =
-            |&inst: &Inst| is_heavy(f.op(inst)) && f.contains(inst, &|op| matches!(op, Op::Index { .. }));
+            |&inst: &Inst| is_loop(f.op(inst)) && f.contains(inst, &|op| matches!(op, Op::Index { .. }));
         let unroll = match inst_count(f, region) {
             // Each lane's read is an instruction of its own already.
             ..=40 if carried == 0 && gathers => return Width { register: width.register.min(GATHER_LANES), ..width },
@@ -109,7 +109,7 @@ impl Width {
 
 /// Whether each trip of the loop `inst` runs another.
 fn has_inner_loop(f: &Function, inst: Inst) -> bool {
-    f.op(inst).regions().iter().flat_map(|&region| f.insts(region)).any(|&nested| is_heavy(f.op(nested)))
+    f.op(inst).regions().iter().flat_map(|&region| f.insts(region)).any(|&nested| is_loop(f.op(nested)))
 }
 
 /// Whether no branch lies between `inner` and `outer`.

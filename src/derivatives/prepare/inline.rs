@@ -9,7 +9,7 @@
 //! ```
 
 use super::active::Active;
-use crate::analysis::{is_heavy, is_injective, view_reads};
+use crate::analysis::{is_injective, is_loop, view_reads};
 use crate::derivatives::activity::covers;
 use crate::derivatives::needs::Needs;
 use crate::derivatives::queries::{is_derivative, is_write};
@@ -97,13 +97,11 @@ fn is_read_once(f: &Function, producer: Inst, body: Region, reads: &[Inst]) -> b
         return false;
     }
     let between = f.ancestors(f.region_of(first)).take_while(|&region| region != home);
-    let loops: Vec<&Op> = between.filter_map(|region| Some(f.op(f.owner(region)?))).filter(|op| is_heavy(op)).collect();
+    let loops: Vec<&Op> = between.filter_map(|region| Some(f.op(f.owner(region)?))).filter(|op| is_loop(op)).collect();
     // The reverse of a reader runs it again. That is too costly for an element with loops, unless it is the only one
     // read.
     loops.is_empty()
-        || !f.region_contains(body, &is_heavy)
-            && loops.iter().all(|op| op.is_parallel())
-            && is_injective(f, first, home)
+        || !f.region_contains(body, &is_loop) && loops.iter().all(|op| op.is_parallel()) && is_injective(f, first, home)
 }
 
 struct Inline {

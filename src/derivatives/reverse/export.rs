@@ -6,7 +6,7 @@
 
 use super::contribution::{Contribution, Level};
 use super::replay::Stored;
-use crate::analysis::{inst_cost, is_heavy};
+use crate::analysis::{inst_cost, is_loop};
 use crate::derivatives::queries::is_write;
 use crate::error::ErrorKind;
 use crate::ir::{Builder, Function, Inst, Op, Region, Value};
@@ -96,7 +96,7 @@ impl Exporter {
                 Op::Generate { body, .. } => nested == inst && f.yields(*body).iter().all(|&item| !f.is_array(item)),
                 Op::Index { .. } | Op::Vector(_) => true,
                 Op::Derivative { .. } => false,
-                _ => !is_heavy(op) && op.operands().iter().chain(results).all(|&value| !f.is_array(value)),
+                _ => !is_loop(op) && op.operands().iter().chain(results).all(|&value| !f.is_array(value)),
             };
             if op.regions().is_empty() && results.iter().any(|&result| f.scalar(result).is_float()) {
                 cost.work += inst_cost(f, nested);

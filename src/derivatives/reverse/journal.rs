@@ -4,7 +4,7 @@
 //! from the top to a mark restores the array that the trip began with. A run that only counts gives the size of the
 //! stack.
 
-use crate::analysis::{Polynomial, is_heavy};
+use crate::analysis::{Polynomial, is_loop};
 use crate::derivatives::arrays::{self, Writes};
 use crate::derivatives::queries::{is_write, unclamped};
 use crate::ir::expr::Formula;
@@ -285,7 +285,7 @@ impl Pass for Journal<'_> {
                 }
             }
         } else if arrays.iter().any(|array| array.steps.contains_key(&inst)) {
-            if !self.is_counting() || old.contains(inst, &is_heavy) {
+            if !self.is_counting() || old.contains(inst, &is_loop) {
                 return self.thread(r, inst);
             }
             // Counting the updates of both sides spares the count the condition, and so most of the loop's work.

@@ -2,7 +2,7 @@
 //! that they came from.
 
 use super::Sweep;
-use crate::analysis::{Polynomial, is_heavy};
+use crate::analysis::{Polynomial, is_loop};
 use crate::derivatives::arrays::{self, Writes};
 use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::Verbatim;
@@ -28,7 +28,7 @@ impl Sweep<'_, '_> {
             sweep.run_again(*body, index);
             // An element that took a loop to compute is cheaper to read.
             for (&element, &result) in old.yields(*body).iter().zip(&results) {
-                let is_costly = |inst| old.region_of(inst) == *body && old.contains(inst, &is_heavy);
+                let is_costly = |inst| old.region_of(inst) == *body && old.contains(inst, &is_loop);
                 if !old.is_array(element) && old.producer(element).is_some_and(is_costly) {
                     let stored = sweep.r.b.index(result, index);
                     sweep.r.set(element, stored);

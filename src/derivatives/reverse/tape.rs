@@ -10,7 +10,7 @@
 
 use super::history::{self, History, Room};
 use super::journal::{InPlace, Journal, JournalSize};
-use crate::analysis::is_heavy;
+use crate::analysis::is_loop;
 use crate::derivatives::arrays::{self, pick};
 use crate::derivatives::needs::Needs;
 use crate::ir::expr::Formula;
@@ -42,7 +42,7 @@ impl Budget {
         let mut is_costly = false;
         f.walk_region(f.op(inst).regions()[0], &mut |nested| {
             let op = f.op(nested);
-            let is_inner_loop = is_heavy(op) && f.is_in_element(nested);
+            let is_inner_loop = is_loop(op) && f.is_in_element(nested);
             is_costly |= op.is_routine() || matches!(op, Op::Math(..)) || is_inner_loop;
         });
         // A trip of plain arithmetic is faster run again than saved beyond the core's own cache.

@@ -2,7 +2,7 @@
 
 use super::shortcuts::bounds_test;
 use super::{Emitter, Guess, Lanes, Val};
-use crate::analysis::{is_heavy, origins_in, region_cost};
+use crate::analysis::{is_loop, origins_in, region_cost};
 use crate::ir::{BinaryOp, Inst, Op, Region, Scalar, Type, Value};
 use crate::llvm::{Reg, Var};
 
@@ -234,7 +234,7 @@ impl Emitter<'_> {
             stay_while(&mut lanes, remains);
         }
         let is_long = trips.is_none_or(|trips| self.intervals.of(trips).greatest > SHORT_TRIPS.into());
-        if is_long || f.region_contains(body, &is_heavy) {
+        if is_long || f.region_contains(body, &is_loop) {
             self.machine.poll(self);
         }
         let is_copied = if lanes.width == 1 { self.rotate_storage(body) } else { vec![false; carried.len()] };

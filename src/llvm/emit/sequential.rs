@@ -2,7 +2,7 @@
 
 use super::{Cascade, Emitter, Lanes, Tally, Val};
 use crate::analysis::{
-    Assumption, SUM_BLOCK, deciding_total, is_heavy, order_tests, rounds, storage_root, summed_product,
+    Assumption, SUM_BLOCK, deciding_total, is_loop, order_tests, rounds, storage_root, summed_product,
 };
 use crate::ir::{Constant, Direction, Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::llvm::{Reg, Var};
@@ -91,7 +91,7 @@ impl Emitter<'_> {
 
     /// Looks for cancellation if `region` has loops of its own, which might each be too short to look.
     pub fn poll_before(&self, region: Region) {
-        if self.f.region_contains(region, &is_heavy) && self.totals.borrow().is_empty() {
+        if self.f.region_contains(region, &is_loop) && self.totals.borrow().is_empty() {
             self.machine.poll(self);
         }
     }

@@ -5,7 +5,7 @@ use super::generate::Sink;
 use super::jobs::Space;
 use super::sweep::{Hooks, Step, Sweep};
 use super::{Skeleton, suits_lanes};
-use crate::analysis::{SUM_BLOCK, deciding_total, inst_count, is_heavy};
+use crate::analysis::{SUM_BLOCK, deciding_total, inst_count, is_loop};
 use crate::ir::{Constant, Inst, Op, Operator, Region, Value};
 use crate::llvm::{Cascade, Lanes, Reg, Val, Var};
 use crate::schedule::Width;
@@ -51,7 +51,7 @@ impl Skeleton<'_> {
                 false
                     if f.in_parallel(f.region_of(inst))
                         && inst_count(f, *element) <= SMALL_ELEMENT
-                        && !f.region_contains(*element, &is_heavy) =>
+                        && !f.region_contains(*element, &is_loop) =>
                 {
                     self.at_most(count, self.i64(short_limit))
                 }

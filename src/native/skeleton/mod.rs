@@ -28,7 +28,7 @@ mod work;
 pub use versions::deferred_name;
 
 use super::cpu::Cpu;
-use crate::analysis::is_heavy;
+use crate::analysis::is_loop;
 use crate::ir::{Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::llvm::{Code, Emitter, Lanes, Machine, Reg};
 use crate::options::Precompile;
@@ -220,7 +220,7 @@ fn has_more_levels(f: &Function, inst: Inst, levels: usize) -> bool {
 
 /// Whether applying `operator` across lanes is any gain.
 fn suits_lanes(f: &Function, operator: &Operator) -> bool {
-    !f.region_contains(operator.region, &|op| is_heavy(op) || matches!(op, Op::Vector(_)))
+    !f.region_contains(operator.region, &|op| is_loop(op) || matches!(op, Op::Vector(_)))
         && fits_lanes(f, operator.region)
 }
 
@@ -230,7 +230,7 @@ pub fn stack_bytes(planned: &Planned) -> usize {
         let mut bytes = 0;
         planned.f.walk(kernel.inst, &mut |inst| {
             bytes += planned.f.results(inst).len()
-                * if is_heavy(planned.f.op(inst)) || matches!(planned.f.op(inst), Op::Vector(_)) { 2048 } else { 256 };
+                * if is_loop(planned.f.op(inst)) || matches!(planned.f.op(inst), Op::Vector(_)) { 2048 } else { 256 };
         });
         bytes
     };

@@ -1,7 +1,7 @@
 //! Estimates of work, in simple instructions. They decide how finely a job is cut.
 
 use super::Skeleton;
-use crate::analysis::{TYPICAL_TRIPS, inst_cost, is_heavy};
+use crate::analysis::{TYPICAL_TRIPS, inst_cost, is_loop};
 use crate::ir::{Inst, Op, Region, Value};
 use crate::llvm::Reg;
 use crate::schedule::Processor;
@@ -43,7 +43,7 @@ impl Skeleton<'_> {
     fn region_work(&self, region: Region, scope: Region) -> Reg {
         let f = self.f;
         let (loops, plain): (Vec<Inst>, Vec<Inst>) =
-            f.insts(region).iter().partition(|&&inst| f.contains(inst, &is_heavy));
+            f.insts(region).iter().partition(|&&inst| f.contains(inst, &is_loop));
         let loop_work = |inst: Inst| {
             let each = f
                 .op(inst)
@@ -69,10 +69,10 @@ impl Skeleton<'_> {
         let (f, body) = (self.f, self.f.op(inst).regions()[0]);
         let may_vary = |op: &Op| match *op {
             Op::If { then, otherwise, .. } => {
-                f.region_contains(then, &is_heavy) || f.region_contains(otherwise, &is_heavy)
+                f.region_contains(then, &is_loop) || f.region_contains(otherwise, &is_loop)
             }
             Op::While(_) => true,
-            _ => is_heavy(op) && limits(op).is_none_or(|limits| limits.iter().any(|&limit| f.defined_in(limit, body))),
+            _ => is_loop(op) && limits(op).is_none_or(|limits| limits.iter().any(|&limit| f.defined_in(limit, body))),
         };
         !f.region_contains(body, &may_vary)
     }
@@ -85,7 +85,7 @@ impl Skeleton<'_> {
     fn most_work(&self, inst: Inst) -> i128 {
         let (f, op) = (self.f, self.f.op(inst));
         let most = i128::from(MOST);
-        if !f.contains(inst, &is_heavy) {
+        if !f.contains(inst, &is_loop) {
             return inst_cost(f, inst).into();
         }
         let each: i128 =

@@ -6,7 +6,7 @@
 //! loops of its own needs a proof that no element is read twice, since a wrong guess would make the run quadratic.
 
 use crate::analysis::access::{Indices, Pattern};
-use crate::analysis::{is_heavy, is_injective, region_cost, rounds, view_reads};
+use crate::analysis::{is_injective, is_loop, region_cost, rounds, view_reads};
 use crate::ir::{Function, Inst, Op, Reason, Region, UnaryOp, Value};
 use crate::schedule::{Guard, Nest, Product};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -161,7 +161,7 @@ impl Sites<'_> {
                 } else if let Some(reason) = self.reason_to_store(inst, *body, sites.as_deref(), ragged) {
                     self.stored.push((inst, reason));
                 } else {
-                    if f.region_contains(*body, &is_heavy) {
+                    if f.region_contains(*body, &is_loop) {
                         let guest = if Product::find(f, inst).is_some() { Guest::Product } else { Guest::Loop };
                         for site in sites.iter().flatten() {
                             // A product in a branch leaves no room for another.
@@ -192,7 +192,7 @@ impl Sites<'_> {
         let place = |site: &Site| f.position(site.anchor.unwrap_or(inst));
         let in_loops = sites.iter().filter(|site| !self.loop_indices(site).is_empty());
         let cost = if is_view { region_cost(f, body).min(TRIVIAL) } else { self.costs[&inst] };
-        if cost > ROUND_TRIP && f.region_contains(body, &is_heavy) && !self.is_read_once(inst) {
+        if cost > ROUND_TRIP && f.region_contains(body, &is_loop) && !self.is_read_once(inst) {
             return Some(Reason::ReadRepeatedly(in_loops.clone().next().map_or(f.position(inst), place)));
         }
         let is_shared = in_loops.clone().any(|site| sites.iter().any(|other| other.anchor != site.anchor));
@@ -245,7 +245,7 @@ impl Sites<'_> {
         let guests = self.guests.get(&anchor).map_or(&[][..], Vec::as_slice);
         let Some(product) = Product::find(f, producer) else {
             let has_product = guests.contains(&Guest::Product) || Product::find(f, anchor).is_some();
-            return !has_product || !f.region_contains(f.op(producer).regions()[0], &is_heavy);
+            return !has_product || !f.region_contains(f.op(producer).regions()[0], &is_loop);
         };
         let Some(nest) = Nest::of_generate(f, anchor).filter(|nest| nest.extents.len() > 1) else { return false };
         let (row, column) = (nest.indices[nest.last_axis() - 1], nest.indices[nest.last_axis()]);

@@ -1,6 +1,6 @@
 //! What may run although the program might never have reached it.
 
-use crate::analysis::is_heavy;
+use crate::analysis::is_loop;
 use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Value};
 use crate::passes::extents::bounding_extents;
 
@@ -45,7 +45,7 @@ impl<'a> Limits<'a> {
             _ => op.space().unwrap_or_default(),
         };
         let extents = [outer, own].concat();
-        (!is_heavy(op) || self.fit(&extents, DEPTH))
+        (!is_loop(op) || self.fit(&extents, DEPTH))
             && op.regions().iter().flat_map(|&region| f.insts(region)).all(|&nested| self.hold(nested, &extents))
     }
 

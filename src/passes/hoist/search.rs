@@ -2,7 +2,7 @@
 
 use super::Reach;
 use super::modest::{SMALL, is_modest, is_modest_when_empty};
-use crate::analysis::{equates, has_effect, is_heavy, prints, region_cost};
+use crate::analysis::{equates, has_effect, is_loop, prints, region_cost};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashSet;
 
@@ -33,8 +33,8 @@ enum Reached {
 
 /// What moves out of the loop `owner`, in order.
 pub fn invariants(f: &Function, owner: Inst, reach: Reach) -> Vec<(Inst, Guard)> {
-    let Some(&body) = f.op(owner).regions().first().filter(|_| is_heavy(f.op(owner))) else { return vec![] };
-    if !f.region_contains(body, &is_heavy) {
+    let Some(&body) = f.op(owner).regions().first().filter(|_| is_loop(f.op(owner))) else { return vec![] };
+    if !f.region_contains(body, &is_loop) {
         return vec![];
     }
     let (results, emptied) = Default::default();
@@ -49,7 +49,7 @@ fn worth_moving(f: &Function, movable: Vec<(Inst, Guard)>) -> Vec<(Inst, Guard)>
     for (inst, guard) in movable.into_iter().rev() {
         let is_costly = match f.op(inst) {
             Op::Generate { body, .. } => region_cost(f, *body) > CHEAP,
-            op => is_heavy(op),
+            op => is_loop(op),
         };
         let is_needed = f.results(inst).iter().any(|result| needed.contains(result));
         let is_check = f.results(inst).is_empty();
@@ -174,7 +174,7 @@ impl Search<'_> {
 
     fn visit_nested(&mut self, inst: Inst, reached: Reached, is_after_check: bool) {
         let op = self.f.op(inst);
-        let inside = if is_heavy(op) { Reached::InInnerLoop } else { Reached::Sometimes };
+        let inside = if is_loop(op) { Reached::InInnerLoop } else { Reached::Sometimes };
         for region in op.regions() {
             self.visit(region, reached.max(inside), is_after_check);
         }

@@ -10,7 +10,7 @@
 //! otherwise gives zeros that nothing gets to read.
 
 use super::modest::is_modest;
-use crate::analysis::{equates, has_effect, inst_cost, is_heavy};
+use crate::analysis::{equates, has_effect, inst_cost, is_loop};
 use crate::ir::{Function, Inst, Op, Region, UnaryOp, Value};
 use crate::passes::rewrite::{Pass, Rewriter};
 use rustc_hash::FxHashSet;
@@ -38,7 +38,7 @@ pub fn folds(f: &Function, owner: Inst, moved: &FxHashSet<Inst>) -> Vec<Fold> {
     let regions = f.op(owner).regions();
     let has_fold = |&region: &Region| f.region_contains(region, &|op| matches!(op, Op::Fold { .. }));
     let mut search = Search { f, owner, moved, invariant: FxHashSet::default(), path: Vec::new(), found: Vec::new() };
-    if is_heavy(f.op(owner)) {
+    if is_loop(f.op(owner)) {
         regions.into_iter().filter(has_fold).for_each(|region| search.visit(region, None));
     }
     search.found

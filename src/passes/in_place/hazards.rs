@@ -4,7 +4,7 @@
 //! dependence test can't rule that out, the read counts as a hazard.
 
 use crate::analysis::access::{Access, Carrier, Dependence};
-use crate::analysis::{ArrayUses, Facts, Intervals, Polynomial, Variation, has_essential_check, is_heavy, used_whole};
+use crate::analysis::{ArrayUses, Facts, Intervals, Polynomial, Variation, has_essential_check, is_loop, used_whole};
 use crate::ir::{Constant, Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashMap;
 
@@ -90,7 +90,7 @@ impl Search<'_> {
                 && f.home(old) == f.region_of(inst)
                 && !self.uses.is_used_after(old, inst)
         };
-        let old = f.free_values(inst).into_iter().find(is_replaced).filter(|_| !f.region_contains(*body, &is_heavy))?;
+        let old = f.free_values(inst).into_iter().find(is_replaced).filter(|_| !f.region_contains(*body, &is_loop))?;
         let mut saved = Vec::new();
         for place in self.uses.within(old, inst) {
             let read = place.inst()?;
@@ -182,7 +182,7 @@ impl Search<'_> {
         // A producer with loops of its own has a skeleton to suit them, and its temporary costs little beside them.
         if shape != space
             || f.region_of(producer) != f.region_of(permute)
-            || f.region_contains(*body, &is_heavy)
+            || f.region_contains(*body, &is_loop)
             || has_essential_check(f, producer)
         {
             return false;
@@ -232,7 +232,7 @@ impl Search<'_> {
         if f.constant(f.yields(*element)[0]) != Some(Constant::bool(true))
             || f.in_parallel(f.region_of(permute))
             || f.contains(permute, &|op| matches!(op, Op::Check { .. }))
-            || f.region_contains(*element, &is_heavy)
+            || f.region_contains(*element, &is_loop)
             || [write.subscripts.len(), f.rank(targets[0])] != [shape.len(); 2]
         {
             return None;

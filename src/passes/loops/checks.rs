@@ -9,7 +9,7 @@
 //! in their order, so it reports the error that the original would.
 
 use crate::analysis::access::{Footprint, extent_of_index, positive_extent};
-use crate::analysis::{Intervals, Polynomial, conjuncts, is_heavy};
+use crate::analysis::{Intervals, Polynomial, conjuncts, is_loop};
 use crate::ir::{BinaryOp, CompareOp, Function, Inst, Op, Operator, Region, Scalar, UnaryOp, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -45,7 +45,7 @@ pub fn run(f: &Function) -> Option<Function> {
 /// Whether `inst` is a loop outside all parallel ones, with a check in a scalar loop that has no other inside.
 fn checks_each_element(f: &Function, inst: Inst) -> bool {
     let is_checked_and_innermost = |op: &Op| match *op {
-        Op::Loop { body, .. } => !f.region_contains(body, &is_heavy) && f.region_contains(body, &is_check),
+        Op::Loop { body, .. } => !f.region_contains(body, &is_loop) && f.region_contains(body, &is_check),
         _ => false,
     };
     matches!(f.op(inst), Op::Loop { .. })

@@ -6,7 +6,7 @@
 //!
 //! A recurrence then waits for its arithmetic alone, and not also for a store and a load.
 
-use crate::analysis::{Polynomial, is_heavy};
+use crate::analysis::{Polynomial, is_loop};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite_if};
 
@@ -26,7 +26,7 @@ struct Forwarded {
 
 fn forwarded_reads(f: &Function, inst: Inst) -> Vec<Forwarded> {
     let Op::Loop { body, .. } = *f.op(inst) else { return Vec::new() };
-    if f.region_contains(body, &is_heavy) {
+    if f.region_contains(body, &is_loop) {
         return Vec::new();
     }
     (0..f.yields(body).len()).filter_map(|place| forwarded_read(f, body, place)).collect()

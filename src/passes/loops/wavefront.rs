@@ -14,7 +14,7 @@ use super::checks::{Checks, WithoutChecks};
 use super::repeat;
 use super::statements::{Kind, Statements};
 use crate::analysis::access::{Carrier, Dependence};
-use crate::analysis::{Facts, Intervals, is_heavy, region_cost};
+use crate::analysis::{Facts, Intervals, is_loop, region_cost};
 use crate::ir::expr::Formula;
 use crate::ir::{Function, Inst, Op, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
@@ -31,7 +31,7 @@ const MAX_ELEMENT_COST: u64 = 1 << 16;
 const FEW_TRIPS: i64 = 1024;
 
 pub fn run(f: &Function, processor: &Processor) -> Option<Function> {
-    let is_nest = |op: &Op| matches!(*op, Op::Loop { body, .. } if f.region_contains(body, &is_heavy));
+    let is_nest = |op: &Op| matches!(*op, Op::Loop { body, .. } if f.region_contains(body, &is_loop));
     if !f.region_contains(Function::ROOT, &is_nest) {
         return None;
     }
@@ -88,8 +88,8 @@ fn perfect_inner_loop(f: &Function, statements: &Statements) -> Option<Inst> {
     let is_perfect = last == inner
         && f.results(inner) == f.yields(rows)
         && !f.defined_in(f.op(inner).operands()[0], rows)
-        && !before.iter().any(|&inst| f.contains(inst, &is_heavy))
-        && !f.region_contains(columns, &is_heavy)
+        && !before.iter().any(|&inst| f.contains(inst, &is_loop))
+        && !f.region_contains(columns, &is_loop)
         && statements.accesses.iter().all(|(_, access)| f.defined_in(access.array, columns));
     is_perfect.then_some(inner)
 }

@@ -13,7 +13,7 @@
 use super::consumers::Uses;
 use super::emit::side_by_side;
 use super::sinks::{Sink, element_of, index_of, space_of};
-use crate::analysis::{SUM_BLOCK, is_heavy};
+use crate::analysis::{SUM_BLOCK, is_loop};
 use crate::ir::{CompareOp, Function, Inst, Op, Operator, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use crate::passes::uses::regions;
@@ -120,7 +120,7 @@ fn find_lines(function: &Function, map: Inst) -> Vec<(Value, Line)> {
     let mut late = FxHashSet::<Value>::default();
     for &inst in function.insts(element_of(function, map)) {
         let needs_loop = function.free_values(inst).iter().any(|&value| late.contains(&function.defining_value(value)));
-        if !needs_loop && !function.contains(inst, &is_heavy) {
+        if !needs_loop && !function.contains(inst, &is_loop) {
             prelude.push(inst);
             continue;
         }
@@ -140,7 +140,7 @@ fn find_lines(function: &Function, map: Inst) -> Vec<(Value, Line)> {
 fn matrix_of(function: &Function, map: Inst, fold: Inst) -> Option<(Value, Along)> {
     let Op::Fold { length, element, ref operator, .. } = *function.op(fold) else { return None };
     let stores = function.has_array(function.results(fold));
-    if stores || operator.identity.is_none() || function.region_contains(element, &is_heavy) {
+    if stores || operator.identity.is_none() || function.region_contains(element, &is_loop) {
         return None;
     }
     let (outer, inner) = (index_of(function, map)[0], index_of(function, fold)[0]);
@@ -169,7 +169,7 @@ fn private_producer(function: &Function, uses: &Uses, folds: &MatrixFolds) -> Op
     let is_private = |&result: &Value| uses.reads(result).is_some_and(|reads| reads.iter().copied().all(is_in_step));
     let can_move = space_of(function, producer).len() == 2
         && function.region_of(producer) == function.region_of(folds.lines[0].map)
-        && !function.region_contains(element_of(function, producer), &is_heavy);
+        && !function.region_contains(element_of(function, producer), &is_loop);
     (can_move && function.results(producer).iter().all(is_private)).then_some(producer)
 }
 

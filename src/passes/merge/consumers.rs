@@ -1,7 +1,7 @@
 //! Finds the loops that take an array element by element, and hands them its elements without the array.
 
 use super::sinks::{Sink, element_of, index_of, space_of};
-use crate::analysis::{is_heavy, region_cost, used_whole};
+use crate::analysis::{is_loop, region_cost, used_whole};
 use crate::ir::{Definition, Function, Inst, Op, Value};
 use crate::passes::rewrite::Rewriter;
 use crate::passes::uses::use_counts;
@@ -115,7 +115,7 @@ pub(super) fn can_change_space(function: &Function, inst: Inst) -> bool {
 
 pub(super) fn is_cheap_under_guard(function: &Function, inst: Inst) -> bool {
     let element = element_of(function, inst);
-    !function.region_contains(element, &is_heavy) && region_cost(function, element) <= MAX_GUARDED_COST
+    !function.region_contains(element, &is_loop) && region_cost(function, element) <= MAX_GUARDED_COST
 }
 
 /// Whether the loop `inst`, which has one axis, needs its index for nothing but reading `arrays`.

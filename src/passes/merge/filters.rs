@@ -12,7 +12,7 @@
 use super::consumers::{Forwarded, Uses, can_change_space, is_cheap_under_guard, uses_index_only_to_read};
 use super::optional::{OptionalFold, guarded};
 use super::sinks::{Sink, element_of, space_of};
-use crate::analysis::{is_heavy, region_cost};
+use crate::analysis::{is_loop, region_cost};
 use crate::ir::{BinaryOp, Function, Inst, Op, Operator, Scalar, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::FxHashMap;
@@ -60,7 +60,7 @@ fn is_worthwhile(function: &Function, uses: &Uses, filter: Inst, consumers: &[In
     let counts_alone = needs_count && !consumers.iter().any(|&consumer| can_run_at(function, consumer, filter));
     let repeats = (consumers.len() + usize::from(counts_alone)).saturating_sub(1) as u64;
     let element = element_of(function, filter);
-    if function.region_contains(element, &is_heavy) {
+    if function.region_contains(element, &is_loop) {
         // Two copies of a sum might round differently, and so disagree on what is kept.
         return consumers.len() + usize::from(needs_count) <= 1;
     }

@@ -10,7 +10,7 @@
 
 use super::consumers::{is_cheap_under_guard, uses_index_only_to_read};
 use super::sinks::{Sink, element_of, index_of, leader, space_of};
-use crate::analysis::{Polynomial, inst_count, is_heavy, reads_only_at};
+use crate::analysis::{Polynomial, inst_count, is_loop, reads_only_at};
 use crate::ir::{CompareOp, Definition, Function, Inst, Op, Operator, PermuteYields, Region, Value};
 use crate::schedule::Product;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -182,7 +182,7 @@ impl<'a> Rule<'a> {
         let element = element_of(function, map);
         let is_other_loop = |op: &Op| match op {
             Op::Fold { length, .. } => !function.defined_in(*length, element),
-            _ => is_heavy(op),
+            _ => is_loop(op),
         };
         self.has_cores && self.yields_scalars(map) && !function.region_contains(element, &is_other_loop)
     }
@@ -197,7 +197,7 @@ impl<'a> Rule<'a> {
     }
 
     fn is_flat(&self, inst: Inst) -> bool {
-        self.yields_scalars(inst) && !self.function.region_contains(element_of(self.function, inst), &is_heavy)
+        self.yields_scalars(inst) && !self.function.region_contains(element_of(self.function, inst), &is_loop)
     }
 
     /// Whether two loops over one space yield equal values in their first `fields` places.

@@ -12,7 +12,7 @@
 use super::consumers::{Forwarded, Uses, can_change_space};
 use super::optional::guarded;
 use super::sinks::{Sink, element_of, space_of};
-use crate::analysis::{has_essential_check, is_heavy, region_cost};
+use crate::analysis::{has_essential_check, is_loop, region_cost};
 use crate::ir::{Direction, Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -59,7 +59,7 @@ fn takes_tiles(function: &Function, scan: Inst, consumer: Inst) -> bool {
         && function.integer(space[0]).is_none_or(|length| length > TILE_LENGTH)
         && Sink::of(function, consumer) == Some(Sink::Reduce)
         && can_change_space(function, consumer)
-        && !function.contains(scan, &|op| is_heavy(op) && op != function.op(scan))
+        && !function.contains(scan, &|op| is_loop(op) && op != function.op(scan))
         && repeated.iter().map(|&region| region_cost(function, region)).sum::<u64>() <= MAX_REPEATED_COST
 }
 

@@ -10,7 +10,7 @@
 //! as many rows at a time as the product needs to run at speed.
 
 use super::tidy;
-use crate::analysis::{has_essential_check, is_heavy};
+use crate::analysis::{has_essential_check, is_loop};
 use crate::ir::{Function, Inst, Op, Value};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim, rewrite};
 use crate::schedule::{Contraction, Nest, Reduction, loops_in};
@@ -100,7 +100,7 @@ impl Stages<'_> {
         let (old, rows) = (r.old, self.rows);
         let is_pending = |inst: &Inst| {
             let is_costly =
-                old.contains(*inst, &is_heavy) || old.results(*inst).iter().any(|&result| old.is_array(result));
+                old.contains(*inst, &is_loop) || old.results(*inst).iter().any(|&result| old.is_array(result));
             is_costly && !old.results(*inst).is_empty() && !self.stored.contains_key(inst)
         };
         let pending: Vec<Inst> = old.insts(rows.body)[..place].iter().copied().filter(is_pending).collect();

@@ -6,7 +6,7 @@
 //!
 //! What the outer body does besides making its rows is repeated for each element, so it must have no loop.
 
-use crate::analysis::{has_essential_check, is_heavy};
+use crate::analysis::{has_essential_check, is_loop};
 use crate::ir::{Definition, Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite_if};
 
@@ -27,7 +27,7 @@ fn row_shape(f: &Function, inst: Inst) -> Option<&[Value]> {
         }
         // With empty rows the body would not run at all.
         _ => {
-            !f.contains(inst, &is_heavy)
+            !f.contains(inst, &is_loop)
                 && !has_essential_check(f, inst)
                 && f.free_values(inst).iter().all(|value| !rows.contains(value))
         }

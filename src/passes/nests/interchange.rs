@@ -10,7 +10,7 @@
 
 use super::tidy;
 use crate::analysis::access::positive_extent;
-use crate::analysis::{Facts, Intervals, Polynomial, is_heavy, predecessor};
+use crate::analysis::{Facts, Intervals, Polynomial, is_loop, predecessor};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use crate::passes::loops::checks::Checks;
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
@@ -159,7 +159,7 @@ impl Domain {
             }
             // Each index repeats whatever else the loop does.
             _ => {
-                let is_light = !f.contains(inst, &is_heavy) && results.iter().all(|&result| !f.is_array(result));
+                let is_light = !f.contains(inst, &is_loop) && results.iter().all(|&result| !f.is_array(result));
                 return (is_light && f.free_values(inst).iter().all(|value| !self.sliced.contains(value)))
                     .then_some(());
             }
@@ -196,7 +196,7 @@ impl Domain {
                 };
                 index.len() != f.rank(*array) || !is_own
             }
-            _ => is_heavy(op) || matches!(op, Op::Update { .. } | Op::Vector(_)),
+            _ => is_loop(op) || matches!(op, Op::Update { .. } | Op::Vector(_)),
         };
         let mut has_arrays = f.yields(element).iter().any(|&value| f.is_array(value));
         f.walk_region(element, &mut |inst| has_arrays |= f.results(inst).iter().any(|&result| f.is_array(result)));

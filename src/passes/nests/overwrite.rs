@@ -7,7 +7,7 @@
 //! Such an update would otherwise run an element at a time. As a branch it has the lanes, and fuses like any map.
 
 use super::tidy;
-use crate::analysis::{Polynomial, inst_count, is_heavy};
+use crate::analysis::{Polynomial, inst_count, is_loop};
 use crate::ir::{CompareOp, Function, Inst, Op};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite_if};
 
@@ -28,7 +28,7 @@ fn start_of_slice(f: &Function, inst: Inst) -> Option<Polynomial> {
     let suits = f.in_parallel(f.region_of(inst))
         && f.home(target) == f.region_of(inst)
         && f.rank(target) == 1
-        && !f.region_contains(body, &is_heavy)
+        && !f.region_contains(body, &is_loop)
         && inst_count(f, body) <= MAX_ROW_SIZE
         && f.constant(keeps).is_some_and(|keeps| keeps.is_true())
         && stride.as_number() == Some(1)

@@ -14,7 +14,7 @@ mod short_rows;
 pub use short_rows::short_rows;
 
 use super::rewrite::{Pass, Rewriter, rewrite_if};
-use crate::analysis::{MATH_FUNCTION_COST, constant_items, is_heavy, summed_product};
+use crate::analysis::{MATH_FUNCTION_COST, constant_items, is_loop, summed_product};
 use crate::ir::{Builder, Function, Inst, Op, Region, Value};
 use scalars::{MAX_SMALL_ARRAY, carries_small_arrays, reshaped_like};
 
@@ -54,7 +54,7 @@ fn unrolled_size(function: &Function, inst: Inst) -> Option<u64> {
     match function.op(inst) {
         Op::While(_) => None,
         Op::Math(..) => Some(MATH_FUNCTION_COST),
-        op if is_heavy(op) => {
+        op if is_loop(op) => {
             let size = few_constant_trips(function, inst)? as u64 * nested;
             (size <= MAX_UNROLLED_SIZE).then_some(size)
         }

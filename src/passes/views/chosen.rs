@@ -5,7 +5,7 @@
 //! ```
 
 use super::is_repeated;
-use crate::analysis::{ArrayUses, Handovers, has_essential_check, is_heavy, is_injective, used_whole, view_reads};
+use crate::analysis::{ArrayUses, Handovers, has_essential_check, is_injective, is_loop, used_whole, view_reads};
 use crate::ir::{Definition, Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -92,7 +92,7 @@ impl Search<'_> {
         let is_light = match self.chosen {
             Chosen::Views => view_reads(f, body).is_some(),
             Chosen::Maps => {
-                !f.region_contains(body, &|op| is_heavy(op) || matches!(op, Op::Vector(_) | Op::Update { .. }))
+                !f.region_contains(body, &|op| is_loop(op) || matches!(op, Op::Vector(_) | Op::Update { .. }))
             }
         };
         (is_flat && is_light && !has_essential_check(f, inst)).then_some((inst, body))

@@ -12,7 +12,7 @@
 //! branch that updates can be pending too, but only until its first read.
 
 use super::{repeating_region, start_if_contiguous};
-use crate::analysis::{ArrayUses, Polynomial, has_essential_check, is_heavy, predecessor};
+use crate::analysis::{ArrayUses, Polynomial, has_essential_check, is_loop, predecessor};
 use crate::ir::{CompareOp, Constant, Definition, Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 
@@ -105,7 +105,7 @@ impl Delay<'_> {
         let mut has_nested_loops = false;
         f.walk(reader, &mut |inst| {
             let mut regions = f.op(inst).regions().into_iter();
-            has_nested_loops |= is_heavy(f.op(inst)) && regions.any(|region| f.region_contains(region, &is_heavy));
+            has_nested_loops |= is_loop(f.op(inst)) && regions.any(|region| f.region_contains(region, &is_loop));
         });
         self.can_forward(update)
             && f.results(update).iter().all(only_reads)

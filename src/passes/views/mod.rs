@@ -16,12 +16,12 @@ pub mod selected;
 pub mod through;
 pub mod windows;
 
-use crate::analysis::{Polynomial, is_heavy};
+use crate::analysis::{Polynomial, is_loop};
 use crate::ir::{Function, Inst, Region};
 
 /// The innermost region around `inst` that runs many times.
 fn repeating_region(f: &Function, inst: Inst) -> Option<Region> {
-    f.ancestors(f.region_of(inst)).find(|&region| f.owner(region).is_some_and(|owner| is_heavy(f.op(owner))))
+    f.ancestors(f.region_of(inst)).find(|&region| f.owner(region).is_some_and(|owner| is_loop(f.op(owner))))
 }
 
 fn is_repeated(f: &Function, inst: Inst) -> bool {

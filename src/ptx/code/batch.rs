@@ -9,7 +9,7 @@
 //! ```
 
 use super::{Thread, WARP};
-use crate::analysis::{inst_count, is_heavy};
+use crate::analysis::{inst_count, is_loop};
 use crate::ir::{Function, Op, Region, Value};
 use crate::llvm::{Reg, Ty};
 
@@ -19,7 +19,7 @@ const REGISTER_BUDGET: u64 = 24;
 
 /// How many elements to have in flight, which is a power of two up to `most`. Each takes `regions`, and holds `fields`.
 pub fn items_per_thread(f: &Function, regions: &[Region], fields: &[Value], most: usize) -> usize {
-    let is_simple = |&region: &Region| !f.region_contains(region, &|op| is_heavy(op) || matches!(op, Op::Vector(_)));
+    let is_simple = |&region: &Region| !f.region_contains(region, &|op| is_loop(op) || matches!(op, Op::Vector(_)));
     let instructions: u64 = regions.iter().map(|&region| inst_count(f, region)).sum();
     let registers: u64 = fields.iter().map(|&field| u64::from(f.scalar(field).bits().div_ceil(32))).sum();
     let affordable = (INSTRUCTION_BUDGET / instructions.max(1)).min(REGISTER_BUDGET / registers.max(1));

@@ -5,7 +5,7 @@
 
 use super::index_space::IndexSpace;
 use super::{Operands, Skeleton};
-use crate::analysis::{inst_count, is_heavy};
+use crate::analysis::{inst_count, is_loop};
 use crate::ir::{Function, Inst, Op, Region};
 use crate::llvm::{Lanes, Val};
 use crate::ptx::code::{
@@ -51,7 +51,7 @@ impl Map {
         let body = self.body(f);
         if inst_count(f, body) > MAX_PREFETCHING_SIZE
             || f.yields(body).iter().any(|&field| f.is_array(field))
-            || f.insts(body).iter().any(|&inst| is_heavy(f.op(inst)))
+            || f.insts(body).iter().any(|&inst| is_loop(f.op(inst)))
             || f.region_contains(body, &Op::is_parallel)
             || bytes_read(f, body) > MAX_PREFETCHING_READS
         {

@@ -5,7 +5,7 @@
 
 use super::map::Map;
 use super::{Operands, Skeleton};
-use crate::analysis::{Edge, Interior, Variation, inst_count, is_heavy};
+use crate::analysis::{Edge, Interior, Variation, inst_count, is_loop};
 use crate::ir::{Function, Inst, Op, Value};
 use crate::llvm::Reg;
 use crate::ptx::code::{BLOCK, Item, Layout, ModuleBuilder, Streams, Team, Thread, WARPS};
@@ -58,7 +58,7 @@ impl Tiles {
             }
         });
         // Most of a stencil's instructions are for its edges, so its reads are the better measure.
-        let is_simple = !f.region_contains(body, &|op| is_heavy(op) || matches!(op, Op::Vector(_)));
+        let is_simple = !f.region_contains(body, &|op| is_loop(op) || matches!(op, Op::Vector(_)));
         let by_reads =
             if is_simple && inst_count(f, body) <= MAX_UNROLLED { READS_IN_FLIGHT / reads.len().max(1) } else { 1 };
         let lines = 1 << by_reads.max(map.items).min(LINES as usize).ilog2();

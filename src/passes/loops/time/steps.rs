@@ -1,7 +1,7 @@
 //! What one step of a loop over arrays does to each of their rows. A row is an index on the outermost axis.
 
 use crate::analysis::access::{Access, positive_extent, unclamped};
-use crate::analysis::{Facts, Polynomial, is_heavy, predecessor, used_whole};
+use crate::analysis::{Facts, Polynomial, is_loop, predecessor, used_whole};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -159,7 +159,7 @@ impl Finder<'_, '_> {
 
     fn visit(&mut self, inst: Inst) -> Option<()> {
         let (f, results) = (self.f, self.f.results(inst));
-        let is_light = |region: Region| !f.region_contains(region, &is_heavy);
+        let is_light = |region: Region| !f.region_contains(region, &is_loop);
         match *f.op(inst) {
             Op::Check { holds, .. } => self.facts.assume(holds, true),
             Op::Generate { body, .. } if results.iter().any(|result| self.step.versions.contains_key(result)) => {
@@ -197,7 +197,7 @@ impl Finder<'_, '_> {
                     self.step.pivot.as_mut()?.copies.insert(results[0], read);
                 }
             }
-            _ if f.contains(inst, &is_heavy) || results.iter().any(|&result| f.is_array(result)) => return None,
+            _ if f.contains(inst, &is_loop) || results.iter().any(|&result| f.is_array(result)) => return None,
             _ => self.visit_reads(inst, None)?,
         }
         Some(())

@@ -2,7 +2,7 @@
 
 use super::{Table, extent};
 use crate::analysis::access::{Coordinate, Coordinates, positive_extent};
-use crate::analysis::{Facts, Intervals, has_effect, inst_cost, is_heavy};
+use crate::analysis::{Facts, Intervals, has_effect, inst_cost, is_loop};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Scalar, Value};
 use crate::passes::Abilities;
 use crate::passes::extents::bounding_extents;
@@ -32,7 +32,7 @@ pub(super) fn tables(f: &Function, abilities: Abilities) -> FxHashMap<Inst, Vec<
 
 /// Whether `inst` is a loop over more than one index in all.
 fn may_repeat(f: &Function, inst: Inst) -> bool {
-    indices(f, inst).is_some_and(|own| own.len() > 1 || f.region_contains(f.op(inst).regions()[0], &is_heavy))
+    indices(f, inst).is_some_and(|own| own.len() > 1 || f.region_contains(f.op(inst).regions()[0], &is_loop))
 }
 
 /// The indices of `inst`, if its first region runs for every one of them.
@@ -141,7 +141,7 @@ impl<'a> Search<'a> {
             f.scalar(value) == Scalar::I64 && self.coordinates.of(value).into_iter().flatten().any(|sum| sum.len() > 1)
         };
         effort.cost = effort.cost.saturating_add(inst_cost(f, inst));
-        effort.has_loop |= f.contains(inst, &is_heavy);
+        effort.has_loop |= f.contains(inst, &is_loop);
         effort.reads |= f.contains(inst, &|op| matches!(op, Op::Index { .. }));
         effort.has_boundary |=
             matches!(op, Op::Binary(BinaryOp::Min | BinaryOp::Max | BinaryOp::Rem, ..) | Op::If { .. })
