@@ -84,7 +84,8 @@ fn check_file(path: &Path, targets: &[Configuration], failures: &mut Vec<String>
                 let expected = run(program, &inputs, Layout::default());
                 let Some(actual) = library.call(number, &entries[number], &inputs, &expected) else { continue };
                 let place = format!("{}:{} on {target}", name(path), case.line);
-                failures.extend(difference(&expected, &actual).map(|difference| format!("{place}: {difference}")));
+                let difference = difference(&expected, &actual, target.backend() == "ptx");
+                failures.extend(difference.map(|difference| format!("{place}: {difference}")));
                 compared += 1;
             }
         }
@@ -92,10 +93,15 @@ fn check_file(path: &Path, targets: &[Configuration], failures: &mut Vec<String>
     compared
 }
 
-fn difference(expected: &Outcome, actual: &Outcome) -> Option<String> {
+/// Where threads race, any element that fails may be the one whose numbers the message has.
+fn difference(expected: &Outcome, actual: &Outcome, threads_race: bool) -> Option<String> {
+    let message = |error: &Error| match error.message.split_once(": ") {
+        Some((place, text)) if threads_race => format!("{place}: {}", text.replace(|c: char| c.is_ascii_digit(), "")),
+        _ => error.message.clone(),
+    };
     match (expected, actual) {
         (Ok(expected), Ok(actual)) => expected.iter().zip(actual).find_map(|(e, a)| e.mismatch(a, Likeness::Bits)),
-        (Err(expected), Err(actual)) if (expected.kind, &expected.message) == (actual.kind, &actual.message) => None,
+        (Err(expected), Err(actual)) if (expected.kind, message(expected)) == (actual.kind, message(actual)) => None,
         _ => Some(format!("{:?} is not {:?}", actual.as_ref().err(), expected.as_ref().err())),
     }
 }

@@ -98,7 +98,7 @@ fn fields_of_structs() {
 #[test]
 fn padded_rows() {
     let blur = "stencil(|x| 0.2 * (x[-1, 0] + x[1, 0] + x[0, -1] + x[0, 0] + x[0, 1]), Clamp, a)";
-    for body in [blur, "a + 1", "sum(flatten(a))", "sum(a)", "sum(a, 0)", "transpose(a)", "scanl1(+, a)", "a > 50"] {
+    for body in [blur, "a + 1", "sum(flatten(a))", "sum(a)", "sum(a, 0)", "scanl1(+, a)", "a > 50"] {
         check_in_place(F32, &[301, 277], body, |shape| spaced(shape, 1, 11));
     }
     let softmax = "generate(h, |i| { let e = exp(a[i] - maximum(a[i])); e / sum(e) })";
@@ -110,9 +110,12 @@ fn padded_rows() {
         }
     }
     let warp = "generate((h, w), |i, j| a[(i + j * j) % h, j * 3 % w])";
-    for body in [blur, warp, "transpose(a)"] {
+    for body in [blur, warp] {
         check_in_place(F32, &[150, 131], body, |shape| spaced(shape, -2, 5));
     }
+    // Each worker that happens to take part has a tile of 128 KiB, and those must not look like a copy.
+    check_in_place(F32, &[601, 477], "transpose(a)", |shape| spaced(shape, 1, 11));
+    check_in_place(F32, &[601, 477], "transpose(a)", |shape| spaced(shape, -2, 5));
     check_in_place(F32, &[9_001, 5], "argmin(a)", |shape| spaced(shape, 1, 3));
     let grey = "generate((h, w), |i, j| a[i, j, 0] + a[i, j, 1] / 2 + a[i, j, 2] / 4)";
     check_in_place(Element::Real(Scalar::U8), &[200, 211, 3], grey, |shape| spaced(shape, 1, 1));

@@ -266,7 +266,7 @@ class Algebra(Case):
         )
         self.agree("solve(a, b)", np.linalg.solve, [(noise((n, n)), noise((n, 3))) for n in SIDES], 1e-8)
         self.fails(
-            "solve(a, b)", [np.array([[1.0, 2], [2, 4]]), np.ones(2)], r"^1:\d+: in `solve`: the matrix is singular"
+            "solve(a, b)", [np.array([[1.0, 2], [2, 4]]), np.ones(2)], r"^\w+: 1:\d+: in `solve`: the matrix is singular"
         )
         self.fails("solve(a, b)", [np.zeros((3, 2, 2)), np.ones(2)], "the matrix is singular")
         self.fails("solve(a, b)", [np.zeros((3, 2)), np.ones(3)], "must be square")
