@@ -34,6 +34,7 @@ fn simple_power(x: Expr, exponent: f64) -> Option<Expr> {
     let root = || x.sqrt().abs().unless(x.eq(f64::NEG_INFINITY), f64::INFINITY);
     Some(match exponent {
         -2.0 => (1.0 / x) * (1.0 / x),
+        -1.5 => (1.0 / x).abs() / root(),
         -1.0 => 1.0 / x,
         -0.5 => 1.0 / root(),
         0.0 => x.constant(1.0),
