@@ -359,7 +359,7 @@ impl Emitter<'_> {
         };
         let Some(mask) = lanes.mask else { return whole() };
         let part = || {
-            if self.machine.masks_memory(scalar) {
+            if self.machine.masks_memory(scalar) && !self.machine.has_slow_masked_stores() {
                 self.intrinsic(
                     "masked.store",
                     &[stored.ty(), address.ty()],

@@ -37,6 +37,11 @@ pub trait Machine {
         false
     }
 
+    /// Whether a masked store takes longer than a few plain ones.
+    fn has_slow_masked_stores(&self) -> bool {
+        false
+    }
+
     /// The longest array that [`Self::lookup`] can read on that many lanes.
     fn lookup_entries(&self, _scalar: Scalar, _width: u32) -> i64 {
         0

@@ -135,6 +135,11 @@ impl Cpu {
         if self.model.starts_with("znver") { 1 << 21 } else { 1 << 18 }
     }
 
+    /// Without mask registers, AMD's processors take about forty operations for one.
+    pub fn has_slow_masked_stores(&self) -> bool {
+        self.model.starts_with("znver") && !self.registers().has_masks
+    }
+
     pub fn set_attributes(&self, code: &Code, function: Reg) {
         code.set_attribute(function, "prefer-vector-width", Some(&self.registers().bits.to_string()));
         // A frame that is larger than the guard page must not step over it.

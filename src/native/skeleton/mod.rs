@@ -164,6 +164,10 @@ impl Machine for Cores<'_> {
         self.cpu.instructions().masks_memory(scalar)
     }
 
+    fn has_slow_masked_stores(&self) -> bool {
+        self.cpu.has_slow_masked_stores()
+    }
+
     fn lookup_entries(&self, scalar: Scalar, width: u32) -> i64 {
         self.cpu.instructions().lookup_entries(scalar, width)
     }
