@@ -199,6 +199,11 @@ impl Finder<'_> {
         if dependence != Dependence::OnIndex {
             return;
         }
+        if let Op::Select(condition, then, otherwise) = *op
+            && let Some(&Assumption::Truth(holds)) = self.interior.assumptions.get(&condition)
+        {
+            self.interior.assumptions.insert(result, Assumption::Equals(if holds { then } else { otherwise }));
+        }
         let is_required =
             self.required.contains(&result) && matches!(op, Op::Compare(CompareOp::Lt | CompareOp::Le, ..));
         for (inequality, assumption) in cases(op).into_iter().flatten() {
@@ -219,7 +224,7 @@ impl Finder<'_> {
         }
     }
 
-    /// `value` as a sum, looking through the clamps that do nothing in the interior.
+    /// `value` as a sum, looking through the clamps and choices that are decided in the interior.
     fn affine(&self, value: Value, scope: Region) -> Affine {
         let plain = Affine::within(self.function, self.intervals, value, scope);
         let mut sum = plain.clone();

@@ -149,27 +149,35 @@ impl Emitter<'_> {
         let guesses: Vec<Guess> = operands.iter().map(|&operand| self.guessed(operand)).collect::<Option<_>>()?;
         let values: Vec<Val> = guesses.iter().map(|guess| guess.value).collect();
         let (a, b) = (values[0], values[values.len() - 1]);
-        // Between two lines that don't wrap, what holds in the first and last lanes holds in all.
+        // Between two lines that don't wrap, what is so in the first and last lanes is so in all. Returns whether that
+        // is the case, and the outcome.
         let throughout = |op: CompareOp, a: Val, b: Val| {
             let first = |value: Val| self.lane(value, Scalar::I64, self.i64(0));
             let cannot_wrap =
                 |value: Val| self.below(self.plus(first(value), FAR_FROM_OVERFLOW), self.i64(2 * FAR_FROM_OVERFLOW));
             let at_first = self.comparison(op, Scalar::I64, first(a), first(b));
             let at_last = self.comparison(op, Scalar::I64, self.last_lane(a, lanes), self.last_lane(b, lanes));
-            self.and(self.and(at_first, at_last), self.and(cannot_wrap(a), cannot_wrap(b)))
+            (self.and(self.equal(at_first, at_last), self.and(cannot_wrap(a), cannot_wrap(b))), at_first)
         };
         let (when, value) = match (self.without_vectors(op, &values), op, a, b) {
             (Some(value), ..) => (self.bool(true), value),
             // The gap between two staircases goes up and down.
             (_, _, Val::Stepped { .. }, Val::Stepped { .. }) => return None,
             (_, &Op::Compare(op @ (CompareOp::Lt | CompareOp::Le), ..), ..) => {
-                (throughout(op, a, b), Val::Uniform(self.bool(true)))
+                let (is_uniform, holds) = throughout(op, a, b);
+                (is_uniform, Val::Uniform(holds))
             }
-            (_, Op::Select(..), Val::Uniform(condition), _) => (condition, values[1]),
+            (_, Op::Select(..), Val::Uniform(condition), _) => match (values[1], b) {
+                (Val::Linear { base, stride }, Val::Linear { base: other, stride: same }) if stride == same => {
+                    (self.bool(true), Val::Linear { base: self.select(condition, base, other), stride })
+                }
+                (first_side, _) => (condition, first_side),
+            },
             (_, &Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max), ..), ..) => {
                 let (line, limit) = if matches!(a, Val::Uniform(_)) { (b, a) } else { (a, b) };
                 let (low, high) = if op == BinaryOp::Min { (line, limit) } else { (limit, line) };
-                (throughout(CompareOp::Le, low, high), line)
+                let (is_uniform, holds) = throughout(CompareOp::Le, low, high);
+                (self.and(is_uniform, holds), line)
             }
             // Neighbours mostly share their place in a much coarser table, such as one of bits.
             (_, &Op::Binary(BinaryOp::Shr, _, count), Val::Linear { base, stride: 1 }, Val::Uniform(shift))
