@@ -93,6 +93,8 @@ pub const PIPELINE: &[NamedPass] = &[
     pass("split_axes", |f, _| nests::split_axes::run(f)).when(has_cores),
     pass("unroll_small_loops", |f, _| unroll::small_loops(f)),
     pass("fuse", |f, context| fusion::inline::run(f, context.options.fusion)),
+    pass("jam_short_axes", |f, _| unroll::jam(f)).when(fuses_for_cores),
+    pass("split_columns", |f, _| unroll::split_columns(f)).when(fuses),
     pass("split_axes", |f, _| nests::split_axes::run(f)).when(has_cores),
     pass("hoist", |f, _| hoist::run(f, hoist::Reach::Unconditional)),
     // What is still stored is made where it is used: under a filter's test, a row at a time, or in a shared pass.
@@ -129,6 +131,7 @@ pub const PIPELINE: &[NamedPass] = &[
     pass("forward_stores", |f, _| loops::forward::run(f)),
     // Nothing fuses after this, so what it proves about the reads of an update stays true.
     pass("update_in_place", |f, _| in_place::run(f)).when(fuses),
+    pass("order_axes", |f, _| nests::order_axes::run(f)).when(fuses),
     pass("tile_time", |f, context| loops::time::run(f, &context.abilities.processor)).when(fuses_for_cores),
     pass("bit_tables", |f, _| bit_tables::run(f)).when(has_cores),
     pass("sequentialise", |f, context| sequentialise::run(f, has_cores(context))),

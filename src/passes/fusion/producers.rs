@@ -8,6 +8,7 @@
 use crate::analysis::access::{Indices, Pattern};
 use crate::analysis::{is_injective, is_loop, region_cost, rounds, view_reads};
 use crate::ir::{Function, Inst, Op, Reason, Region, UnaryOp, Value};
+use crate::passes::unroll::MAX_UNROLLED_SIZE;
 use crate::schedule::{Guard, Nest, Product};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -54,7 +55,7 @@ struct Sites<'a> {
     sources: FxHashMap<Inst, FxHashSet<Value>>,
     /// Each instruction's place in the order of execution.
     order: Vec<usize>,
-    /// The cost of an element of each `Generate`, if everything upstream of it fuses.
+    /// The cost of an element of each `Generate`, if everything upstream of it fuses that can.
     costs: FxHashMap<Inst, u64>,
     /// The producers with loops that have fused into each consumer.
     guests: FxHashMap<Inst, Vec<Guest>>,
@@ -121,12 +122,36 @@ impl Sites<'_> {
         };
         updated.iter().for_each(|&array| self.updates.entry(array).or_default().push(inst));
         if let Op::Generate { body, .. } = *op {
-            let sources: FxHashSet<Inst> = f.free_values(inst).iter().filter_map(|&value| f.producer(value)).collect();
-            // A read of a producer that fuses is replaced by it.
-            let upstream =
-                sources.iter().filter_map(|source| self.costs.get(source)).map(|cost| cost.saturating_sub(1));
-            self.costs.insert(inst, upstream.fold(region_cost(f, body), u64::saturating_add));
+            self.costs.insert(inst, self.upstream_cost(inst, body).saturating_add(region_cost(f, body)));
         }
+    }
+
+    /// What an element of the `Generate` `inst` would take on from the producers that it reads.
+    fn upstream_cost(&self, inst: Inst, body: Region) -> u64 {
+        let f = self.f;
+        let sources: FxHashSet<Inst> = f.free_values(inst).iter().filter_map(|&value| f.producer(value)).collect();
+        let mut total: u64 = 0;
+        for source in sources {
+            let Some(&cost) = self.costs.get(&source) else { continue };
+            let is_stored = cost > TRIVIAL && self.broadcasts(body, source);
+            // A read of a producer that fuses is replaced by it.
+            total = total.saturating_add(if is_stored { 0 } else { cost.saturating_sub(1) });
+        }
+        total
+    }
+
+    /// Whether the `Generate` that has this `body` reads `source` only at subscripts that leave out one of its axes.
+    fn broadcasts(&self, body: Region, source: Inst) -> bool {
+        let f = self.f;
+        let extents = f.owning_op(body).and_then(Op::space).unwrap_or_default();
+        let leaves_out_axis = |subscripts: &[Value]| {
+            let is_plain = |at: &Value| !f.defined_in(*at, body) || f.parameters(body).contains(at);
+            let mut axes = f.parameters(body).iter().zip(extents);
+            subscripts.iter().all(is_plain) && axes.any(|(at, &n)| !subscripts.contains(at) && f.integer(n) != Some(1))
+        };
+        !f.region_contains(body, &|op| {
+            matches!(op, Op::Index { array, index } if f.producer(*array) == Some(source) && !leaves_out_axis(index))
+        })
     }
 
     fn note_sources(&mut self, inst: Inst) {
@@ -212,8 +237,7 @@ impl Sites<'_> {
         if let Some(site) = in_loops.clone().find(|site| cost > Self::bearable_cost(site)) {
             return Some(Reason::ReadRepeatedly(place(site)));
         }
-        let work = |site: &Site| (self.loop_indices(site), identities(&site.index));
-        let copies = in_loops.map(work).collect::<FxHashSet<_>>().len();
+        let copies = self.copies(in_loops.collect(), cost);
         if !sites.iter().all(|site| self.spares_products(inst, site)) {
             return Some(Reason::SparesProduct);
         }
@@ -222,6 +246,24 @@ impl Sites<'_> {
         }
         let fuses = is_view || (copies as u64).saturating_sub(1).saturating_mul(cost) <= ROUND_TRIP;
         (!fuses).then_some(Reason::ReadInPlaces(copies))
+    }
+
+    /// How often `sites` would compute the same element, which has that `cost`.
+    fn copies(&self, mut sites: Vec<&Site>, cost: u64) -> usize {
+        let mut seen = FxHashSet::default();
+        sites.retain(|site| seen.insert((self.loop_indices(site), identities(&site.index))));
+        if cost.saturating_mul(sites.len() as u64) > MAX_UNROLLED_SIZE {
+            return sites.len();
+        }
+        let loops: Vec<Indices> = sites.iter().map(|site| self.loop_indices(site)).collect();
+        // Reads of different columns or planes, in one loop, share no element.
+        let are_apart = |first: usize, second: usize| {
+            let is_fixed = |subscript: &Pattern| subscript.any.iter().all(|index| !loops[first].contains(index));
+            let differ = |(a, b): (&Pattern, &Pattern)| is_fixed(a) && is_fixed(b) && a.identity != b.identity;
+            loops[first] == loops[second] && sites[first].index.iter().zip(&sites[second].index).any(differ)
+        };
+        let overlapping = |first: usize| (0..sites.len()).filter(|&second| !are_apart(first, second)).count();
+        (0..sites.len()).map(overlapping).max().unwrap_or(0)
     }
 
     /// Whether copies of `body` could round differently. The order in which a fold combines its elements depends on

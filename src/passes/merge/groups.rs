@@ -63,7 +63,7 @@ fn takes_part(function: &Function, inst: Inst, scope: Scope) -> bool {
     let is_in_scope = match Sink::of(function, inst) {
         None => false,
         Some(_) if scope == Scope::AllLoops => true,
-        Some(Sink::Store) => function.region_contains(element_of(function, inst), &Op::is_parallel),
+        Some(Sink::Store) => function.region_contains(element_of(function, inst), &|op| matches!(op, Op::Fold { .. })),
         Some(sink) => sink == Sink::Reduce,
     };
     is_in_scope && !function.results(inst).is_empty()

@@ -37,6 +37,7 @@ pub mod scans;
 mod sinks;
 
 pub use groups::Scope;
+pub use rule::MAX_FOLDED_FIELDS;
 
 use super::rewrite::rewrite;
 use super::uses::regions;

@@ -16,7 +16,7 @@ use crate::schedule::Product;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Beyond this many results, the registers for accumulators run out.
-const MAX_RESULTS: usize = 12;
+pub const MAX_FOLDED_FIELDS: usize = 12;
 /// Stores need no register from one element to the next.
 const MAX_STORES: usize = 96;
 const MAX_INSTS: u64 = 2000;
@@ -43,7 +43,16 @@ impl<'a> Rule<'a> {
         } else {
             members.iter().all(|&member| self.run_alike(member, inst)) && self.reads_in_step(members, inst)
         };
-        is_possible && self.fits(&[members, &[inst]].concat())
+        is_possible && !self.would_walk_columns_twice(members, inst) && self.fits(&[members, &[inst]].concat())
+    }
+
+    /// Whether `inst` folds down columns, with totals that the group has found in the same way. Alone, each fold can move
+    /// outside its map and read along rows, but two in a row can't.
+    fn would_walk_columns_twice(&self, members: &[Inst], inst: Inst) -> bool {
+        self.has_cores
+            && self.nests_loops(inst)
+            && row_axes(self.function, inst).iter().any(|&axis| axis > 0)
+            && !self.inputs_from(members, inst).is_empty()
     }
 
     fn fits(&self, members: &[Inst]) -> bool {
@@ -54,7 +63,7 @@ impl<'a> Rule<'a> {
             insts += inst_count(function, element_of(function, member));
         }
         let only_stores = Sink::of(function, leader(function, members)) == Some(Sink::Store);
-        let max_results = if only_stores { MAX_STORES } else { MAX_RESULTS };
+        let max_results = if only_stores { MAX_STORES } else { MAX_FOLDED_FIELDS };
         results <= max_results && insts <= MAX_INSTS
     }
 

@@ -7,6 +7,7 @@ pub mod distribute;
 pub mod flatten;
 pub mod fold_rows;
 pub mod interchange;
+pub mod order_axes;
 pub mod overwrite;
 pub mod split_axes;
 pub mod split_by_rows;

@@ -10,7 +10,7 @@ use crate::ir::{Function, Inst, Op};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite_if};
 
 /// Enough for the channels of a pixel, or the coordinates of a point.
-const MAX_ROW_LENGTH: i64 = 4;
+pub(super) const MAX_ROW_LENGTH: i64 = 4;
 
 pub fn short_rows(function: &Function) -> Option<Function> {
     rewrite_if(function, |inst| short_row_length(function, inst).is_some(), &mut ShortRows)
@@ -29,23 +29,31 @@ fn short_row_length(function: &Function, inst: Inst) -> Option<i64> {
     is_worthwhile.then_some(length)
 }
 
+/// Emits the `Generate` `inst` with a vector for each of its rows, which have that `length`.
+pub(super) fn unroll_last_axis(r: &mut Rewriter, pass: &mut impl Pass, inst: Inst, length: i64) {
+    let Op::Generate { shape, body } = r.old.op(inst) else { unreachable!("only a `Generate` has rows") };
+    let shape = r.get_all(&shape[..shape.len() - 1]);
+    let outer_index = if shape.is_empty() { Vec::new() } else { r.b.open_indexed(shape.len()) };
+    let mut elements = Vec::new();
+    for column in 0..length {
+        let index = [&outer_index[..], &[r.b.i64(column)]].concat();
+        elements.push(r.inline(pass, *body, &index));
+    }
+    let mut results = vectors_of_fields(&mut r.b, &elements);
+    if !shape.is_empty() {
+        let body = r.b.close(results);
+        results = r.b.push(Op::Generate { shape, body });
+    }
+    r.set_results(inst, &results);
+}
+
 struct ShortRows;
 
 impl Pass for ShortRows {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        let (Op::Generate { shape, body }, Some(length)) = (r.old.op(inst), short_row_length(r.old, inst)) else {
-            return r.copy(self, inst);
-        };
-        let shape = r.get_all(&shape[..shape.len() - 1]);
-        let outer_index = r.b.open_indexed(shape.len());
-        let mut elements = Vec::new();
-        for column in 0..length {
-            let index = [&outer_index[..], &[r.b.i64(column)]].concat();
-            elements.push(r.inline(self, *body, &index));
+        match short_row_length(r.old, inst) {
+            Some(length) => unroll_last_axis(r, self, inst, length),
+            None => r.copy(self, inst),
         }
-        let rows = vectors_of_fields(&mut r.b, &elements);
-        let body = r.b.close(rows);
-        let results = r.b.push(Op::Generate { shape, body });
-        r.set_results(inst, &results);
     }
 }

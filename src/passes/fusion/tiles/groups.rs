@@ -122,17 +122,24 @@ impl Finder<'_> {
         (is_tiled || is_in_rows).then_some((axes, is_tiled))
     }
 
-    /// Whether the members each have a row to make or to read at an index of the shared axes. Plain maps are left to
-    /// `merge_loops`.
+    /// Whether the members each have a row to make or to read at an index of the shared axes, or finish what such a one
+    /// has reduced, as a mean does. Other plain maps are left to `merge_loops`.
     fn is_in_rows(&self, links: &[&Link], axes: usize) -> bool {
-        let members = links.iter().flat_map(|link| [link.producer, link.reader]);
+        let f = self.f;
         let has_rows = |member: Nest| {
-            member.extents.len() > axes || member.yields_rows() || self.f.region_contains(member.body, &Op::is_parallel)
+            member.extents.len() > axes || member.yields_rows() || f.region_contains(member.body, &Op::is_parallel)
         };
+        let finishes_rows = |member: Nest| {
+            let sources = f.free_values(member.inst).into_iter().filter_map(|value| f.producer(value));
+            let mut sources = sources.filter_map(|source| Nest::of_generate(f, source));
+            links.iter().any(|link| link.producer == member.inst)
+                && sources.any(|source| source.extents == member.extents && source.has_loops())
+        };
+        let members = links.iter().flat_map(|link| [link.producer, link.reader]);
         axes > 0
             && members
-                .filter_map(|inst| Nest::of(self.f, inst))
-                .all(|member| has_rows(member) && reads_by_rows(member, 0))
+                .filter_map(|inst| Nest::of(f, inst))
+                .all(|member| (has_rows(member) || finishes_rows(member)) && reads_by_rows(member, 0))
     }
 
     /// Whether the producers may store more than fits in a tile, and are worth keeping in the cache.

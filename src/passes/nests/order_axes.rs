@@ -1,0 +1,63 @@
+//! Makes the axis along which an update is contiguous its innermost one.
+//!
+//! ```text
+//! permute(a, [n, m], |j, i| a[i, j] = f(b[i, j]))    =>    permute(a, [m, n], |i, j| a[i, j] = f(b[i, j]))
+//! ```
+//!
+//! That is what a loop over columns becomes, once it is parallel. No two indices write one element, so any order will do.
+
+use crate::analysis::{Variety, has_effect};
+use crate::ir::{Function, Inst, Op, PermuteYields};
+use crate::passes::rewrite::{Pass, Rewriter, rewrite_if};
+use crate::schedule::Nest;
+
+/// An axis that is known to be shorter than this would leave most lanes idle.
+const FEW_LANES: i64 = 8;
+
+pub fn run(f: &Function) -> Option<Function> {
+    rewrite_if(f, |inst| better_axis(f, inst).is_some(), &mut OrderAxes)
+}
+
+/// An outer axis along which the write is contiguous, and no fewer reads than along the innermost.
+fn better_axis(f: &Function, inst: Inst) -> Option<usize> {
+    let Op::Permute { distinct: true, .. } = f.op(inst) else { return None };
+    let nest = Nest::of(f, inst).filter(|nest| nest.last_axis() > 0 && !nest.has_loops() && !has_effect(f, inst))?;
+    let offset = PermuteYields::new(f.yields(nest.body)).offset;
+    let writes_in_order = |axis: usize| matches!(nest.along(axis).variety(offset), Variety::Stride(1 | -1));
+    if writes_in_order(nest.last_axis()) {
+        return None;
+    }
+    let jumping_reads = |axis: usize| {
+        let along = nest.along(axis);
+        let jumps = |&&inst: &&Inst| match f.op(inst) {
+            Op::Index { index, .. } => {
+                let (&last, outer) = index.split_last().expect("a read has a subscript");
+                outer.iter().any(|&subscript| along.varies(subscript))
+                    || !matches!(along.variety(last), Variety::Stride(-1..=1))
+            }
+            _ => false,
+        };
+        f.nested_insts(nest.body).iter().filter(jumps).count()
+    };
+    let is_long = |axis: usize| f.integer(nest.extents[axis]).is_none_or(|extent| extent >= FEW_LANES);
+    let axis = (0..nest.last_axis()).find(|&axis| is_long(axis) && writes_in_order(axis))?;
+    // A write that jumps costs more than a read that does.
+    (jumping_reads(axis) <= jumping_reads(nest.last_axis()) + 1).then_some(axis)
+}
+
+struct OrderAxes;
+
+impl Pass for OrderAxes {
+    fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
+        let Some(axis) = better_axis(r.old, inst) else { return r.copy(self, inst) };
+        let mut op = r.translate(self, inst);
+        let Op::Permute { shape, element, .. } = &mut op else { unreachable!("only a permute is reordered") };
+        shape[axis..].rotate_left(1);
+        let mut index = r.b.open_indexed(shape.len());
+        index[axis..].rotate_right(1);
+        let yields = r.inline(self, r.old.op(inst).regions()[0], &index);
+        *element = r.b.close(yields);
+        let results = r.b.push(op);
+        r.set_results(inst, &results);
+    }
+}
