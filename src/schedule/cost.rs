@@ -2,7 +2,7 @@
 
 use super::{Condition, Nest, Processor};
 use crate::analysis::{Variation, Variety, inst_count, is_loop, region_cost, storage_root};
-use crate::ir::{Function, Inst, Op, Region, Value};
+use crate::ir::{Definition, Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashSet;
 
 /// The longest array of which each lane may have its own.
@@ -11,6 +11,10 @@ pub const MAX_PER_LANE: i64 = 256;
 const NESTING: u64 = 8;
 /// A loop of fewer trips than this leaves most lanes idle.
 const FEW_TRIPS: i64 = 8;
+/// What it costs to enter a loop, and to store the part of a vector that a short row fills.
+const MASKED_STEP_COST: u64 = 16;
+/// Rows that are made up to this length leave so many lanes idle that it pays to scatter them.
+pub const SHORT_ROW: i64 = 7;
 /// The lanes that a vector of work is reckoned to have.
 const TYPICAL_LANES: u64 = 8;
 
@@ -62,14 +66,24 @@ impl LaneCosts {
         LaneCosts { across, within, innermost }
     }
 
-    /// Where lanes across cost more for long rows: the length up to which they cost less all the same, since combining
-    /// the lanes of a row costs more than gathering its few elements.
-    pub fn break_even(&self, nest: Nest) -> Option<Condition> {
-        let (f, &[fold]) = (nest.f, &self.innermost[..]) else { return None };
-        let Op::Fold { length, ref operator, .. } = *f.op(fold) else { return None };
-        let horizontal_reduction = (8 + 4 * inst_count(f, operator.region)).min(48);
-        let longest = horizontal_reduction * (Processor::GATHER_COST + 1) / self.across;
-        (longest >= 2 && !f.defined_in(length, nest.body)).then_some(Condition::AtMost(length, longest as i64))
+    /// Where lanes across cost more for long rows: the lengths up to which they cost less all the same, since starting and
+    /// ending the loops of a row costs more than gathering its few elements.
+    pub fn break_even(&self, nest: Nest) -> Option<Vec<Condition>> {
+        let (f, mut lengths, mut overhead) = (nest.f, Vec::new(), 0);
+        for &inst in &self.innermost {
+            let (length, own_overhead) = match *f.op(inst) {
+                Op::Fold { length, ref operator, .. } => (length, (8 + 4 * inst_count(f, operator.region)).min(48)),
+                Op::Generate { ref shape, .. } if shape.len() == 1 => (shape[0], MASKED_STEP_COST),
+                _ => return None,
+            };
+            if f.defined_in(length, nest.body) {
+                return None;
+            }
+            lengths.push(length);
+            overhead += own_overhead;
+        }
+        let longest = (overhead * (Processor::GATHER_COST + 1) / self.across) as i64;
+        (longest >= 2).then(|| lengths.into_iter().map(|length| Condition::AtMost(length, longest)).collect())
     }
 }
 
@@ -156,6 +170,15 @@ fn cost_within(f: &Function, inst: Inst) -> u64 {
     if keeps_order { 2 * reads } else { reads }
 }
 
+/// Whether `extent` follows by arithmetic from what is outside `region`, and from the counters of the loops inside.
+fn is_same_in_all_lanes(f: &Function, extent: Value, region: Region) -> bool {
+    let is_counter = |value: Value| matches!(f.definition(value), Definition::Parameter(body, 0) if matches!(f.owning_op(body), Some(Op::Loop { .. })));
+    let operands = f.slice(&[extent], region).into_iter().flat_map(|inst| f.op(inst).operands());
+    operands.chain([extent]).all(|value| {
+        !f.defined_in(value, region) || is_counter(value) || f.producing_op(value).is_some_and(Op::is_arithmetic)
+    })
+}
+
 /// What it takes for each lane to have its own of the arrays that `region` makes, if that can be.
 pub fn conditions_for_lanes(f: &Function, region: Region) -> Option<Vec<Condition>> {
     let (mut conditions, mut fits, mut has_recurrence) = (Vec::new(), true, false);
@@ -165,7 +188,7 @@ pub fn conditions_for_lanes(f: &Function, region: Region) -> Option<Vec<Conditio
         fits &= match f.op(inst) {
             Op::Permute { shape, element, operator: None, .. } => {
                 let writes_all = f.constant(f.yields(*element)[0]).is_some_and(|keep| keep.is_true());
-                writes_all && !shape.iter().any(|&extent| f.defined_in(extent, region))
+                writes_all && shape.iter().all(|&extent| is_same_in_all_lanes(f, extent, region))
             }
             // Only a skeleton does these, which takes one lane.
             Op::Permute { .. } | Op::Compact { .. } | Op::Sort { .. } => false,
@@ -184,11 +207,15 @@ pub fn conditions_for_lanes(f: &Function, region: Region) -> Option<Vec<Conditio
             }
         }
     });
-    // Only a sequential loop gains enough to pay for scattering a longer row, which has its condition by now.
-    let is_worth_a_lane =
-        |row: Value| is_filled_in_order(f, row, region) || has_recurrence && f.defined_in(row, region);
-    fits &= f.yields(region).iter().all(|&row| is_small(f, row) || is_worth_a_lane(row));
-    conditions.dedup();
+    for &row in f.yields(region).iter().filter(|&&row| !is_small(f, row)) {
+        fits &= f.defined_in(row, region);
+        // Only a sequential loop gains enough to pay for scattering a long row.
+        if !has_recurrence && !is_filled_in_order(f, row, region) {
+            let length = f.shape(row)[0];
+            fits &= f.constant(length).is_none();
+            conditions.push(Condition::AtMost(length, SHORT_ROW));
+        }
+    }
     fits.then_some(conditions)
 }
 

@@ -16,7 +16,7 @@ mod product;
 mod search;
 mod width;
 
-pub use cost::{MAX_PER_LANE, fits_lanes};
+pub use cost::{MAX_PER_LANE, SHORT_ROW, fits_lanes};
 pub use nest::{Nest, Reduction, loops_in};
 pub use processor::{Processor, Registers};
 pub use product::{Blocking, Contraction, Factor, Guard, Product};

@@ -17,6 +17,9 @@ const SMALL_BODY: u64 = 60;
 /// Lanes within must cost this many times as much as lanes across, or they get a version for where indices are few.
 const CLEAR_MARGIN: u64 = 3;
 
+/// What the main loop leaves of a row goes through slower, masked code. Stores wait for nothing, so they need no more.
+const ROW_UNROLL: u32 = 2;
+
 #[derive(Clone, Copy)]
 pub struct Scheduler<'a> {
     pub f: &'a Function,
@@ -50,7 +53,8 @@ impl Scheduler<'_> {
         }
         let mut versions = Vec::new();
         if let Some(conditions) = self.conditions_across(nest, nest.last_axis()) {
-            versions.push(Version { conditions, strategy: Strategy::InOrder(self.across(nest)) });
+            versions
+                .push(Version { conditions: strictest(conditions), strategy: Strategy::InOrder(self.across(nest)) });
         }
         if versions.last().is_none_or(|version| !version.conditions.is_empty()) {
             let collapse = Collapse::of(self.f, nest.extents, nest.body);
@@ -100,7 +104,10 @@ impl Scheduler<'_> {
     }
 
     fn full_width(&self, nest: Nest, axis: usize) -> Width {
-        let width = Width::of(self.f, nest.body, nest.indices[axis], self.processor.registers);
+        let mut width = Width::of(self.f, nest.body, nest.indices[axis], self.processor.registers);
+        if width.unroll > ROW_UNROLL && stores_rows_of_any_length(nest) {
+            width = width.unrolled(ROW_UNROLL);
+        }
         self.processor.draw(nest.inst, "unroll", 3).map_or(width, |power| width.unrolled(1 << power))
     }
 
@@ -126,7 +133,7 @@ impl Scheduler<'_> {
         }
         let costs = LaneCosts::of(nest, axis);
         if costs.within < costs.across {
-            conditions.push(costs.break_even(nest).filter(|_| inst_count(f, nest.body) <= SMALL_BODY)?);
+            conditions.extend(costs.break_even(nest).filter(|_| inst_count(f, nest.body) <= SMALL_BODY)?);
         }
         if costs.within < CLEAR_MARGIN * costs.across {
             conditions.push(Condition::ManyIndices);
@@ -186,6 +193,31 @@ impl Scheduler<'_> {
         let strip = self.processor.first_cache_bytes / 8;
         Some(Interchange { reduction, traversal, strip, jam: Processor::STREAMS })
     }
+}
+
+/// Whether `nest` only computes and stores elements, a row at a time, and the rows may be short.
+fn stores_rows_of_any_length(nest: Nest) -> bool {
+    let f = nest.f;
+    matches!(f.op(nest.inst), Op::Generate { .. } | Op::Permute { .. })
+        && !nest.has_loops()
+        && f.constant(nest.extents[nest.last_axis()]).is_none()
+        && (f.is_in_element(nest.inst) || Collapse::of(f, nest.extents, nest.body).axes < nest.extents.len())
+}
+
+/// Without those that another implies.
+fn strictest(conditions: Vec<Condition>) -> Vec<Condition> {
+    let mut kept: Vec<Condition> = Vec::new();
+    for condition in conditions {
+        let known = kept.iter_mut().find_map(|other| match (condition, other) {
+            (Condition::AtMost(length, most), Condition::AtMost(same, limit)) if length == *same => Some((most, limit)),
+            _ => None,
+        });
+        match known {
+            Some((most, limit)) => *limit = most.min(*limit),
+            None => kept.push(condition),
+        }
+    }
+    kept
 }
 
 impl Nest<'_> {

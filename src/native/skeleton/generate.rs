@@ -9,7 +9,7 @@ use crate::analysis::access::TransposedRead;
 use crate::analysis::{Collapse, storage_root};
 use crate::ir::{Inst, Op, Region, Scalar, Value};
 use crate::llvm::{Lanes, Reg, Val};
-use crate::schedule::{Condition, Nest, Processor, Strategy, Tiling, Traversal, Version, Width};
+use crate::schedule::{Condition, Nest, Processor, SHORT_ROW, Strategy, Tiling, Traversal, Version, Width};
 use accel_runtime::native::stream::CACHE_LINE;
 
 /// A row of this many vectors is worth aligning.
@@ -161,8 +161,14 @@ impl Skeleton<'_> {
             Strategy::ReductionOutside(interchange) => self.reduction_outside(nest, interchange, sink),
             Strategy::Product(product) => self.blocked_product(nest, product, sink),
         };
-        // Short rows are as common as long ones, but few indices are not.
-        let usual = if matches!(conditions[..], [Condition::ManyIndices]) { Usual::First } else { Usual::Both };
+        // Short rows are as common as long ones. Few indices are not, nor very short rows whose type has no length.
+        let usual = match conditions[..] {
+            [Condition::ManyIndices] => Usual::First,
+            _ if conditions.iter().any(|condition| matches!(condition, Condition::AtMost(_, ..=SHORT_ROW))) => {
+                Usual::Second
+            }
+            _ => Usual::Both,
+        };
         self.either_version(all_hold, usual, emit, || self.first_that_holds(nest, others, sink));
     }
 

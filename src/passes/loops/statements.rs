@@ -16,7 +16,7 @@
 //! older version than the current one.
 
 use super::may_leave_early;
-use crate::analysis::access::{Access, Carrier};
+use crate::analysis::access::{Access, Carrier, Dependence};
 use crate::analysis::{Facts, Intervals};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashMap;
@@ -50,7 +50,7 @@ pub struct Statements {
     pub loops: Vec<Inst>,
     /// What reads or computes a version only on behalf of an `Accumulate`.
     pub absorbed: Vec<Inst>,
-    /// With the variable of each, the reads and writes that may depend on one another.
+    /// With the variable of each, the reads and writes that may depend on one another, in the order of the text.
     pub accesses: Vec<(usize, Access)>,
 }
 
@@ -71,13 +71,34 @@ impl Statements {
 
     /// Whether the trips of `inner`, one of the loops, touch no element that another of them writes.
     pub fn is_independent(&self, f: &Function, intervals: &Intervals, inner: Inst) -> bool {
+        self.has_only(f, intervals, inner, |dependence, _| !dependence.is_carried())
+    }
+
+    /// The same, except that a trip may read what a later one overwrites, by a statement that comes later in the text.
+    /// Such a read still gets the old element if each statement runs for all trips before the next does.
+    pub fn at_most_reads_ahead(&self, f: &Function, intervals: &Intervals, inner: Inst) -> bool {
+        self.has_only(f, intervals, inner, |dependence, is_earlier_read| {
+            !dependence.is_carried() || is_earlier_read && matches!(dependence, Dependence::AtDistance(..0))
+        })
+    }
+
+    /// Whether each dependence from a write in the loop `inner` `is_harmless`, given whether it leads to a read that
+    /// precedes that write in the text.
+    fn has_only(
+        &self,
+        f: &Function,
+        intervals: &Intervals,
+        inner: Inst,
+        is_harmless: impl Fn(Dependence, bool) -> bool,
+    ) -> bool {
         let scope = f.op(inner).regions()[0];
         let carrier = Carrier { f, intervals, scope, index: f.parameters(scope)[0] };
         let is_inside = |(_, access): &&(usize, Access)| f.ancestors(f.region_of(access.inst)).any(|r| r == scope);
-        let inside: Vec<&(usize, Access)> = self.accesses.iter().filter(is_inside).collect();
-        inside.iter().filter(|(_, write)| write.is_write).all(|(variable, write)| {
-            let mut same = inside.iter().filter(|(other, _)| other == variable);
-            same.all(|(_, access)| !carrier.dependence(write, access).is_carried())
+        let inside = self.accesses.iter().filter(is_inside).enumerate();
+        inside.clone().filter(|(_, (_, write))| write.is_write).all(|(write_place, (variable, write))| {
+            inside.clone().filter(|(_, (other, _))| other == variable).all(|(place, (_, access))| {
+                is_harmless(carrier.dependence(write, access), !access.is_write && place < write_place)
+            })
         })
     }
 }

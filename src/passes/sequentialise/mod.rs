@@ -37,20 +37,16 @@ fn is_ragged(function: &Function, extent: Value) -> bool {
     innermost_loop.is_some_and(Op::is_parallel)
 }
 
-/// Whether `inst` overwrites rows of consecutive elements, and keeps no lanes from the element function around it.
+/// Whether `inst` overwrites rows of consecutive elements, in an array whose size is not fixed.
 fn suits_lanes(function: &Function, inst: Inst) -> bool {
     let Op::Permute { ref targets, ref shape, element, operator: None, distinct: true, .. } = *function.op(inst) else {
         return false;
     };
     let PermuteYields { keep, offset, .. } = PermuteYields::new(function.yields(element));
     let along_rows = Variation::of(function, element, function.parameters(element)[shape.len() - 1], true);
-    // A lane can have a vector of its own, but then each must write as many elements.
-    let could_be_per_lane =
-        function.rank(targets[0]) == 1 && shape.iter().any(|&extent| function.in_parallel(function.home(extent)));
     function.constant(keep) == Some(Constant::bool(true))
         && along_rows.variety(offset) == Variety::Stride(1)
         && function.constant_size(function.shape(targets[0])).is_none()
-        && !could_be_per_lane
 }
 
 fn update_all(b: &mut Builder, arrays: &[Value], offset: Value, values: &[Value]) -> Vec<Value> {

@@ -352,3 +352,83 @@ fn a_stage_of_a_tile_overwrites_only_what_is_no_longer_read() {
         ),
     ]);
 }
+
+#[test]
+fn a_sum_of_short_vectors_stores_none_of_them() {
+    let case = |source, shapes| Case { source, shapes, says: &["lanes on"], lacks: &["temporary", "stores f64[_"] };
+    check(&[
+        case(
+            "pub fn f(x: f64[n, 3]) { generate(n, |i| sum(generate(n, |j| { let d = x[j] - x[i]; d / (sum(d * d) + 1) }), 0)) }",
+            &[&[41, 3]],
+        ),
+        case(
+            "pub fn f(x: f64[n, 3]) { let d = x - expand_dims(x, 1); sum(d * expand_dims(pow(sum(d * d) + 1, -1.5)), 1) }",
+            &[&[41, 3]],
+        ),
+        case(
+            "pub fn f(x: f64[n]) { sum(generate(n, |i| { let t = exp(x[i]); [1, t, t * t, x[i], x[i] * t] }), 0) }",
+            &[&[99]],
+        ),
+    ]);
+}
+
+#[test]
+fn what_only_looks_costly_is_not_stored() {
+    check(&[
+        // Each plane is read once.
+        Case {
+            source: "pub fn f(a: f64[3, n]) { let t = exp(sin(a)); t[0] * t[1] - t[2] }",
+            shapes: &[&[3, 41]],
+            says: &["kernel 0"],
+            lacks: &["temporary", "kernel 1"],
+        },
+        // The means are stored, so the deviations are cheap.
+        Case {
+            source: "pub fn f(a: f64[m, n]) { let d = a - mean(a, 0); (sum(d * d, 0), 2 * d) }",
+            shapes: &[&[9, 41]],
+            says: &["the reduction outside"],
+            lacks: &["computing it in each would cost more"],
+        },
+        Case {
+            source: "pub fn f(a: f64[m, n]) { (a - expand_dims(mean(a))) / expand_dims(stddev(a)) }",
+            shapes: &[&[9, 41]],
+            says: &["kernel 0"],
+            lacks: &["temporary", "kernel 1"],
+        },
+    ]);
+}
+
+#[test]
+fn short_rows_of_unknown_length_get_a_lane_each() {
+    let source = "pub fn f(x: f64[n, d]) { generate(n, |i| x[i] / sum(x[i])) }";
+    let case = |shapes| Case { source, shapes, says: &["if an inner length is at most"], lacks: &["temporary"] };
+    check(&[case(&[&[301, 3]]), case(&[&[301, 9]])]);
+}
+
+#[test]
+fn a_trip_may_read_what_a_later_one_overwrites() {
+    let case = |source, says| Case { source, shapes: &[&[301]], says, lacks: &[] };
+    let (parallel, sequential) = (&["lanes on"], &["one thread, one lane"]);
+    check(&[
+        case("pub fn f(a: f64[n]) { var x = a; for i in 0..n - 1 { x[i] += x[i + 1]; } x }", parallel),
+        case("pub fn f(a: f64[n]) { var x = a; for i in n - 1..1 by -1 { x[i] += x[i - 2]; } x }", parallel),
+        case("pub fn f(a: f64[n]) { var x = a; for i in 1..n { x[i] += x[i - 1]; } x }", sequential),
+        case(
+            "pub fn f(a: f64[n]) { var (x, y) = (a, a); for i in 0..n - 1 { x[i] = y[i]; y[i] += x[i + 1]; } (x, y) }",
+            sequential,
+        ),
+    ]);
+}
+
+#[test]
+fn an_element_updates_its_row_across_the_lanes() {
+    let case = |source| Case { source, shapes: &[&[5, 301]], says: &["permute at"], lacks: &[] };
+    check(&[
+        case(
+            "pub fn f(a: f64[m, n]) { generate(m, |i| { var v = a[i] + 1; for s in n - 1..0 by -1 { v[..s] = (v[..s] + v[1..s + 1]) / 2; } v[0] }) }",
+        ),
+        case(
+            "pub fn f(a: f64[m, n]) { generate(m, |i| { var v = a[i] + 1; for s in n - 1..0 by -1 { for j in 0..s { v[j] = (v[j] + v[j + 1]) / 2; } } v[0] }) }",
+        ),
+    ]);
+}

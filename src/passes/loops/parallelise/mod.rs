@@ -8,6 +8,7 @@
 //!
 //! Each [statement](super::statements) runs for all trips before the next does. Its [stage](stages) first computes what it
 //! writes, and the values that later statements share with it, so none of those needs an old version of an array.
+//! A trip may therefore read an element that a later trip overwrites.
 //! Fusion then takes away most stages again.
 
 mod stages;
@@ -20,7 +21,7 @@ use crate::analysis::{Facts, Intervals, Polynomial};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use crate::passes::nests::tidy;
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
-use crate::schedule::Processor;
+use crate::schedule::{MAX_PER_LANE, Processor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Each statement copies the code before it.
@@ -38,7 +39,7 @@ pub fn run(f: &Function, processor: &Processor) -> Option<Function> {
     Facts::walk(f, &intervals, &mut |facts, inst| {
         if matches!(f.op(inst), Op::Loop { .. })
             && !inside.contains(&inst)
-            && !f.in_parallel(f.region_of(inst))
+            && (!f.is_in_element(inst) || processor.has_lanes() && updates_long_array(f, inst))
             && let Some(nest) = ParallelNest::of(f, &intervals, facts, inst)
             && processor.decides(inst, "parallelise", nest.pays(f))
         {
@@ -47,6 +48,13 @@ pub fn run(f: &Function, processor: &Processor) -> Option<Function> {
         }
     });
     (!nests.is_empty()).then(|| tidy(rewrite(f, &mut Parallelise(nests))))
+}
+
+/// Whether the loop `inst` carries only arrays, and one that may be too long for each lane to have its own. Inside an
+/// element function, any other loop is better left to the lanes of that.
+fn updates_long_array(f: &Function, inst: Inst) -> bool {
+    let may_be_long = |&array: &Value| f.constant_size(f.shape(array)).is_none_or(|size| size > MAX_PER_LANE);
+    f.results(inst).iter().all(|&result| f.is_array(result)) && f.results(inst).iter().any(may_be_long)
 }
 
 struct ParallelNest {
@@ -96,7 +104,7 @@ impl ParallelNest {
             is_rectangular(statement) && is_unseen(statement) && skips_little(f, inst, statement)
         };
         if !statements.list.iter().all(suits)
-            || !statements.loops.iter().all(|&inner| statements.is_independent(f, intervals, inner))
+            || !statements.loops.iter().all(|&inner| statements.at_most_reads_ahead(f, intervals, inner))
         {
             return None;
         }
@@ -109,7 +117,8 @@ impl ParallelNest {
         let is_short = f.constant_size(&loops.collect::<Vec<_>>()).is_some_and(|trips| trips < FEW_TRIPS);
         // The inner operations of such a loop have the threads and lanes already, and a row stays in the cache.
         let is_parallel_inside = f.contains(self.inst, &Op::is_parallel) && self.statements.list.len() > 2;
-        !is_short && !is_parallel_inside
+        let checks_are_cheap = self.checks.are_affine() || !f.is_in_element(self.inst);
+        !is_short && !is_parallel_inside && checks_are_cheap
     }
 }
 

@@ -20,6 +20,7 @@ mod operators;
 mod outputs;
 mod ragged;
 mod rounding;
+mod rows;
 mod scope;
 mod types;
 mod unreached;
@@ -187,6 +188,7 @@ impl Generator {
             collectives::PRODUCTIONS,
             control::PRODUCTIONS,
             nests::PRODUCTIONS,
+            rows::PRODUCTIONS,
             updates::PRODUCTIONS,
             hazards::PRODUCTIONS,
             unreached::PRODUCTIONS,

@@ -37,7 +37,7 @@ impl Matrix {
 }
 
 /// Whether sums of small products of that type are exact.
-fn has_exact_products(ty: Type) -> bool {
+pub fn has_exact_products(ty: Type) -> bool {
     !matches!(ty, Type::Pair(_)) && !matches!(ty.part(), Scalar::Bool | Scalar::F16)
 }
 
