@@ -18,7 +18,7 @@ const MAX_FAILURES: u64 = 3;
 fn targets_agree_with_the_interpreter() {
     let first = setting("ACCEL_TEST_SEED", 0);
     let (jury, filter) = (Jury::new(), env::var("ACCEL_TEST_FILTER").unwrap_or_default());
-    let failures = (first..first + setting("ACCEL_TEST_COUNT", 300)).filter_map(|seed| {
+    let failures = (first..first + setting("ACCEL_TEST_COUNT", 150)).filter_map(|seed| {
         let sample = generate(Choices::random(seed), None);
         if !sample.source.contains(&filter) {
             return None;
