@@ -27,6 +27,8 @@ const SCALABLE_TERM_LIMIT: i128 = 1 << 58;
 pub enum Assumption {
     Truth(bool),
     Equals(Value),
+    /// That index, plus a small number.
+    Beside(Value, i64),
 }
 
 /// The interior is where `room + slope * index` is not negative. The slope's size is a power of two.
@@ -204,6 +206,14 @@ impl Finder<'_> {
         {
             self.interior.assumptions.insert(result, Assumption::Equals(if holds { then } else { otherwise }));
         }
+        if let Op::Binary(BinaryOp::Rem, dividend, divisor) = *op
+            && let Some(by) = self.periodic_offset(dividend, divisor)
+        {
+            let room_above = Affine::within(self.function, self.intervals, divisor, self.region).offset(-1 - by);
+            let edges = [Edge { room: Affine::number(by), slope: 1 }, Edge { room: room_above, slope: -1 }];
+            self.interior.edges.extend(edges);
+            self.interior.assumptions.insert(result, Assumption::Beside(self.index, by as i64));
+        }
         let is_required =
             self.required.contains(&result) && matches!(op, Op::Compare(CompareOp::Lt | CompareOp::Le, ..));
         for (inequality, assumption) in cases(op).into_iter().flatten() {
@@ -224,16 +234,40 @@ impl Finder<'_> {
         }
     }
 
+    /// The distance from the index to a near neighbour, if `dividend % divisor` is that neighbour on a periodic axis, as
+    /// `(i + 1) % n` and `(i + n - 1) % n` are.
+    fn periodic_offset(&self, dividend: Value, divisor: Value) -> Option<i128> {
+        let is_exact = self.function.scalar(dividend) == Scalar::I64 && self.intervals.is_far_from_overflow(dividend);
+        if !is_exact || self.dependence(divisor) != Dependence::Invariant {
+            return None;
+        }
+        let excess = self.affine(divisor, Function::ROOT).minus(&self.extent);
+        if !excess.terms.is_empty() || excess.constant != 0 {
+            return None;
+        }
+        let distance = self.affine(dividend, Function::ROOT).minus(&Affine::atom(self.index));
+        let is_near = |by: &Affine| by.terms.is_empty() && by.constant.abs() <= self.longest_edge();
+        [distance.minus(&self.extent), distance].into_iter().find(is_near).map(|by| by.constant)
+    }
+
+    fn longest_edge(&self) -> i128 {
+        match self.extent.terms.is_empty() {
+            true => MAX_EDGE_LENGTH.min(self.extent.constant / MIN_LOOP_TO_EDGE_RATIO),
+            false => MAX_EDGE_LENGTH,
+        }
+    }
+
     /// `value` as a sum, looking through the clamps and choices that are decided in the interior.
     fn affine(&self, value: Value, scope: Region) -> Affine {
         let plain = Affine::within(self.function, self.intervals, value, scope);
         let mut sum = plain.clone();
         for (atom, factor) in plain.terms {
-            if let Some(&Assumption::Equals(other)) = self.interior.assumptions.get(&atom)
-                && sum.is_small()
-            {
-                sum = sum.plus(&Affine::atom(atom), -factor).plus(&self.affine(other, scope), factor);
-            }
+            let decided = match self.interior.assumptions.get(&atom).filter(|_| sum.is_small()) {
+                Some(&Assumption::Equals(other)) => self.affine(other, scope),
+                Some(&Assumption::Beside(index, by)) => Affine::atom(index).offset(by.into()),
+                _ => continue,
+            };
+            sum = sum.plus(&Affine::atom(atom), -factor).plus(&decided, factor);
         }
         sum
     }
@@ -272,11 +306,7 @@ impl Finder<'_> {
     /// Whether `at_start + slope * index` is sure to be negative for only a few indices, at one end of the loop.
     fn is_short(&self, at_start: Affine, slope: i128) -> bool {
         let at_worst_end = if slope > 0 { at_start } else { at_start.plus(&self.extent, slope).offset(-slope) };
-        let mut longest = MAX_EDGE_LENGTH;
-        if self.extent.terms.is_empty() {
-            longest = longest.min(self.extent.constant / MIN_LOOP_TO_EDGE_RATIO);
-        }
-        Facts::new(self.function, self.intervals).proves(at_worst_end.offset(longest))
+        Facts::new(self.function, self.intervals).proves(at_worst_end.offset(self.longest_edge()))
     }
 
     /// The edge at which `inequality` stops holding, if it is near an end of the loop or `may_be_long`.

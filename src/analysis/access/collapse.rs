@@ -118,6 +118,10 @@ impl<'a> Uses<'a> {
         match results.first().and_then(|result| self.assumptions.get(result)) {
             Some(Assumption::Truth(_)) => return,
             Some(&Assumption::Equals(other)) => return self.equate(results[0], other),
+            Some(&Assumption::Beside(index, by)) => {
+                self.polynomials.insert(results[0], Polynomial::atom(index).offset(by));
+                return;
+            }
             None => {}
         }
         if let Op::Check { holds, .. } = *op

@@ -284,6 +284,7 @@ impl<'a> Emitter<'a> {
                 let result = match self.assumption(results[0]) {
                     Some(Assumption::Truth(truth)) => Val::Uniform(self.bool(truth)),
                     Some(Assumption::Equals(other)) => self.value(other),
+                    Some(Assumption::Beside(index, by)) => self.shifted(self.value(index), self.i64(by), lanes),
                     None => self.arithmetic_across(op, lanes),
                 };
                 self.bind(results[0], result);

@@ -337,6 +337,7 @@ impl Emitter<'_> {
         let reg = match (self.assumption(value), self.f.producing_op(value)) {
             (Some(Assumption::Truth(truth)), _) => self.bool(truth),
             (Some(Assumption::Equals(other)), _) => self.recompute(other, leaf, done),
+            (Some(Assumption::Beside(index, by)), _) => self.plus(self.recompute(index, leaf, done), by),
             (None, op) => {
                 let op = op.expect("parameters are leaves");
                 let operands: Vec<Reg> =
