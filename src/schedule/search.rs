@@ -17,6 +17,8 @@ const SMALL_BODY: u64 = 60;
 /// Lanes within must cost this many times as much as lanes across, or they get a version for where indices are few.
 const CLEAR_MARGIN: u64 = 3;
 
+/// The most rows, columns and terms of a product that is not blocked.
+const SMALL_MATRIX: i64 = 12;
 /// What the main loop leaves of a row goes through slower, masked code. Stores wait for nothing, so they need no more.
 const ROW_UNROLL: u32 = 2;
 
@@ -46,7 +48,9 @@ impl Scheduler<'_> {
             return Schedule::only(Strategy::InOrder(Traversal { collapse, width, tiling: None }));
         }
         if let Some(product) = Product::find(self.f, inst).filter(|_| self.processor.decides(inst, "product", true)) {
-            return Schedule::only(Strategy::Product(product));
+            let mut versions = Vec::from_iter(self.version_for_small_matrices(nest, &product));
+            versions.push(Version { conditions: Vec::new(), strategy: Strategy::Product(product) });
+            return Schedule { versions };
         }
         if let Some(interchange) = self.interchange(nest) {
             return Schedule::only(Strategy::ReductionOutside(interchange));
@@ -62,6 +66,19 @@ impl Scheduler<'_> {
             versions.push(Version { conditions: Vec::new(), strategy });
         }
         Schedule { versions }
+    }
+
+    /// An element function often multiplies matrices so small that packing them would take most of the time.
+    fn version_for_small_matrices(&self, nest: Nest, product: &Product) -> Option<Version> {
+        let (f, &[row_axis], [contraction]) = (self.f, &product.row_axes[..], &product.contractions[..]) else {
+            return None;
+        };
+        let [depth] = contraction.reduction.extents(f)[..] else { return None };
+        let lengths = [nest.extents[row_axis], nest.extents[nest.last_axis()], depth];
+        let may_be_small = |&length: &Value| self.intervals.of(length).least <= SMALL_MATRIX.into();
+        let conditions = strictest(lengths.map(|length| Condition::AtMost(length, SMALL_MATRIX)).into());
+        (f.is_in_element(nest.inst) && lengths.iter().all(may_be_small))
+            .then(|| Version { conditions, strategy: Strategy::InOrder(self.across(nest)) })
     }
 
     /// Neighbouring threads take neighbouring indices. They go along an outer axis if fewer reads jump that way.

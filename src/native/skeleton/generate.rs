@@ -161,12 +161,13 @@ impl Skeleton<'_> {
             Strategy::ReductionOutside(interchange) => self.reduction_outside(nest, interchange, sink),
             Strategy::Product(product) => self.blocked_product(nest, product, sink),
         };
-        // Short rows are as common as long ones. Few indices are not, nor very short rows whose type has no length.
+        // Short rows are as common as long ones. Few indices are not, nor tiny rows or matrices whose type has no size.
+        let precedes_product = others.iter().any(|other| matches!(other.strategy, Strategy::Product(_)));
+        let is_tiny =
+            |condition: &Condition| precedes_product || matches!(condition, Condition::AtMost(_, ..=SHORT_ROW));
         let usual = match conditions[..] {
             [Condition::ManyIndices] => Usual::First,
-            _ if conditions.iter().any(|condition| matches!(condition, Condition::AtMost(_, ..=SHORT_ROW))) => {
-                Usual::Second
-            }
+            _ if conditions.iter().any(is_tiny) => Usual::Second,
             _ => Usual::Both,
         };
         self.either_version(all_hold, usual, emit, || self.first_that_holds(nest, others, sink));

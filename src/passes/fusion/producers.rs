@@ -286,6 +286,10 @@ impl Sites<'_> {
         let (f, Some(anchor)) = (self.f, site.anchor) else { return true };
         let guests = self.guests.get(&anchor).map_or(&[][..], Vec::as_slice);
         let Some(product) = Product::find(f, producer) else {
+            let is_read_by_map = site.path.len() == 1 && Nest::of_generate(f, anchor).is_some();
+            if !is_read_by_map && !site.path.is_empty() && self.may_become_product(producer) {
+                return false;
+            }
             let has_product = guests.contains(&Guest::Product) || Product::find(f, anchor).is_some();
             return !has_product || !f.region_contains(f.op(producer).regions()[0], &is_loop);
         };
@@ -307,6 +311,25 @@ impl Sites<'_> {
             [_, side] => is_alone && has_own_axes && is_simple && Guard::of(nest, side, nest.last_axis() - 1).is_some(),
             _ => false,
         }
+    }
+
+    /// Whether `producer` looks like a matrix product whose terms are still arrays. Those fuse in this round, so the next
+    /// can tell.
+    fn may_become_product(&self, producer: Inst) -> bool {
+        let f = self.f;
+        let Some(nest) = Nest::of_generate(f, producer).filter(|nest| nest.last_axis() > 0) else { return false };
+        let nested = f.nested_insts(nest.body);
+        if !nested.iter().any(|inst| self.sites.contains_key(inst)) {
+            return false;
+        }
+        let (across, down) = (nest.along(nest.last_axis()), nest.along(nest.last_axis() - 1));
+        let reads_terms = |&&inst: &&Inst| {
+            matches!(*f.op(inst), Op::Index { array, .. } if !f.defined_in(array, nest.body))
+                && f.region_of(inst) != nest.body
+        };
+        let reads = nested.iter().filter(reads_terms).map(|&read| (down.affects(f, read), across.affects(f, read)));
+        let kinds: FxHashSet<(bool, bool)> = reads.collect();
+        kinds.contains(&(true, false)) && kinds.contains(&(false, true)) && !kinds.contains(&(true, true))
     }
 
     /// Whether at `site` the elements of `producer` would be computed one after another, by one lane.

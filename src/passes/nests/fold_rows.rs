@@ -7,6 +7,7 @@
 //! ```
 
 use super::split_reductions::FromPartials;
+use super::tidy;
 use crate::analysis::{ArrayUses, SUM_BLOCK};
 use crate::ir::{BinaryOp, Function, Inst, Op, Reason, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim, rewrite};
@@ -26,7 +27,7 @@ pub fn run(f: &Function) -> Option<Function> {
         }
     }
     let moved = folds.values().flat_map(|fold| &fold.tables).copied().collect();
-    (!folds.is_empty()).then(|| rewrite(f, &mut FoldRows { folds, moved }))
+    (!folds.is_empty()).then(|| tidy(rewrite(f, &mut FoldRows { folds, moved })))
 }
 
 struct ColumnFold {
