@@ -116,6 +116,7 @@ pub const PIPELINE: &[NamedPass] = &[
     pass("overwrite_rows", |f, _| nests::overwrite::run(f)).when(fuses).repeated(3),
     pass("hoist_checks", |f, _| loops::checks::run(f)),
     pass("promote", |f, _| loops::promote::run(f)),
+    pass("split_loops", |f, _| loops::split::run(f)).when(fuses_for_cores),
     pass("parallelise", |f, context| loops::parallelise::run(f, &context.abilities.processor)).when(fuses),
     pass("distribute", |f, _| nests::distribute::run(f)).when(fuses_for_cores),
     pass("tabulate", |f, context| nests::tabulate::run(f, context.abilities)).when(fuses),
@@ -131,7 +132,7 @@ pub const PIPELINE: &[NamedPass] = &[
     pass("forward_stores", |f, _| loops::forward::run(f)),
     // Nothing fuses after this, so what it proves about the reads of an update stays true.
     pass("update_in_place", |f, _| in_place::run(f)).when(fuses),
-    pass("order_axes", |f, _| nests::order_axes::run(f)).when(fuses),
+    pass("order_axes", |f, context| nests::order_axes::run(f, has_cores(context))).when(fuses),
     pass("tile_time", |f, context| loops::time::run(f, &context.abilities.processor)).when(fuses_for_cores),
     pass("bit_tables", |f, _| bit_tables::run(f)).when(has_cores),
     pass("sequentialise", |f, context| sequentialise::run(f, has_cores(context))),

@@ -104,6 +104,16 @@ impl Builder {
         self.pure(Op::Index { array, index: index.to_vec() })
     }
 
+    /// A read that is safe at any `index`, which has a subscript for each axis.
+    pub fn index_or_zero(&mut self, array: Value, index: &[Value]) -> Value {
+        let mut is_inside = self.bool(true);
+        for (&subscript, extent) in index.iter().zip(self.shape(array).to_vec()) {
+            let on_axis = self.in_bounds(subscript, extent);
+            is_inside = self.and(is_inside, on_axis);
+        }
+        self.branch(is_inside, |b| vec![b.index(array, index)], |b| vec![b.zero(b.scalar(array))])[0]
+    }
+
     /// The element of each of `arrays` at one index.
     pub fn index_all(&mut self, arrays: &[Value], index: &[Value]) -> Vec<Value> {
         arrays.iter().map(|&array| self.index(array, index)).collect()

@@ -73,12 +73,7 @@ impl Pass for Forward {
             let array = first[read.place];
             let index: Vec<Value> = read.first.iter().map(|sum| r.polynomial(sum)).collect();
             // Where it is outside, the loop has no trips or fails a check.
-            let mut is_inside = r.b.bool(true);
-            for (&subscript, extent) in index.iter().zip(r.b.shape(array).to_vec()) {
-                let on_axis = r.b.in_bounds(subscript, extent);
-                is_inside = r.b.and(is_inside, on_axis);
-            }
-            first.extend(r.b.branch(is_inside, |b| vec![b.index(array, &index)], |b| vec![b.zero(b.scalar(array))]));
+            first.push(r.b.index_or_zero(array, &index));
         }
         let (counter, carried) =
             r.b.open_loop(&first, |place, axis| place < init.len() && Rewriter::resizes(old, inst, place, axis));

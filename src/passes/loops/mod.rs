@@ -10,6 +10,7 @@ pub mod checks;
 pub mod forward;
 pub mod parallelise;
 pub mod promote;
+pub mod split;
 mod statements;
 pub mod time;
 pub mod wavefront;

@@ -49,24 +49,26 @@ struct Domain {
     offsets: FxHashMap<Inst, Polynomial>,
 }
 
-/// The box that a loop updates.
+/// The box that a loop updates. It may have fewer axes than the arrays, as a part of one row does.
 struct Part {
-    /// The shape of the arrays, and the offset of the box in them.
+    /// The shape of the arrays.
     whole: Vec<Value>,
-    start: Polynomial,
+    /// Where in them the box has its element at `indices`.
+    offset: Polynomial,
+    indices: Vec<Value>,
     /// Whether the box is known to lie within them even if the loop has no trips.
     is_inside: bool,
 }
 
 impl Part {
-    fn offset(&self, f: &Function, index: &[Value]) -> Polynomial {
-        Polynomial::row_major(f, index, &self.whole).plus(&self.start)
+    fn offset(&self, index: &[Value]) -> Polynomial {
+        let index: Vec<Polynomial> = index.iter().copied().map(Polynomial::atom).collect();
+        self.offset.substitute(&self.indices, &index)
     }
 
     fn emit_offset(&self, r: &mut Rewriter, index: &[Value]) -> Value {
-        let (whole, start) = (r.get_all(&self.whole), r.polynomial(&self.start));
-        let offset = r.b.offset(index, &whole);
-        r.b.add(offset, start)
+        r.set_all(&self.indices, index);
+        r.polynomial(&self.offset)
     }
 }
 
@@ -86,17 +88,17 @@ impl Domain {
         if !f.results(inst).iter().zip(init).all(keeps_place) {
             return None;
         }
-        let whole = f.shape(targets[0]);
-        let start =
-            Polynomial::of(f, f.yields(*element)[1]).minus(&Polynomial::row_major(f, f.parameters(*element), whole));
-        let is_fixed = shape.iter().copied().chain(start.atoms()).all(|value| !f.defined_in(value, body));
-        let is_proper_box = shape != whole && shape.len() == whole.len();
-        if !is_fixed || !is_proper_box || init.iter().any(|&array| f.shape(array) != whole) {
+        let (whole, indices) = (f.shape(targets[0]), f.parameters(*element));
+        let offset = Polynomial::of(f, f.yields(*element)[1]);
+        let others = offset.atoms().filter(|atom| !indices.contains(atom));
+        let is_fixed = shape.iter().copied().chain(others).all(|value| !f.defined_in(value, body));
+        if !is_fixed || shape == whole || init.iter().any(|&array| f.shape(array) != whole) {
             return None;
         }
         let fits = |(&extent, &limit)| facts.is_non_negative(extent) && facts.is_at_most(extent, limit);
-        let part =
-            Part { whole: whole.to_vec(), is_inside: start.is_zero() && shape.iter().zip(whole).all(fits), start };
+        let is_corner = shape.len() == whole.len() && offset == Polynomial::row_major(f, indices, whole);
+        let is_inside = is_corner && shape.iter().zip(whole).all(fits);
+        let part = Part { whole: whole.to_vec(), offset, indices: indices.to_vec(), is_inside };
         let mut domain = Domain::new(shape, Some(part));
         domain.visit_loop(f, inst)?;
         Some(domain)
@@ -172,7 +174,7 @@ impl Domain {
     fn offset_in_slice(&self, f: &Function, target: Value, element: Region) -> Option<Polynomial> {
         let index = f.parameters(element);
         let start = match &self.part {
-            Some(part) => part.offset(f, index),
+            Some(part) => part.offset(index),
             None => {
                 let mut start = Polynomial::row_major(f, index, &self.extents);
                 for &extent in &f.shape(target)[index.len()..] {
@@ -191,7 +193,7 @@ impl Domain {
         let is_foreign = |op: &Op| match op {
             Op::Index { array, index } if self.sliced.contains(array) => {
                 let is_own = match self.part.as_ref().filter(|part| f.shape(*array) == part.whole) {
-                    Some(part) => Polynomial::row_major(f, index, &part.whole) == part.offset(f, f.parameters(element)),
+                    Some(part) => Polynomial::row_major(f, index, &part.whole) == part.offset(f.parameters(element)),
                     None => index.starts_with(f.parameters(element)),
                 };
                 index.len() != f.rank(*array) || !is_own
@@ -273,7 +275,8 @@ impl Pass for AtIndex<'_> {
                 slices.into_iter().zip(values).map(write).collect()
             }
             Op::Index { array, index } if self.domain.sliced.contains(array) => {
-                let (slice, inner) = (r.get(*array), r.get_all(&index[self.index.len()..]));
+                let slice = r.get(*array);
+                let inner = r.get_all(&index[index.len() - r.b.rank(slice)..]);
                 vec![if inner.is_empty() { slice } else { r.b.index(slice, &inner) }]
             }
             _ => return r.copy(self, inst),

@@ -1,25 +1,39 @@
-//! Makes the axis along which an update is contiguous its innermost one.
+//! Moves innermost the axis of a `Permute` that suits the lanes best. Its indices may run in any order.
 //!
 //! ```text
 //! permute(a, [n, m], |j, i| a[i, j] = f(b[i, j]))    =>    permute(a, [m, n], |i, j| a[i, j] = f(b[i, j]))
+//! permute(+, a, [n, 3], |i, k| (at[i], k) ..)        =>    permute(+, a, [3, n], |k, i| (at[i], k) ..)
 //! ```
 //!
-//! That is what a loop over columns becomes, once it is parallel. No two indices write one element, so any order will do.
+//! The first is what a loop over columns becomes, once it is parallel. In the second, a row would leave most lanes idle.
 
 use crate::analysis::{Variety, has_effect};
-use crate::ir::{Function, Inst, Op, PermuteYields};
+use crate::ir::{Function, Inst, Op, PermuteYields, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite_if};
 use crate::schedule::Nest;
 
 /// An axis that is known to be shorter than this would leave most lanes idle.
 const FEW_LANES: i64 = 8;
+/// A longer row of a scatter is applied by one vector instruction, if its elements are neighbours.
+const MAX_SHORT_ROW: i64 = 3;
 
-pub fn run(f: &Function) -> Option<Function> {
-    rewrite_if(f, |inst| better_axis(f, inst).is_some(), &mut OrderAxes)
+/// `has_cores` is as in [`crate::passes::Abilities`].
+pub fn run(f: &Function, has_cores: bool) -> Option<Function> {
+    let mut pass = OrderAxes { has_cores };
+    rewrite_if(f, move |inst| pass.better_axis(f, inst).is_some(), &mut pass)
+}
+
+/// For a scatter that combines: the last axis that is not short, if short ones follow it.
+fn long_axis(f: &Function, inst: Inst) -> Option<usize> {
+    let Op::Permute { shape, operator: Some(_), distinct: false, .. } = f.op(inst) else { return None };
+    let is_short = |&extent: &Value| f.integer(extent).is_some_and(|extent| extent <= MAX_SHORT_ROW);
+    let axis = shape.iter().rposition(|extent| !is_short(extent))?;
+    // What a row computes once, each of its elements would compute again.
+    (axis + 1 < shape.len() && !f.is_in_element(inst) && !Nest::of(f, inst)?.has_loops()).then_some(axis)
 }
 
 /// An outer axis along which the write is contiguous, and no fewer reads than along the innermost.
-fn better_axis(f: &Function, inst: Inst) -> Option<usize> {
+fn contiguous_axis(f: &Function, inst: Inst) -> Option<usize> {
     let Op::Permute { distinct: true, .. } = f.op(inst) else { return None };
     let nest = Nest::of(f, inst).filter(|nest| nest.last_axis() > 0 && !nest.has_loops() && !has_effect(f, inst))?;
     let offset = PermuteYields::new(f.yields(nest.body)).offset;
@@ -45,11 +59,20 @@ fn better_axis(f: &Function, inst: Inst) -> Option<usize> {
     (jumping_reads(axis) <= jumping_reads(nest.last_axis()) + 1).then_some(axis)
 }
 
-struct OrderAxes;
+#[derive(Clone, Copy)]
+struct OrderAxes {
+    has_cores: bool,
+}
+
+impl OrderAxes {
+    fn better_axis(self, f: &Function, inst: Inst) -> Option<usize> {
+        contiguous_axis(f, inst).or_else(|| long_axis(f, inst).filter(|_| self.has_cores))
+    }
+}
 
 impl Pass for OrderAxes {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        let Some(axis) = better_axis(r.old, inst) else { return r.copy(self, inst) };
+        let Some(axis) = self.better_axis(r.old, inst) else { return r.copy(self, inst) };
         let mut op = r.translate(self, inst);
         let Op::Permute { shape, element, .. } = &mut op else { unreachable!("only a permute is reordered") };
         shape[axis..].rotate_left(1);

@@ -17,6 +17,9 @@ use crate::ir::{Builder, Constant, Function, Inst, Op, PermuteYields, Region, Sc
 /// The longest vector that a sorting network sorts: the window of a 5 by 5 median, which takes 300 comparisons.
 const MAX_NETWORK_LENGTH: i64 = 25;
 
+/// So few updates take less time one by one than it takes to set up the lanes, in an element function or in any loop.
+const MAX_TINY_SIZE: i64 = 4;
+
 /// At a few instructions an element, this many are work for several threads.
 const MIN_PARALLEL_LENGTH: i64 = 1 << 14;
 
@@ -25,9 +28,17 @@ pub fn run(function: &Function, has_cores: bool) -> Option<Function> {
 }
 
 fn is_rewritten(function: &Function, inst: Inst, has_cores: bool) -> bool {
-    matches!(function.op(inst), Op::Permute { .. } | Op::Compact { .. } | Op::Sort { .. })
-        && function.is_in_element(inst)
-        && !(has_cores && suits_lanes(function, inst))
+    match function.op(inst) {
+        Op::Permute { shape, .. }
+            if has_cores && function.constant_size(shape).is_some_and(|size| size <= MAX_TINY_SIZE) =>
+        {
+            function.region_of(inst) != Function::ROOT
+        }
+        Op::Permute { .. } | Op::Compact { .. } | Op::Sort { .. } => {
+            function.is_in_element(inst) && !(has_cores && suits_lanes(function, inst))
+        }
+        _ => false,
+    }
 }
 
 /// Whether an element function computes `extent` afresh for each element.

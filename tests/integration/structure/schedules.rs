@@ -432,3 +432,53 @@ fn an_element_updates_its_row_across_the_lanes() {
         ),
     ]);
 }
+
+#[test]
+fn a_product_stays_one_whatever_reads_it() {
+    let source = "pub fn f(a: f64[m, k], b: f64[k, n]) {
+        let p = generate((m, n), |i, j| sum(a[i] * b[.., j]));
+        generate((m / 2, n / 2), |i, j| fold_all(max, 0, p[2 * i..2 * i + 2, 2 * j..2 * j + 2]))
+    }";
+    check(&[Case { source, shapes: MATRICES, says: &["packed and blocked"], lacks: &[] }]);
+}
+
+#[test]
+fn an_element_multiplies_small_matrices_without_packing_them() {
+    let source =
+        "pub fn f(a: f64[m, n, n]) { generate(m, |i| { var p = a[i]; for j in 0..i { p = matmul(p, a[j]); } p }) }";
+    let case = |shapes| Case { source, shapes, says: &["at most 12: ", "packed and blocked"], lacks: &[] };
+    check(&[case(&[&[4, 5, 5]]), case(&[&[3, 13, 13]])]);
+}
+
+#[test]
+fn a_loop_is_cut_after_the_trip_that_writes_what_all_read() {
+    // The weights are negative, so that the element changes.
+    let case = |source| Case { source, shapes: &[&[27, 27]], says: &["permute at"], lacks: &[] };
+    check(&[
+        case(
+            "pub fn f(a: f64[n, n]) {
+                var d = a - 0.1;
+                for k in 0..n { for i in 0..n { for j in 0..n { d[i, j] = min(d[i, j], (d[i, k] + d[k, j]) / 2 - 0.1); } } }
+                d
+            }",
+        ),
+        case("pub fn f(a: f64[n, n]) { var x = a + 1; for j in n - 1..0 by -1 { x[0, j] /= x[0, n / 2]; } x }"),
+    ]);
+}
+
+#[test]
+fn a_loop_over_part_of_a_row_moves_inside() {
+    let source = "pub fn f(a: f64[n, m]) {
+        var c = fill((n, n), 1.0);
+        for i in 0..n { for k in 0..m { c[i, ..i + 1] += a[..i + 1, k] * a[i, k]; } }
+        c
+    }";
+    check(&[Case { source, shapes: &[&[23, 9]], says: &["generate at"], lacks: &[] }]);
+}
+
+#[test]
+fn a_periodic_neighbour_needs_no_division_inside_a_row() {
+    let case = |source, shapes| Case { source, shapes, says: &["between the edges"], lacks: &[] };
+    let source = "pub fn f(a: f64[n, c]) { generate((n, c), |i, j| a[(i + 2) % n, j] - a[(i + n - 1) % n, j]) }";
+    check(&[case(source, &[&[43, 3]]), case(source, &[&[1, 3]])]);
+}
