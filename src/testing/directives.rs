@@ -47,9 +47,10 @@ pub fn cases(source: &str) -> Result<Vec<Case>, String> {
     let mut lines = (1..).zip(source.lines().map(|line| line.trim().strip_prefix("//").map(str::trim)));
     while let Some((line, comment)) = lines.next() {
         let Some((key, first)) = comment.and_then(|comment| comment.split_once(':')) else { continue };
-        let mut text = first.trim().to_string();
+        let mut text = if key == "error" { first.trim() } else { without_remark(first) }.to_string();
         while matches!(key, "input" | "output") && is_unfinished(&text) {
-            text += lines.next().and_then(|(_, comment)| comment).ok_or(format!("line {line} is unfinished"))?;
+            let next = lines.next().and_then(|(_, comment)| comment);
+            text += without_remark(next.ok_or(format!("line {line} is unfinished"))?);
         }
         let bad = || format!("line {line}: bad `{key}`: {text}");
         let mut expectation = None;
@@ -74,7 +75,12 @@ pub fn cases(source: &str) -> Result<Vec<Case>, String> {
                 let expectation = Expectation::Plan { prefix, count: text.parse().map_err(|_| bad())? };
                 cases.push(Case { line, settings: settings.clone(), input: String::new(), expectation });
             }
-            _ => {}
+            _ => {
+                let meant = key.trim_start_matches('/').trim().to_lowercase();
+                if matches!(&meant[..], "input" | "output") && is_only_numbers(&text) {
+                    return Err(format!("line {line} looks like a directive, which must start with `// {meant}:`"));
+                }
+            }
         }
         if let Some(expectation) = expectation {
             cases.push(Case { line, settings: settings.clone(), input: input.take().unwrap_or_default(), expectation });
@@ -87,6 +93,15 @@ pub fn cases(source: &str) -> Result<Vec<Case>, String> {
         cases.push(Case { line: 1, settings, input: String::new(), expectation: Expectation::Builds });
     }
     Ok(cases)
+}
+
+fn without_remark(text: &str) -> &str {
+    text.split_once("//").map_or(text, |(text, _)| text).trim()
+}
+
+/// Whether `text` has nothing but numbers and punctuation, as no sentence does.
+fn is_only_numbers(text: &str) -> bool {
+    text.contains(|c: char| c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_digit() || "[](),.+-e ".contains(c))
 }
 
 fn is_unfinished(text: &str) -> bool {

@@ -117,6 +117,13 @@ class Others(CommandTest):
             run.stdout, "FAILED suite/bad.acc:2: output 0 has 1.0 at offset 0, not 2.0", "3 passed, 1 failed"
         )
 
+    def test_test_refuses_what_is_nearly_a_directive(self):
+        self.write("prose.acc", "// Input: 2 vectors\n// input: [1], [3] // of one element\n// output: 3\n" + DOT)
+        self.assertEqual(self.accel("test", "prose.acc").stdout, "1 passed, 0 failed\n")
+        for start in "/// input", "// Input":
+            self.write("near.acc", f"{start}: [1], [3]\n" + DOT)
+            self.assertHas(self.accel("test", "near.acc", status=1).stdout, "line 1", "`// input:`")
+
     def test_bench_shows_each_kernel_with_its_line(self):
         self.write("two.acc", "pub fn f(a: f32[n]) {\n    let s = sum(a);\n    sort(a / s)\n}")
         for target in "native", "ptx":
