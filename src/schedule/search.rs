@@ -3,7 +3,7 @@
 //! The strategies are tried from the one that reuses most to the one that reuses least, and the first that is legal and
 //! pays is taken. Each is judged in time that is linear in the size of the nest, for each of its axes.
 
-use super::cost::{LaneCosts, conditions_for_lanes, only_gathers};
+use super::cost::{LaneCosts, conditions_for_lanes, fits_lanes, only_gathers};
 use super::nest::loops_in;
 use super::{
     Condition, Interchange, Nest, Processor, Product, Reduction, Schedule, Strategy, Tiling, Traversal, Version, Width,
@@ -77,7 +77,7 @@ impl Scheduler<'_> {
         let lengths = [nest.extents[row_axis], nest.extents[nest.last_axis()], depth];
         let may_be_small = |&length: &Value| self.intervals.of(length).least <= SMALL_MATRIX.into();
         let conditions = strictest(lengths.map(|length| Condition::AtMost(length, SMALL_MATRIX)).into());
-        (f.is_in_element(nest.inst) && lengths.iter().all(may_be_small))
+        (f.is_in_element(nest.inst) && lengths.iter().all(may_be_small) && fits_lanes(f, nest.body))
             .then(|| Version { conditions, strategy: Strategy::InOrder(self.across(nest)) })
     }
 

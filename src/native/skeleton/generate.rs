@@ -6,7 +6,7 @@ use super::sweep::{Hooks, Step, Sweep};
 use super::transpose::TransposeBuffer;
 use super::versions::Usual;
 use crate::analysis::access::TransposedRead;
-use crate::analysis::{Collapse, storage_root};
+use crate::analysis::{Collapse, has_essential_check, storage_root};
 use crate::ir::{Inst, Op, Region, Scalar, Value};
 use crate::llvm::{Lanes, Reg, Val};
 use crate::schedule::{Condition, Nest, Processor, SHORT_ROW, Strategy, Tiling, Traversal, Version, Width};
@@ -147,7 +147,17 @@ impl Skeleton<'_> {
     }
 
     pub(super) fn generate(&self, nest: Nest) {
-        self.first_that_holds(nest, &self.scheduler().schedule(nest.inst).versions, &self.sink(nest.inst));
+        let (schedule, sink) = (self.scheduler().schedule(nest.inst), self.sink(nest.inst));
+        self.when(self.is_needed(nest), || self.first_that_holds(nest, &schedule.versions, &sink));
+    }
+
+    /// Whether `nest` has anything to store or to check. Its rows may be empty however many there are.
+    pub(super) fn is_needed(&self, nest: Nest) -> Reg {
+        if !nest.yields_rows() || has_essential_check(self.f, nest.inst) {
+            return self.bool(true);
+        }
+        let sizes = self.f.results(nest.inst).iter().map(|&result| self.size(result));
+        sizes.fold(self.bool(false), |any, size| self.or(any, self.non_zero(size)))
     }
 
     fn first_that_holds(&self, nest: Nest, versions: &[Version], sink: &Sink) {

@@ -12,7 +12,8 @@ impl Skeleton<'_> {
     pub(super) fn tiles(&self, inst: Inst) {
         let f = self.f;
         let Op::Tiles { count, rows, body, .. } = *f.op(inst) else { unreachable!("these are tiles") };
-        let (sink, count) = (self.sink(inst), self.uniform(count));
+        let sink = self.sink(inst);
+        let count = self.select(self.is_needed(self.nest(inst)), self.uniform(count), self.i64(0));
         // A tile is cut to be worth a piece. A single one leaves the threads to the operations inside.
         let work = self.select(self.less(self.i64(1), count), self.total_work(count, self.i64(GRAIN)), count);
         self.share(inst, Space { shape: &[count], minimum: &[1], work }, |piece| {

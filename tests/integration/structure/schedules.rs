@@ -482,3 +482,11 @@ fn a_periodic_neighbour_needs_no_division_inside_a_row() {
     let source = "pub fn f(a: f64[n, c]) { generate((n, c), |i, j| a[(i + 2) % n, j] - a[(i + n - 1) % n, j]) }";
     check(&[case(source, &[&[43, 3]]), case(source, &[&[1, 3]])]);
 }
+
+#[test]
+fn a_guarded_update_in_an_element_stores_nothing_for_each_trip() {
+    let source = "pub fn f(a: f64[m, n]) {
+        generate(m, |i| { var x = a[i]; for j in 0..m * n { if j + 1 < n { x[j] = x[j + 1]; } } x })
+    }";
+    check(&[Case { source, shapes: &[&[5, 7]], says: &["kernel 0"], lacks: &["bool[_]"] }]);
+}

@@ -41,6 +41,7 @@ pub fn run(f: &Function, processor: &Processor) -> Option<Function> {
             && !inside.contains(&inst)
             && (!f.is_in_element(inst) || processor.has_lanes() && updates_long_array(f, inst))
             && let Some(nest) = ParallelNest::of(f, &intervals, facts, inst)
+            && (!f.is_in_element(inst) || nest.is_regular(f))
             && processor.decides(inst, "parallelise", nest.pays(f))
         {
             f.walk(inst, &mut |nested| _ = inside.insert(nested));
@@ -117,8 +118,17 @@ impl ParallelNest {
         let is_short = f.constant_size(&loops.collect::<Vec<_>>()).is_some_and(|trips| trips < FEW_TRIPS);
         // The inner operations of such a loop have the threads and lanes already, and a row stays in the cache.
         let is_parallel_inside = f.contains(self.inst, &Op::is_parallel) && self.statements.list.len() > 2;
-        let checks_are_cheap = self.checks.are_affine() || !f.is_in_element(self.inst);
-        !is_short && !is_parallel_inside && checks_are_cheap
+        !is_short && !is_parallel_inside
+    }
+
+    /// Whether each trip writes, with checks that one test can stand for. Only that gains from an element's lanes, and
+    /// takes no more storage than the arrays have.
+    fn is_regular(&self, f: &Function) -> bool {
+        let is_certain = |statement: &Statement| {
+            !matches!(statement.kind, Kind::Accumulate { .. })
+                && path(f, self.inst, statement.inst).into_iter().all(|region| is_loop_body(f, region))
+        };
+        self.checks.are_affine() && self.statements.list.iter().all(is_certain)
     }
 }
 
