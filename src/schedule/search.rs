@@ -19,8 +19,6 @@ const CLEAR_MARGIN: u64 = 3;
 
 /// The most rows, columns and terms of a product that is not blocked.
 const SMALL_MATRIX: i64 = 12;
-/// What the main loop leaves of a row goes through slower, masked code. Stores wait for nothing, so they need no more.
-const ROW_UNROLL: u32 = 2;
 
 #[derive(Clone, Copy)]
 pub struct Scheduler<'a> {
@@ -121,10 +119,7 @@ impl Scheduler<'_> {
     }
 
     fn full_width(&self, nest: Nest, axis: usize) -> Width {
-        let mut width = Width::of(self.f, nest.body, nest.indices[axis], self.processor.registers);
-        if width.unroll > ROW_UNROLL && stores_rows_of_any_length(nest) {
-            width = width.unrolled(ROW_UNROLL);
-        }
+        let width = Width::of(self.f, nest.body, nest.indices[axis], self.processor.registers);
         self.processor.draw(nest.inst, "unroll", 3).map_or(width, |power| width.unrolled(1 << power))
     }
 
@@ -210,15 +205,6 @@ impl Scheduler<'_> {
         let strip = self.processor.first_cache_bytes / 8;
         Some(Interchange { reduction, traversal, strip, jam: Processor::STREAMS })
     }
-}
-
-/// Whether `nest` only computes and stores elements, a row at a time, and the rows may be short.
-fn stores_rows_of_any_length(nest: Nest) -> bool {
-    let f = nest.f;
-    matches!(f.op(nest.inst), Op::Generate { .. } | Op::Permute { .. })
-        && !nest.has_loops()
-        && f.constant(nest.extents[nest.last_axis()]).is_none()
-        && (f.is_in_element(nest.inst) || Collapse::of(f, nest.extents, nest.body).axes < nest.extents.len())
 }
 
 /// Without those that another implies.

@@ -68,9 +68,10 @@ impl Width {
             // Each lane's read is an instruction of its own already.
             ..=40 if carried == 0 && gathers => return Width { register: width.register.min(GATHER_LANES), ..width },
             _ if carried == 0 && gathers => 1,
-            // A short recurrence waits on its own results, but more lanes also wait longer for the slowest of them.
+            // A short recurrence waits on its own results, but more lanes also wait longer for the slowest of them, and
+            // need registers for what they carry and for a step's work.
             ..=40 if (1..=4).contains(&carried) && !f.insts(region).iter().any(reads_in_loops) => {
-                (RECURRENCE_LANES / width.register).clamp(1, 4)
+                (RECURRENCE_LANES / width.register).min(registers.count / (carried + 1)).clamp(1, 4)
             }
             ..200 if carried > 0 => {
                 let (least, most) = (if carried <= 4 { 2 } else { 1 }, if gathers_in_loop { 2 } else { 4 });

@@ -181,9 +181,11 @@ impl Emitter<'_> {
         let in_blocks = |blocks: &[Reg]| {
             let (mut place, mut is_inside) = (self.mul(first, array.step), self.bool(true));
             for (gap, &block) in array.gaps.iter().zip(blocks) {
-                let within = self.sub(first, self.mul(block, gap.size));
-                let has_ends = self.and(self.below(within, gap.size), self.below(self.plus(within, reach), gap.size));
-                is_inside = self.and(is_inside, self.and(self.below(block, gap.count), has_ends));
+                // The limit is the same all along a row, which leaves one comparison for each step.
+                let room = self.max(self.plus(gap.size, -reach.abs()), self.i64(0));
+                let limit = self.select(self.below(block, gap.count), room, self.i64(0));
+                let lowest = self.plus(self.sub(first, self.mul(block, gap.size)), reach.min(0));
+                is_inside = self.and(is_inside, self.below(lowest, limit));
                 place = self.add(place, self.mul(block, gap.skip));
             }
             [place, is_inside]
