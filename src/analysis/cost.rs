@@ -8,6 +8,8 @@ pub const TYPICAL_TRIPS: u64 = 64;
 pub const DIVISION_COST: u64 = 8;
 /// About the length of a math function once it is expanded: a range reduction, a polynomial and the special cases.
 pub const MATH_FUNCTION_COST: u64 = 24;
+/// The most instructions that one loop, or one producer, may turn into by being copied for each of a few indices.
+pub const MAX_UNROLLED_SIZE: u64 = 2400;
 
 /// The work of running `region` once.
 pub fn region_cost(function: &Function, region: Region) -> u64 {

@@ -234,8 +234,8 @@ impl Finder<'_> {
         }
     }
 
-    /// The distance from the index to a near neighbour, if `dividend % divisor` is that neighbour on a periodic axis, as
-    /// `(i + 1) % n` and `(i + n - 1) % n` are.
+    /// The distance from the index to a near neighbour, if `dividend % divisor` is that neighbour on a periodic axis,
+    /// as `(i + 1) % n` and `(i + n - 1) % n` are.
     fn periodic_offset(&self, dividend: Value, divisor: Value) -> Option<i128> {
         let is_exact = self.function.scalar(dividend) == Scalar::I64 && self.intervals.is_far_from_overflow(dividend);
         if !is_exact || self.dependence(divisor) != Dependence::Invariant {

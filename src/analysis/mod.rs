@@ -36,7 +36,9 @@ pub use access::{Collapse, Variation, Variety, is_injective};
 pub use affine::Affine;
 pub use array_uses::{ArrayUses, Use};
 pub use conditions::{MAX_CONDITION_DEPTH, conjuncts, equates};
-pub use cost::{DIVISION_COST, MATH_FUNCTION_COST, TYPICAL_TRIPS, inst_cost, inst_count, region_cost};
+pub use cost::{
+    DIVISION_COST, MATH_FUNCTION_COST, MAX_UNROLLED_SIZE, TYPICAL_TRIPS, inst_cost, inst_count, region_cost,
+};
 pub use facts::Facts;
 pub use handover::{Handovers, handed_from, loop_result, origins_in};
 pub use instructions::{

@@ -66,8 +66,8 @@ impl LaneCosts {
         LaneCosts { across, within, innermost }
     }
 
-    /// Where lanes across cost more for long rows: the lengths up to which they cost less all the same, since starting and
-    /// ending the loops of a row costs more than gathering its few elements.
+    /// Where lanes across cost more for long rows: the lengths up to which they cost less all the same, since starting
+    /// and ending the loops of a row costs more than gathering its few elements.
     pub fn break_even(&self, nest: Nest) -> Option<Vec<Condition>> {
         let (f, mut lengths, mut overhead) = (nest.f, Vec::new(), 0);
         for &inst in &self.innermost {
@@ -172,7 +172,10 @@ fn cost_within(f: &Function, inst: Inst) -> u64 {
 
 /// Whether `extent` follows by arithmetic from what is outside `region`, and from the counters of the loops inside.
 fn is_same_in_all_lanes(f: &Function, extent: Value, region: Region) -> bool {
-    let is_counter = |value: Value| matches!(f.definition(value), Definition::Parameter(body, 0) if matches!(f.owning_op(body), Some(Op::Loop { .. })));
+    let is_counter = |value: Value| match f.definition(value) {
+        Definition::Parameter(body, 0) => matches!(f.owning_op(body), Some(Op::Loop { .. })),
+        _ => false,
+    };
     let operands = f.slice(&[extent], region).into_iter().flat_map(|inst| f.op(inst).operands());
     operands.chain([extent]).all(|value| {
         !f.defined_in(value, region) || is_counter(value) || f.producing_op(value).is_some_and(Op::is_arithmetic)

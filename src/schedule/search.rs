@@ -16,7 +16,6 @@ use crate::ir::{Function, Inst, Op, Value};
 const SMALL_BODY: u64 = 60;
 /// Lanes within must cost this many times as much as lanes across, or they get a version for where indices are few.
 const CLEAR_MARGIN: u64 = 3;
-
 /// The most rows, columns and terms of a product that is not blocked.
 const SMALL_MATRIX: i64 = 12;
 
@@ -54,9 +53,8 @@ impl Scheduler<'_> {
             return Schedule::only(Strategy::ReductionOutside(interchange));
         }
         let mut versions = Vec::new();
-        if let Some(conditions) = self.conditions_across(nest, nest.last_axis()) {
-            versions
-                .push(Version { conditions: strictest(conditions), strategy: Strategy::InOrder(self.across(nest)) });
+        if let Some(conditions) = self.conditions_across(nest, nest.last_axis()).map(strictest) {
+            versions.push(Version { conditions, strategy: Strategy::InOrder(self.across(nest)) });
         }
         if versions.last().is_none_or(|version| !version.conditions.is_empty()) {
             let collapse = Collapse::of(self.f, nest.extents, nest.body);

@@ -6,9 +6,8 @@
 //! loops of its own needs a proof that no element is read twice, since a wrong guess would make the run quadratic.
 
 use crate::analysis::access::{Indices, Pattern};
-use crate::analysis::{is_injective, is_loop, region_cost, rounds, view_reads};
+use crate::analysis::{MAX_UNROLLED_SIZE, is_injective, is_loop, region_cost, rounds, view_reads};
 use crate::ir::{Function, Inst, Op, Reason, Region, UnaryOp, Value};
-use crate::passes::unroll::MAX_UNROLLED_SIZE;
 use crate::schedule::{Guard, Nest, Product};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -313,8 +312,8 @@ impl Sites<'_> {
         }
     }
 
-    /// Whether `producer` looks like a matrix product whose terms are still arrays. Those fuse in this round, so the next
-    /// can tell.
+    /// Whether `producer` looks like a matrix product whose terms are still arrays. Those fuse in this round, so the
+    /// next can tell.
     fn may_become_product(&self, producer: Inst) -> bool {
         let f = self.f;
         let Some(nest) = Nest::of_generate(f, producer).filter(|nest| nest.last_axis() > 0) else { return false };

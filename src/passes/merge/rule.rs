@@ -46,8 +46,8 @@ impl<'a> Rule<'a> {
         is_possible && !self.would_walk_columns_twice(members, inst) && self.fits(&[members, &[inst]].concat())
     }
 
-    /// Whether `inst` folds down columns, with totals that the group has found in the same way. Alone, each fold can move
-    /// outside its map and read along rows, but two in a row can't.
+    /// Whether `inst` folds down columns, with totals that the group has found in the same way. Alone, each fold can
+    /// move outside its map and read along rows, but two in a row can't.
     fn would_walk_columns_twice(&self, members: &[Inst], inst: Inst) -> bool {
         self.has_cores
             && self.nests_loops(inst)

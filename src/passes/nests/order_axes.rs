@@ -5,7 +5,7 @@
 //! permute(+, a, [n, 3], |i, k| (at[i], k) ..)        =>    permute(+, a, [3, n], |k, i| (at[i], k) ..)
 //! ```
 //!
-//! The first is what a loop over columns becomes, once it is parallel. In the second, a row would leave most lanes idle.
+//! The first is what a loop over columns becomes, once it is parallel. In the second, a row fills few lanes.
 
 use crate::analysis::{Variety, has_effect};
 use crate::ir::{Function, Inst, Op, PermuteYields, Value};

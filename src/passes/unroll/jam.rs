@@ -1,15 +1,15 @@
 //! Unroll and jam: the folds at each index of a short last axis become one fold with a field for each.
 //!
 //! ```text
-//! generate(3, |k| fold(n, |j| w(j) * x[j, k]))    =>    fold(n, |j| { t = w(j); (t * x[j, 0], t * x[j, 1], t * x[j, 2]) })
+//! generate(2, |k| fold(n, |j| w(j) * x[j, k]))    =>    fold(n, |j| { t = w(j); (t * x[j, 0], t * x[j, 1]) })
 //! ```
 //!
 //! That is the sum of many short vectors. The lanes then go to the long axis, and what the components share is computed
 //! once, so its producer can fuse.
 
+use super::fused;
 use super::short_rows::{MAX_ROW_LENGTH, unroll_last_axis};
-use super::{MAX_UNROLLED_SIZE, fused};
-use crate::analysis::{inst_count, is_loop};
+use crate::analysis::{MAX_UNROLLED_SIZE, inst_count, is_loop};
 use crate::ir::{Function, Inst, Op};
 use crate::passes::merge::{self, MAX_FOLDED_FIELDS, Scope};
 use crate::passes::prune;

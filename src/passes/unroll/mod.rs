@@ -5,9 +5,9 @@
 //! fold(3, |k| a[i, k] * a[i, k], +)    =>    a[i, 0] * a[i, 0] + a[i, 1] * a[i, 1] + a[i, 2] * a[i, 2]
 //! ```
 //!
-//! A loop or branch that stays passes its small arrays on as [`scalars`]. Later passes treat a short last axis that is left:
-//! [`jam()`] where it has folds inside, [`split_columns`] where it is read one column at a time, and [`short_rows()`] where
-//! it is stored.
+//! A loop or branch that stays passes its small arrays on as [`scalars`]. Later passes treat a short last axis that is
+//! left: [`jam()`] where it has folds inside, [`split_columns`] where it is read one column at a time, and
+//! [`short_rows()`] where it is stored.
 
 mod columns;
 mod jam;
@@ -20,12 +20,10 @@ pub use short_rows::short_rows;
 
 use super::fusion::inline;
 use super::rewrite::{Pass, Rewriter, rewrite_if};
-use crate::analysis::{MATH_FUNCTION_COST, constant_items, is_loop, summed_product};
+use crate::analysis::{MATH_FUNCTION_COST, MAX_UNROLLED_SIZE, constant_items, is_loop, summed_product};
 use crate::ir::{Builder, Function, Inst, Op, Region, Value};
 use scalars::{MAX_SMALL_ARRAY, carries_small_arrays, reshaped_like};
 
-/// The most instructions that one loop may turn into.
-pub(super) const MAX_UNROLLED_SIZE: u64 = 2400;
 /// Enough for the rounds of the common hash functions: 64 in MD5 and SHA-256, and 80 in SHA-1 and SHA-512.
 const MAX_LOOP_TRIPS: i64 = 80;
 const MAX_FOLD_LENGTH: i64 = 2 * MAX_SMALL_ARRAY;

@@ -4,8 +4,8 @@
 //! generate([n, 3], |i, k| f(i, k))    =>    generate([n], |i| [f(i, 0), f(i, 1), f(i, 2)])
 //! ```
 
-use super::{MAX_UNROLLED_SIZE, vectors_of_fields};
-use crate::analysis::{Collapse, inst_count};
+use super::vectors_of_fields;
+use crate::analysis::{Collapse, MAX_UNROLLED_SIZE, inst_count};
 use crate::ir::{Function, Inst, Op};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite_if};
 

@@ -8,8 +8,7 @@
 //!
 //! Each [statement](super::statements) runs for all trips before the next does. Its [stage](stages) first computes what it
 //! writes, and the values that later statements share with it, so none of those needs an old version of an array.
-//! A trip may therefore read an element that a later trip overwrites.
-//! Fusion then takes away most stages again.
+//! A trip may therefore read an element that a later trip overwrites. Fusion then takes away most stages again.
 
 mod stages;
 
