@@ -490,3 +490,14 @@ fn a_guarded_update_in_an_element_stores_nothing_for_each_trip() {
     }";
     check(&[Case { source, shapes: &[&[5, 7]], says: &["kernel 0"], lacks: &["bool[_]"] }]);
 }
+
+#[test]
+fn tiles_of_nothing_take_no_time() {
+    let source =
+        "pub fn f(m: i64, n: i64) { let t = generate((m, n), |i, j| exp(sin(f64(i * j)))); t[1..] + t[..m - 1] }";
+    assert!(explain("native", source, Explanation::Plan).contains("kernel 0: tiles"));
+    let native = Configuration::new("native");
+    let extents = run(&native.build("pub fn f() { (10000000000000001, 0) }", "").unwrap(), &[], Layout::Dense).unwrap();
+    let results = run(&native.build(source, "").unwrap(), &extents, Layout::Dense).unwrap();
+    assert_eq!(results[0].shape, [10_000_000_000_000_000, 0]);
+}
