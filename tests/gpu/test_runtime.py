@@ -87,6 +87,16 @@ class Runtime(GpuTest):
             with self.assertRaisesRegex(AccelError, "ACC_ERR_BOUNDS"):
                 program(np.array(x))
 
+    def test_each_of_a_threads_elements_is_checked(self) -> None:
+        x = np.arange(10, dtype=np.int32)
+        for body in ["gather(at, x)", "sum(gather(at, x))", "scanl1(+, gather(at, x))", "filter(|i| x[i] > 3, at)"]:
+            program = self.build(f"pub fn main(at: i32[n], x: i32[m]) {{ {body} }}")
+            for place in [0, 1, 2, 3, 256, 1024, 1027, 4096, 4999]:
+                at = np.zeros(5000, dtype=np.int32)
+                at[place] = 10
+                with self.subTest(body=body, place=place), self.assertRaisesRegex(AccelError, r"index \[10\]"):
+                    program(at, x)
+
     def test_strided_device_memory(self) -> None:
         for dtype in [np.uint8, np.float16, np.int32, np.complex64, np.complex128]:
             whole = self.integers((6, 5, 80), 100, dtype)

@@ -154,11 +154,11 @@ impl Streams {
         let (f, region) = (t.f, self.region);
         let bindings = |arguments: Vec<Reg>| f.parameters(region).iter().copied().zip(arguments).collect();
         let mut all: Vec<FxHashMap<Value, Reg>> = arguments.into_iter().map(bindings).collect();
-        let recall = |own: &FxHashMap<Value, Reg>, values: &[Value]| {
-            for (&value, &reg) in values.iter().filter_map(|value| own.get_key_value(value)) {
-                t.bind_uniform(&[value], &[reg]);
-            }
-        };
+        // All of an element's values, not only the operands: a check or a branch takes its condition apart.
+        let recall =
+            |own: &FxHashMap<Value, Reg>| own.iter().for_each(|(&value, &reg)| t.bind_uniform(&[value], &[reg]));
+        let takes_turns = all.len() > 1;
+        all.iter().for_each(recall);
         t.statements(f.insts(region), |&inst| {
             if let Some(stream) = self.streams.iter().find(|stream| run > 1 && stream.read == inst) {
                 for neighbours in all.chunks_mut(run) {
@@ -169,15 +169,16 @@ impl Streams {
                 }
                 return;
             }
-            let used = f.free_values(inst);
             for own in &mut all {
-                recall(own, &used);
+                if takes_turns {
+                    recall(own);
+                }
                 t.inst(inst, Lanes::SCALAR);
                 own.extend(f.results(inst).iter().map(|&result| (result, t.uniform(result))));
             }
         });
         let yields = |own| {
-            recall(own, f.yields(region));
+            recall(own);
             t.uniforms(f.yields(region))
         };
         all.iter().map(yields).collect()
