@@ -263,7 +263,10 @@ impl Rewriter<'_> {
                 let mut pair = [self.canonical(a), self.canonical(b)];
                 pair.sort_by_key(|&value| (self.b.constant(value).is_none(), self.b.depth_of(value), value));
                 let [kept, replaced] = pair;
-                if kept != replaced && self.b.constant(replaced).is_none() {
+                // The extent that an element must return is chosen outside, and is 0 where no element checks it.
+                let is_chosen_outside = matches!(self.b.producing_op(replaced), Some(Op::If { .. } | Op::Select(..)))
+                    && self.b.depth_of(replaced) != Some(self.b.depth());
+                if kept != replaced && self.b.constant(replaced).is_none() && !is_chosen_outside {
                     self.equal.insert(replaced, (kept, self.b.current()));
                 }
             }

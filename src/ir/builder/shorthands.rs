@@ -170,11 +170,14 @@ impl Builder {
     }
 
     /// Zeros that stand for `like` on a path that does not make it. An array is empty, except that with `keeps_shape`
-    /// it has those of the extents that are known here.
+    /// it has those of the extents that are known here. Short fixed rows stay, since a transform needs its pairs.
     pub fn placeholder(&mut self, like: Value, keeps_shape: bool) -> Value {
         let empty = self.i64(0);
-        let extent = |&extent: &Value| if keeps_shape && self.depth_of(extent).is_some() { extent } else { empty };
-        let shape: Vec<Value> = self.shape(like).iter().map(extent).collect();
+        let extent = |(axis, &extent): (usize, &Value)| {
+            let is_short_row = axis > 0 && self.integer(extent).is_some_and(|length| u8::try_from(length).is_ok());
+            if is_short_row || keeps_shape && self.depth_of(extent).is_some() { extent } else { empty }
+        };
+        let shape: Vec<Value> = self.shape(like).iter().enumerate().map(extent).collect();
         self.zeros(self.scalar(like), &shape)
     }
 
