@@ -14,6 +14,7 @@ pub mod exported;
 pub mod failure;
 pub mod foreign;
 pub mod gpu;
+pub mod isa;
 pub mod memory;
 pub mod native;
 pub mod plan;

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::fail;
-use crate::native::Isa;
+use crate::isa::Isa;
 use crate::process::environment;
 use crate::sched::{self, MAX_THREADS, Schedule};
 use crate::settings::{Setter, apply, choose};

@@ -12,9 +12,8 @@ pub use step::{Axis, Expression, Input};
 
 use crate::error::{Error, Result};
 use crate::fail;
-use crate::ir::{self, Element, Position};
+use crate::ir::{self, Element, MAX_OPERATIONS, Position};
 use crate::lang::is_in_library;
-use crate::ops::limits::MAX_OPERATIONS;
 use crate::ops::{Context, Term};
 use crate::options::Options;
 use crate::process::FloatMode;

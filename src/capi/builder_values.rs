@@ -7,9 +7,8 @@ use super::dtype::{acc_dtype, element_of};
 use crate::builder::{Axis, Expression, Input};
 use crate::error::Result;
 use crate::fail;
-use crate::ir::{Constant, Element};
+use crate::ir::{Constant, Element, MAX_OPERATIONS};
 use crate::ops::Untyped;
-use crate::ops::limits::MAX_OPERATIONS;
 use std::ffi::{c_char, c_void};
 
 /// In the shape of an input, this leaves the extent open.

@@ -1,8 +1,8 @@
 //! Building programs, and looking into them.
 
-use super::boundary::{Handle, borrow, bytes, c_string, into_handle, peek, produce, release, retain, text};
+use super::boundary::{Handle, borrow, bytes, into_handle, peek, produce, release, retain, text};
 use super::dtype::{acc_dtype, dtype_of};
-use super::error::{acc_error, acc_status};
+use super::error::{acc_error, acc_status, c_string};
 use super::target::{acc_target, or_default};
 use crate::backend::Explanation;
 use crate::error::Result;

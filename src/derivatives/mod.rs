@@ -36,8 +36,7 @@ mod sensitivities;
 pub use refusal::Refusal;
 
 use crate::error::ErrorKind;
-use crate::ir::{Function, Inst, Mode, Op, Value, verify};
-use crate::ops::limits::MAX_OPERATIONS;
+use crate::ir::{Function, Inst, MAX_OPERATIONS, Mode, Op, Value, verify};
 use crate::passes::prune;
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use activity::Activity;

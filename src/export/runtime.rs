@@ -4,7 +4,7 @@ use super::Settings;
 use crate::error::Result;
 use crate::fail;
 use crate::process::module;
-use accel_runtime::native::Architecture;
+use accel_runtime::isa::Architecture;
 use std::fs;
 use std::path::{self, PathBuf};
 

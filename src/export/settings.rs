@@ -1,7 +1,7 @@
 //! What kind of library to make, and with which tools.
 
 use crate::error::Result;
-use accel_runtime::native::Architecture;
+use accel_runtime::isa::Architecture;
 use accel_runtime::settings::{SWITCH, Setter, apply};
 use std::path::PathBuf;
 

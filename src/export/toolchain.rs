@@ -8,7 +8,7 @@ use super::Settings;
 use super::runtime::Edition;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
-use accel_runtime::native::Architecture;
+use accel_runtime::isa::Architecture;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};

@@ -31,3 +31,6 @@ pub use accel_runtime::foreign::{Call, Callback, Foreign, Form, Located, View};
 pub use accel_runtime::plan::Sense;
 pub use accel_runtime::scalar::{BinaryOp, CompareOp, Constant, MAX_ELEMENTS, MAX_RANK, Scalar, UnaryOp};
 pub use accel_runtime::signature::{Dimension, Element, Port, Signature};
+
+/// Operations in a program once its functions are inlined.
+pub const MAX_OPERATIONS: usize = 500_000;

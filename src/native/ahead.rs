@@ -7,7 +7,7 @@ use crate::ir::{Function, Op};
 use crate::options::Options;
 use crate::passes;
 use crate::plan::Planned;
-use accel_runtime::native::Isa;
+use accel_runtime::isa::Isa;
 use accel_runtime::plan::Plan;
 use std::sync::Arc;
 

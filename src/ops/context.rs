@@ -1,14 +1,12 @@
 //! The program under construction, its budget, and its run-time checks.
 
 use super::exact::Truncation;
-use super::limits::{
-    MAX_DEPTH, MAX_OPERATIONS, REGIONS_PER_STEP, STEPS_PER_OPERATION, STEPS_PER_TUPLE, TEXT_BYTES_PER_STEP,
-};
+use super::limits::{MAX_DEPTH, REGIONS_PER_STEP, STEPS_PER_OPERATION, STEPS_PER_TUPLE, TEXT_BYTES_PER_STEP};
 use super::nesting::Nesting;
 use super::{LibraryCall, Range, Term, builtin};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
-use crate::ir::{Builder, Failure, Port, Position, Region, Value};
+use crate::ir::{Builder, Failure, MAX_OPERATIONS, Port, Position, Region, Value};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 

@@ -1,9 +1,7 @@
 //! How large a program may be. Within these limits a build takes bounded time, memory and stack.
 
-/// Operations in a program once its functions are inlined.
-pub const MAX_OPERATIONS: usize = 500_000;
-
-/// Work that makes no operation, such as naming a value, counts too: this many steps weigh as much as one.
+/// Work that makes no operation, such as naming a value, counts too: this many steps weigh as much as one of
+/// the [`MAX_OPERATIONS`](crate::ir::MAX_OPERATIONS).
 pub const STEPS_PER_OPERATION: usize = 16;
 
 /// Passes look at an operation once for each region around it, so this many of those weigh as much as a step.

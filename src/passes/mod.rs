@@ -10,6 +10,7 @@ mod extents;
 mod fourier;
 mod fusion;
 mod hoist;
+mod hoist_checks;
 mod in_place;
 mod linearise;
 mod link;
@@ -114,7 +115,7 @@ pub const PIPELINE: &[NamedPass] = &[
     // With fewer checks in the way, loops and nests show what they are. The tables come last, or they would fuse again.
     pass("interchange", |f, _| nests::interchange::run(f)).when(fuses),
     pass("overwrite_rows", |f, _| nests::overwrite::run(f)).when(fuses).repeated(3),
-    pass("hoist_checks", |f, _| loops::checks::run(f)),
+    pass("hoist_checks", |f, _| hoist_checks::run(f)),
     pass("promote", |f, _| loops::promote::run(f)),
     pass("split_loops", |f, _| loops::split::run(f)).when(fuses_for_cores),
     pass("parallelise", |f, context| loops::parallelise::run(f, &context.abilities.processor)).when(fuses),

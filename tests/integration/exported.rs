@@ -14,7 +14,7 @@ use accel::lang::Sources;
 use accel::testing::{self, Case, Expectation, Layout};
 use accel_runtime::capi::error::{acc_error, acc_error_message, acc_error_release, kind_of};
 use accel_runtime::exported::description::{Extent, Passing};
-use accel_runtime::native::Architecture;
+use accel_runtime::isa::Architecture;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::Path;

@@ -3,7 +3,7 @@
 
 use crate::support::{Configuration, Layout, Tensor, run};
 use accel::ir::{Constant, Element, Scalar};
-use accel_runtime::native::Isa;
+use accel_runtime::isa::Isa;
 
 const PRELUDE: &str = "
 fn noise(i) { let h = u32(i) * 2654435761; (h ^ (h >> 15)) * 40503 >> 8 }

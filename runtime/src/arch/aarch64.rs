@@ -1,7 +1,7 @@
 //! Running on aarch64.
 
 use super::Quicksort;
-use crate::native::{Architecture, Isa};
+use crate::isa::{Architecture, Isa};
 use std::arch::asm;
 
 pub const ARCHITECTURE: Architecture = Architecture::Aarch64;

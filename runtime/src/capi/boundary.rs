@@ -6,7 +6,7 @@ use super::error::{ACC_OK, acc_error, acc_status, into_c, status_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
 use crate::process::panic;
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, c_char};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::{ptr, slice};
@@ -88,10 +88,6 @@ pub unsafe fn fill<T>(stats: *mut T, bytes: usize, value: T) -> Result<()> {
         stats.cast::<u8>().copy_from_nonoverlapping((&raw const value).cast(), bytes.min(size_of::<T>()));
     }
     Ok(())
-}
-
-pub fn c_string(text: &str) -> CString {
-    CString::new(text.replace('\0', "\\0")).expect("the zero bytes are gone")
 }
 
 #[cold]

@@ -1,6 +1,5 @@
 //! Statuses, errors and the library's version.
 
-use super::boundary::{bytes, c_string};
 use crate::error::{Error, ErrorKind};
 use std::ffi::{CStr, CString, c_char};
 
@@ -90,6 +89,11 @@ struct Report {
     column: u32,
 }
 
+/// A message for C, with any zero bytes spelled out.
+pub fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).expect("the zero bytes are gone")
+}
+
 /// An error for C to release.
 pub fn into_c(error: &Error) -> *mut acc_error {
     let (file, line, column) = error.location.as_ref().map_or(("", 0, 0), |at| (&at.file, at.line, at.column));
@@ -154,9 +158,11 @@ pub unsafe extern "C" fn acc_error_column(error: *const acc_error) -> u32 {
 /// An error with a copy of `message`, for code that extends this API and keeps its conventions. It is NULL for NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn acc_error_create(message: *const c_char) -> *mut acc_error {
-    let Ok(message) = (unsafe { bytes(message, "message") }) else { return std::ptr::null_mut() };
+    if message.is_null() {
+        return std::ptr::null_mut();
+    }
     // The kind is not kept, since C has the status beside the error.
-    into_c(&Error::new(ErrorKind::Assert, String::from_utf8_lossy(message)))
+    into_c(&Error::new(ErrorKind::Assert, unsafe { CStr::from_ptr(message) }.to_string_lossy()))
 }
 
 /// Frees an error.

@@ -1,7 +1,7 @@
 //! What the compiler tells the runtime about an exported function. It is stored in the library, as `postcard` bytes.
 
 use crate::gpu::{ProgramText, Recipes};
-use crate::native::Isa;
+use crate::isa::Isa;
 use crate::plan::Plan;
 use crate::signature::Signature;
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,6 @@
 
 mod deferred;
 mod fft;
-mod isa;
 mod launch;
 mod program;
 pub mod services;
@@ -11,7 +10,6 @@ pub mod stream;
 mod team;
 
 pub use deferred::{DeferredCode, KERNEL_FUNCTION, deferred_kernel};
-pub use isa::{Architecture, Isa};
 pub use program::{Kernels, Program};
 
 use crate::context::Context;

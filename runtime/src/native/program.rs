@@ -1,10 +1,11 @@
 //! A plan together with machine code for its kernels.
 
 use super::launch::Launcher;
-use super::{DeferredCode, Host, Isa};
+use super::{DeferredCode, Host};
 use crate::error::Result;
 use crate::executable::{Control, Dense, Executable};
 use crate::fail;
+use crate::isa::Isa;
 use crate::plan::Plan;
 use crate::process::{FloatMode, thread};
 use crate::trace::Profile;

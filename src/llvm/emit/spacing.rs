@@ -6,7 +6,7 @@
 use super::{Emitter, Lanes, Val};
 use crate::ir::{BinaryOp, Scalar, Value};
 use crate::llvm::Reg;
-use crate::plan::SpacedArray;
+use accel_runtime::plan::SpacedArray;
 use inkwell::llvm_sys::LLVMOpcode::{LLVMAdd, LLVMMul, LLVMSub};
 use std::rc::Rc;
 
@@ -32,7 +32,7 @@ struct Gap {
 
 impl Emitter<'_> {
     /// Has those of the arrays that are among a kernel's `arguments`, which are bound, accessed where they lie.
-    pub fn bind_spacings(&self, arrays: &[SpacedArray], arguments: &[Value]) {
+    pub fn bind_spacings(&self, arrays: &[SpacedArray<Value>], arguments: &[Value]) {
         for array in arrays.iter().filter(|array| arguments.contains(&array.array)) {
             let (base, shape) = (self.uniform(array.array), self.uniforms(self.f.shape(array.array)));
             let mut gaps = Vec::new();

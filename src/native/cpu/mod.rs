@@ -10,7 +10,8 @@ use crate::llvm::{Code, Compiler, Compilers, Emitter, Reg};
 use crate::math::Features;
 use crate::passes::{Abilities, FftLibrary};
 use crate::schedule::{Processor, Registers};
-use accel_runtime::native::{Isa, streaming_bytes};
+use accel_runtime::isa::Isa;
+use accel_runtime::native::streaming_bytes;
 use inkwell::targets::TargetMachine;
 
 /// What an instruction set offers, and the operations that LLVM has no portable form for. Where a method has a default,

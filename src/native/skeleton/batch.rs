@@ -1,7 +1,7 @@
 //! The updates of a permute, between the lanes that compute them and the loop that applies them.
 
 use super::compact::SLACK;
-use super::permute::{Permuting, SMALL_OPERATOR};
+use super::permuting::{Permuting, SMALL_OPERATOR};
 use super::sweep::Step;
 use crate::analysis::{field_op, inst_count, picks_tuple};
 use crate::ir::{BinaryOp, Scalar, Value};

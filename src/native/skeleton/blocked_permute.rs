@@ -13,7 +13,7 @@
 use super::Skeleton;
 use super::batch::{BATCH, Batch};
 use super::jobs::Space;
-use super::permute::{COPIES_BYTES, Permuting};
+use super::permuting::{COPIES_BYTES, Permuting};
 use super::sweep::{Hooks, Step, Sweep};
 use super::versions::Usual;
 use crate::analysis::{SUM_BLOCK, region_cost};

@@ -14,6 +14,7 @@ mod independent;
 mod interchange;
 mod jobs;
 mod permute;
+mod permuting;
 mod prefetch;
 mod product;
 mod scan;

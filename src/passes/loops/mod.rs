@@ -1,12 +1,12 @@
 //! `for` loops over elements, as people who come from C write them.
 //!
 //! Each pass here keeps the results and the errors of the sequential loop. Those that reorder trips first run the
-//! loop's [checks] by themselves, and learn from its [statements] which trips depend on one another.
+//! loop's [checks](super::hoist_checks) by themselves, and learn from its [statements] which trips depend on one
+//! another.
 //!
 //! A loop with no trips checks nothing. Its inner trip counts and slices may then be negative or huge, and no pass may
 //! spend time or memory in proportion to them.
 
-pub mod checks;
 pub mod forward;
 pub mod parallelise;
 pub mod promote;

@@ -10,13 +10,13 @@
 //!   . . 0 1 2              antidiagonal.
 //! ```
 
-use super::checks::{Checks, WithoutChecks};
 use super::repeat;
 use super::statements::{Kind, Statements};
 use crate::analysis::access::{Carrier, Dependence};
 use crate::analysis::{Facts, Intervals, is_loop, region_cost};
 use crate::ir::expr::Formula;
 use crate::ir::{Function, Inst, Op, Value};
+use crate::passes::hoist_checks::{Checks, WithoutChecks};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use crate::schedule::Processor;
 use rustc_hash::{FxHashMap, FxHashSet};

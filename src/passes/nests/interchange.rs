@@ -12,7 +12,7 @@ use super::tidy;
 use crate::analysis::access::positive_extent;
 use crate::analysis::{Facts, Intervals, Polynomial, is_loop, predecessor};
 use crate::ir::{Function, Inst, Op, Region, Value};
-use crate::passes::loops::checks::Checks;
+use crate::passes::hoist_checks::Checks;
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
 

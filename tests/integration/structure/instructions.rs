@@ -3,7 +3,7 @@
 use super::explain;
 use crate::support::{Configuration, Layout, run};
 use accel::backend::Explanation;
-use accel_runtime::native::Architecture;
+use accel_runtime::isa::Architecture;
 
 const DOT: &str = "pub fn f(x: f32[n], y: f32[n]) { sum(x * y) }";
 const ESCAPE: &str = "pub fn f(c: f32[n]) {

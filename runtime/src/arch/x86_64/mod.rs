@@ -4,7 +4,7 @@ mod quicksort;
 
 pub use quicksort::quicksort;
 
-use crate::native::{Architecture, Isa};
+use crate::isa::{Architecture, Isa};
 use std::arch::asm;
 use std::arch::x86_64::{__m128i, _MM_HINT_T0, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si128};
 

@@ -1,6 +1,7 @@
 //! A device and its primary context.
 
-use super::queue::Equipment;
+use super::equipment::Equipment;
+use super::stream::StreamHandle;
 use super::{During, exit, trampolines};
 use crate::error::Result;
 use crate::fail;
@@ -8,7 +9,7 @@ use crate::process::{fork, lock};
 use cust::context::Context;
 use cust::device::{Device, DeviceAttribute};
 use cust::error::CudaError;
-use cust::sys::{CUpointer_attribute, CUstream_flags};
+use cust::sys::CUpointer_attribute;
 use cust::{CudaFlags, sys};
 use std::marker::PhantomData;
 use std::ptr;
@@ -33,34 +34,6 @@ pub struct Gpu {
     generation: usize,
     /// Gone only while `self` is dropped.
     context: Option<Context>,
-}
-
-/// A `CUstream`. cust's own type cannot borrow one.
-#[derive(Clone, Copy)]
-pub struct StreamHandle(pub sys::CUstream);
-
-// SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for StreamHandle {}
-unsafe impl Sync for StreamHandle {}
-
-impl StreamHandle {
-    /// Whether this is `CU_STREAM_PER_THREAD`, which names another stream on each thread.
-    pub(super) fn is_per_thread(self) -> bool {
-        self.0.addr() == 2
-    }
-
-    /// It waits for the default stream, where other libraries may still be writing an input.
-    pub(super) fn create() -> Result<StreamHandle> {
-        let (mut raw, flags) = (ptr::null_mut(), CUstream_flags::CU_STREAM_DEFAULT);
-        // SAFETY: the driver stores a handle.
-        unsafe { sys::cuStreamCreateWithPriority(&mut raw, flags as u32, 0) }.during("creating a stream")?;
-        Ok(StreamHandle(raw))
-    }
-
-    pub(super) fn destroy(self) {
-        // SAFETY: the stream came from `create`, and has one owner.
-        unsafe { sys::cuStreamDestroy_v2(self.0) };
-    }
 }
 
 /// While this lives, the thread's context is ours. Afterwards it is the caller's again.

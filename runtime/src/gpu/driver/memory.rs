@@ -1,6 +1,6 @@
 //! Device memory, as a pool's allocator.
 
-use super::queue::{Equipment, Marker};
+use super::equipment::{Equipment, Marker};
 use super::{Address, During, Entry, Gpu, Module, Queue};
 use crate::error::Result;
 use crate::memory::{Allocator, COPYING_THREADS, Fence, Location, Route, Transfer, Walk};

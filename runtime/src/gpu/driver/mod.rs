@@ -3,19 +3,22 @@
 //! Each run or copy takes a [`Queue`] for itself, and its work is over when it lets go of that. So whatever lies in a
 //! pool, or is unloaded, is idle on every stream.
 
+mod equipment;
 mod exit;
 mod gpu;
 mod graph;
 mod memory;
 mod module;
 mod queue;
+mod stream;
 mod trampolines;
 
-pub use gpu::{Address, Gpu, OLDEST_ARCHITECTURE, StreamHandle, has_device, owner_of};
+pub use gpu::{Address, Gpu, OLDEST_ARCHITECTURE, has_device, owner_of};
 pub use graph::{Graph, Operation};
 pub use memory::DeviceMemory;
 pub use module::{Entry, Module};
 pub use queue::Queue;
+pub use stream::StreamHandle;
 
 use crate::error::{Error, ErrorKind, Result};
 use cust::error::{CudaError, CudaResult};

@@ -12,12 +12,12 @@
 
 mod stages;
 
-use super::checks::Checks;
 use super::statements::{Kind, Statement, Statements};
 use super::trips;
 use crate::analysis::access::positive_extent;
 use crate::analysis::{Facts, Intervals, Polynomial};
 use crate::ir::{Function, Inst, Op, Region, Value};
+use crate::passes::hoist_checks::Checks;
 use crate::passes::nests::tidy;
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use crate::schedule::{MAX_PER_LANE, Processor};

@@ -7,7 +7,7 @@ use super::{ParallelNest, is_loop_body, path};
 use crate::analysis::Polynomial;
 use crate::analysis::access::positive_extent;
 use crate::ir::{BinaryOp, Function, Inst, Op, Operator, Region, Value};
-use crate::passes::loops::checks::WithoutChecks;
+use crate::passes::hoist_checks::WithoutChecks;
 use crate::passes::loops::statements::{Kind, Statement};
 use crate::passes::loops::trips;
 use crate::passes::rewrite::Rewriter;

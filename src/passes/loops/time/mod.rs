@@ -21,11 +21,11 @@
 mod steps;
 mod window;
 
-use super::checks::Checks;
 use super::repeat;
 use crate::analysis::{Facts, Intervals};
 use crate::ir::expr::{Expr, Formula};
 use crate::ir::{BinaryOp, CompareOp, Constant, Function, Inst, Op, Reason, Value};
+use crate::passes::hoist_checks::Checks;
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use crate::schedule::Processor;
 use rustc_hash::FxHashMap;

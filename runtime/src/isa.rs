@@ -1,6 +1,5 @@
-//! Kinds of processor, their instruction sets, and which of those this machine has.
+//! Kinds of processor and their instruction sets. [`arch`](crate::arch) says which of them this machine has.
 
-use crate::arch;
 use serde::{Deserialize, Serialize};
 
 /// A kind of processor. An object file is for one of them.
@@ -12,7 +11,6 @@ pub enum Architecture {
 
 impl Architecture {
     pub const NAMED: [(&str, Architecture); 2] = [("x86_64", Architecture::X86_64), ("aarch64", Architecture::Aarch64)];
-    pub const HOST: Architecture = arch::ARCHITECTURE;
 
     /// Each includes those before it.
     pub fn isas(self) -> &'static [Isa] {
@@ -48,20 +46,11 @@ impl Isa {
     pub const NAMED: [(&str, Isa); 4] =
         [("sse2", Isa::Sse2), ("avx2", Isa::Avx2), ("avx512", Isa::Avx512), ("neon", Isa::Neon)];
 
-    /// The best that this machine runs.
-    pub fn host() -> Isa {
-        arch::best_isa()
-    }
-
     pub fn architecture(self) -> Architecture {
         match self {
             Isa::Sse2 | Isa::Avx2 | Isa::Avx512 => Architecture::X86_64,
             Isa::Neon => Architecture::Aarch64,
         }
-    }
-
-    pub fn runs_here(self) -> bool {
-        self.architecture() == Architecture::HOST && self as usize <= Isa::host() as usize
     }
 
     pub fn name(self) -> &'static str {
