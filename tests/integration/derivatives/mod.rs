@@ -8,7 +8,8 @@ use crate::differential::setting;
 use crate::support::{Configuration, Layout, Tensor, run, trace};
 use accel::ir::{Constant, Element, Scalar};
 
-const STEP: f64 = 1e-6;
+/// The second step is for functions that curve too sharply for the first.
+const STEPS: [f64; 2] = [1e-6, 1e-7];
 /// A central difference is off by about the rounding error over the step, and these programs amplify that a little.
 const DIFFERENCE_TOLERANCE: f64 = 1e-6;
 const MODE_TOLERANCE: f64 = 1e-9;
@@ -73,15 +74,18 @@ impl Sample {
     }
 
     fn check(&self, reference: &Configuration, others: &[Configuration]) -> Result<(), String> {
-        let values = self.evaluate(reference, "sum(w * f(p))", &[-STEP, 0.0, STEP])?;
+        let values = self.evaluate(reference, "sum(w * f(p))", &[0.0, -STEPS[0], STEPS[0], -STEPS[1], STEPS[1]])?;
         let forward = self.evaluate(reference, FORWARD, &[0.0])?;
-        let scale = values[1].abs().max(forward[1].abs()).max(1.0);
+        let scale = values[0].abs().max(forward[1].abs()).max(1.0);
         let agree = |what: &str, expected: &[f64], actual: &[f64], tolerance: f64| {
             let is_close = expected.iter().zip(actual).all(|(x, y)| (x - y).abs() <= tolerance * scale);
             if is_close { Ok(()) } else { Err(format!("{what} gives {actual:?}, and not {expected:?}")) }
         };
-        let difference = (values[2] - values[0]) / (2.0 * STEP);
-        agree("forward mode", &[values[1], difference], &forward, DIFFERENCE_TOLERANCE)?;
+        let agree_at = |k: usize| {
+            let difference = (values[2 * k + 2] - values[2 * k + 1]) / (2.0 * STEPS[k]);
+            agree("forward mode", &[values[0], difference], &forward, DIFFERENCE_TOLERANCE)
+        };
+        agree_at(0).or_else(|_| agree_at(1))?;
         for on in [reference].into_iter().chain(others) {
             agree(&format!("reverse mode on {on}"), &forward, &self.evaluate(on, REVERSE, &[0.0])?, MODE_TOLERANCE)?;
         }

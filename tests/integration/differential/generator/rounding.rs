@@ -101,6 +101,8 @@ pub fn accumulation(g: &mut Generator, kind: &Kind) -> Option<String> {
         1 => format!("fold_all({operator}, 0.5, {terms})"),
         2 => format!("{}({operator}, {terms}{named})", g.choose.pick(&["scanl1", "scanr1"])),
         _ => {
+            // A permute's blocks are four times as long as a fold's, and equal terms all round the same way.
+            g.tolerance = g.tolerance.max(8e-5);
             let (indexed, inner) = kind.shape.split_at(kind.rank() - g.choose.below(kind.rank()));
             let bins = g.any_extent(inner)?.max(1);
             let defaults = format!("fill({}, 0.5{float})", g.shape(&[&[bins], inner].concat()));
