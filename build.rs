@@ -16,7 +16,10 @@ fn main() {
     // Workers and fork handlers run our code after `dlclose`, so it has to stay.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     // A part of LLVM that src/llvm/link leaves out is then missed by the linker, and not by the loader.
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,defs");
+    // A fuzzer's build calls coverage hooks that only the fuzzer's executable defines.
+    if env::var_os("CARGO_CFG_FUZZING").is_none() {
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-z,defs");
+    }
     // See src/llvm/exit.rs.
     println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=__cxa_atexit");
     // See src/cache/build_id.rs.
