@@ -229,6 +229,9 @@ impl Skeleton<'_> {
                 sweep.enter(index);
                 if aligns && last > 0 {
                     self.fetch_ragged_end(sink, self.add(row, end));
+                } else if aligns && f.in_parallel(f.region_of(nest.inst)) {
+                    // An element writes its row in a short burst, so it fetches for the next element.
+                    self.fetch_ragged_end(sink, self.add(end, extents[last]));
                 }
                 let skew = |position: Reg| self.skew(sink, self.add(row, position), self.sub(end, start), width);
                 sweep.run(start, end, Hooks { skew: aligns.then_some(&skew), ..Hooks::default() }, &|step: Step| {
