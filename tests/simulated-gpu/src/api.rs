@@ -41,6 +41,10 @@ thread_local! {
 
 fn driver() -> MutexGuard<'static, Driver> {
     static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| Mutex::new(Driver::new()));
+    // A mutex is not fair, so a thread that polls could keep out the one that would cancel its kernel. Whoever waits
+    // for the driver holds this turnstile, and so goes before any thread that comes later.
+    static TURNSTILE: Mutex<()> = Mutex::new(());
+    let _turn = TURNSTILE.lock().expect("a panic ends the process");
     DRIVER.lock().expect("a panic ends the process")
 }
 
