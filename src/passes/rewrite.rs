@@ -263,14 +263,18 @@ impl Rewriter<'_> {
                 let mut pair = [self.canonical(a), self.canonical(b)];
                 pair.sort_by_key(|&value| (self.b.constant(value).is_none(), self.b.depth_of(value), value));
                 let [kept, replaced] = pair;
-                // The extent that an element must return is chosen outside, and is 0 where no element checks it.
-                let is_chosen_outside = matches!(self.b.producing_op(replaced), Some(Op::If { .. } | Op::Select(..)))
-                    && self.b.depth_of(replaced) != Some(self.b.depth());
-                if kept != replaced && self.b.constant(replaced).is_none() && !is_chosen_outside {
+                if kept != replaced && self.may_replace(replaced) {
                     self.equal.insert(replaced, (kept, self.b.current()));
                 }
             }
             _ => {}
         }
+    }
+
+    /// An element function must not rename a value from outside it. The extents of the arrays that it yields become
+    /// those of the whole result, which has a shape even if there is no element to check that the names are equal.
+    fn may_replace(&self, value: Value) -> bool {
+        let is_from_outside = self.b.depth_of(value) != Some(self.b.depth());
+        self.b.constant(value).is_none() && !(is_from_outside && self.b.is_building_element())
     }
 }

@@ -13,11 +13,18 @@ use rustc_hash::FxHashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
+/// How often a region runs each time that its parent does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Runs {
+    AtMostOnce,
+    PerTrip,
+    PerElement,
+}
+
 /// A region that is being built.
 struct Scope {
     region: Region,
-    /// Whether the region may run more than once each time that its parent does.
-    repeats: bool,
+    runs: Runs,
     /// The keys of `Builder::shared` that end with this scope.
     shared: Vec<Op>,
 }
@@ -59,7 +66,7 @@ impl Default for Builder {
             position: Position::default(),
             pinned_position: None,
         };
-        builder.open(false);
+        builder.open(Runs::AtMostOnce);
         builder
     }
 }
@@ -92,12 +99,12 @@ impl Builder {
 
     /// Opens a branch of an `If`.
     pub fn open_branch(&mut self) {
-        self.open(false);
+        self.open(Runs::AtMostOnce);
     }
 
     /// Opens a region of a parallel operation, and returns its parameters.
     pub fn open_element(&mut self, parameters: &[Scalar]) -> Vec<Value> {
-        let region = self.open(true);
+        let region = self.open(Runs::PerElement);
         parameters.iter().map(|&scalar| self.parameter(region, scalar)).collect()
     }
 
@@ -109,7 +116,7 @@ impl Builder {
     /// Opens the body of a `Loop`, and returns its counter and carried values. `resizes(k, axis)` says whether
     /// that extent of the k-th value might change from trip to trip.
     pub fn open_loop(&mut self, init: &[Value], resizes: impl Fn(usize, usize) -> bool) -> (Value, Vec<Value>) {
-        let region = self.open(true);
+        let region = self.open(Runs::PerTrip);
         let counter = self.parameter(region, Scalar::I64);
         let carried = init.iter().enumerate().map(|(k, &first)| {
             let carried = self.parameter(region, self.scalar(first));
@@ -122,7 +129,7 @@ impl Builder {
 
     /// Opens the rule of a `CustomDerivative` that will have these fields, and returns its parameters.
     pub fn open_rule(&mut self, mode: Mode, arguments: &[Value], values: &[Value]) -> Vec<Value> {
-        let (region, mut parameters) = (self.open(false), Vec::new());
+        let (region, mut parameters) = (self.open(Runs::AtMostOnce), Vec::new());
         for &value in values.iter().chain(if mode == Mode::Forward { arguments } else { values }) {
             let parameter = self.parameter(region, self.scalar(value));
             self.function.values[parameter.index()].shape = self.shape(value).to_vec();
@@ -144,7 +151,7 @@ impl Builder {
 
     /// Opens a closed branch again, which no instruction owns yet, to add to its end.
     pub fn reopen_branch(&mut self, region: Region) {
-        self.enter(Scope { region, repeats: false, shared: Vec::new() });
+        self.enter(Scope { region, runs: Runs::AtMostOnce, shared: Vec::new() });
     }
 
     /// Adds a carried value to the closed `body` of a loop that is not pushed yet. The body yields `next` for it.
@@ -168,6 +175,11 @@ impl Builder {
     /// The innermost open region.
     pub fn current(&self) -> Region {
         self.scopes[self.scopes.len() - 1].region
+    }
+
+    /// Whether the current region itself belongs to a parallel operation.
+    pub fn is_building_element(&self) -> bool {
+        self.scopes[self.depth()].runs == Runs::PerElement
     }
 
     /// The number of open regions around the current one.
@@ -244,13 +256,14 @@ impl Builder {
     fn invariant_depth(&self, op: &Op) -> usize {
         let depths = op.operands().into_iter().map(|operand| self.depth_of(operand).expect("the operand is in scope"));
         let operands = depths.max().unwrap_or(0);
-        (operands..self.depth()).find(|&depth| self.scopes[depth + 1].repeats).unwrap_or(self.depth())
+        let is_outside_loop = |&depth: &usize| self.scopes[depth + 1].runs != Runs::AtMostOnce;
+        (operands..self.depth()).find(is_outside_loop).unwrap_or(self.depth())
     }
 
-    fn open(&mut self, repeats: bool) -> Region {
+    fn open(&mut self, runs: Runs) -> Region {
         let region = Region::new(self.function.regions.len());
         self.function.regions.push(RegionData::default());
-        self.enter(Scope { region, repeats, shared: Vec::new() });
+        self.enter(Scope { region, runs, shared: Vec::new() });
         region
     }
 
