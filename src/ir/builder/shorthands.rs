@@ -4,6 +4,10 @@ use super::Builder;
 use crate::ir::{BinaryOp, CompareOp, Constant, Failure, Op, Operator, Scalar, UnaryOp, Value};
 use std::sync::Arc;
 
+/// The longest inner axis of constant length that an empty placeholder keeps. `Fft` needs the last extent of its operand
+/// to stay the constant 2. A huge constant must not stay, since loops and tables over that axis would still be made.
+const MAX_PLACEHOLDER_ROW: i64 = 255;
+
 impl Operator {
     /// The one that applies a commutative operation to one scalar.
     pub fn of(b: &mut Builder, op: BinaryOp, scalar: Scalar) -> Operator {
@@ -170,14 +174,16 @@ impl Builder {
     }
 
     /// Zeros that stand for `like` on a path that does not make it. An array is empty, except that with `keeps_shape`
-    /// it has those of the extents that are known here. Short fixed rows stay, since a transform needs its pairs.
+    /// it has those of the extents that are known here.
     pub fn placeholder(&mut self, like: Value, keeps_shape: bool) -> Value {
         let empty = self.i64(0);
-        let extent = |(axis, &extent): (usize, &Value)| {
-            let is_short_row = axis > 0 && self.integer(extent).is_some_and(|length| u8::try_from(length).is_ok());
-            if is_short_row || keeps_shape && self.depth_of(extent).is_some() { extent } else { empty }
-        };
-        let shape: Vec<Value> = self.shape(like).iter().enumerate().map(extent).collect();
+        let mut shape = Vec::new();
+        for (axis, &extent) in self.shape(like).iter().enumerate() {
+            let is_short = self.integer(extent).is_some_and(|length| (0..=MAX_PLACEHOLDER_ROW).contains(&length));
+            let is_known_here = self.depth_of(extent).is_some();
+            let stays = (axis > 0 && is_short) || (keeps_shape && is_known_here);
+            shape.push(if stays { extent } else { empty });
+        }
         self.zeros(self.scalar(like), &shape)
     }
 
