@@ -16,4 +16,4 @@ use accel_llvm_link as _;
 pub use code::{Block, Code, Reg, Ty, Var};
 pub use compile::{Compiler, Output};
 pub use compilers::Compilers;
-pub use emit::{Cascade, Emitter, Groups, Lanes, Machine, Tally, Val};
+pub use emit::{Bindings, Cascade, Emitter, Groups, Lanes, Machine, Tally, Val};

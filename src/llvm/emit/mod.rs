@@ -38,6 +38,9 @@ struct Guess {
     pub value: Val,
 }
 
+/// What each value is bound to in one of several copies of a region whose instructions are emitted in turn.
+pub struct Bindings(FxHashMap<Value, Val>);
+
 pub struct Emitter<'a> {
     pub f: &'a Function,
     pub intervals: &'a Intervals,
@@ -157,6 +160,19 @@ impl<'a> Emitter<'a> {
 
     pub fn bind_uniform(&self, values: &[Value], to: &[Reg]) {
         values.iter().zip(to).for_each(|(&value, &to)| self.bind(value, Val::Uniform(to)));
+    }
+
+    /// A copy of what each value is bound to now.
+    pub fn bindings(&self) -> Bindings {
+        Bindings(self.values.borrow().clone())
+    }
+
+    /// Runs `emit` with `bindings` in place of the emitter's own. What it binds goes into `bindings`.
+    pub fn with_bindings<T>(&self, bindings: &mut Bindings, emit: impl FnOnce() -> T) -> T {
+        std::mem::swap(&mut *self.values.borrow_mut(), &mut bindings.0);
+        let result = emit();
+        std::mem::swap(&mut *self.values.borrow_mut(), &mut bindings.0);
+        result
     }
 
     /// Asks that the instruction which makes `array` write it at `address`.

@@ -7,8 +7,7 @@
 use super::{Fields, Thread, VECTOR_BYTES};
 use crate::analysis::{Variation, Variety};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Value};
-use crate::llvm::{Lanes, Reg};
-use rustc_hash::FxHashMap;
+use crate::llvm::{Bindings, Lanes, Reg};
 
 /// An array of a constant size up to this may live in registers, where it has no address.
 const SMALL_ARRAY: i64 = 1024;
@@ -152,36 +151,27 @@ impl Streams {
     /// load waits for the first.
     pub fn in_lockstep(&self, t: &Thread, run: usize, arguments: impl IntoIterator<Item = Vec<Reg>>) -> Vec<Vec<Reg>> {
         let (f, region) = (t.f, self.region);
-        let bindings = |arguments: Vec<Reg>| f.parameters(region).iter().copied().zip(arguments).collect();
-        let mut all: Vec<FxHashMap<Value, Reg>> = arguments.into_iter().map(bindings).collect();
-        // All of an element's values, not only the operands: a check or a branch takes its condition apart.
-        let recall =
-            |own: &FxHashMap<Value, Reg>| own.iter().for_each(|(&value, &reg)| t.bind_uniform(&[value], &[reg]));
-        let takes_turns = all.len() > 1;
-        all.iter().for_each(recall);
+        let mut elements: Vec<Bindings> = Vec::new();
+        for arguments in arguments {
+            t.bind_uniform(f.parameters(region), &arguments);
+            elements.push(t.bindings());
+        }
         t.statements(f.insts(region), |&inst| {
-            if let Some(stream) = self.streams.iter().find(|stream| run > 1 && stream.read == inst) {
-                for neighbours in all.chunks_mut(run) {
-                    let values = stream.read_run(t, neighbours[0][&stream.offset], run);
-                    for (own, value) in neighbours.iter_mut().zip(values) {
-                        own.insert(f.results(inst)[0], value);
-                    }
+            let Some(stream) = self.streams.iter().find(|stream| run > 1 && stream.read == inst) else {
+                for element in &mut elements {
+                    t.with_bindings(element, || t.inst(inst, Lanes::SCALAR));
                 }
                 return;
-            }
-            for own in &mut all {
-                if takes_turns {
-                    recall(own);
+            };
+            for neighbours in elements.chunks_mut(run) {
+                let offset = t.with_bindings(&mut neighbours[0], || t.uniform(stream.offset));
+                let values = stream.read_run(t, offset, run);
+                for (element, value) in neighbours.iter_mut().zip(values) {
+                    t.with_bindings(element, || t.bind_uniform(f.results(inst), &[value]));
                 }
-                t.inst(inst, Lanes::SCALAR);
-                own.extend(f.results(inst).iter().map(|&result| (result, t.uniform(result))));
             }
         });
-        let yields = |own| {
-            recall(own);
-            t.uniforms(f.yields(region))
-        };
-        all.iter().map(yields).collect()
+        elements.iter_mut().map(|element| t.with_bindings(element, || t.uniforms(f.yields(region)))).collect()
     }
 
     /// One run of each stream, from the element with these arguments on.
