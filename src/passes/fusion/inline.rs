@@ -1,4 +1,11 @@
 //! Producer fusion: replaces each read of a chosen `Generate` with the code of its element.
+//!
+//! ```text
+//! t = generate(n, |i| 2 * a[i])    =>    fold(n, |i| 2 * a[i], +)
+//! fold(n, |i| t[i], +)
+//! ```
+//!
+//! [`producers`] chooses the `Generate`s. A chosen one is *delayed*: nothing is computed until an element is read.
 
 use super::producers;
 use super::reshape::Reshape;
@@ -18,8 +25,10 @@ pub fn run(f: &Function, fusion: bool) -> Option<Function> {
             }
         }
     }
+    if !delayed.is_empty() {
+        return Some(rewrite(&f, &mut Fuse { delayed, computed: FxHashMap::default() }));
+    }
     match f {
-        _ if !delayed.is_empty() => Some(rewrite(&f, &mut Fuse { delayed, computed: FxHashMap::default() })),
         Cow::Owned(with_reasons) => Some(with_reasons),
         Cow::Borrowed(_) => None,
     }
@@ -30,6 +39,7 @@ type Elements = FxHashMap<Vec<Value>, (Region, Vec<Value>)>;
 
 struct Fuse {
     delayed: FxHashSet<Inst>,
+    /// The elements of each delayed producer that have been emitted, so that reads at one index share their code.
     computed: FxHashMap<Inst, Elements>,
 }
 
@@ -39,15 +49,20 @@ impl Fuse {
         let Op::Generate { shape, body } = r.old.op(producer) else { unreachable!("only a `Generate` is delayed") };
         let index = match Reshape::of(r.old, read) {
             Some(reshape) => reshape.index(r),
-            None => match r.get_all(&r.old.op(read).operands()[1..]) {
-                offset if offset.len() < shape.len() => {
+            None => {
+                let subscripts = r.get_all(&r.old.op(read).operands()[1..]);
+                let is_offset = subscripts.len() < shape.len();
+                if is_offset {
                     let shape = r.get_all(shape);
-                    r.b.unflatten(offset[0], &shape)
+                    r.b.unflatten(subscripts[0], &shape)
+                } else {
+                    subscripts
                 }
-                index => index,
-            },
+            }
         };
-        if let Some((_, element)) = self.computed[&producer].get(&index).filter(|(region, _)| r.b.is_open(*region)) {
+        if let Some((region, element)) = self.computed[&producer].get(&index)
+            && r.b.is_open(*region)
+        {
             return element.clone();
         }
         let element = r.inline(self, *body, &index);
@@ -71,9 +86,12 @@ impl Pass for Fuse {
         {
             let element = self.element(r, producer, inst);
             r.set_results(inst, &[element[field]]);
-        } else if let Some(reshape) = Reshape::of(old, inst).filter(|reshape| !reshape.needs_division()) {
-            // The next round can then tell which axes of the array its reader has.
-            let (array, index) = (r.get(old.op(inst).operands()[0]), reshape.index(r));
+        } else if let Some(reshape) = Reshape::of(old, inst)
+            && !reshape.needs_division()
+        {
+            // With a subscript for each axis, the next round can tell which axes of the array its reader has.
+            let array = r.get(old.op(inst).operands()[0]);
+            let index = reshape.index(r);
             let element = r.b.index(array, &index);
             r.set_results(inst, &[element]);
         } else {

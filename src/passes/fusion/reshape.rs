@@ -1,4 +1,10 @@
 //! Carries an index through a reshape, dividing only among the axes that the reshape splits or joins.
+//!
+//! With `a` of shape `[k, m, n]`:
+//!
+//! ```text
+//! generate([k, m * n], |i, j| a[i * m * n + j])    =>    generate([k, m * n], |i, j| a[i, j / n, j % n])
+//! ```
 
 use crate::analysis::Polynomial;
 use crate::ir::{Function, Inst, Op, Value};
@@ -11,30 +17,44 @@ pub struct Reshape<'a> {
 }
 
 struct Group<'a> {
+    /// The indices and the extents of the `Generate`, on these axes.
     index: &'a [Value],
     extents: &'a [Value],
-    /// Of the array that is read.
+    /// The matching extents of the array that is read.
     source_extents: &'a [Value],
 }
 
 impl<'a> Reshape<'a> {
     pub fn of(f: &'a Function, read: Inst) -> Option<Self> {
-        let (Op::Index { array, index }, region) = (f.op(read), f.region_of(read)) else { return None };
-        let Op::Generate { shape, .. } = f.op(f.owner(region)?) else { return None };
-        let (mut own, mut from, mut to) = (f.parameters(region), &shape[..], f.shape(*array));
-        if index.len() == to.len() || Polynomial::of(f, index[0]) != Polynomial::row_major(f, own, from) {
+        let Op::Index { array, index } = f.op(read) else { return None };
+        let region = f.region_of(read);
+        let Op::Generate { shape, .. } = f.owning_op(region)? else { return None };
+        let mut own_index = f.parameters(region);
+        let mut extents = &shape[..];
+        let mut source_extents = f.shape(*array);
+        let is_offset = index.len() != source_extents.len();
+        if !is_offset || Polynomial::of(f, index[0]) != Polynomial::row_major(f, own_index, extents) {
             return None;
         }
         let size = |extents: &[Value]| {
             extents.iter().fold(Polynomial::number(1), |size, &extent| size.times(&Polynomial::of_factors(f, extent)))
         };
         let mut groups = Vec::new();
-        while !to.is_empty() {
-            // The fewest inner axes of each that have as many elements. The outermost axes take what is left.
-            let mut pairs = (1..from.len()).rev().flat_map(|a| (1..to.len()).rev().map(move |b| (a, b)));
-            let (a, b) = pairs.find(|&(a, b)| size(&from[a..]) == size(&to[b..])).unwrap_or((0, 0));
-            groups.insert(0, Group { index: &own[a..], extents: &from[a..], source_extents: &to[b..] });
-            (own, from, to) = (&own[..a], &from[..a], &to[..b]);
+        while !source_extents.is_empty() {
+            // Split off the fewest inner axes of each that have as many elements. The outermost axes take what is left.
+            let source_axes = 1..source_extents.len();
+            let mut splits = (1..extents.len()).rev().flat_map(|a| source_axes.clone().rev().map(move |b| (a, b)));
+            let (axis, source_axis) =
+                splits.find(|&(a, b)| size(&extents[a..]) == size(&source_extents[b..])).unwrap_or((0, 0));
+            let group = Group {
+                index: &own_index[axis..],
+                extents: &extents[axis..],
+                source_extents: &source_extents[source_axis..],
+            };
+            groups.insert(0, group);
+            own_index = &own_index[..axis];
+            extents = &extents[..axis];
+            source_extents = &source_extents[..source_axis];
         }
         Some(Reshape { groups })
     }
@@ -47,9 +67,11 @@ impl<'a> Reshape<'a> {
     pub fn index(&self, r: &mut Rewriter) -> Vec<Value> {
         let mut index = Vec::new();
         for group in &self.groups {
-            let [own, from, to] = [group.index, group.extents, group.source_extents].map(|values| r.get_all(values));
-            let offset = r.b.offset(&own, &from);
-            index.extend(r.b.unflatten(offset, &to));
+            let own_index = r.get_all(group.index);
+            let extents = r.get_all(group.extents);
+            let source_extents = r.get_all(group.source_extents);
+            let offset = r.b.offset(&own_index, &extents);
+            index.extend(r.b.unflatten(offset, &source_extents));
         }
         index
     }

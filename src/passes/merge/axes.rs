@@ -9,6 +9,8 @@
 //!
 //! That needs rows which fill the lanes and fit in the cache, and enough of them for all cores. Any other matrix, and
 //! any on a GPU, is folded once along each axis. Its elements are then computed twice, and still never stored.
+//!
+//! Here a *line* is the fold of one row or one column, such as either `fold` on the left above.
 
 use super::consumers::Uses;
 use super::emit::side_by_side;
@@ -21,12 +23,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// In a shorter row, combining the lanes takes longer than reading the row again.
 const MIN_COLUMNS: i64 = 128;
-/// The totals of so many columns, twice over, fit in the second-level cache.
+/// The totals of this many columns, twice over, fit in the second-level cache.
 const MAX_COLUMNS: i64 = 1 << 15;
-/// Blocks are as high as gives this many, within the two limits that follow.
+/// The rows are divided into this many blocks, as far as the two limits on a block's height allow.
 const WANTED_BLOCKS: i64 = 64;
+/// Each block stores a total for each column, so blocks of fewer rows store more for the same work.
 const MIN_BLOCK_ROWS: i64 = 16;
-/// A column's total takes one term from each row of the block.
+/// A column's total takes one term from each row of the block, and a longer sum would lose accuracy.
 const MAX_BLOCK_ROWS: i64 = SUM_BLOCK;
 /// With fewer blocks, some cores would have none.
 const MIN_BLOCKS: i64 = 16;
@@ -53,7 +56,10 @@ pub fn run(function: &Function, has_cores: bool) -> Option<Function> {
             pass.groups.entry(folds.lines[0].map).or_default().push(folds);
         }
     }
-    (!pass.groups.is_empty()).then(|| rewrite(function, &mut pass))
+    if pass.groups.is_empty() {
+        return None;
+    }
+    Some(rewrite(function, &mut pass))
 }
 
 fn may_hold_lines(function: &Function, inst: Inst) -> bool {
@@ -71,7 +77,7 @@ struct Line {
     map: Inst,
     fold: Inst,
     along: Along,
-    /// The instructions of the map before the fold that need no other loop. The fold needs no others.
+    /// The loop-free instructions of the map that precede the fold. They are all that the fold needs from the map.
     prelude: Vec<Inst>,
 }
 
@@ -90,6 +96,7 @@ impl MatrixFolds {
     }
 }
 
+/// The matrices that `stretch` folds along both axes.
 fn find_groups(function: &Function, stretch: &[Inst]) -> Vec<MatrixFolds> {
     let place_of: FxHashMap<Inst, usize> = stretch.iter().enumerate().map(|(place, &inst)| (inst, place)).collect();
     let mut groups: Vec<MatrixFolds> = Vec::new();
@@ -99,11 +106,13 @@ fn find_groups(function: &Function, stretch: &[Inst]) -> Vec<MatrixFolds> {
                 groups.push(MatrixFolds { matrix, lines: vec![line], producer: None });
                 continue;
             };
+            // All the lines run where the first one stands, so what they use must be computed before that.
             let is_ready = |value: Value| {
                 let place = function.producer(value).and_then(|producer| place_of.get(&producer));
                 place.is_none_or(|&place| place < place_of[&folds.lines[0].map])
             };
-            if line.prelude.iter().chain([&line.fold]).flat_map(|&inst| function.free_values(inst)).all(is_ready) {
+            let can_move_up = |&inst: &Inst| function.free_values(inst).into_iter().all(is_ready);
+            if line.prelude.iter().all(can_move_up) && can_move_up(&line.fold) {
                 folds.lines.push(line);
             }
         }
@@ -143,7 +152,8 @@ fn matrix_of(function: &Function, map: Inst, fold: Inst) -> Option<(Value, Along
     if stores || operator.identity.is_none() || function.region_contains(element, &is_loop) {
         return None;
     }
-    let (outer, inner) = (index_of(function, map)[0], index_of(function, fold)[0]);
+    let outer = index_of(function, map)[0];
+    let inner = index_of(function, fold)[0];
     let count = space_of(function, map)[0];
     function.insts(element).iter().find_map(|&read| match function.op(read) {
         Op::Index { array, index } if index[..] == [outer, inner] && function.shape(*array) == [count, length] => {
@@ -156,14 +166,21 @@ fn matrix_of(function: &Function, map: Inst, fold: Inst) -> Option<(Value, Along
     })
 }
 
+/// The map that makes the matrix, if only the lines read it, and each only at its own element.
 fn private_producer(function: &Function, uses: &Uses, folds: &MatrixFolds) -> Option<Inst> {
-    let producer =
-        function.producer(folds.matrix).filter(|&producer| Sink::of(function, producer) == Some(Sink::Store))?;
+    let producer = function.producer(folds.matrix)?;
+    if Sink::of(function, producer) != Some(Sink::Store) {
+        return None;
+    }
     let is_in_step = |read: Inst| {
         let Op::Index { index, .. } = function.op(read) else { unreachable!("reads are `Index`") };
         folds.lines.iter().any(|line| {
-            let (outer, inner) = (index_of(function, line.map)[0], index_of(function, line.fold)[0]);
-            index[..] == if line.along == Along::Row { [outer, inner] } else { [inner, outer] }
+            let outer = index_of(function, line.map)[0];
+            let inner = index_of(function, line.fold)[0];
+            match line.along {
+                Along::Row => index[..] == [outer, inner],
+                Along::Column => index[..] == [inner, outer],
+            }
         })
     };
     let is_private = |&result: &Value| uses.reads(result).is_some_and(|reads| reads.iter().copied().all(is_in_step));
@@ -184,17 +201,24 @@ fn identities(r: &mut Rewriter, lines: &[&Line]) -> Vec<Value> {
     neutrals.map(|&neutral| r.b.literal(neutral)).collect()
 }
 
-/// Of a matrix, in the new function.
+/// The extents of a matrix, in the new function.
 #[derive(Clone, Copy)]
 struct Shape {
     rows: Value,
     columns: Value,
 }
 
+/// The totals of one block of rows, in an array for each field.
+struct BlockTotals {
+    of_rows: Vec<Value>,
+    /// These cover only the block's part of each column.
+    of_columns: Vec<Value>,
+}
+
 #[derive(Default)]
 struct MergeAxes {
     has_cores: bool,
-    /// By their first map.
+    /// The groups that have yet to be emitted, keyed by the map of their first line.
     groups: FxHashMap<Inst, Vec<MatrixFolds>>,
     /// The producer whose elements are being computed where they are read.
     producer: Option<Inst>,
@@ -203,6 +227,7 @@ struct MergeAxes {
 }
 
 impl MergeAxes {
+    /// Computes the totals of all the lines of a matrix: in one pass if its shape suits that, and otherwise in two.
     fn emit_totals(&mut self, r: &mut Rewriter, folds: &MatrixFolds) {
         let old = r.old;
         let &[rows, columns] = old.shape(folds.matrix) else { unreachable!("a matrix has two axes") };
@@ -229,7 +254,7 @@ impl MergeAxes {
         }
     }
 
-    /// Enters the maps of `lines` at `outer`.
+    /// Emits the preludes of `lines`, with `outer` as the index of their maps.
     fn preludes(&mut self, r: &mut Rewriter, lines: &[&Line], outer: Value) {
         for line in lines {
             r.set(index_of(r.old, line.map)[0], outer);
@@ -253,7 +278,8 @@ impl MergeAxes {
     ) -> Vec<Value> {
         let element = r.indexed_region(|r, index| element(r, self, index));
         let operators: Vec<&Operator> = lines.iter().map(|line| operator_of(r.old, line)).collect();
-        let (seed, operator) = (Some(identities(r, lines)), side_by_side(r, self, &operators));
+        let seed = Some(identities(r, lines));
+        let operator = side_by_side(r, self, &operators);
         r.b.push(Op::Fold { length, seed, element, operator })
     }
 
@@ -273,22 +299,24 @@ impl MergeAxes {
         totals
     }
 
-    /// Returns the same.
+    /// Returns the totals of the rows, and then those of the columns.
     fn in_one_pass(&mut self, r: &mut Rewriter, folds: &MatrixFolds, shape: Shape) -> Vec<Value> {
-        let [one, wanted, least, most] =
-            [1, WANTED_BLOCKS, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS].map(|number| r.b.i64(number));
-        let even_share = r.b.div(shape.rows, wanted);
-        let at_least = r.b.max(even_share, least);
-        let height = r.b.min(at_least, most);
+        let one = r.b.i64(1);
+        let wanted_blocks = r.b.i64(WANTED_BLOCKS);
+        let min_height = r.b.i64(MIN_BLOCK_ROWS);
+        let max_height = r.b.i64(MAX_BLOCK_ROWS);
+        let height = r.b.div(shape.rows, wanted_blocks);
+        let height = r.b.max(height, min_height);
+        let height = r.b.min(height, max_height);
         let last_row = r.b.sub(shape.rows, one);
         let last_block = r.b.div(last_row, height);
         let blocks = r.b.add(last_block, one);
 
         let block = r.b.open_indexed(1)[0];
-        let (row_totals, column_totals) = self.block(r, folds, shape, block, height);
-        let body = r.b.close([&row_totals[..], &column_totals].concat());
+        let block_totals = self.block(r, folds, shape, block, height);
+        let body = r.b.close([&block_totals.of_rows[..], &block_totals.of_columns].concat());
         let by_block = r.b.push(Op::Generate { shape: vec![blocks], body });
-        let (by_row, by_column) = by_block.split_at(row_totals.len());
+        let (by_row, by_column) = by_block.split_at(block_totals.of_rows.len());
 
         // The rows' totals lie block after block, so the number of a row is its offset among them.
         let mut totals = r.b.generate(&[shape.rows], |b, row| b.index_all(by_row, row));
@@ -299,7 +327,7 @@ impl MergeAxes {
         totals
     }
 
-    /// Returns the totals of the block's rows, and of its part of each column.
+    /// Emits the loop over the rows of the block that has the number `block`.
     fn block(
         &mut self,
         r: &mut Rewriter,
@@ -307,13 +335,15 @@ impl MergeAxes {
         shape: Shape,
         block: Value,
         height: Value,
-    ) -> (Vec<Value>, Vec<Value>) {
+    ) -> BlockTotals {
         let old = r.old;
-        let (rows, columns) = (folds.lines(Along::Row), folds.lines(Along::Column));
+        let rows = folds.lines(Along::Row);
+        let columns = folds.lines(Along::Column);
         let first_row = r.b.mul(block, height);
         let remaining = r.b.sub(shape.rows, first_row);
         let trips = r.b.min(remaining, height);
-        let (row_neutrals, column_neutrals) = (identities(r, &rows), identities(r, &columns));
+        let row_neutrals = identities(r, &rows);
+        let column_neutrals = identities(r, &columns);
         let row_fields = row_neutrals.len();
         let mut init = r.b.generate(&[height], |_, _| row_neutrals);
         init.extend(r.b.generate(&[shape.columns], |_, _| column_neutrals));
@@ -337,11 +367,12 @@ impl MergeAxes {
             *total = r.b.push(Op::Update { array, index: vec![counter], value: *total })[0];
         }
         let body = r.b.close(next);
-        let mut row_totals = r.b.push(Op::Loop { trips: Some(trips), init, body });
-        let column_totals = row_totals.split_off(row_fields);
-        (row_totals, column_totals)
+        let mut of_rows = r.b.push(Op::Loop { trips: Some(trips), init, body });
+        let of_columns = of_rows.split_off(row_fields);
+        BlockTotals { of_rows, of_columns }
     }
 
+    /// Replaces the fold of a line with a read of its total, to which it adds the seed.
     fn read_total(&mut self, r: &mut Rewriter, fold: Inst, totals: &[Value]) {
         let old = r.old;
         let Op::Fold { seed, operator, .. } = old.op(fold) else { unreachable!("a line is a fold") };
@@ -364,7 +395,8 @@ impl Pass for MergeAxes {
         if let Some(totals) = self.totals.remove(&inst) {
             return self.read_total(r, inst, &totals);
         }
-        if let (Op::Index { array, index }, Some(producer)) = (old.op(inst), self.producer)
+        if let Some(producer) = self.producer
+            && let Op::Index { array, index } = old.op(inst)
             && let Some(field) = old.results(producer).iter().position(|result| result == array)
         {
             let index = r.get_all(index);

@@ -65,6 +65,7 @@ impl<'a> Uses<'a> {
         consumers.iter().all(|&consumer| self.can_move(producer, consumer)).then_some(consumers)
     }
 
+    /// The loop whose own index is the leading index of `read`, and whose space is those axes of the array.
     fn loop_in_step_with(&self, read: Inst) -> Option<Inst> {
         let function = self.function;
         let Op::Index { array, index } = function.op(read) else { unreachable!("reads are `Index`") };
@@ -89,19 +90,26 @@ impl<'a> Uses<'a> {
             }
         }
         let sources = function.free_values(producer);
-        let mut is_updated = false;
         for &inst in function.insts(home).iter().skip_while(|&&inst| inst != producer).skip(1) {
-            if function.contains(inst, &|op| matches!(op, Op::Update { .. } | Op::Permute { .. })) {
-                function.walk(inst, &mut |nested| {
-                    is_updated |= used_whole(function, nested).any(|array| sources.contains(&array));
-                });
+            if may_update(function, inst, &sources) {
+                return false;
             }
             if inst == anchor {
                 break;
             }
         }
-        !is_updated
+        true
     }
+}
+
+/// Whether `inst` updates some array, and uses one of `arrays` whole.
+fn may_update(function: &Function, inst: Inst, arrays: &[Value]) -> bool {
+    if !function.contains(inst, &|op| matches!(op, Op::Update { .. } | Op::Permute { .. })) {
+        return false;
+    }
+    let mut uses_whole = false;
+    function.walk(inst, &mut |nested| uses_whole |= used_whole(function, nested).any(|array| arrays.contains(&array)));
+    uses_whole
 }
 
 /// Whether `inst` is a loop that stores nothing at its own index, so that it can run over another space.
@@ -113,6 +121,7 @@ pub(super) fn can_change_space(function: &Function, inst: Inst) -> bool {
     }
 }
 
+/// Whether the element of the loop `inst` is cheap enough to run under a filter's test.
 pub(super) fn is_cheap_under_guard(function: &Function, inst: Inst) -> bool {
     let element = element_of(function, inst);
     !function.region_contains(element, &is_loop) && region_cost(function, element) <= MAX_GUARDED_COST
@@ -121,14 +130,14 @@ pub(super) fn is_cheap_under_guard(function: &Function, inst: Inst) -> bool {
 /// Whether the loop `inst`, which has one axis, needs its index for nothing but reading `arrays`.
 pub(super) fn uses_index_only_to_read(function: &Function, inst: Inst, arrays: &[Value]) -> bool {
     let index = index_of(function, inst)[0];
-    let mut only = true;
+    let mut has_other_use = false;
     function.walk(inst, &mut |nested| {
         let op = function.op(nested);
         let is_read = matches!(op, Op::Index { array, .. } if arrays.contains(array));
-        only &= is_read || !op.operands().contains(&index);
-        only &= op.regions().iter().all(|&region| !function.yields(region).contains(&index));
+        has_other_use |= !is_read && op.operands().contains(&index);
+        has_other_use |= op.regions().iter().any(|&region| function.yields(region).contains(&index));
     });
-    only
+    !has_other_use
 }
 
 /// For arrays that are being made in the loop that reads them, their element at the current index.

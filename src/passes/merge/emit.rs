@@ -32,7 +32,7 @@ impl Merge {
         Merge { orders, forwarded: Forwarded::default() }
     }
 
-    fn group(&mut self, r: &mut Rewriter, members: &[Inst]) {
+    fn emit_group(&mut self, r: &mut Rewriter, members: &[Inst]) {
         let old = r.old;
         let leader = leader(old, members);
         let outer_position = std::mem::replace(&mut r.b.position, old.position(leader));
@@ -49,12 +49,17 @@ impl Merge {
         r.b.position = outer_position;
     }
 
+    // Each of the next four methods returns the members' old results, and the operation whose results replace them.
+
     fn stores_and_reductions(&mut self, r: &mut Rewriter, members: &[Inst], space: Vec<Value>) -> (Vec<Value>, Op) {
         let old = r.old;
-        let (mut fields, mut stored) = (Fields::default(), Fields::default());
+        // A `Fold` yields the fields that it combines first, and then those that it stores.
+        let mut fields = Fields::default();
+        let mut stored = Fields::default();
         let index = r.b.open_indexed(space.len());
         for &member in members {
-            let (results, yields) = (old.results(member), r.inline(self, element_of(old, member), &index));
+            let results = old.results(member);
+            let yields = r.inline(self, element_of(old, member), &index);
             let folded = results.iter().take_while(|&&result| !old.is_array(result)).count();
             fields.extend(&results[..folded], &yields[..folded]);
             stored.extend(&results[folded..], &yields[folded..]);
@@ -85,7 +90,8 @@ impl Merge {
     fn scans(&mut self, r: &mut Rewriter, members: &[Inst], shape: Vec<Value>) -> (Vec<Value>, Op) {
         let old = r.old;
         let Op::Scan { axis, direction, .. } = *old.op(leader(old, members)) else { unreachable!("a scan leads") };
-        let (mut operators, mut scanned) = (Vec::new(), Vec::new());
+        let mut operators = Vec::new();
+        let mut scanned = Vec::new();
         let index = r.b.open_indexed(shape.len());
         for &member in members {
             if let Op::Scan { element, operator, .. } = old.op(member) {
@@ -103,8 +109,8 @@ impl Merge {
         for &member in members {
             let yields = match *old.op(member) {
                 Op::Scan { element, finish, .. } => {
-                    let own;
-                    (own, totals) = totals.split_at(old.yields(element).len());
+                    let (own, rest) = totals.split_at(old.yields(element).len());
+                    totals = rest;
                     r.inline(self, finish, &[index, own].concat())
                 }
                 _ => r.inline(self, element_of(old, member), index),
@@ -119,26 +125,26 @@ impl Merge {
     fn scatters(&mut self, r: &mut Rewriter, members: &[Inst], shape: Vec<Value>) -> (Vec<Value>, Op) {
         let old = r.old;
         let mut fields = Fields::default();
-        let mut all_targets = Vec::new();
+        let mut targets = Vec::new();
         let mut operators = Vec::new();
         let mut all_distinct = true;
         let index = r.b.open_indexed(shape.len());
         for &member in members {
-            let Op::Permute { targets, element, operator: Some(operator), distinct, .. } = old.op(member) else {
+            let Op::Permute { targets: own_targets, element, operator: Some(operator), distinct, .. } = old.op(member)
+            else {
                 unreachable!("only scatters with operators merge")
             };
             let yields = r.inline(self, *element, &index);
-            // Whether and where to update is the same for all.
-            let shared = if member == members[0] { 0 } else { PermuteYields::HEADER };
-            fields.extend(old.results(member), &yields[shared..]);
-            all_targets.extend(r.get_all(targets));
+            // All the members agree on whether and where to update, so only the first one yields that.
+            let skipped = if member == members[0] { 0 } else { PermuteYields::HEADER };
+            fields.extend(old.results(member), &yields[skipped..]);
+            targets.extend(r.get_all(own_targets));
             operators.push(operator);
             all_distinct &= distinct;
         }
         let element = r.b.close(fields.yields);
         let operator = Some(side_by_side(r, self, &operators));
-        let (targets, distinct) = (all_targets, all_distinct);
-        (fields.results, Op::Permute { targets, shape, element, operator, distinct, in_place: false })
+        (fields.results, Op::Permute { targets, shape, element, operator, distinct: all_distinct, in_place: false })
     }
 
     fn compactions(&mut self, r: &mut Rewriter, members: &[Inst], length: Value) -> (Vec<Value>, Op) {
@@ -146,7 +152,8 @@ impl Merge {
         let mut fields = Fields::default();
         let index = r.b.open_indexed(1);
         for &member in members {
-            let (results, element) = (old.results(member), element_of(old, member));
+            let results = old.results(member);
+            let element = element_of(old, member);
             let yields = if Sink::of(old, member) == Some(Sink::Compact) {
                 let mut yields = r.inline(self, element, &index);
                 let keep = yields.remove(0);
@@ -155,8 +162,10 @@ impl Merge {
                 }
                 yields
             } else {
+                // A map over the kept elements runs only for those.
+                let keep = fields.yields[0];
                 let zeros = results.iter().map(|&result| r.b.zero(old.scalar(result))).collect();
-                guarded(r, fields.yields[0], zeros, |r| r.inline(self, element, &index))
+                guarded(r, keep, zeros, |r| r.inline(self, element, &index))
             };
             fields.extend(results, &yields);
             self.forwarded.set(results, &yields);
@@ -196,7 +205,7 @@ impl Pass for Merge {
         for members in &order {
             match members[..] {
                 [inst] => r.visit(self, inst),
-                _ => self.group(r, members),
+                _ => self.emit_group(r, members),
             }
         }
         r.get_all(r.old.yields(region))

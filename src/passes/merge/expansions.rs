@@ -17,7 +17,8 @@ use crate::ir::{BinaryOp, Builder, CompareOp, Direction, Function, Inst, Op, Una
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::FxHashMap;
 
-/// The owner is tabulated once for about two to this power of the input's elements. A search then takes so many steps.
+/// The table of owners has an entry for about every `2^SEARCH_STEPS` elements of the input, so that a search between
+/// two entries takes about this many steps.
 const SEARCH_STEPS: i64 = 3;
 
 /// `has_cores` is as in [`crate::passes::Abilities`].
@@ -40,7 +41,10 @@ pub fn run(function: &Function, has_cores: bool) -> Option<Function> {
             }
         }
     }
-    (!pass.expansions.is_empty()).then(|| rewrite(function, &mut pass))
+    if pass.expansions.is_empty() {
+        return None;
+    }
+    Some(rewrite(function, &mut pass))
 }
 
 #[derive(Clone, Copy)]
@@ -64,14 +68,16 @@ impl Expansion {
             Op::Index { array, index } if index[..] == [at] => Some(*array),
             _ => None,
         };
-        let (&[place], &[mark]) = (function.parameters(element), function.yields(element)) else { return None };
+        // The scan's element is `marks[place]`.
+        let &[place] = function.parameters(element) else { return None };
+        let &[mark] = function.yields(element) else { return None };
         let marks = function.producing_op(read_at(mark, place)?)?;
+        // The marks come from `if starts[owner] < .. { marks[starts[owner]] = owner }`.
         let Op::Permute { element: marking, operator: None, distinct: true, ref shape, .. } = *marks else {
             return None;
         };
-        let (&[owner], &[has_results, start, marked]) = (function.parameters(marking), function.yields(marking)) else {
-            return None;
-        };
+        let &[owner] = function.parameters(marking) else { return None };
+        let &[has_results, start, marked] = function.yields(marking) else { return None };
         let starts = read_at(start, owner)?;
         let is_expansion = marked == owner
             && matches!(function.producing_op(has_results), Some(&Op::Compare(CompareOp::Lt, left, _)) if left == start)
@@ -111,7 +117,8 @@ impl OwnerTable {
     }
 
     fn owner(self, b: &mut Builder, place: Value) -> Value {
-        let (entry, one) = (b.binary(BinaryOp::Shr, place, self.shift), b.i64(1));
+        let entry = b.binary(BinaryOp::Shr, place, self.shift);
+        let one = b.i64(1);
         let next = b.add(entry, one);
         let bounds = [entry, next].map(|at| b.index(self.owners, &[at]));
         search(b, self.starts, place, bounds)
@@ -120,7 +127,8 @@ impl OwnerTable {
 
 /// The last index within the inclusive `bounds` whose start is at most `place`, by bisection.
 fn search(b: &mut Builder, starts: Value, place: Value, bounds: [Value; 2]) -> Value {
-    let (one, most_steps) = (b.i64(1), b.i64(i64::BITS.into()));
+    let one = b.i64(1);
+    let most_steps = b.i64(i64::BITS.into());
     let found = b.repeat(Some(most_steps), &bounds, |b, _, bounds| {
         let (low, high) = (bounds[0], bounds[1]);
         let is_open = b.less(low, high);
@@ -137,9 +145,11 @@ fn search(b: &mut Builder, starts: Value, place: Value, bounds: [Value; 2]) -> V
 
 #[derive(Default)]
 struct Dissolve {
-    /// These two are by the old vector of owners.
+    /// The expansions that dissolve, keyed by their old vector of owners.
     expansions: FxHashMap<Value, Expansion>,
+    /// The table that replaces each such vector.
     tables: FxHashMap<Value, OwnerTable>,
+    /// The consumers that become a fold of folds.
     nested_folds: FxHashMap<Inst, Expansion>,
     forwarded: Forwarded,
 }
@@ -148,8 +158,11 @@ impl Dissolve {
     fn nested_fold(&mut self, r: &mut Rewriter, inst: Inst, expansion: Expansion) {
         let old = r.old;
         let Op::Fold { seed, element, operator, .. } = old.op(inst) else { unreachable!("only folds are nested") };
-        let (fold, owners) = (OptionalFold(operator), old.results(expansion.owners));
-        let (starts, length, one) = (r.get(expansion.starts), r.get(expansion.length), r.b.i64(1));
+        let fold = OptionalFold(operator);
+        let owners = old.results(expansion.owners);
+        let starts = r.get(expansion.starts);
+        let length = r.get(expansion.length);
+        let one = r.b.i64(1);
         let total = fold.emit(r, self, length, seed.as_deref(), |r, pass, owner| {
             let next = r.b.add(owner, one);
             let [start, end] = [owner, next].map(|at| r.b.index(starts, &[at]));
@@ -185,8 +198,9 @@ impl Pass for Dissolve {
         if let &[owners] = old.results(inst)
             && let Some(expansion) = self.expansions.get(&owners)
         {
-            let [starts, length, total] =
-                [expansion.starts, expansion.length, space_of(old, inst)[0]].map(|value| r.get(value));
+            let starts = r.get(expansion.starts);
+            let length = r.get(expansion.length);
+            let total = r.get(space_of(old, inst)[0]);
             self.tables.insert(owners, OwnerTable::new(&mut r.b, starts, length, total));
             return;
         }

@@ -29,7 +29,7 @@ pub fn run(function: &Function) -> Option<Function> {
     let uses = Uses::of(function);
     let mut pass = Dissolve::default();
     for filter in filters {
-        // One that takes in another filter now has its own turn in the next round.
+        // A filter that consumes one which dissolves in this round has its own turn in the next.
         if !pass.filter_of.contains_key(&filter)
             && let Some(consumers) = uses.consumers(filter)
             && is_worthwhile(function, &uses, filter, &consumers)
@@ -39,7 +39,10 @@ pub fn run(function: &Function) -> Option<Function> {
             pass.early_folds.insert(filter, early.collect());
         }
     }
-    (!pass.early_folds.is_empty()).then(|| rewrite(function, &mut pass))
+    if pass.early_folds.is_empty() {
+        return None;
+    }
+    Some(rewrite(function, &mut pass))
 }
 
 fn size_of(function: &Function, filter: Inst) -> Value {
@@ -55,54 +58,54 @@ fn is_worthwhile(function: &Function, uses: &Uses, filter: Inst, consumers: &[In
             return false;
         }
     }
-    // The count merges with a fold that runs in the filter's place.
+    // Each consumer uses the size once, as its length. Any further use needs a count.
     let needs_count = uses.count(size_of(function, filter)) > consumers.len();
-    let counts_alone = needs_count && !consumers.iter().any(|&consumer| can_run_at(function, consumer, filter));
-    let repeats = (consumers.len() + usize::from(counts_alone)).saturating_sub(1) as u64;
     let element = element_of(function, filter);
     if function.region_contains(element, &is_loop) {
         // Two copies of a sum might round differently, and so disagree on what is kept.
         return consumers.len() + usize::from(needs_count) <= 1;
     }
-    repeats * region_cost(function, element) <= MAX_REPEATED_COST
+    // The count needs no loop of its own if it can merge with a fold that runs in the filter's place.
+    let counts_alone = needs_count && !consumers.iter().any(|&consumer| can_run_at(function, consumer, filter));
+    let evaluations = consumers.len() + usize::from(counts_alone);
+    evaluations.saturating_sub(1) as u64 * region_cost(function, element) <= MAX_REPEATED_COST
 }
 
 /// Whether `consumer` is a fold that can run where `filter` stands, ahead of any check or branch on the size.
 fn can_run_at(function: &Function, consumer: Inst, filter: Inst) -> bool {
     let results = function.results(filter);
     let size = size_of(function, filter);
+    // The fold must read no other array, have no check, and use the size only as its length.
     let is_harmless = |op: &Op| match op {
         Op::Index { array, .. } => results.contains(array),
         Op::Fold { seed, .. } => !seed.iter().flatten().any(|&field| field == size),
         _ => op.is_arithmetic() && !op.operands().contains(&size),
     };
-    let is_ready = |value: Value| {
-        let home = function.home(value);
-        let mut later = function.insts(function.region_of(filter)).iter().skip_while(|&&inst| inst != filter);
+    let is_defined_before_filter = |value: Value| {
+        let region = function.region_of(filter);
+        let is_in_scope = function.ancestors(region).any(|outer| outer == function.home(value));
+        let mut later = function.insts(region).iter().skip_while(|&&inst| inst != filter);
         let producer = function.producer(function.defining_value(value));
-        function.ancestors(function.region_of(filter)).any(|region| region == home)
-            && !later.any(|&inst| Some(inst) == producer)
+        is_in_scope && !later.any(|&inst| Some(inst) == producer)
     };
+    let is_available = |value: Value| value == size || results.contains(&value) || is_defined_before_filter(value);
     Sink::of(function, consumer) == Some(Sink::Reduce)
         && !function.contains(consumer, &|op| !is_harmless(op))
         && function.op(consumer).regions().iter().all(|&region| !function.yields(region).contains(&size))
-        && function
-            .free_values(consumer)
-            .into_iter()
-            .all(|used| used == size || results.contains(&used) || is_ready(used))
+        && function.free_values(consumer).into_iter().all(is_available)
 }
 
 #[derive(Default)]
 struct Dissolve {
-    /// By consumer.
+    /// The filter that each consumer takes in.
     filter_of: FxHashMap<Inst, Inst>,
-    /// For each filter that goes, the consumers that take its place.
+    /// For each filter that dissolves, the consumers that move up to its place.
     early_folds: FxHashMap<Inst, Vec<Inst>>,
     forwarded: Forwarded,
 }
 
 impl Dissolve {
-    /// Prune removes this again if nothing needs the size, unless the filter's element has an assertion.
+    /// Emits the size of `filter` as a fold. Pruning removes it if it is unused, unless the element has an assertion.
     fn count(&mut self, r: &mut Rewriter, filter: Inst) -> Value {
         let old = r.old;
         let length = r.get(space_of(old, filter)[0]);
@@ -122,6 +125,7 @@ impl Dissolve {
         yields[0]
     }
 
+    /// Emits `consumer` as a loop over the input of `filter`.
     fn consumer(&mut self, r: &mut Rewriter, consumer: Inst, filter: Inst) {
         let old = r.old;
         let length = r.get(space_of(old, filter)[0]);
@@ -129,7 +133,8 @@ impl Dissolve {
         if let Op::Fold { seed, operator, .. } = old.op(consumer) {
             let fold = OptionalFold(operator);
             let total = fold.emit(r, self, length, seed.as_deref(), |r, pass, index| {
-                let (keep, absent) = (pass.test(r, filter, index), fold.absent(r));
+                let keep = pass.test(r, filter, index);
+                let absent = fold.absent(r);
                 guarded(r, keep, absent, |r| {
                     let fields = r.inline(pass, element, &[index]);
                     fold.present(r, fields)
@@ -138,7 +143,7 @@ impl Dissolve {
             return r.set_results(consumer, &total);
         }
 
-        // A scatter and a filter both start with whether to take the element, for which zero is no.
+        // The first yield of a scatter or a filter says whether to take the element, so all zeros skip it.
         let element = r.indexed_region(|r, index| {
             let keep = self.test(r, filter, index);
             let zeros = old.yields(element).iter().map(|&field| r.b.zero(old.scalar(field))).collect();

@@ -13,9 +13,10 @@ use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 
-/// These two keep the time linear in the size of a region. A loop looks at so many of the latest groups that touch
-/// each of its arrays, and follows so many edges in all.
+// The next two limits keep the time linear in the size of a region.
+/// For each of its arrays, a loop considers only this many of the latest groups that touch it.
 const MAX_CANDIDATES: usize = 32;
+/// A loop follows at most this many edges in all, to show that joining a group makes no cycle.
 const MAX_SEARCH_STEPS: usize = 4096;
 
 /// Which loops take part.
@@ -96,13 +97,13 @@ impl Graph {
         let function = rule.function;
         let free = function.free_values(inst);
         let predecessors = self.predecessors(function, inst, &free);
-        let data = self.data(function, inst, &free);
+        let data = self.shared_data(function, inst, &free);
         let takes_part = takes_part(function, inst, scope);
         let group = if takes_part { self.best_group(rule, inst, &data, &predecessors) } else { None };
-        let node = group.unwrap_or(self.nodes.len());
-        if group.is_none() {
+        let node = group.unwrap_or_else(|| {
             self.nodes.push(Node::default());
-        }
+            self.nodes.len() - 1
+        });
 
         self.nodes[node].members.push(inst);
         self.node_of.insert(inst, node);
@@ -149,8 +150,9 @@ impl Graph {
         predecessors
     }
 
-    /// The arrays that `inst` takes from memory. A fold that takes none works on its index, which its length stands for.
-    fn data(&self, function: &Function, inst: Inst, free: &[Value]) -> Vec<Value> {
+    /// What `inst` could share with another loop: the arrays that it reads from memory. A fold that reads none computes
+    /// from its index alone, so its length stands in for them.
+    fn shared_data(&self, function: &Function, inst: Inst, free: &[Value]) -> Vec<Value> {
         let mut data = Vec::new();
         for &value in free {
             let is_literal = matches!(function.producing_op(value), Some(Op::Vector(_)));
@@ -168,6 +170,7 @@ impl Graph {
         data
     }
 
+    /// The group that `inst` can join and shares the most bytes per element with. The latest wins a tie.
     fn best_group(&self, rule: &Rule, inst: Inst, data: &[Value], predecessors: &[NodeId]) -> Option<NodeId> {
         let mut saved_bytes: FxHashMap<NodeId, usize> = FxHashMap::default();
         for array in data {
@@ -209,6 +212,7 @@ impl Graph {
             if self.nodes[wanted].members.last() != Some(inst) {
                 continue;
             }
+            // A depth-first walk emits the predecessors first. Taking a node's lists marks it as visited.
             let mut pending = vec![wanted];
             while let Some(&node) = pending.last() {
                 let predecessors = std::mem::take(&mut self.nodes[node].predecessors);

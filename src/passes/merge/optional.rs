@@ -3,7 +3,8 @@
 use crate::ir::{Op, Operator, Scalar, Value};
 use crate::passes::rewrite::{Pass, Rewriter};
 
-/// What `then` emits if `condition` holds, and else `otherwise`. Plain arithmetic runs in either case.
+/// The values that `then` emits if `condition` holds, and else `otherwise`. If `then` is plain arithmetic, it runs in
+/// either case, and selects take the place of the branch.
 pub(super) fn guarded(
     r: &mut Rewriter,
     condition: Value,
@@ -67,6 +68,7 @@ impl OptionalFold<'_> {
         r.old.yields(self.0.region).iter().map(|&field| r.old.scalar(field)).chain([Scalar::Bool]).collect()
     }
 
+    /// The operator on flagged operands: the old one if both are present, and else whichever is.
     fn flagged(self, r: &mut Rewriter, pass: &mut impl Pass) -> Operator {
         let types = self.flagged_types(r);
         let flag = types.len() - 1;

@@ -17,10 +17,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Beyond this many results, the registers for accumulators run out.
 pub const MAX_FOLDED_FIELDS: usize = 12;
-/// Stores need no register from one element to the next.
+/// A group that only stores may have more, since a store needs no register from one element to the next.
 const MAX_STORES: usize = 96;
+/// Bounds the code of a merged element, which should stay in the instruction cache.
 const MAX_INSTS: u64 = 2000;
-/// Two elements are compared through this many operations.
+/// Bounds the recursion that shows two values to be equal. Deeper expressions count as different.
 const MAX_COMPARED_DEPTH: u32 = 64;
 
 pub(super) struct Rule<'a> {
@@ -35,13 +36,14 @@ impl<'a> Rule<'a> {
         Rule { function, has_cores, equal_extents: FxHashSet::default() }
     }
 
+    /// Whether `inst` may join the group of `members`.
     pub fn accepts(&self, members: &[Inst], inst: Inst) -> bool {
         let function = self.function;
         let leader = leader(function, members);
         let is_possible = if Sink::of(function, leader) == Some(Sink::Compact) {
             self.joins_compaction(members, leader, inst)
         } else {
-            members.iter().all(|&member| self.run_alike(member, inst)) && self.reads_in_step(members, inst)
+            members.iter().all(|&member| self.can_share_loop(member, inst)) && self.reads_in_step(members, inst)
         };
         is_possible && !self.would_walk_columns_twice(members, inst) && self.fits(&[members, &[inst]].concat())
     }
@@ -55,9 +57,11 @@ impl<'a> Rule<'a> {
             && !self.inputs_from(members, inst).is_empty()
     }
 
+    /// Whether the merged loop would be small enough for the registers and the instruction cache.
     fn fits(&self, members: &[Inst]) -> bool {
         let function = self.function;
-        let (mut results, mut insts) = (0, 0);
+        let mut results = 0;
+        let mut insts = 0;
         for &member in members {
             results += function.results(member).len();
             insts += inst_count(function, element_of(function, member));
@@ -75,7 +79,8 @@ impl<'a> Rule<'a> {
         inputs
     }
 
-    /// A scan or a scatter needs its elements before the group has any, so it can take nothing from the group.
+    /// Whether `inst` reads the group's arrays only at its own index. A scan or a scatter needs its elements before the
+    /// group has any, so it may read none at all.
     fn reads_in_step(&self, members: &[Inst], inst: Inst) -> bool {
         let function = self.function;
         let index = index_of(function, inst);
@@ -85,6 +90,7 @@ impl<'a> Rule<'a> {
         self.inputs_from(members, inst).into_iter().all(|input| can_take && is_in_step(input))
     }
 
+    /// A group of filters accepts another filter with the same test, or a cheap map over what they keep.
     fn joins_compaction(&self, members: &[Inst], leader: Inst, inst: Inst) -> bool {
         let function = self.function;
         let inputs = self.inputs_from(members, inst);
@@ -110,7 +116,7 @@ impl<'a> Rule<'a> {
         }
     }
 
-    /// Takes note of `inst`, which precedes the loops that are still to be asked about.
+    /// Notes the extents that `inst` checks to be equal, for the loops that follow it.
     pub fn learn_from(&mut self, inst: Inst) {
         let function = self.function;
         if let Op::Check { holds, .. } = *function.op(inst)
@@ -120,7 +126,8 @@ impl<'a> Rule<'a> {
         }
     }
 
-    /// The group then follows the check, after which the rewriter has one name for both extents.
+    /// Whether two loops have equal extents. If only a check shows that, the merged loop will follow the check, after
+    /// which the rewriter has one name for both.
     fn have_one_space(&self, first: Inst, second: Inst) -> bool {
         let [first, second] = [first, second].map(|inst| space_of(self.function, inst));
         let are_equal =
@@ -128,7 +135,8 @@ impl<'a> Rule<'a> {
         first.len() == second.len() && first.iter().zip(second).all(are_equal)
     }
 
-    fn run_alike(&self, first: Inst, second: Inst) -> bool {
+    /// Whether one primitive can do the work of both loops, and would run each as it would run alone.
+    fn can_share_loop(&self, first: Inst, second: Inst) -> bool {
         let function = self.function;
         if !self.have_one_space(first, second) {
             return false;
@@ -140,8 +148,8 @@ impl<'a> Rule<'a> {
                     && row_axes(function, first) == row_axes(function, second)
             }
             (Op::Generate { .. }, Op::Generate { .. }) => self.is_flat(first) && self.is_flat(second),
-            (Op::Generate { .. }, Op::Fold { .. }) => self.stores_in_fold(first, second),
-            (Op::Fold { .. }, Op::Generate { .. }) => self.stores_in_fold(second, first),
+            (Op::Generate { .. }, Op::Fold { .. }) => self.can_store_in_fold(first, second),
+            (Op::Fold { .. }, Op::Generate { .. }) => self.can_store_in_fold(second, first),
             (Op::Fold { seed, operator, .. }, Op::Fold { seed: other_seed, operator: other, .. }) => {
                 // Where there is an identity, it stands in for a missing seed.
                 self.combine_alike(operator, other)
@@ -181,9 +189,9 @@ impl<'a> Rule<'a> {
         !self.function.region_contains(operator.region, &|op| !op.is_arithmetic())
     }
 
-    /// A map of folds has several strategies, of which a fold has only the one for rows of differing lengths. A GPU
-    /// has not even that.
-    fn stores_in_fold(&self, map: Inst, fold: Inst) -> bool {
+    /// Whether `fold` can also store the elements of `map`. A map of folds has several strategies, and a fold has only
+    /// one of them, that for rows of differing lengths. On a GPU it has none.
+    fn can_store_in_fold(&self, map: Inst, fold: Inst) -> bool {
         let function = self.function;
         if self.is_flat(map) {
             return self.is_flat(fold);
@@ -205,6 +213,7 @@ impl<'a> Rule<'a> {
         !function.has_array(function.yields(element_of(function, inst)))
     }
 
+    /// Whether the element of `inst` yields only scalars, and has no loop.
     fn is_flat(&self, inst: Inst) -> bool {
         self.yields_scalars(inst) && !self.function.region_contains(element_of(self.function, inst), &is_loop)
     }
@@ -273,7 +282,11 @@ fn row_axes(function: &Function, inst: Inst) -> FxHashSet<usize> {
         if let Op::Index { index, .. } = function.op(read)
             && index.len() > 1
         {
-            axes.extend(index.iter().position(|&at| Polynomial::of(function, at).atoms().any(|atom| atom == own)));
+            let depends_on_own =
+                |&subscript: &Value| Polynomial::of(function, subscript).atoms().any(|atom| atom == own);
+            if let Some(axis) = index.iter().position(depends_on_own) {
+                axes.insert(axis);
+            }
         }
     });
     axes

@@ -17,7 +17,7 @@ use crate::ir::{Direction, Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// A tile of words fits in the first-level cache.
+/// A tile of 8-byte elements takes 16 KiB, and so fits in the first-level cache.
 const TILE_LENGTH: i64 = 2048;
 /// About what it costs to store an element and load it again.
 const MAX_REPEATED_COST: u64 = 16;
@@ -37,21 +37,26 @@ pub fn run(function: &Function) -> Option<Function> {
     for scan in scans {
         if let Some(&[consumer]) = uses.consumers(scan).as_deref()
             && !pass.scan_of.contains_key(&consumer)
-            && (takes_rows(function, scan, consumer) || takes_tiles(function, scan, consumer))
+            && (reads_by_rows(function, scan, consumer) || can_fold_by_tiles(function, scan, consumer))
         {
             pass.scan_of.insert(consumer, scan);
             pass.moved.insert(scan);
         }
     }
-    (!pass.moved.is_empty()).then(|| rewrite(function, &mut pass))
+    if pass.moved.is_empty() {
+        return None;
+    }
+    Some(rewrite(function, &mut pass))
 }
 
-fn takes_rows(function: &Function, scan: Inst, consumer: Inst) -> bool {
+/// Whether `consumer` has an index for each row of `scan`.
+fn reads_by_rows(function: &Function, scan: Inst, consumer: Inst) -> bool {
     matches!(Sink::of(function, consumer), Some(Sink::Store | Sink::Reduce))
         && space_of(function, consumer).len() + 1 == space_of(function, scan).len()
 }
 
-fn takes_tiles(function: &Function, scan: Inst, consumer: Inst) -> bool {
+/// Whether `scan` is one long row that is cheap to compute twice, and `consumer` only folds it.
+fn can_fold_by_tiles(function: &Function, scan: Inst, consumer: Inst) -> bool {
     let Scan { element, operator, .. } = Scan::of(function, scan);
     let space = space_of(function, scan);
     let repeated = [element, operator.region];
@@ -84,7 +89,7 @@ impl<'a> Scan<'a> {
 
 #[derive(Default)]
 struct Tile {
-    /// By consumer.
+    /// The scan that moves into each consumer.
     scan_of: FxHashMap<Inst, Inst>,
     moved: FxHashSet<Inst>,
     forwarded: Forwarded,
@@ -137,6 +142,7 @@ impl Tile {
         self.rows.extend(r.old.results(scan.inst).iter().copied().zip(rows));
     }
 
+    /// Emits `fold` together with the `scan` that it reads, in the two passes that the module's example shows.
     fn fold_by_tiles(&mut self, r: &mut Rewriter, scan: Scan, fold: Inst) {
         let old = r.old;
         let Op::Fold { length, seed, element, operator } = old.op(fold) else { unreachable!("this is a fold") };
@@ -154,6 +160,7 @@ impl Tile {
         };
         let running_total = |_: &mut Rewriter, _: &mut Self, parameters: &[Value]| parameters[1..].to_vec();
 
+        // The first pass totals each tile, and scans those totals.
         let body = r.indexed_region(|r, tile| {
             let (start, count) = start_and_length(r, tile);
             self.fold(r, scan.operator, count, None, |r, pass, index| element_at(r, pass, start, index))
@@ -161,6 +168,7 @@ impl Tile {
         let totals = r.b.push(Op::Generate { shape: vec![tiles], body });
         let totals = self.scan(r, scan, tiles, |r, _, tile| r.b.index_all(&totals, &[tile]), running_total);
 
+        // The second pass scans each tile by itself, adds what precedes the tile, and folds the results.
         let is_left = scan.direction == Direction::Left;
         let seed = seed.as_ref().map(|seed| r.get_all(seed));
         let results = self.fold(r, operator, tiles, seed, |r, pass, tile| {
@@ -200,7 +208,7 @@ impl Pass for Tile {
             return r.set_results(inst, &[element]);
         }
         match self.scan_of.get(&inst) {
-            Some(&scan) if !takes_rows(old, scan, inst) => self.fold_by_tiles(r, Scan::of(old, scan), inst),
+            Some(&scan) if !reads_by_rows(old, scan, inst) => self.fold_by_tiles(r, Scan::of(old, scan), inst),
             _ => r.copy(self, inst),
         }
     }
@@ -209,7 +217,7 @@ impl Pass for Tile {
         let old = r.old;
         if let Some(consumer) = old.owner(region)
             && let Some(&scan) = self.scan_of.get(&consumer)
-            && takes_rows(old, scan, consumer)
+            && reads_by_rows(old, scan, consumer)
             && region == element_of(old, consumer)
         {
             let outer = r.get_all(old.parameters(region));

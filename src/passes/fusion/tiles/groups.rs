@@ -13,13 +13,20 @@ const MAX_PRODUCTS: usize = 6;
 
 /// A consumer, and the producers that move into it.
 pub struct Group {
-    /// From the last to the first.
+    /// In the reverse of the program's order.
     pub producers: Vec<Inst>,
+    /// In the order of `producers`, so the links by which a member is read come before those by which it reads.
     pub links: Vec<Link>,
-    /// How many outer axes they share. On those, each reads only at its own index.
+    /// How many outer axes the members share. On those, each reads only at its own index.
     pub shared_axes: usize,
     /// Whether the next axis is cut into tiles.
     pub is_tiled: bool,
+}
+
+/// How a group would be divided. The fields are as in [`Group`].
+struct Division {
+    shared_axes: usize,
+    is_tiled: bool,
 }
 
 /// How one member of a group reads another.
@@ -34,6 +41,7 @@ pub struct Link {
 pub enum Grain {
     /// Only whole rows are shared, and no matrix product takes part.
     Rows,
+    /// The axis after the shared ones may also be cut into tiles.
     Tiles,
 }
 
@@ -45,7 +53,7 @@ pub struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// By their consumers.
+    /// All the groups of the function, keyed by their consumers.
     pub fn groups(&self) -> FxHashMap<Inst, Group> {
         let mut groups: FxHashMap<Inst, Group> = FxHashMap::default();
         for region in regions(self.f).into_iter().filter(|&region| !self.f.in_parallel(region)) {
@@ -62,72 +70,101 @@ impl Finder<'_> {
     }
 
     fn find_in(&self, region: Region, groups: &mut FxHashMap<Inst, Group>) {
-        let (f, users) = (self.f, users(self.f, region));
+        let f = self.f;
+        let users = users(f, region);
         let mut consumer_of: FxHashMap<Inst, Inst> = FxHashMap::default();
-        let mut products_before: FxHashMap<Inst, usize> = FxHashMap::default();
+        let mut product_counts: FxHashMap<Inst, usize> = FxHashMap::default();
         for &producer in f.insts(region).iter().rev().filter(|&&inst| Nest::of_generate(f, inst).is_some()) {
+            // A producer that the region yields is needed whole.
             let uses = f.results(producer).iter().filter_map(|result| users.get(result)).flatten();
             let Some(mut readers) = uses.copied().collect::<Option<Vec<Inst>>>() else { continue };
             readers.sort_unstable();
             readers.dedup();
-            let consumers: FxHashSet<Inst> =
-                readers.iter().map(|reader| *consumer_of.get(reader).unwrap_or(reader)).collect();
-            let [consumer] = consumers.into_iter().collect::<Vec<_>>()[..] else { continue };
-            let products = products_before.entry(consumer).or_default();
-            if *products >= MAX_PRODUCTS {
+
+            // All the readers must be one consumer, or have moved into it.
+            let mut consumers = readers.iter().map(|reader| *consumer_of.get(reader).unwrap_or(reader));
+            let Some(consumer) = consumers.next() else { continue };
+            if consumers.any(|other| other != consumer) {
+                continue;
+            }
+            let product_count = product_counts.entry(consumer).or_default();
+            if *product_count >= MAX_PRODUCTS {
                 groups.remove(&consumer);
                 consumer_of.insert(producer, consumer);
                 continue;
             }
+
             let links: Option<Vec<Link>> = readers.iter().map(|&reader| Link::of(f, producer, reader)).collect();
-            let Some(links) = links.filter(|_| !update_between(f, producer, consumer)) else { continue };
-            let earlier = groups.get(&consumer).map_or(&[][..], |group| &group.links);
-            let Some((shared_axes, is_tiled)) = self.sharing(&earlier.iter().chain(&links).collect::<Vec<_>>()) else {
+            let Some(links) = links else { continue };
+            if update_between(f, producer, consumer) {
                 continue;
-            };
+            }
+            let earlier_links = groups.get(&consumer).map_or(&[][..], |group| &group.links);
+            let all_links: Vec<&Link> = earlier_links.iter().chain(&links).collect();
+            let Some(Division { shared_axes, is_tiled }) = self.division(&all_links) else { continue };
+
             let group =
                 groups.entry(consumer).or_insert(Group { producers: vec![], links: vec![], shared_axes, is_tiled });
-            (group.shared_axes, group.is_tiled) = (shared_axes, is_tiled);
+            group.shared_axes = shared_axes;
+            group.is_tiled = is_tiled;
             group.producers.push(producer);
-            *products += usize::from(Product::find(f, producer).is_some());
             group.links.extend(links);
+            if Product::find(f, producer).is_some() {
+                *product_count += 1;
+            }
             consumer_of.insert(producer, consumer);
         }
     }
 
-    /// How many axes a group with these links would share, and whether it would tile the next. `None` if it should not
-    /// be a group.
-    fn sharing(&self, links: &[&Link]) -> Option<(usize, bool)> {
+    /// How a group with these links would be divided, or `None` if it should not be a group.
+    fn division(&self, links: &[&Link]) -> Option<Division> {
         let f = self.f;
         let members: FxHashSet<Inst> = links.iter().flat_map(|link| [link.producer, link.reader]).collect();
         let members: Vec<Nest> = members.into_iter().filter_map(|member| Nest::of(f, member)).collect();
-        let mut axes = links.iter().map(|link| link.shared_axes(f)).min()?;
-        // A product needs many rows at a time.
-        let last_rows: Vec<usize> =
-            members.iter().filter_map(|member| Product::find(f, member.inst)?.row_axes.last().copied()).collect();
-        axes = last_rows.iter().fold(axes, |axes, &row_axis| axes.min(row_axis));
-        let is_in_rows = self.is_in_rows(links, axes);
-        if self.grain == Grain::Rows {
-            return (is_in_rows && last_rows.is_empty()).then_some((axes, false));
+        let mut shared_axes = links.iter().map(|link| link.shared_axes(f)).min()?;
+        let mut has_product = false;
+        for member in &members {
+            // A product needs many rows at a time, so its innermost row axis can't be shared.
+            if let Some(product) = Product::find(f, member.inst)
+                && let Some(&row_axis) = product.row_axes.last()
+            {
+                shared_axes = shared_axes.min(row_axis);
+                has_product = true;
+            }
         }
+        let is_in_rows = self.is_in_rows(links, shared_axes);
+        if self.grain == Grain::Rows {
+            return (is_in_rows && !has_product).then_some(Division { shared_axes, is_tiled: false });
+        }
+
+        let tiled_axis = shared_axes;
         let can_tile = |member: &Nest| {
-            let is_product = Product::find(f, member.inst).is_some_and(|product| product.row_axes.contains(&axes));
-            let is_observable = f.contains(member.inst, &Op::is_observable);
-            member.extents.len() > axes && (is_product || reads_by_rows(*member, axes)) && !is_observable
+            if member.extents.len() <= tiled_axis || f.contains(member.inst, &Op::is_observable) {
+                return false;
+            }
+            let tiles_product_rows =
+                Product::find(f, member.inst).is_some_and(|product| product.row_axes.contains(&tiled_axis));
+            tiles_product_rows || reads_by_rows(*member, tiled_axis)
         };
-        let is_tiled = members.iter().all(can_tile)
-            && links
-                .iter()
-                .all(|link| link.reach(f, self.intervals, axes).is_some() && !has_essential_check(f, link.producer));
-        (is_tiled || is_in_rows).then_some((axes, is_tiled))
+        // Tiles compute only the rows that are read, so they could skip a producer's check.
+        let can_read_from_tile = |link: &&Link| {
+            link.reach(f, self.intervals, tiled_axis).is_some() && !has_essential_check(f, link.producer)
+        };
+        let is_tiled = members.iter().all(can_tile) && links.iter().all(can_read_from_tile);
+        (is_tiled || is_in_rows).then_some(Division { shared_axes, is_tiled })
     }
 
-    /// Whether the members each have a row to make or to read at an index of the shared axes, or finish what such a one
-    /// has reduced, as a mean does. Other plain maps are left to `merge_loops`.
-    fn is_in_rows(&self, links: &[&Link], axes: usize) -> bool {
+    /// Whether each member works on a row at each index of the shared axes, or else finishes the totals of rows, as the
+    /// division of a mean does. Other plain maps are left to `merge_loops`.
+    fn is_in_rows(&self, links: &[&Link], shared_axes: usize) -> bool {
         let f = self.f;
+        if shared_axes == 0 {
+            return false;
+        }
         let has_rows = |member: Nest| {
-            member.extents.len() > axes || member.yields_rows() || f.region_contains(member.body, &Op::is_parallel)
+            member.extents.len() > shared_axes
+                || member.yields_rows()
+                || f.region_contains(member.body, &Op::is_parallel)
         };
         let finishes_rows = |member: Nest| {
             let sources = f.free_values(member.inst).into_iter().filter_map(|value| f.producer(value));
@@ -136,74 +173,77 @@ impl Finder<'_> {
                 && sources.any(|source| source.extents == member.extents && source.has_loops())
         };
         let members = links.iter().flat_map(|link| [link.producer, link.reader]);
-        axes > 0
-            && members
-                .filter_map(|inst| Nest::of(f, inst))
-                .all(|member| (has_rows(member) || finishes_rows(member)) && reads_by_rows(member, 0))
+        let mut members = members.filter_map(|inst| Nest::of(f, inst));
+        members.all(|member| (has_rows(member) || finishes_rows(member)) && reads_by_rows(member, 0))
     }
 
     /// Whether the producers may store more than fits in a tile, and are worth keeping in the cache.
-    fn is_large(&self, links: &[&Link], axes: usize) -> bool {
+    fn is_large(&self, links: &[&Link], shared_axes: usize) -> bool {
         let f = self.f;
-        let may_be_large = |&array: &Value| {
-            let bytes = f
-                .constant_size(&f.shape(array)[axes..])
-                .map(|size| size.saturating_mul(f.scalar(array).bytes() as i64));
-            bytes.is_none_or(|bytes| bytes > self.processor.tile_bytes())
+        let may_exceed_tile = |array: Value| match f.constant_size(&f.shape(array)[shared_axes..]) {
+            Some(size) => size.saturating_mul(f.scalar(array).bytes() as i64) > self.processor.tile_bytes(),
+            None => true,
         };
-        // A vector that stands beside a matrix is small.
-        let most_axes = links.iter().flat_map(|link| f.results(link.reader)).map(|&array| f.rank(array)).max();
-        let stored = links.iter().flat_map(|link| f.results(link.producer));
+        // A vector that stands beside a matrix is small, so only the arrays of the greatest rank count.
+        let reader_ranks = links.iter().flat_map(|link| f.results(link.reader)).map(|&array| f.rank(array));
+        let greatest_rank = reader_ranks.max().unwrap_or(0);
         let has_product = links.iter().any(|link| Product::find(f, link.producer).is_some());
-        stored.into_iter().any(|array| may_be_large(array) && (Some(f.rank(*array)) >= most_axes || has_product))
+        let counts = |array: Value| has_product || f.rank(array) >= greatest_rank;
+        let mut stored = links.iter().flat_map(|link| f.results(link.producer));
+        stored.any(|&array| may_exceed_tile(array) && counts(array))
     }
 }
 
-/// Whether `axis` is nowhere the inner axis of a read. A fold down columns is better left to walk whole rows.
+/// Whether no read has the index of `axis` on a later axis. A fold down columns is better left to walk whole rows.
 fn reads_by_rows(member: Nest, axis: usize) -> bool {
-    let own = member.indices[axis];
-    !member.f.region_contains(
-        member.body,
-        &|op| matches!(op, Op::Index { index, .. } if index.iter().skip(axis + 1).any(|&subscript| subscript == own)),
-    )
+    let own_index = member.indices[axis];
+    let reads_column =
+        |op: &Op| matches!(op, Op::Index { index, .. } if index.iter().skip(axis + 1).any(|&at| at == own_index));
+    !member.f.region_contains(member.body, &reads_column)
 }
 
 impl Link {
-    /// `None` if `reader` is no `Generate`, or has another use for the producer than to read it by axes.
+    /// Returns `None` unless `reader` is a `Generate` that only reads the producer, with a subscript for each axis.
     fn of(f: &Function, producer: Inst, reader: Inst) -> Option<Link> {
-        let (arrays, mut reads) = (f.results(producer), Some(Vec::new()));
         Nest::of_generate(f, reader)?;
+        let arrays = f.results(producer);
+        let mut reads = Vec::new();
+        let mut has_other_use = false;
         f.walk(reader, &mut |inst| match f.op(inst) {
-            Op::Index { array, index } if arrays.contains(array) && index.len() == f.rank(*array) => {
-                reads.iter_mut().for_each(|reads| reads.push(index.clone()))
+            Op::Index { array, index } if arrays.contains(array) => {
+                has_other_use |= index.len() != f.rank(*array);
+                reads.push(index.clone());
             }
-            Op::Index { array, .. } if arrays.contains(array) => reads = None,
-            _ if used_whole(f, inst).any(|array| arrays.contains(&array)) => reads = None,
-            _ => {}
+            _ => has_other_use |= used_whole(f, inst).any(|array| arrays.contains(&array)),
         });
-        Some(Link { producer, reader, reads: reads? })
+        if has_other_use { None } else { Some(Link { producer, reader, reads }) }
     }
 
     /// On how many outer axes the reader reads only at its own index.
     fn shared_axes(&self, f: &Function) -> usize {
-        let [made, reader] = [self.producer, self.reader].map(|inst| Nest::of(f, inst).expect("both are nests"));
-        let common = |a: &[Value], b: &[Value]| a.iter().zip(b).take_while(|(a, b)| a == b).count();
-        self.reads
-            .iter()
-            .map(|read| common(read, reader.indices))
-            .fold(common(made.extents, reader.extents), usize::min)
+        let [producer, reader] = [self.producer, self.reader].map(|inst| Nest::of(f, inst).expect("both are nests"));
+        let common_prefix = |a: &[Value], b: &[Value]| a.iter().zip(b).take_while(|(a, b)| a == b).count();
+        let mut shared_axes = common_prefix(producer.extents, reader.extents);
+        for read in &self.reads {
+            shared_axes = shared_axes.min(common_prefix(read, reader.indices));
+        }
+        shared_axes
     }
 
-    /// For each read, how far from the reader's own index on `axis` it reaches, clamps to the producer aside.
+    /// For each read, the least and the greatest distance from the reader's own index on `axis`. A clamp to the
+    /// producer's extent is ignored. Returns `None` if some read does not move in step with that index.
     pub fn reach(&self, f: &Function, intervals: &Intervals, axis: usize) -> Option<Vec<Footprint>> {
         let reader = Nest::of(f, self.reader)?;
         let extent = f.shape(f.results(self.producer)[0])[axis];
-        let reach = |read: &Vec<Value>| {
+        let mut footprints = Vec::new();
+        for read in &self.reads {
             let subscript = unclamped(f, read[axis], extent);
             let (stride, offset) = Polynomial::of(f, subscript).linear_in(reader.indices[axis])?;
-            (stride.as_number() == Some(1) && intervals.is_far_from_overflow(subscript)).then_some(())?;
-            Footprint::of(f, intervals, &offset, &|atom| f.defined_in(atom, reader.body))
-        };
-        self.reads.iter().map(reach).collect()
+            if stride.as_number() != Some(1) || !intervals.is_far_from_overflow(subscript) {
+                return None;
+            }
+            footprints.push(Footprint::of(f, intervals, &offset, &|atom| f.defined_in(atom, reader.body))?);
+        }
+        Some(footprints)
     }
 }
