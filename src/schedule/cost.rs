@@ -1,4 +1,9 @@
-//! What it costs to put the lanes on one axis or another, in plain vector loads for each vector of work.
+//! The cost model that chooses where a nest's SIMD lanes go.
+//!
+//! In a nest with inner loops, such as a sum of each row, the lanes can go two ways. *Across* the nest, each lane takes
+//! one index and runs the inner loops by itself, so reads along a row become gathers. *Within* it, the nest takes one
+//! index at a time, and the lanes go on the inner loops. [`conditions_for_lanes`] says when across is legal, and
+//! [`LaneCosts`] compares the two. Costs are counted in plain vector loads for each vector of work.
 
 use super::{Condition, Nest, Processor};
 use crate::analysis::{Variation, Variety, inst_count, is_loop, region_cost, storage_root};
@@ -7,31 +12,46 @@ use rustc_hash::FxHashSet;
 
 /// The longest array of which each lane may have its own.
 pub const MAX_PER_LANE: i64 = 256;
-/// How many times more a loop counts than the one around it.
-const NESTING: u64 = 8;
+/// How many times more a loop counts than the one around it, in place of its unknown trip count.
+const WEIGHT_PER_LOOP: u64 = 8;
+/// Deeper loops count no more than those at this depth, which keeps the costs from overflowing.
+const MAX_WEIGHTED_DEPTH: u32 = 8;
 /// A loop of fewer trips than this leaves most lanes idle.
 const FEW_TRIPS: i64 = 8;
 /// What it costs to enter a loop, and to store the part of a vector that a short row fills.
 const MASKED_STEP_COST: u64 = 16;
+/// What it costs to start a fold and to combine its lanes at the end: a fixed part, a part for each instruction of the
+/// operator, and a cap. Higher values put the lanes across for longer rows.
+const FOLD_BASE_COST: u64 = 8;
+const FOLD_COST_PER_INST: u64 = 4;
+const MAX_FOLD_COST: u64 = 48;
+/// What it costs to scatter a row to its place, where each lane has made its own.
+const SCATTER_COST: u64 = 2 * Processor::GATHER_COST;
 /// Rows that are made up to this length leave so many lanes idle that it pays to scatter them.
 pub const SHORT_ROW: i64 = 7;
+/// A version for short rows is left out unless it would serve rows of at least this length.
+const MIN_BREAK_EVEN_LENGTH: i64 = 2;
 /// The lanes that a vector of work is reckoned to have.
 const TYPICAL_LANES: u64 = 8;
+/// With lanes across, each reads rows of its own. Beyond this many rows in all, the prefetcher is taken to lose track.
+const MAX_STREAMS: u64 = 2 * Processor::STREAMS as u64;
 
-/// The work of a nest's innermost parallel loops and of its recurrences, by where the lanes are.
+/// The cost of a nest's innermost parallel loops and of its recurrences, for each place that the lanes can go.
 pub struct LaneCosts {
-    /// With a lane for each index of the nest, which runs the loops by itself.
+    /// With a lane for each index of the nest, which runs the inner loops by itself.
     pub across: u64,
-    /// With the lanes on those loops.
+    /// With the lanes on the inner loops.
     pub within: u64,
+    /// The innermost parallel loops.
     innermost: Vec<Inst>,
 }
 
 impl LaneCosts {
-    /// For lanes on that axis of `nest`.
+    /// The costs where lanes across would go on that `axis` of `nest`.
     pub fn of(nest: Nest, axis: usize) -> LaneCosts {
         let f = nest.f;
-        let (mut innermost, mut recurrences) = (Vec::new(), Vec::new());
+        let mut innermost = Vec::new();
+        let mut recurrences = Vec::new();
         let (_, varying) = nest.along(axis).split(f, nest.body);
         for inst in varying {
             f.walk(inst, &mut |inst| {
@@ -42,55 +62,74 @@ impl LaneCosts {
                 }
             });
         }
-        let outer = Variation::of(f, nest.body, nest.indices[axis], true);
-        let (mut across, mut within) = (0, 0);
+
+        let outer = nest.across_lanes(axis);
+        let weight_of = |inst: Inst| WEIGHT_PER_LOOP.pow(loop_depth(f, inst, nest.body).min(MAX_WEIGHTED_DEPTH));
+        let mut across = 0;
+        let mut within = 0;
         for &inst in &innermost {
-            let weight = NESTING.pow(loop_depth(f, inst, nest.body).min(8));
+            let weight = weight_of(inst);
             across += weight * cost_across(f, inst, &outer);
             within += weight * cost_within(f, inst);
         }
-        // Each lane reads a row of its own, and the processor fetches ahead in only so many.
+
+        // A recurrence can't use lanes within, which favours lanes across for as long as their rows are prefetched.
         let streams: u64 = recurrences.iter().map(|&inst| gathered_from_memory(f, inst, &outer) * TYPICAL_LANES).sum();
-        if streams > 2 * Processor::STREAMS as u64 {
-            recurrences.clear();
+        if streams <= MAX_STREAMS {
+            for &inst in &recurrences {
+                let weight = weight_of(inst);
+                let body = f.op(inst).regions()[0];
+                across += weight * (region_cost(f, body) + read_cost(f, body, &outer));
+                within += weight * region_cost(f, body) * TYPICAL_LANES;
+            }
         }
-        for &inst in &recurrences {
-            let (weight, body) = (NESTING.pow(loop_depth(f, inst, nest.body).min(8)), f.op(inst).regions()[0]);
-            across += weight * (region_cost(f, body) + read_cost(f, body, &outer));
-            within += weight * region_cost(f, body) * TYPICAL_LANES;
-        }
+
         // A long row that could have had lanes of its own is scattered to its place instead.
-        let is_long = |&&row: &&Value| !is_small(f, row) && !is_filled_in_order(f, row, nest.body);
-        let long_rows = f.yields(nest.body).iter().filter(is_long).count() as u64;
-        across += long_rows * 2 * Processor::GATHER_COST;
+        for &row in f.yields(nest.body) {
+            if !is_small(f, row) && !is_filled_in_order(f, row, nest.body) {
+                across += SCATTER_COST;
+            }
+        }
         LaneCosts { across, within, innermost }
     }
 
-    /// Where lanes across cost more for long rows: the lengths up to which they cost less all the same, since starting
-    /// and ending the loops of a row costs more than gathering its few elements.
+    /// The conditions under which lanes across win although they cost more for each element. They do for short rows,
+    /// where starting and ending the loops of a row costs more than gathering its few elements.
     pub fn break_even(&self, nest: Nest) -> Option<Vec<Condition>> {
-        let (f, mut lengths, mut overhead) = (nest.f, Vec::new(), 0);
+        let f = nest.f;
+        let mut lengths = Vec::new();
+        let mut overhead_per_row = 0;
         for &inst in &self.innermost {
-            let (length, own_overhead) = match *f.op(inst) {
-                Op::Fold { length, ref operator, .. } => (length, (8 + 4 * inst_count(f, operator.region)).min(48)),
+            let (length, overhead) = match *f.op(inst) {
+                Op::Fold { length, ref operator, .. } => {
+                    let overhead = FOLD_BASE_COST + FOLD_COST_PER_INST * inst_count(f, operator.region);
+                    (length, overhead.min(MAX_FOLD_COST))
+                }
                 Op::Generate { ref shape, .. } if shape.len() == 1 => (shape[0], MASKED_STEP_COST),
                 _ => return None,
             };
+            // A condition is tested before the nest starts.
             if f.defined_in(length, nest.body) {
                 return None;
             }
             lengths.push(length);
-            overhead += own_overhead;
+            overhead_per_row += overhead;
         }
-        let longest = (overhead * (Processor::GATHER_COST + 1) / self.across) as i64;
-        (longest >= 2).then(|| lengths.into_iter().map(|length| Condition::AtMost(length, longest)).collect())
+        // Where lanes across cost just one gathering loop, the break-even length equals the overhead.
+        let one_gathering_loop = Processor::GATHER_COST + 1;
+        let break_even = (overhead_per_row * one_gathering_loop / self.across) as i64;
+        if break_even < MIN_BREAK_EVEN_LENGTH {
+            return None;
+        }
+        Some(lengths.into_iter().map(|length| Condition::AtMost(length, break_even)).collect())
     }
 }
 
 /// Whether lanes on that axis of `nest` would do little but gather, in a `for` loop whose length differs from lane to
-/// lane. One lane then reads the same elements with less ado, and waits for no other.
+/// lane. A single lane then reads the same elements in fewer instructions, and waits for no other.
 pub fn only_gathers(nest: Nest, axis: usize) -> bool {
-    let (f, variation) = (nest.f, nest.along(axis));
+    let f = nest.f;
+    let variation = nest.along(axis);
     f.region_contains(nest.body, &|op| {
         let Op::Loop { trips: Some(trips), body, .. } = *op else { return false };
         variation.variety(trips) == Variety::Irregular && read_cost(f, body, &variation) > region_cost(f, body)
@@ -100,7 +139,7 @@ pub fn only_gathers(nest: Nest, axis: usize) -> bool {
 /// Whether `inst` is an innermost `for` loop that updates an array, and so has one lane unless those go across.
 fn is_recurrence(f: &Function, inst: Inst) -> bool {
     let Op::Loop { trips: Some(_), body, .. } = *f.op(inst) else { return false };
-    f.results(inst).iter().any(|&result| f.is_array(result)) && !f.region_contains(body, &is_loop)
+    f.has_array(f.results(inst)) && !f.region_contains(body, &is_loop)
 }
 
 /// How many arrays from outside all element functions `inst` reads with a jump from lane to lane.
@@ -132,6 +171,7 @@ fn loop_depth(f: &Function, inst: Inst, region: Region) -> u32 {
     around.filter(|&owner| is_loop(f.op(owner))).count() as u32
 }
 
+/// The cost of the reads in `region`, where the lanes differ as `variation` says.
 fn read_cost(f: &Function, region: Region, variation: &Variation) -> u64 {
     let mut cost = 0;
     f.walk_region(region, &mut |inst| {
@@ -147,27 +187,29 @@ fn read_cost(f: &Function, region: Region, variation: &Variation) -> u64 {
     cost
 }
 
+/// The cost of a step of the parallel loop `inst`, with the lanes on the axis that `outer` describes.
 fn cost_across(f: &Function, inst: Inst, outer: &Variation) -> u64 {
+    let cost = read_cost(f, f.op(inst).regions()[0], outer) + 1;
     let extents = f.op(inst).space().unwrap_or_default();
+    // Where the lengths differ, each lane waits for the longest.
     let is_ragged = extents.iter().any(|&extent| outer.variety(extent) == Variety::Irregular);
-    // Each lane waits for the longest.
-    (read_cost(f, f.op(inst).regions()[0], outer) + 1) * if is_ragged { 2 } else { 1 }
+    if is_ragged { 2 * cost } else { cost }
 }
 
+/// The cost of a step of the parallel loop `inst`, with the lanes on its own last axis.
 fn cost_within(f: &Function, inst: Inst) -> u64 {
     let nest = Nest::of(f, inst).expect("the loop is parallel");
-    let variation = Variation::of(f, nest.body, nest.indices[nest.last_axis()], true);
-    let reads = read_cost(f, nest.body, &variation) + 1;
+    let cost = read_cost(f, nest.body, &nest.across_lanes(nest.last_axis())) + 1;
     if f.integer(nest.extents[nest.last_axis()]).is_some_and(|trips| trips < FEW_TRIPS) {
-        return reads * FEW_TRIPS as u64;
+        return cost * FEW_TRIPS as u64;
     }
+    // Combining the lanes in their order takes shuffles.
     let keeps_order = match f.op(inst) {
         Op::Scan { .. } => true,
         Op::Fold { operator, .. } => operator.identity.is_none(),
         _ => false,
     };
-    // That takes shuffles.
-    if keeps_order { 2 * reads } else { reads }
+    if keeps_order { 2 * cost } else { cost }
 }
 
 /// Whether `extent` follows by arithmetic from what is outside `region`, and from the counters of the loops inside.
@@ -182,44 +224,62 @@ fn is_same_in_all_lanes(f: &Function, extent: Value, region: Region) -> bool {
     })
 }
 
-/// What it takes for each lane to have its own of the arrays that `region` makes, if that can be.
-pub fn conditions_for_lanes(f: &Function, region: Region) -> Option<Vec<Condition>> {
-    let (mut conditions, mut fits, mut has_recurrence) = (Vec::new(), true, false);
-    f.walk_region(region, &mut |inst| {
-        has_recurrence |= is_recurrence(f, inst);
-        let passes_on = matches!(f.op(inst), Op::If { .. } | Op::Loop { .. });
-        fits &= match f.op(inst) {
-            Op::Permute { shape, element, operator: None, .. } => {
-                let writes_all = f.constant(f.yields(*element)[0]).is_some_and(|keep| keep.is_true());
-                writes_all && shape.iter().all(|&extent| is_same_in_all_lanes(f, extent, region))
-            }
-            // Only a skeleton does these, which takes one lane.
-            Op::Permute { .. } | Op::Compact { .. } | Op::Sort { .. } => false,
-            _ => true,
-        };
+/// Whether many lanes can run `op`, which is nested in `region`, side by side.
+fn can_run_in_lanes(f: &Function, op: &Op, region: Region) -> bool {
+    match op {
+        Op::Permute { shape, element, operator: None, .. } => {
+            let writes_all = f.constant(f.yields(*element)[0]).is_some_and(|keep| keep.is_true());
+            writes_all && shape.iter().all(|&extent| is_same_in_all_lanes(f, extent, region))
+        }
+        // Only a skeleton does these, which takes one lane.
+        Op::Permute { .. } | Op::Compact { .. } | Op::Sort { .. } => false,
         // One that is kept only for its checks has no result to show that it is ragged.
-        if let Op::Generate { shape, .. } | Op::Scan { shape, .. } = f.op(inst) {
-            fits &= !shape.iter().any(|&extent| f.defined_in(extent, region));
+        Op::Generate { shape, .. } | Op::Scan { shape, .. } => {
+            !shape.iter().any(|&extent| f.defined_in(extent, region))
         }
+        _ => true,
+    }
+}
+
+/// The conditions under which many lanes can run `region`, each with its own copy of the arrays that it makes. Returns
+/// `None` if they never can.
+pub fn conditions_for_lanes(f: &Function, region: Region) -> Option<Vec<Condition>> {
+    let mut conditions = Vec::new();
+    let mut has_recurrence = false;
+    for inst in f.nested_insts(region) {
+        if !can_run_in_lanes(f, f.op(inst), region) {
+            return None;
+        }
+        has_recurrence |= is_recurrence(f, inst);
+        let is_control_flow = matches!(f.op(inst), Op::If { .. } | Op::Loop { .. });
         for &array in f.results(inst).iter().filter(|&&result| f.is_array(result)) {
+            // Which storage such a result has could differ from lane to lane.
+            if is_control_flow && storage_root(f, array) == array {
+                return None;
+            }
+            if is_small(f, array) {
+                continue;
+            }
             match *f.shape(array) {
-                _ if passes_on && storage_root(f, array) == array => fits = false,
-                _ if is_small(f, array) => {}
                 [length] if !f.defined_in(length, region) => conditions.push(Condition::AtMost(length, MAX_PER_LANE)),
-                _ => fits = false,
+                _ => return None,
             }
         }
-    });
+    }
     for &row in f.yields(region).iter().filter(|&&row| !is_small(f, row)) {
-        fits &= f.defined_in(row, region);
+        if !f.defined_in(row, region) {
+            return None;
+        }
         // Only a sequential loop gains enough to pay for scattering a long row.
         if !has_recurrence && !is_filled_in_order(f, row, region) {
             let length = f.shape(row)[0];
-            fits &= f.constant(length).is_none();
+            if f.constant(length).is_some() {
+                return None;
+            }
             conditions.push(Condition::AtMost(length, SHORT_ROW));
         }
     }
-    fits.then_some(conditions)
+    Some(conditions)
 }
 
 /// Whether `region` can always run on many lanes at once: its arrays are small, and stay where they are made.

@@ -41,7 +41,7 @@ pub struct Version {
 pub enum Condition {
     /// There are indices for all lanes and threads.
     ManyIndices,
-    /// This length, which is known before the nest starts, is at most that.
+    /// The length, which is known before the nest starts, is at most the limit.
     AtMost(Value, i64),
 }
 
@@ -70,11 +70,12 @@ pub struct Tiling {
     pub columns: i64,
 }
 
+/// The parameters of [`Strategy::ReductionOutside`].
 pub struct Interchange {
     pub reduction: Reduction,
     pub traversal: Traversal,
-    /// The indices whose totals are kept at a time.
+    /// How many neighbouring indices have their totals kept at a time.
     pub strip: i64,
-    /// The terms that are taken in before the totals go back to memory.
+    /// How many terms are added to a total before it goes back to memory: the factor of an unroll-and-jam.
     pub jam: i64,
 }

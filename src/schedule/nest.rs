@@ -1,4 +1,5 @@
-//! A view of the IR as loop nests.
+//! A view of the IR as loop nests: a [`Nest`] is one parallel operation, and a [`Reduction`] is a nest of folds or
+//! `for` loops inside it. Both only refer to instructions, and are valid for the function in which they were found.
 
 use crate::analysis::{Variation, field_op, has_essential_check, is_loop};
 use crate::ir::{BinaryOp, Constant, Function, Inst, Op, Operator, Region, Value};
@@ -21,7 +22,7 @@ impl<'a> Nest<'a> {
         Some(Nest { f, inst, extents, indices: f.parameters(body), body })
     }
 
-    /// Only if all that it does is to store its elements.
+    /// The nest of `inst` if it is a `Generate`, whose only sink is to store its elements.
     pub fn of_generate(f: &'a Function, inst: Inst) -> Option<Self> {
         Self::of(f, inst).filter(|_| matches!(f.op(inst), Op::Generate { .. }))
     }
@@ -35,20 +36,23 @@ impl<'a> Nest<'a> {
         Variation::of(self.f, self.body, self.indices[axis], false)
     }
 
+    /// As [`Self::along`], for lanes on `axis`: the arrays and folds of the body vary, since each lane has its own.
+    pub(super) fn across_lanes(&self, axis: usize) -> Variation {
+        Variation::of(self.f, self.body, self.indices[axis], true)
+    }
+
     pub fn has_loops(&self) -> bool {
         self.f.region_contains(self.body, &is_loop)
     }
 
     pub fn yields_rows(&self) -> bool {
-        self.f.yields(self.body).iter().any(|&element| self.f.is_array(element))
+        self.f.has_array(self.f.yields(self.body))
     }
 
     /// Whether the body makes or updates an array.
     pub fn has_arrays(&self) -> bool {
         let mut found = self.yields_rows();
-        self.f.walk_region(self.body, &mut |inst| {
-            found |= self.f.results(inst).iter().any(|&result| self.f.is_array(result));
-        });
+        self.f.walk_region(self.body, &mut |inst| found |= self.f.has_array(self.f.results(inst)));
         found
     }
 }
@@ -69,7 +73,7 @@ pub struct Reduction {
 }
 
 impl Reduction {
-    /// The one that starts at `inst`, and has no other loop inside.
+    /// The reduction whose outermost loop is `inst`, unless some loop inside does not belong to it.
     pub fn of(f: &Function, inst: Inst) -> Option<Reduction> {
         let mut loops = vec![inst];
         loop {
@@ -95,7 +99,7 @@ impl Reduction {
         if let Op::Fold { operator, .. } = f.op(self.outermost()) { Some(operator) } else { None }
     }
 
-    /// What the totals start from. A fold may have nothing.
+    /// The values that the totals start from, or `None` for a fold without a seed.
     pub fn initial<'a>(&self, f: &'a Function) -> Option<&'a [Value]> {
         match f.op(self.outermost()) {
             Op::Loop { init, .. } => Some(init),
@@ -120,14 +124,14 @@ impl Reduction {
         self.regions(f).into_iter().map(|region| f.parameters(region)[0]).collect()
     }
 
-    /// It yields a term, or if the reduction is ordered the next totals.
+    /// The region that yields a term, or the next totals if the reduction is ordered.
     pub fn innermost_region(&self, f: &Function) -> Region {
         f.op(self.loops[self.loops.len() - 1]).regions()[0]
     }
 
     /// The totals so far, as the innermost region of an ordered reduction sees them.
     pub fn carried<'a>(&self, f: &'a Function) -> &'a [Value] {
-        &f.parameters(self.innermost_region(f))[1..]
+        f.carried(self.innermost_region(f))
     }
 
     /// All that is computed for one term, in order.
@@ -140,7 +144,7 @@ impl Reduction {
 /// The body of `inst`, if that can be a loop of a reduction.
 fn reduced_region(f: &Function, inst: Inst) -> Option<Region> {
     let totals = f.results(inst);
-    if totals.is_empty() || totals.iter().any(|&total| f.is_array(total)) {
+    if totals.is_empty() || f.has_array(totals) {
         return None;
     }
     match *f.op(inst) {
@@ -156,18 +160,22 @@ fn reduced_region(f: &Function, inst: Inst) -> Option<Region> {
 fn continues(f: &Function, outer: Inst, inner: Inst) -> bool {
     let region = f.region_of(inner);
     let (last, before) = f.insts(region).split_last().expect("the region has the inner loop");
+    if *last != inner || f.yields(region) != f.results(inner) {
+        return false;
+    }
     // With no inner trips there is no term, and so nothing would run such a check.
-    if *last != inner || f.yields(region) != f.results(inner) || before.iter().any(|&inst| has_essential_check(f, inst))
-    {
+    if before.iter().any(|&inst| has_essential_check(f, inst)) {
         return false;
     }
     match (f.op(outer), f.op(inner)) {
+        // The outer totals must go straight into the inner loop, and nowhere else.
         (Op::Loop { .. }, Op::Loop { trips, init, body }) => {
-            let carried = &f.parameters(region)[1..];
+            let carried = f.carried(region);
             let others = before.iter().chain(f.insts(*body)).flat_map(|&inst| f.free_values(inst));
             let mut uses = others.chain(*trips).chain(f.yields(*body).iter().copied());
             init == carried && !uses.any(|value| carried.contains(&value))
         }
+        // Each field must have the same operator in both folds, and an inner seed that changes nothing.
         (Op::Fold { seed, operator, .. }, Op::Fold { seed: inner_seed, operator: inner_operator, .. }) => {
             (0..f.results(outer).len()).all(|field| {
                 let Some(op) = field_op(f, operator.region, field) else { return false };
@@ -175,9 +183,9 @@ fn continues(f: &Function, outer: Inst, inner: Inst) -> bool {
                 let scalar = f.scalar(f.results(outer)[field]);
                 // A sum starts from +0, which only changes a total of -0. Once is as good as many times.
                 let zero = Some(Constant::zero(scalar));
-                let is_neutral = inner_seed.is_none()
-                    || constant(inner_seed) == op.identity(scalar)
-                    || op == BinaryOp::Add && constant(inner_seed) == zero && constant(seed) == zero;
+                let are_sums_from_zero = op == BinaryOp::Add && constant(inner_seed) == zero && constant(seed) == zero;
+                let is_neutral =
+                    inner_seed.is_none() || constant(inner_seed) == op.identity(scalar) || are_sums_from_zero;
                 is_neutral && field_op(f, inner_operator.region, field) == Some(op)
             })
         }

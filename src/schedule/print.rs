@@ -26,7 +26,8 @@ impl Scheduler<'_> {
         for &inner in f.op(inst).regions().into_iter().flat_map(|region| f.insts(region)) {
             let nest = Nest::of(f, inner);
             if let Some(nest) = nest {
-                let (indent, name) = ("    ".repeat(depth), mnemonic(f.op(inner)));
+                let indent = "    ".repeat(depth);
+                let name = mnemonic(f.op(inner));
                 *text += &format!("\n{indent}{name} at {}; {}", f.position(inner), self.describe_nest(nest));
             }
             self.describe_inside(inner, depth + usize::from(nest.is_some()), text);
@@ -97,10 +98,8 @@ fn describe_condition(condition: &Condition) -> String {
 fn describe_traversal(nest: Nest, traversal: &Traversal) -> String {
     let Traversal { collapse, width, tiling } = traversal;
     if *width == Width::SCALAR {
-        return match nest.f.region_contains(nest.body, &Op::is_parallel) {
-            true => "lanes on the inner loops".into(),
-            false => "one lane".into(),
-        };
+        let has_inner_loops = nest.f.region_contains(nest.body, &Op::is_parallel);
+        return if has_inner_loops { "lanes on the inner loops".into() } else { "one lane".into() };
     }
     let rank = nest.extents.len();
     let mut text = format!("{} lanes on {}", width.register, names(rank - collapse.axes..rank, "*"));

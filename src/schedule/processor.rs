@@ -16,10 +16,10 @@ pub struct Registers {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Processor {
     pub registers: Registers,
-    /// Of one core's own caches. Both are powers of two.
+    /// The sizes of the two caches that a core has to itself. Both are powers of two.
     pub first_cache_bytes: i64,
     pub second_cache_bytes: i64,
-    /// Of the machine, however many a target uses. Only what changes no bits may depend on this.
+    /// The cores of the machine, however many a target uses. Only choices that change no bits may depend on this.
     pub cores: i64,
     /// With a seed, each choice among legal schedules is made by chance. That is for testing them.
     seed: Option<u64>,
@@ -67,20 +67,25 @@ impl Processor {
     /// A number below `choices`, if schedules are random. It is the same whenever that question is asked of `inst`.
     pub fn draw(&self, inst: Inst, question: &str, choices: usize) -> Option<usize> {
         let hash = FxBuildHasher.hash_one((self.seed?, inst, question));
+        // Fibonacci hashing spreads the bits: multiply by 2^64 over the golden ratio, and keep the high half.
         Some((hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % choices)
     }
 
-    /// Whether to apply a legal transformation, given whether it is expected to pay.
+    /// Whether to apply a legal transformation, given whether it is expected to pay. Random schedules ignore that, and
+    /// apply it three times out of four.
     pub fn decides(&self, inst: Inst, question: &str, pays: bool) -> bool {
-        self.draw(inst, question, 4).map_or(pays, |number| number > 0)
+        match self.draw(inst, question, 4) {
+            Some(number) => number > 0,
+            None => pays,
+        }
     }
 
-    /// A least size that is there for speed alone, and that random schedules therefore ignore.
+    /// Passes on a lower limit that is there for speed alone. Random schedules get 1 instead.
     pub fn scaled(&self, size: i64) -> i64 {
         if self.seed.is_some() { 1 } else { size }
     }
 
-    /// A greatest size, which random schedules make tiny.
+    /// Passes on an upper limit. Random schedules get a tiny one, so that small arrays reach it.
     pub fn scaled_down(&self, size: i64) -> i64 {
         if self.seed.is_some() { size.min(3) } else { size }
     }

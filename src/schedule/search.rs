@@ -12,12 +12,19 @@ use crate::analysis::access::TransposedRead;
 use crate::analysis::{Collapse, Intervals, SUM_BLOCK, Variation, Variety, inst_count, rounds};
 use crate::ir::{Function, Inst, Op, Value};
 
-/// A larger body is not worth a second version for short rows.
+/// A body of more instructions than this is not worth a second version for short rows.
 const SMALL_BODY: u64 = 60;
-/// Lanes within must cost this many times as much as lanes across, or they get a version for where indices are few.
+/// Unless lanes within cost this many times as much as lanes across, they get a version for when the indices are few.
 const CLEAR_MARGIN: u64 = 3;
 /// The most rows, columns and terms of a product that is not blocked.
 const SMALL_MATRIX: i64 = 12;
+/// A reduction that steps by up to this many elements still counts as walking along a row.
+const MAX_STRIDE_IN_ROW: i64 = 7;
+/// A transposing tile has a row for each this many bytes of the first-level cache. At a 64-byte line for each row, one
+/// of its columns then takes a quarter of that cache.
+const CACHE_BYTES_PER_TILE_ROW: i64 = 256;
+/// A strip has a total for each this many bytes of the first-level cache, so a strip of `f64` just fills it.
+const CACHE_BYTES_PER_TOTAL: i64 = 8;
 
 #[derive(Clone, Copy)]
 pub struct Scheduler<'a> {
@@ -33,18 +40,19 @@ impl Schedule {
 }
 
 impl Scheduler<'_> {
-    /// `inst` is a parallel operation whose reads have single offsets.
+    /// The schedule of the parallel operation `inst`, whose reads must have been linearised to single offsets.
     pub fn schedule(&self, inst: Inst) -> Schedule {
         let nest = Nest::of(self.f, inst).expect("the operation is parallel");
         if !self.processor.has_lanes() {
             return Schedule::only(self.for_gpu(nest));
         }
         if !matches!(self.f.op(inst), Op::Generate { .. }) {
-            let collapse = Collapse::of(self.f, nest.extents, nest.body);
-            let width = self.width(nest, nest.last_axis());
-            return Schedule::only(Strategy::InOrder(Traversal { collapse, width, tiling: None }));
+            let traversal = untiled(nest, self.width(nest, nest.last_axis()));
+            return Schedule::only(Strategy::InOrder(traversal));
         }
-        if let Some(product) = Product::find(self.f, inst).filter(|_| self.processor.decides(inst, "product", true)) {
+        if let Some(product) = Product::find(self.f, inst)
+            && self.processor.decides(inst, "product", true)
+        {
             let mut versions = Vec::from_iter(self.version_for_small_matrices(nest, &product));
             versions.push(Version { conditions: Vec::new(), strategy: Strategy::Product(product) });
             return Schedule { versions };
@@ -52,60 +60,47 @@ impl Scheduler<'_> {
         if let Some(interchange) = self.interchange(nest) {
             return Schedule::only(Strategy::ReductionOutside(interchange));
         }
-        let mut versions = Vec::new();
-        if let Some(conditions) = self.conditions_across(nest, nest.last_axis()).map(strictest) {
-            versions.push(Version { conditions, strategy: Strategy::InOrder(self.across(nest)) });
+
+        let one_lane = || Strategy::InOrder(untiled(nest, Width::SCALAR));
+        let Some(conditions) = self.conditions_across(nest, nest.last_axis()) else {
+            return Schedule::only(one_lane());
+        };
+        let across = Strategy::InOrder(self.across(nest));
+        if conditions.is_empty() {
+            return Schedule::only(across);
         }
-        if versions.last().is_none_or(|version| !version.conditions.is_empty()) {
-            let collapse = Collapse::of(self.f, nest.extents, nest.body);
-            let strategy = Strategy::InOrder(Traversal { collapse, width: Width::SCALAR, tiling: None });
-            versions.push(Version { conditions: Vec::new(), strategy });
-        }
-        Schedule { versions }
+        let preferred = Version { conditions: strictest(conditions), strategy: across };
+        let fallback = Version { conditions: Vec::new(), strategy: one_lane() };
+        Schedule { versions: vec![preferred, fallback] }
     }
 
     /// An element function often multiplies matrices so small that packing them would take most of the time.
     fn version_for_small_matrices(&self, nest: Nest, product: &Product) -> Option<Version> {
-        let (f, &[row_axis], [contraction]) = (self.f, &product.row_axes[..], &product.contractions[..]) else {
-            return None;
-        };
+        let f = self.f;
+        let [row_axis] = product.row_axes[..] else { return None };
+        let [contraction] = &product.contractions[..] else { return None };
         let [depth] = contraction.reduction.extents(f)[..] else { return None };
         let lengths = [nest.extents[row_axis], nest.extents[nest.last_axis()], depth];
         let may_be_small = |&length: &Value| self.intervals.of(length).least <= SMALL_MATRIX.into();
+        if !f.is_in_element(nest.inst) || !lengths.iter().all(may_be_small) || !fits_lanes(f, nest.body) {
+            return None;
+        }
         let conditions = strictest(lengths.map(|length| Condition::AtMost(length, SMALL_MATRIX)).into());
-        (f.is_in_element(nest.inst) && lengths.iter().all(may_be_small) && fits_lanes(f, nest.body))
-            .then(|| Version { conditions, strategy: Strategy::InOrder(self.across(nest)) })
+        Some(Version { conditions, strategy: Strategy::InOrder(self.across(nest)) })
     }
 
-    /// Neighbouring threads take neighbouring indices. They go along an outer axis if fewer reads jump that way.
     fn for_gpu(&self, nest: Nest) -> Strategy {
-        let f = self.f;
-        if let Some(product) = Product::find(f, nest.inst).filter(|product| product.is_plain(f)) {
+        if let Some(product) = Product::find(self.f, nest.inst)
+            && product.is_plain(self.f)
+        {
             return Strategy::Product(product);
         }
-        let mut offsets = Vec::new();
-        f.walk(nest.inst, &mut |inst| {
-            if let Op::Index { index, .. } = f.op(inst) {
-                offsets.push(index[0]);
-            }
-        });
-        let mut best: Option<(usize, usize)> = None;
-        for axis in [nest.last_axis()].into_iter().chain(0..nest.last_axis()) {
-            let along = nest.along(axis);
-            let is_near = |offset: &&Value| matches!(along.variety(**offset), Variety::Stride(stride) if stride.abs() <= Processor::NEAR_STRIDE);
-            let moves = offsets.iter().filter(is_near).any(|&offset| along.variety(offset) != Variety::Stride(0));
-            let jumps = offsets.len() - offsets.iter().filter(is_near).count();
-            if best.is_none_or(|(_, fewest)| moves && jumps < fewest) {
-                best = Some((axis, jumps));
-            }
+        let mut traversal = untiled(nest, Width::SCALAR);
+        let axis = best_coalesced_axis(nest);
+        if axis != nest.last_axis() {
+            traversal.tiling = Some(Tiling { axis, rows: Processor::WARP, columns: Processor::WARP });
         }
-        let tiling = best.filter(|&(axis, _)| axis != nest.last_axis());
-        let tiling = tiling.map(|(axis, _)| Tiling { axis, rows: Processor::WARP, columns: Processor::WARP });
-        Strategy::InOrder(Traversal {
-            collapse: Collapse::of(f, nest.extents, nest.body),
-            width: Width::SCALAR,
-            tiling,
-        })
+        Strategy::InOrder(traversal)
     }
 
     /// The lanes for that axis of a nest that gets only one version.
@@ -118,20 +113,26 @@ impl Scheduler<'_> {
 
     fn full_width(&self, nest: Nest, axis: usize) -> Width {
         let width = Width::of(self.f, nest.body, nest.indices[axis], self.processor.registers);
-        self.processor.draw(nest.inst, "unroll", 3).map_or(width, |power| width.unrolled(1 << power))
+        // Random schedules unroll 1, 2 or 4 times.
+        match self.processor.draw(nest.inst, "unroll", 3) {
+            Some(power) => width.unrolled(1 << power),
+            None => width,
+        }
     }
 
-    /// When each lane should take an index of `axis`, if ever.
+    /// The conditions under which each lane should take an index of `axis`, or `None` if it never should.
     fn conditions_across(&self, nest: Nest, axis: usize) -> Option<Vec<Condition>> {
         let f = self.f;
         let mut conditions = conditions_for_lanes(f, nest.body)?;
         if f.region_contains(nest.body, &|op| matches!(op, Op::Update { .. })) {
-            let variation = Variation::of(f, nest.body, nest.indices[axis], true);
+            let variation = nest.across_lanes(axis);
             let scatters = |op: &Op| matches!(op, Op::Update { index, .. } if variation.varies(index[0]));
             if f.region_contains(nest.body, &scatters) {
                 return None;
             }
         }
+
+        // Lanes across are legal. The rest asks whether they pay.
         if let Some(choice) = self.processor.draw(nest.inst, "lanes", 4) {
             return (choice > 0).then_some(conditions);
         }
@@ -143,7 +144,11 @@ impl Scheduler<'_> {
         }
         let costs = LaneCosts::of(nest, axis);
         if costs.within < costs.across {
-            conditions.extend(costs.break_even(nest).filter(|_| inst_count(f, nest.body) <= SMALL_BODY)?);
+            let rows_are_short = costs.break_even(nest)?;
+            if inst_count(f, nest.body) > SMALL_BODY {
+                return None;
+            }
+            conditions.extend(rows_are_short);
         }
         if costs.within < CLEAR_MARGIN * costs.across {
             conditions.push(Condition::ManyIndices);
@@ -151,72 +156,118 @@ impl Scheduler<'_> {
         Some(conditions)
     }
 
-    /// With the lanes on the innermost axis, and on as many more as collapse into it.
+    /// The traversal with the lanes on the innermost axis, and on as many more as collapse into it.
     fn across(&self, nest: Nest) -> Traversal {
         let f = self.f;
         let collapse = Collapse::in_interior(f, self.intervals, nest.extents, nest.body);
         let trips = f.constant_size(&nest.extents[nest.extents.len() - collapse.axes..]);
         let width = self.full_width(nest, nest.last_axis()).fitted(trips);
-        match self.tiling(nest).filter(|_| collapse.axes == 1) {
-            Some(tiling) => Traversal { collapse, width: width.unrolled(1), tiling: Some(tiling) },
-            None => Traversal { collapse, width, tiling: None },
+        if collapse.axes == 1
+            && let Some(tiling) = self.transposing_tiles(nest)
+        {
+            return Traversal { collapse, width: width.unrolled(1), tiling: Some(tiling) };
         }
+        Traversal { collapse, width, tiling: None }
     }
 
-    /// For a body that reads an array in order along an outer axis, and jumps through it along the innermost.
-    fn tiling(&self, nest: Nest) -> Option<Tiling> {
+    /// Tiles for a body that reads an array in order along an outer axis, and jumps through it along the innermost.
+    fn transposing_tiles(&self, nest: Nest) -> Option<Tiling> {
         if nest.has_loops() || nest.last_axis() == 0 {
             return None;
         }
         let across = nest.along(nest.last_axis());
         let axis = (0..nest.last_axis()).rev().find(|&axis| {
             let along = nest.along(axis);
-            self.f.region_contains(
-                nest.body,
-                &|op| matches!(op, Op::Index { index, .. } if TransposedRead::crosses(&along, &across, index[0])),
-            )
+            let is_transposed_read =
+                |op: &Op| matches!(op, Op::Index { index, .. } if TransposedRead::crosses(&along, &across, index[0]));
+            self.f.region_contains(nest.body, &is_transposed_read)
         })?;
         // The lines that a tile's column touches stay in the first-level cache, and the tile in the second.
-        let rows = self.processor.first_cache_bytes / 256;
+        let rows = self.processor.first_cache_bytes / CACHE_BYTES_PER_TILE_ROW;
         Some(Tiling { axis, rows, columns: 2 * rows })
     }
 
+    /// Moves the nest's one reduction outside its innermost axis, if that is legal and pays.
     fn interchange(&self, nest: Nest) -> Option<Interchange> {
         let f = self.f;
         let reduction = nest.sole_reduction()?;
         let length = reduction.extents(f)[0];
         let across = nest.along(nest.last_axis());
-        let (invariant, _) = across.split(f, nest.body);
-        let is_known_ahead = reduction.totals(f).iter().all(|&total| across.varies(total))
-            && !across.varies(length)
-            && (!f.defined_in(length, nest.body) || f.producer(length).is_none_or(|inst| invariant.contains(&inst)));
-        let needs_blocks = reduction.operator(f).is_some_and(|operator| rounds(f, operator))
-            && self.intervals.of(length).greatest > SUM_BLOCK.into();
-        // Fewer rows than this are all followed at once anyway.
-        let is_long = self.intervals.of(length).greatest > (2 * Processor::STREAMS).into();
-        let pays = is_long && nest.walks_down_columns(&reduction);
-        if !is_known_ahead || needs_blocks || !self.processor.decides(nest.inst, "interchange", pays) {
+        if across.varies(length) || !reduction.totals(f).iter().all(|&total| across.varies(total)) {
             return None;
         }
-        let collapse = Collapse::of(f, nest.extents, nest.body);
-        let traversal = Traversal { collapse, width: self.full_width(nest, nest.last_axis()), tiling: None };
-        let strip = self.processor.first_cache_bytes / 8;
+        // The length must be known before the innermost axis starts.
+        let (invariant, _) = across.split(f, nest.body);
+        if f.defined_in(length, nest.body) && f.producer(length).is_some_and(|inst| !invariant.contains(&inst)) {
+            return None;
+        }
+        // A long sum must be added up in blocks to stay accurate, and this strategy keeps one running total.
+        let max_length = self.intervals.of(length).greatest;
+        if reduction.operator(f).is_some_and(|operator| rounds(f, operator)) && max_length > SUM_BLOCK.into() {
+            return None;
+        }
+
+        // With fewer rows than this, the prefetcher follows them all at once anyway.
+        let is_long = max_length > (2 * Processor::STREAMS).into();
+        let pays = is_long && nest.walks_down_columns(&reduction);
+        if !self.processor.decides(nest.inst, "interchange", pays) {
+            return None;
+        }
+        let traversal = untiled(nest, self.full_width(nest, nest.last_axis()));
+        let strip = self.processor.first_cache_bytes / CACHE_BYTES_PER_TOTAL;
         Some(Interchange { reduction, traversal, strip, jam: Processor::STREAMS })
     }
 }
 
-/// Without those that another implies.
+fn untiled(nest: Nest, width: Width) -> Traversal {
+    Traversal { collapse: Collapse::of(nest.f, nest.extents, nest.body), width, tiling: None }
+}
+
+/// The axis along which a GPU's neighbouring threads should go. It is the innermost, unless fewer reads jump along
+/// another.
+fn best_coalesced_axis(nest: Nest) -> usize {
+    let f = nest.f;
+    let mut offsets = Vec::new();
+    f.walk(nest.inst, &mut |inst| {
+        if let Op::Index { index, .. } = f.op(inst) {
+            offsets.push(index[0]);
+        }
+    });
+    let mut best_axis = nest.last_axis();
+    let mut fewest_jumps = 0;
+    for axis in [nest.last_axis()].into_iter().chain(0..nest.last_axis()) {
+        let along = nest.along(axis);
+        let mut jumps = 0;
+        let mut has_near_read = false;
+        for &offset in &offsets {
+            match along.variety(offset) {
+                Variety::Stride(0) => {}
+                Variety::Stride(stride) if stride.abs() <= Processor::NEAR_STRIDE => has_near_read = true,
+                _ => jumps += 1,
+            }
+        }
+        if axis == nest.last_axis() || (has_near_read && jumps < fewest_jumps) {
+            best_axis = axis;
+            fewest_jumps = jumps;
+        }
+    }
+    best_axis
+}
+
+/// Merges the conditions on each length into one, which has the lowest of their limits.
 fn strictest(conditions: Vec<Condition>) -> Vec<Condition> {
     let mut kept: Vec<Condition> = Vec::new();
-    for condition in conditions {
-        let known = kept.iter_mut().find_map(|other| match (condition, other) {
-            (Condition::AtMost(length, most), Condition::AtMost(same, limit)) if length == *same => Some((most, limit)),
-            _ => None,
-        });
-        match known {
-            Some((most, limit)) => *limit = most.min(*limit),
-            None => kept.push(condition),
+    'conditions: for condition in conditions {
+        for earlier in &mut kept {
+            if let Condition::AtMost(length, limit) = condition
+                && let Condition::AtMost(earlier_length, earlier_limit) = earlier
+                && *earlier_length == length
+            {
+                *earlier_limit = limit.min(*earlier_limit);
+                continue 'conditions;
+            }
         }
+        kept.push(condition);
     }
     kept
 }
@@ -230,19 +281,21 @@ impl Nest<'_> {
 
     /// Whether `reduction` jumps a row at each term, through an array that is as large as all the indices together.
     pub fn walks_down_columns(&self, reduction: &Reduction) -> bool {
-        let (f, terms) = (self.f, reduction.innermost_region(self.f));
+        let f = self.f;
+        let terms = reduction.innermost_region(f);
         let variations: Vec<Variation> = (0..self.extents.len()).map(|axis| self.along(axis)).collect();
+        let across = &variations[self.last_axis()];
         let down = Variation::of(f, terms, f.parameters(terms)[0], false);
+        let strides_in_row = -MAX_STRIDE_IN_ROW..=MAX_STRIDE_IN_ROW;
         f.region_contains(terms, &|op| {
             let Op::Index { index, .. } = op else { return false };
             let (&innermost, outer) = index.split_last().expect("a read has a subscript");
-            let jumps = outer.iter().any(|&subscript| down.varies(subscript))
-                || !matches!(down.variety(innermost), Variety::Stride(-7..=7));
-            let across = &variations[self.last_axis()];
-            jumps
-                && across.variety(innermost) == Variety::Stride(1)
-                && !outer.iter().any(|&subscript| across.varies(subscript))
-                && variations.iter().all(|variation| index.iter().any(|&subscript| variation.varies(subscript)))
+            let terms_share_row = !outer.iter().any(|&subscript| down.varies(subscript))
+                && matches!(down.variety(innermost), Variety::Stride(stride) if strides_in_row.contains(&stride));
+            let is_contiguous_across = across.variety(innermost) == Variety::Stride(1)
+                && !outer.iter().any(|&subscript| across.varies(subscript));
+            let is_indexed_by = |variation: &Variation| index.iter().any(|&subscript| variation.varies(subscript));
+            !terms_share_row && is_contiguous_across && variations.iter().all(is_indexed_by)
         })
     }
 }
