@@ -20,8 +20,9 @@ use std::collections::{BTreeMap, BTreeSet};
 const TABLE_LATENCY: usize = 8;
 /// Each table adds a load that overlaps the others, and an exclusive or.
 const LATENCY_PER_TABLE: usize = 2;
-/// These two bound the time of the analysis, and the cache that the tables take.
+/// Bounds the time of the analysis: a longer loop body is left alone.
 const MAX_INSTS: usize = 1000;
+/// Bounds the cache that the tables of one value take.
 const MAX_TABLES: usize = 16;
 
 pub fn run(function: &Function) -> Option<Function> {
@@ -48,6 +49,7 @@ fn is_sequential_loop_with_shifts(function: &Function, body: Region) -> bool {
 /// The exclusive or of a constant and some bits of sources.
 #[derive(Clone, Default)]
 struct Bit {
+    /// Each is a value and the number of one of its bits.
     sources: BTreeSet<(Value, u32)>,
     is_inverted: bool,
 }
@@ -69,7 +71,7 @@ impl Bit {
         self.xor(&Bit::known(true))
     }
 
-    /// This is linear only if either is known.
+    /// The conjunction, which is linear only if either bit is known.
     fn and(&self, other: &Bit) -> Option<Bit> {
         match (self.value(), other.value()) {
             (Some(false), _) | (_, Some(false)) => Some(Bit::known(false)),
@@ -82,7 +84,7 @@ impl Bit {
 
 #[derive(Clone)]
 struct Linear {
-    /// The lowest first.
+    /// The bits of the value, the lowest first.
     bits: Vec<Bit>,
     /// The operations on the longest path from a source.
     latency: usize,
@@ -129,27 +131,30 @@ fn linear_result(function: &Function, inst: Inst, found: &FxHashMap<Value, Linea
     if !op.is_arithmetic() || op.operands().iter().chain(function.results(inst)).any(is_float) {
         return None;
     }
-    let (mut operands, mut latency) = (Vec::new(), 0);
+    let mut operands = Vec::new();
+    let mut latency = 0;
     for operand in op.operands() {
         let places = 0..function.scalar(operand).bits();
-        operands.push(match (found.get(&operand), function.constant(operand)) {
-            (Some(linear), _) => {
-                latency = latency.max(linear.latency);
-                linear.bits.clone()
-            }
-            (None, Some(constant)) => places.map(|place| Bit::known(constant.bits() >> place & 1 == 1)).collect(),
-            (None, None) => {
-                places.map(|place| Bit { sources: [(operand, place)].into(), is_inverted: false }).collect()
-            }
-        });
+        let bits = if let Some(linear) = found.get(&operand) {
+            latency = latency.max(linear.latency);
+            linear.bits.clone()
+        } else if let Some(constant) = function.constant(operand) {
+            places.map(|place| Bit::known((constant.bits() >> place) & 1 == 1)).collect()
+        } else {
+            // Any other operand is a source.
+            places.map(|place| Bit { sources: [(operand, place)].into(), is_inverted: false }).collect()
+        };
+        operands.push(bits);
     }
     Some(Linear { bits: apply(function, op, &operands)?, latency: latency + 1 })
 }
 
 /// The bits of the result of `op`, if they are linear in those of its operands.
 fn apply(function: &Function, op: &Op, operands: &[Vec<Bit>]) -> Option<Vec<Bit>> {
-    let (left, right) = (&operands[0], &operands[operands.len() - 1]);
-    let (pairs, width) = (left.iter().zip(right), left.len());
+    let left = &operands[0];
+    let right = &operands[operands.len() - 1];
+    let pairs = left.iter().zip(right);
+    let width = left.len();
     let is_signed = function.scalar(op.operands()[0]).is_signed();
     let extension = if is_signed { left[width - 1].clone() } else { Bit::known(false) };
     let extended = |place: usize| left.get(place).unwrap_or(&extension).clone();
@@ -159,6 +164,7 @@ fn apply(function: &Function, op: &Op, operands: &[Vec<Bit>]) -> Option<Vec<Bit>
         Op::Unary(UnaryOp::Neg, _) => Some(vec![lowest_bit_alone(left)?.clone(); width]),
         Op::Binary(BinaryOp::Xor, ..) => Some(pairs.map(|(a, b)| a.xor(b)).collect()),
         Op::Binary(BinaryOp::And, ..) => pairs.map(|(a, b)| a.and(b)).collect(),
+        // By De Morgan's law.
         Op::Binary(BinaryOp::Or, ..) => pairs.map(|(a, b)| Some(a.not().and(&b.not())?.not())).collect(),
         Op::Binary(BinaryOp::Mul, ..) => {
             let flag = lowest_bit_alone(left)?;
@@ -175,8 +181,10 @@ fn apply(function: &Function, op: &Op, operands: &[Vec<Bit>]) -> Option<Vec<Bit>
         Op::Compare(CompareOp::Eq, ..) => Some(vec![any_bit(pairs.map(|(a, b)| a.xor(b)))?.not()]),
         Op::Compare(CompareOp::Lt, _, limit) if function.integer(limit) == Some(0) => Some(vec![extension]),
         Op::Select(..) => {
-            let choose = |(then, otherwise): (&Bit, &Bit)| Some(left[0].and(&then.xor(otherwise))?.xor(otherwise));
-            operands[1].iter().zip(right).map(choose).collect()
+            // `otherwise ^ (condition & (then ^ otherwise))`
+            let condition = &left[0];
+            let choose = |(then, otherwise): (&Bit, &Bit)| Some(condition.and(&then.xor(otherwise))?.xor(otherwise));
+            operands[1].iter().zip(&operands[2]).map(choose).collect()
         }
         _ => None,
     }
@@ -187,11 +195,11 @@ fn lowest_bit_alone(bits: &[Bit]) -> Option<&Bit> {
     bits[1..].iter().all(|bit| bit.value() == Some(false)).then_some(&bits[0])
 }
 
-/// Whether any is set, if all but one are known to be clear.
+/// The bit that says whether any of `bits` is set. It is linear only if all but one are known to be clear.
 fn any_bit(bits: impl Iterator<Item = Bit>) -> Option<Bit> {
-    let mut open = bits.filter(|bit| bit.value() != Some(false));
-    let first = open.next().unwrap_or_default();
-    open.next().is_none().then_some(first)
+    let mut may_be_set = bits.filter(|bit| bit.value() != Some(false));
+    let first = may_be_set.next().unwrap_or_default();
+    may_be_set.next().is_none().then_some(first)
 }
 
 /// For each value of a byte, the exclusive or of the `flips` of its set bits.
@@ -209,7 +217,7 @@ fn table_of_byte(b: &mut Builder, scalar: Scalar, flips: [u64; 8]) -> Value {
     b.pure(Op::Vector(entries))
 }
 
-/// As an index.
+/// Emits that `byte` of `source`, as an index into a table.
 fn extract_byte(b: &mut Builder, source: Value, byte: u32) -> Value {
     let wide = b.convert(Scalar::I64, source);
     let shift = b.i64(8 * i64::from(byte));
@@ -226,12 +234,10 @@ struct Tabulate {
 impl Pass for Tabulate {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         let old = r.old;
-        let Some((&result, linear)) = old.results(inst).first().and_then(|first| self.chosen.get_key_value(first))
-        else {
-            return r.copy(self, inst);
-        };
+        let Some(&result) = old.results(inst).first() else { return r.copy(self, inst) };
+        let Some(linear) = self.chosen.get(&result) else { return r.copy(self, inst) };
         let scalar = old.scalar(result);
-        let inverted = linear.bits.iter().rev().fold(0, |word, bit| word << 1 | u64::from(bit.is_inverted));
+        let inverted = linear.bits.iter().rev().fold(0, |word, bit| (word << 1) | u64::from(bit.is_inverted));
         let mut total = r.b.literal(Constant::from_bits(scalar, inverted));
         // The oldest sources are those that the loop carries, so they come last and wait least.
         for ((source, byte), flips) in linear.contributions().into_iter().rev() {

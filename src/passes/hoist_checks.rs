@@ -12,34 +12,45 @@ use crate::analysis::access::{Footprint, extent_of_index, positive_extent};
 use crate::analysis::{Intervals, Polynomial, conjuncts, is_loop};
 use crate::ir::{BinaryOp, CompareOp, Function, Inst, Op, Operator, Region, Scalar, UnaryOp, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
+use crate::passes::uses::trip_counts;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Each is a branch around the rest.
+/// Bounds the nesting of the emitted code, in which each check is a branch around the rest.
 const MAX_CHECKS: usize = 64;
-/// While its atoms stay below two to this power, divided by its degree, a small polynomial cannot wrap.
+
+// The test ahead of a loop is right only if its polynomials do not wrap. So it also requires that each atom is below
+// 2^(SAFE_BITS / degree), and only small polynomials are accepted. Their terms, their coefficients, and the sums that
+// their loop indices stand for may together multiply 2^SAFE_BITS by less than the 2^15 that an `i64` has left.
 const SAFE_BITS: usize = 48;
-/// The rest says what a small polynomial is. Its terms, their coefficients, and the sums that its loop indices stand for
-/// may together multiply 2^`SAFE_BITS` by less than the 2^15 that an `i64` has left.
 const MAX_DEGREE: usize = 2;
 const MAX_TERMS: usize = 6;
 const MAX_COEFFICIENT: u64 = 4;
+const MAX_CONSTANT_TERM: u64 = 1 << (SAFE_BITS / 2);
+/// The most terms in the trip count of a loop whose index is an atom.
 const MAX_TERMS_OF_TRIPS: usize = 4;
+/// The longest chain of loops in which each trip count depends on the index of the next.
 const MAX_DEPENDENT_LOOPS: usize = 3;
 
 /// Takes the checks out of the scalar loop nests where all of them are affine.
 pub fn run(f: &Function) -> Option<Function> {
     let intervals = std::cell::LazyCell::new(|| Intervals::of_function(f));
-    let (mut loops, mut inside) = (FxHashMap::default(), FxHashSet::default());
+    let mut checks_of_loop = FxHashMap::default();
+    // The instructions inside the loops that have been chosen, so that no inner loop is chosen again.
+    let mut covered = FxHashSet::default();
     f.walk_region(Function::ROOT, &mut |inst| {
-        if !inside.contains(&inst)
+        if !covered.contains(&inst)
             && checks_each_element(f, inst)
-            && let Some(checks) = Checks::of(f, &intervals, inst).filter(Checks::are_affine)
+            && let Some(checks) = Checks::of(f, &intervals, inst)
+            && checks.are_affine()
         {
-            f.walk(inst, &mut |nested| _ = inside.insert(nested));
-            loops.insert(inst, checks);
+            covered.extend(f.nested_insts(f.op(inst).regions()[0]));
+            checks_of_loop.insert(inst, checks);
         }
     });
-    (!loops.is_empty()).then(|| rewrite(f, &mut HoistChecks(loops)))
+    if checks_of_loop.is_empty() {
+        return None;
+    }
+    Some(rewrite(f, &mut HoistChecks(checks_of_loop)))
 }
 
 /// Whether `inst` is a loop outside all parallel ones, with a check in a scalar loop that has no other inside.
@@ -71,6 +82,7 @@ impl Pass for HoistChecks {
     }
 }
 
+/// Copies code without its checks.
 pub struct WithoutChecks;
 
 impl Pass for WithoutChecks {
@@ -87,7 +99,7 @@ pub struct Checks {
     count: usize,
     /// The values that depend on what a loop carries.
     carried: FxHashSet<Value>,
-    /// What is enough for all checks to hold, if they are affine.
+    /// A test that implies all the checks, if they are affine.
     sufficient: Option<Sufficient>,
 }
 
@@ -96,36 +108,28 @@ pub struct Checks {
 struct Sufficient {
     /// The conditions that are the same at every trip.
     conditions: Vec<Value>,
-    /// None of these is negative.
+    /// The polynomials that must not be negative.
     margins: Vec<Polynomial>,
-    /// So that nothing wraps, the magnitude of each of these is below two to that power.
+    /// So that nothing wraps, the magnitude of each of these atoms must be below two to that power.
     bits: FxHashMap<Value, usize>,
 }
 
 impl Checks {
-    /// `None` if the loop `inst` does anything else that can be observed, or may leave early.
+    /// Returns `None` if the loop `inst` does anything else that can be observed, or may leave early.
     pub fn of(f: &Function, intervals: &Intervals, inst: Inst) -> Option<Checks> {
         let mut checks = Checks { of_loop: inst, count: 0, carried: FxHashSet::default(), sufficient: None };
         if !checks.visit(f, inst) || checks.count > MAX_CHECKS {
             return None;
         }
-        let (mut sufficient, mut are_affine) = (Sufficient::default(), true);
-        f.walk(inst, &mut |nested| {
-            if let Op::Check { holds, .. } = *f.op(nested) {
-                let mut parts: Vec<Value> = conjuncts(f, holds).into_iter().collect();
-                parts.sort_unstable();
-                let body = f.op(inst).regions()[0];
-                are_affine &= parts.into_iter().all(|part| sufficient.add(f, intervals, body, part).is_some());
-            }
-        });
-        Some(Checks { sufficient: are_affine.then_some(sufficient), ..checks })
+        checks.sufficient = Sufficient::of(f, intervals, inst);
+        Some(checks)
     }
 
     pub fn are_affine(&self) -> bool {
         self.sufficient.is_some()
     }
 
-    /// Returns whether `inst` can be left out, but for checks that can run by themselves.
+    /// Counts the checks in `inst` and notes what is carried. Returns whether those checks can run without the rest.
     fn visit(&mut self, f: &Function, inst: Inst) -> bool {
         let op = f.op(inst);
         let is_carried = |checks: &Self, value: &Value| checks.carried.contains(&f.defining_value(*value));
@@ -141,14 +145,17 @@ impl Checks {
             _ if !f.contains(inst, &is_check) => Vec::new(),
             Op::If { condition, .. } => vec![*condition],
             _ if op.regions()[1..].iter().any(|&region| f.region_contains(region, &is_check)) => return false,
-            _ => limits(op).to_vec(),
+            _ => trip_counts(op).to_vec(),
         };
         self.count += usize::from(is_check(op));
         if let Op::Loop { body, .. } = *op {
-            self.carried.extend(&f.parameters(body)[1..]);
+            self.carried.extend(f.carried(body));
+        }
+        if controls.iter().any(|value| is_carried(self, value)) {
+            return false;
         }
         let mut nested = op.regions().into_iter().flat_map(|region| f.insts(region));
-        if controls.iter().any(|value| is_carried(self, value)) || !nested.all(|&nested| self.visit(f, nested)) {
+        if !nested.all(|&nested| self.visit(f, nested)) {
             return false;
         }
         if f.free_values(inst).iter().any(|value| is_carried(self, value)) {
@@ -164,126 +171,151 @@ impl Checks {
         }
         let all_hold = match &self.sufficient {
             Some(sufficient) => sufficient.emit(r),
-            None => self.hold_in(r, self.of_loop),
+            None => self.emit_all_hold(r, self.of_loop),
         };
         let condition = r.b.unary(UnaryOp::Not, all_hold);
         let then = r.branch_region(|r| {
-            self.report_in(r, self.of_loop);
+            self.emit_checks_alone(r, self.of_loop);
             Vec::new()
         });
         let otherwise = r.branch_region(|_| Vec::new());
         r.b.push(Op::If { condition, then, otherwise });
     }
 
-    /// Copies `inst` for the checks after it, unless they cannot need it.
-    fn copy(&self, r: &mut Rewriter, inst: Inst) {
+    /// Copies `inst` for the checks after it to use. They can't need one that has no result, or a carried one.
+    fn copy_value(&self, r: &mut Rewriter, inst: Inst) {
         if r.old.results(inst).first().is_some_and(|result| !self.carried.contains(result)) {
             r.visit(&mut WithoutChecks, inst);
         }
     }
 
     /// Emits the checks in `inst`, with the loops and branches around them.
-    fn report_in(&self, r: &mut Rewriter, inst: Inst) {
-        let (old, op) = (r.old, r.old.op(inst));
-        let region = |r: &mut Rewriter, region: Region| {
+    fn emit_checks_alone(&self, r: &mut Rewriter, inst: Inst) {
+        let old = r.old;
+        let op = old.op(inst);
+        let fill_and_close = |r: &mut Rewriter, region: Region| {
             for &nested in old.insts(region) {
                 if old.contains(nested, &is_check) {
-                    self.report_in(r, nested);
+                    self.emit_checks_alone(r, nested);
                 }
-                self.copy(r, nested);
+                self.copy_value(r, nested);
             }
             r.b.close(Vec::new())
         };
         r.b.position = old.position(inst);
-        let skeleton = match *op {
+        let stripped = match *op {
             Op::Check { .. } => r.translate(&mut WithoutChecks, inst),
             Op::If { condition, then, otherwise } => {
                 let [then, otherwise] = [then, otherwise].map(|side| {
                     r.b.open_branch();
-                    region(r, side)
+                    fill_and_close(r, side)
                 });
                 Op::If { condition: r.get(condition), then, otherwise }
             }
             Op::Loop { trips, body, .. } => {
                 let (counter, _) = r.b.open_loop(&[], |_, _| false);
                 r.set(old.parameters(body)[0], counter);
-                Op::Loop { body: region(r, body), trips: trips.map(|trips| r.get(trips)), init: Vec::new() }
+                let body = fill_and_close(r, body);
+                Op::Loop { trips: trips.map(|trips| r.get(trips)), init: Vec::new(), body }
             }
             _ => {
-                let index = r.b.open_indexed(limits(op).len());
-                r.set_all(old.parameters(op.regions()[0]), &index);
-                Op::Generate { body: region(r, op.regions()[0]), shape: r.get_all(limits(op)) }
+                let element = op.regions()[0];
+                let index = r.b.open_indexed(trip_counts(op).len());
+                r.set_all(old.parameters(element), &index);
+                let body = fill_and_close(r, element);
+                Op::Generate { shape: r.get_all(trip_counts(op)), body }
             }
         };
-        r.b.push(skeleton);
+        r.b.push(stripped);
     }
 
-    /// Emits whether all the checks in `inst` hold, which a parallel fold finds out.
-    fn hold_in(&self, r: &mut Rewriter, inst: Inst) -> Value {
-        let (old, op) = (r.old, r.old.op(inst));
+    /// Emits whether all the checks in `inst` hold. Each loop becomes a parallel fold with `and`.
+    fn emit_all_hold(&self, r: &mut Rewriter, inst: Inst) -> Value {
+        let old = r.old;
+        let op = old.op(inst);
         match *op {
             Op::Check { holds, .. } => r.get(holds),
             Op::If { condition, then, otherwise } => {
-                let [then, otherwise] = [then, otherwise].map(|side| {
-                    r.b.open_branch();
-                    let all = self.hold_along(r, old.insts(side));
-                    r.b.close(vec![all])
-                });
+                let then = r.branch_region(|r| vec![self.emit_all_hold_in_order(r, old.insts(then))]);
+                let otherwise = r.branch_region(|r| vec![self.emit_all_hold_in_order(r, old.insts(otherwise))]);
                 let condition = r.get(condition);
                 r.b.push(Op::If { condition, then, otherwise })[0]
             }
             _ => {
-                let (body, zero, always) = (op.regions()[0], r.b.i64(0), r.b.bool(true));
-                let lengths: Vec<Value> = r.get_all(limits(op)).into_iter().map(|limit| r.b.max(limit, zero)).collect();
+                let body = op.regions()[0];
+                let zero = r.b.i64(0);
+                let always = r.b.bool(true);
+                let counts = r.get_all(trip_counts(op));
+                let lengths: Vec<Value> = counts.into_iter().map(|count| r.b.max(count, zero)).collect();
+                // There is one fold for each axis, opened from the outermost and closed from the innermost.
                 for &index in &old.parameters(body)[..lengths.len()] {
-                    let own = r.b.open_indexed(1)[0];
-                    r.set(index, own);
+                    let new_index = r.b.open_indexed(1)[0];
+                    r.set(index, new_index);
                 }
-                let mut all = self.hold_along(r, old.insts(body));
+                let mut all_hold = self.emit_all_hold_in_order(r, old.insts(body));
                 for length in lengths.into_iter().rev() {
-                    let element = r.b.close(vec![all]);
+                    let element = r.b.close(vec![all_hold]);
                     let operator = Operator::of(&mut r.b, BinaryOp::And, Scalar::Bool);
-                    all = r.b.push(Op::Fold { length, seed: Some(vec![always]), element, operator })[0];
+                    all_hold = r.b.push(Op::Fold { length, seed: Some(vec![always]), element, operator })[0];
                 }
-                all
+                all_hold
             }
         }
     }
 
-    /// What follows a check runs only if that holds, since it may rely on it.
-    fn hold_along(&self, r: &mut Rewriter, insts: &[Inst]) -> Value {
-        let Some(place) = insts.iter().position(|&inst| r.old.contains(inst, &is_check)) else { return r.b.bool(true) };
-        insts[..place].iter().for_each(|&inst| self.copy(r, inst));
-        let (condition, never) = (self.hold_in(r, insts[place]), r.b.bool(false));
-        if !insts[place + 1..].iter().any(|&inst| r.old.contains(inst, &is_check)) {
+    /// Emits whether all the checks in `insts` hold. What follows a check may rely on it, so it goes in a branch.
+    fn emit_all_hold_in_order(&self, r: &mut Rewriter, insts: &[Inst]) -> Value {
+        let old = r.old;
+        let has_check = |&inst: &Inst| old.contains(inst, &is_check);
+        let Some(first) = insts.iter().position(has_check) else { return r.b.bool(true) };
+        for &inst in &insts[..first] {
+            self.copy_value(r, inst);
+        }
+        let condition = self.emit_all_hold(r, insts[first]);
+        let never = r.b.bool(false);
+        let rest = &insts[first + 1..];
+        if !rest.iter().any(has_check) {
             return condition;
         }
         let then = r.branch_region(|r| {
-            self.copy(r, insts[place]);
-            vec![self.hold_along(r, &insts[place + 1..])]
+            self.copy_value(r, insts[first]);
+            vec![self.emit_all_hold_in_order(r, rest)]
         });
         let otherwise = r.branch_region(|_| vec![never]);
         r.b.push(Op::If { condition, then, otherwise })[0]
     }
 }
 
-/// The extents that the first region of a loop of any kind runs over.
-fn limits(op: &Op) -> &[Value] {
-    if let Op::Loop { trips, .. } = op { trips.as_slice() } else { op.space().unwrap_or_default() }
-}
-
 impl Sufficient {
-    /// Adds what makes `condition` hold at every index of the loops in `body`, if that can be said.
+    /// The test for the loop `inst`, or `None` if one of its checks is not affine.
+    fn of(f: &Function, intervals: &Intervals, inst: Inst) -> Option<Sufficient> {
+        let mut conditions = Vec::new();
+        f.walk(inst, &mut |nested| {
+            if let Op::Check { holds, .. } = *f.op(nested) {
+                let mut parts: Vec<Value> = conjuncts(f, holds).into_iter().collect();
+                parts.sort_unstable();
+                conditions.extend(parts);
+            }
+        });
+        let mut sufficient = Sufficient::default();
+        for condition in conditions {
+            sufficient.add(f, intervals, f.op(inst).regions()[0], condition)?;
+        }
+        Some(sufficient)
+    }
+
+    /// Adds what makes `condition` hold at every index of the loops in `body`. Returns `None` if it is not affine.
     fn add(&mut self, f: &Function, intervals: &Intervals, body: Region, condition: Value) -> Option<()> {
         let varies = |value: Value| f.defined_in(value, body);
         match f.producing_op(condition) {
+            // Its two sides are among the conjuncts too.
             Some(Op::Binary(BinaryOp::And, ..)) => {}
             _ if !varies(condition) => self.conditions.push(condition),
             Some(&Op::Compare(op @ (CompareOp::Lt | CompareOp::Le), low, high)) if f.scalar(low) == Scalar::I64 => {
                 let [low, high] = [low, high].map(|side| Polynomial::of(f, side));
                 self.keep_from_wrapping(f, body, &low)?;
                 self.keep_from_wrapping(f, body, &high)?;
-                let margin = high.minus(&low).offset(-i64::from(op == CompareOp::Lt));
+                let margin = high.minus(&low).offset(if op == CompareOp::Lt { -1 } else { 0 });
                 self.margins.push(Footprint::of(f, intervals, &margin, &varies)?.least);
             }
             _ => return None,
@@ -291,11 +323,12 @@ impl Sufficient {
         Some(())
     }
 
-    /// Adds bounds on the atoms under which `sum` is exact. `None` if it is not small enough to have any.
+    /// Adds bounds on the atoms under which `sum` is exact. Returns `None` if it is not a small polynomial.
     fn keep_from_wrapping(&mut self, f: &Function, body: Region, sum: &Polynomial) -> Option<()> {
         let degree = sum.terms().map(|(factors, _)| factors.len()).max().unwrap_or(0);
         let is_small = |(factors, coefficient): (&[Value], i64)| {
-            coefficient.unsigned_abs() <= if factors.is_empty() { 1 << (SAFE_BITS / 2) } else { MAX_COEFFICIENT }
+            let limit = if factors.is_empty() { MAX_CONSTANT_TERM } else { MAX_COEFFICIENT };
+            coefficient.unsigned_abs() <= limit
         };
         if degree > MAX_DEGREE || sum.terms().count() > MAX_TERMS || !sum.terms().all(is_small) {
             return None;
@@ -307,10 +340,12 @@ impl Sufficient {
                 *bits = (SAFE_BITS / degree).min(*bits);
                 continue;
             }
+            // An atom from inside the loop must be an index, which its trip count bounds.
             let trips = positive_extent(f, extent_of_index(f, atom)?);
             let is_plain = |(factors, coefficient): (&[Value], i64)| match factors.len() {
                 0 => coefficient.unsigned_abs() <= 1 << (SAFE_BITS / degree),
-                length => length == 1 && coefficient.abs() == 1,
+                1 => coefficient.abs() == 1,
+                _ => false,
             };
             if depth >= MAX_DEPENDENT_LOOPS
                 || trips.terms().count() > MAX_TERMS_OF_TRIPS
@@ -326,16 +361,23 @@ impl Sufficient {
     fn emit(&self, r: &mut Rewriter) -> Value {
         let mut conditions = r.get_all(&self.conditions);
         for margin in &self.margins {
-            let (zero, margin) = (r.b.i64(0), r.polynomial(margin));
+            let zero = r.b.i64(0);
+            let margin = r.polynomial(margin);
             conditions.push(r.b.compare(CompareOp::Le, zero, margin));
         }
         let mut bits: Vec<(Value, usize)> = self.bits.iter().map(|(&atom, &bits)| (atom, bits)).collect();
         bits.sort_unstable();
         for (atom, bits) in bits {
-            let (atom, least, most) = (r.get(atom), r.b.i64(-(1 << bits)), r.b.i64(1 << bits));
-            conditions.extend([r.b.less(least, atom), r.b.less(atom, most)]);
+            let atom = r.get(atom);
+            let lower_bound = r.b.i64(-(1 << bits));
+            let upper_bound = r.b.i64(1 << bits);
+            conditions.push(r.b.less(lower_bound, atom));
+            conditions.push(r.b.less(atom, upper_bound));
         }
-        let always = r.b.bool(true);
-        conditions.into_iter().fold(always, |all, condition| r.b.and(all, condition))
+        let mut all_hold = r.b.bool(true);
+        for condition in conditions {
+            all_hold = r.b.and(all_hold, condition);
+        }
+        all_hold
     }
 }

@@ -22,7 +22,8 @@ impl Pass for Linearise {
                 vec![array]
             }
             Op::Index { array, ref index } | Op::Update { array, ref index, .. } if index.len() > 1 => {
-                let (index, shape) = (r.get_all(index), r.get_all(r.old.shape(array)));
+                let index = r.get_all(index);
+                let shape = r.get_all(r.old.shape(array));
                 let offset = r.b.offset(&index, &shape);
                 let mut op = r.translate(self, inst);
                 if let Op::Index { index, .. } | Op::Update { index, .. } = &mut op {

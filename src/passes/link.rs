@@ -10,8 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Callback, Function, Inst, Op};
 use std::sync::Arc;
 
-/// Gives nothing if `function` names no foreign function. Otherwise each `Foreign` gets its callback, and `Registered`
-/// goes.
+/// Gives each `Foreign` its callback, and replaces each `Registered` with a constant. Returns `None` if there are none.
 pub fn link(function: &Function, find: impl FnMut(&str) -> Option<Callback>) -> Result<Option<Function>> {
     let is_foreign = |inst| matches!(function.op(inst), Op::Registered(_) | Op::Foreign { .. });
     let Some(linked) = rewrite_if(function, is_foreign, &mut Link { find }) else { return Ok(None) };

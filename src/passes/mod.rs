@@ -1,4 +1,7 @@
-//! IR to IR, from what the front end wrote to what a back end can emit.
+//! The passes, which turn the IR that a front end wrote into IR that a back end can emit.
+//!
+//! Each pass is a pure function from IR to IR. [`PIPELINE`] lists them, with the reasons for their order, and
+//! [`optimise`] says what holds once they have all run.
 
 mod bit_tables;
 mod contract;
@@ -29,7 +32,7 @@ mod sequentialise;
 mod share;
 mod sort_permutes;
 pub(crate) mod unroll;
-mod uses;
+pub(crate) mod uses;
 mod views;
 mod whole_rows;
 mod widen;
@@ -49,7 +52,7 @@ use views::chosen::Chosen;
 
 /// A view is followed through this many branches or other views, one after or inside another.
 const MAX_CHOICE_DEPTH: usize = 8;
-/// Each round halves a chain of filters.
+/// Each round of `dissolve_filters` halves a chain of filters, so this many rounds dissolve a chain of about 64.
 const MAX_FILTER_ROUNDS: usize = 6;
 
 /// What the passes need to know of the device.
@@ -172,8 +175,13 @@ pub fn link_and_prepare(function: Function, find: impl FnMut(&str) -> Option<Cal
     Ok(normalise_bools::run(&widened).unwrap_or(widened))
 }
 
-/// In the result, math is expanded, each `Index` and `Update` has a single offset, updates may be made in place,
-/// `Compute` only marks [`device_scalars`], and only on cores is a `Permute`, `Compact` or `Sort` nested in a parallel operation.
+/// Runs the [`PIPELINE`]. In the result:
+///
+/// - math functions are expanded;
+/// - each `Index` and `Update` has a single offset;
+/// - every update may be made in place;
+/// - `Compute` only marks [`device_scalars`];
+/// - only on cores is a `Permute`, `Compact` or `Sort` nested in a parallel operation.
 pub fn optimise(function: &Function, options: &Options, abilities: Abilities) -> Result<Function> {
     let mut function = function.clone();
     for pass in PIPELINE {

@@ -1,3 +1,5 @@
+//! Makes every true `bool` in the inputs a 1.
+//!
 //! Any byte but 0 in a `bool` input is true. Reading an element makes that 1, but a copy or a sort moves bytes as they
 //! are. So an input that is used whole is replaced by an array of its elements.
 //!
@@ -30,7 +32,8 @@ struct ReadBools {
 impl Pass for ReadBools {
     fn body(&mut self, r: &mut Rewriter, region: Region) -> Vec<Value> {
         for input in std::mem::take(&mut self.inputs) {
-            let (bytes, shape) = (r.get(input), r.get_all(r.old.shape(input)));
+            let bytes = r.get(input);
+            let shape = r.get_all(r.old.shape(input));
             let elements = r.b.generate(&shape, |b, index| vec![b.index(bytes, index)]);
             r.set(input, elements[0]);
         }

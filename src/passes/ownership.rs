@@ -42,6 +42,7 @@ struct Analysis<'a> {
 }
 
 impl Analysis<'_> {
+    /// Why `array` can't be moved here, if it can't.
     fn obstacle_to_move(&self, array: Value, scope: Region, live: &Live) -> Option<Reason> {
         let function = self.function;
         if let Some(repeating) = function.owner(scope)

@@ -40,7 +40,7 @@ impl NamedPass {
         NamedPass { max_rounds, ..self }
     }
 
-    /// For a pass whose result means more than pruning would preserve, such as the order of reads and updates.
+    /// Skips the pruning, for a pass whose result means more than pruning preserves, such as the order of its updates.
     pub const fn unpruned(self) -> Self {
         NamedPass { is_pruned: false, ..self }
     }

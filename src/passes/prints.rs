@@ -39,18 +39,21 @@ impl Pass for Silence {
     }
 }
 
+/// Copies code, with a replay of its prints ahead of each parallel operation.
 struct Replay;
 
 impl Pass for Replay {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        let (old, op) = (r.old, r.old.op(inst));
+        let old = r.old;
+        let op = old.op(inst);
         if !op.is_parallel() || !prints(old, inst) {
             return r.copy(self, inst);
         }
         let operator_prints = op.regions()[1..].iter().any(|&region| last_print(old, region).is_some());
         match op {
             Op::Fold { length, seed, element, operator } if operator_prints => {
-                let (length, seed) = (r.get(*length), seed.as_ref().map(|seed| r.get_all(seed)));
+                let length = r.get(*length);
+                let seed = seed.as_ref().map(|seed| r.get_all(seed));
                 let line = Line { element: *element, operator: operator.region, direction: Direction::Left, length };
                 line.replay(r, seed, |position| vec![position]);
             }
@@ -94,7 +97,8 @@ fn repeat(r: &mut Rewriter, trips: Value, body: impl FnOnce(&mut Rewriter, Value
 
 /// Runs each element that may print, as far as its last print.
 fn replay_elements(r: &mut Rewriter, shape: &[Value], element: Region) {
-    let (old, shape) = (r.old, r.get_all(shape));
+    let old = r.old;
+    let shape = r.get_all(shape);
     let last = last_print(old, element).expect("the element prints");
     let enter = |r: &mut Rewriter, offset: Value| {
         let index = r.b.unflatten(offset, &shape);
@@ -107,6 +111,7 @@ fn replay_elements(r: &mut Rewriter, shape: &[Value], element: Region) {
         }
     };
     let size = r.b.size(&shape);
+    // A print outside all branches runs for every element, so a filter would save nothing.
     if old.insts(element).iter().any(|&inst| matches!(old.op(inst), Op::Print { .. })) {
         return repeat(r, size, replay);
     }
@@ -161,16 +166,15 @@ impl Filter {
         any
     }
 
-    /// False only if `condition` is sure to differ from `truth`.
+    /// Emits a value that is false only if `condition` is sure to differ from `truth`.
     fn may_be(self, r: &mut Rewriter, condition: Value, truth: bool, depth: u32) -> Value {
         let old = r.old;
         if old.home(condition) == self.element || !old.defined_in(condition, self.element) {
             let known = r.get(condition);
             return if truth { known } else { r.b.unary(UnaryOp::Not, known) };
         }
-        let (Definition::Result(inst, k), Some(depth)) = (old.definition(condition), depth.checked_sub(1)) else {
-            return r.b.bool(true);
-        };
+        let Definition::Result(inst, k) = old.definition(condition) else { return r.b.bool(true) };
+        let Some(depth) = depth.checked_sub(1) else { return r.b.bool(true) };
         match *old.op(inst) {
             Op::Unary(UnaryOp::Not, opposite) => self.may_be(r, opposite, !truth, depth),
             Op::Binary(op @ (BinaryOp::And | BinaryOp::Or), a, b) => {

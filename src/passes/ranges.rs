@@ -37,7 +37,8 @@ impl Ranges<'_> {
         match r.old.producing_op(condition) {
             Some(comparison @ Op::Compare(..)) => self.decided(r, comparison).unwrap_or_else(|| r.get(condition)),
             Some(&Op::Binary(op @ (BinaryOp::And | BinaryOp::Or), a, b)) if depth > 0 => {
-                let (a, b) = (self.refine(r, a, depth - 1), self.refine(r, b, depth - 1));
+                let a = self.refine(r, a, depth - 1);
+                let b = self.refine(r, b, depth - 1);
                 r.b.binary(op, a, b)
             }
             _ => r.get(condition),
@@ -63,7 +64,8 @@ impl Ranges<'_> {
                 && index.iter().copied().all(is_invariant)
                 && self.facts.is_in_bounds(array, index)
             {
-                let (array, index) = (r.get(array), r.get_all(index));
+                let array = r.get(array);
+                let index = r.get_all(index);
                 r.b.index(array, &index);
             }
         });

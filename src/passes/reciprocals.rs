@@ -7,7 +7,7 @@ pub fn run(function: &Function) -> Option<Function> {
     rewrite_if(function, |inst| reciprocal(function, inst).is_some(), &mut Reciprocals)
 }
 
-/// Of the constant that `inst` divides by, unless rounding it would lose more than a bit.
+/// The reciprocal of the constant that `inst` divides by, unless rounding it would lose more than a bit.
 fn reciprocal(function: &Function, inst: Inst) -> Option<Constant> {
     let Op::Binary(BinaryOp::Div, _, divisor) = *function.op(inst) else { return None };
     let divisor = function.constant(divisor)?;
@@ -24,7 +24,8 @@ struct Reciprocals;
 impl Pass for Reciprocals {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         let Some(reciprocal) = reciprocal(r.old, inst) else { return r.copy(self, inst) };
-        let (dividend, reciprocal) = (r.get(r.old.op(inst).operands()[0]), r.b.literal(reciprocal));
+        let dividend = r.get(r.old.op(inst).operands()[0]);
+        let reciprocal = r.b.literal(reciprocal);
         let product = r.b.mul(dividend, reciprocal);
         r.set_results(inst, &[product]);
     }

@@ -18,7 +18,7 @@ pub fn run(function: &Function) -> Option<Function> {
 /// A branch is written out as a list of these, which does not depend on the numbers of its own values.
 #[derive(PartialEq, Eq, Hash)]
 enum Token {
-    /// Without its operands, which precede it.
+    /// An operation without its operands, which precede it.
     Op(Op),
     OpenSide,
     CloseSide,

@@ -18,10 +18,10 @@ use crate::ir::{
 
 /// Up to this many targets, a warp makes few enough updates of its copy to keep the rounding error small.
 const FEW_TARGETS: i64 = 4096;
-/// So many updates fill a device, and their buffers take under 100 MiB for one `f32` field.
+/// The updates of one round. This many fill a device, and their buffers take under 100 MiB for one `f32` field.
 const ROUND: i64 = 1 << 22;
-/// Keys have 32 bits, which halves the sort. So a round takes only the updates of this many targets, and the key that
-/// follows theirs stands for no update.
+/// Keys have 32 bits, which halves the work of the sort. So a round takes only the updates to a window of this many
+/// targets, and the one key that is left over stands for no update.
 const WINDOW: i64 = u32::MAX as i64;
 
 pub fn run(function: &Function) -> Option<Function> {
@@ -40,7 +40,8 @@ impl Pass for SortPermutes {
             return r.copy(self, inst);
         }
         let shape = r.get_all(r.old.shape(r.old.results(inst)[0]));
-        let (size, few) = (r.b.size(&shape), r.b.i64(FEW_TARGETS));
+        let size = r.b.size(&shape);
+        let few = r.b.i64(FEW_TARGETS);
         let condition = r.b.less(few, size);
         let results = match r.b.constant(condition) {
             Some(known) if known.is_true() => in_rounds(r, inst, size),
@@ -74,13 +75,16 @@ struct Sorted {
     fields: Vec<Value>,
 }
 
+/// Emits the permute `inst` as a loop with one round for each pair of a stretch of updates and a window of targets.
 fn in_rounds(r: &mut Rewriter, inst: Inst, target_size: Value) -> Vec<Value> {
     let Op::Permute { targets, shape, element, operator: Some(operator), .. } = r.old.op(inst) else {
         unreachable!("it has an operator")
     };
-    let (targets, shape) = (r.get_all(targets), r.get_all(shape));
+    let targets = r.get_all(targets);
+    let shape = r.get_all(shape);
     let updates = r.b.size(&shape);
-    let (window_size, round_length) = (r.b.i64(WINDOW), r.b.i64(ROUND));
+    let window_size = r.b.i64(WINDOW);
+    let round_length = r.b.i64(ROUND);
     let windows = r.b.div_ceil(target_size, window_size);
     let rounds_per_window = r.b.div_ceil(updates, round_length);
     let trips = r.b.mul(rounds_per_window, windows);
@@ -104,7 +108,7 @@ fn in_rounds(r: &mut Rewriter, inst: Inst, target_size: Value) -> Vec<Value> {
 }
 
 impl Round {
-    /// `element` is that of the old permute, which runs over `shape`.
+    /// Emits the round's vector of keys, and then one for each field. `element` and `shape` are those of the permute.
     fn keys_and_fields(self, r: &mut Rewriter, shape: &[Value], element: Region) -> Vec<Value> {
         let body = r.indexed_region(|r, position| {
             let update = r.b.add(self.first_update, position);

@@ -1,4 +1,4 @@
-//! Who uses each value, for the passes that move a producer down to its only consumer.
+//! Small questions that several passes ask: who uses each value, and what regions and loops there are.
 
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashMap;
@@ -46,6 +46,14 @@ pub fn update_between(function: &Function, first: Inst, last: Inst) -> bool {
     };
     let from_first = function.insts(function.region_of(first)).iter().skip_while(|&&inst| inst != first);
     from_first.take_while(|&&inst| inst != last).skip(1).any(|&inst| may_update(inst))
+}
+
+/// The extents that the first region of a loop of any kind runs over. A `Loop` without a trip count has none.
+pub fn trip_counts(op: &Op) -> &[Value] {
+    match op {
+        Op::Loop { trips, .. } => trips.as_slice(),
+        _ => op.space().unwrap_or_default(),
+    }
 }
 
 /// Every region of the function.

@@ -1,3 +1,5 @@
+//! Picks one writer for each row that a `scatter` writes, on a GPU.
+//!
 //! Where rows collide in a `scatter`, one writer must win the whole row. A GPU shares a row out among threads, so the
 //! writers first scatter their own numbers, and then only the one whose number stayed writes.
 //!
@@ -51,7 +53,7 @@ impl<'a> RowScatter<'a> {
     }
 }
 
-/// `outer`, if `offset` is `outer * extent + index`.
+/// If `offset` is `outer * extent + index`, returns `outer`.
 fn outer_part(function: &Function, offset: Value, index: Value, extent: Value) -> Option<Value> {
     let other_operand = |result: Value, op: BinaryOp, known: Value| match *function.producing_op(result)? {
         Op::Binary(found, a, b) if found == op && a == known => Some(b),
@@ -102,7 +104,8 @@ impl WholeRows {
 impl Pass for WholeRows {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         let Some(scatter) = RowScatter::of(r.old, inst) else { return r.copy(self, inst) };
-        let (targets, shape) = (r.get_all(scatter.targets), r.get_all(scatter.shape));
+        let targets = r.get_all(scatter.targets);
+        let shape = r.get_all(scatter.shape);
         let (writers, row_shape) = shape.split_at(shape.len() - scatter.row_rank);
         let winners = self.winners(r, &scatter, writers, row_shape);
 

@@ -20,7 +20,7 @@ pub fn run(function: &Function) -> Option<Function> {
 struct Precision(Scalar);
 
 impl Precision {
-    /// That which `inst` accumulates in, unless it needs no widening.
+    /// The precision that `inst` should accumulate in, or `None` if it needs no widening.
     fn of(function: &Function, inst: Inst) -> Option<Precision> {
         let (operator, precision) = match function.op(inst) {
             Op::Fold { operator, .. } | Op::Scan { operator, .. } => (operator, Precision(Scalar::F32)),
@@ -75,7 +75,7 @@ impl Precision {
     }
 }
 
-/// A scalar or an array, in another type.
+/// Converts a scalar, or each element of an array, to the type `to`.
 fn converted(b: &mut Builder, value: Value, to: Scalar) -> Value {
     if b.scalar(value) == to {
         return value;
@@ -90,7 +90,7 @@ fn converted(b: &mut Builder, value: Value, to: Scalar) -> Value {
     })[0]
 }
 
-/// `values`, in the types that the old values `like` have.
+/// Converts each of `values` back to the type of the old value at its place in `like`.
 fn lower(r: &mut Rewriter, values: &[Value], like: &[Value]) -> Vec<Value> {
     values.iter().zip(like).map(|(&value, &like)| converted(&mut r.b, value, r.old.scalar(like))).collect()
 }
@@ -107,10 +107,12 @@ impl Pass for Widen {
         });
         match &mut op {
             Op::Fold { element, operator, .. } | Op::Permute { element, operator: Some(operator), .. } => {
-                (*element, *operator) = (precision.element(r, *element), precision.operator(r, operator));
+                *element = precision.element(r, *element);
+                *operator = precision.operator(r, operator);
             }
             Op::Scan { element, operator, finish, .. } => {
-                (*element, *operator) = (precision.element(r, *element), precision.operator(r, operator));
+                *element = precision.element(r, *element);
+                *operator = precision.operator(r, operator);
                 *finish = precision.finish(r, *finish);
             }
             _ => unreachable!("it has an operator"),

@@ -38,6 +38,7 @@ struct Contract {
 }
 
 impl Contract {
+    /// Emits the sum or difference of `left` and `right` as a multiply-add, if either is a product that fuses.
     fn sum(&self, r: &mut Rewriter, op: BinaryOp, left: Value, right: Value) -> Option<Value> {
         let (product, other) = if self.fused.contains(&left) { (left, right) } else { (right, left) };
         let [mut a, b] = *self.factors.get(&product)?;
@@ -52,7 +53,8 @@ impl Contract {
 
     /// Copies the `Generate` `inst`, with further results for the factors of those that fuse.
     fn generate(&mut self, r: &mut Rewriter, inst: Inst, shape: &[Value], body: Region) {
-        let (old, shape) = (r.old, r.get_all(shape));
+        let old = r.old;
+        let shape = r.get_all(shape);
         let index = r.b.open_indexed(shape.len());
         let mut yields = r.inline(self, body, &index);
         let mut products = Vec::new();
@@ -80,7 +82,8 @@ impl Contract {
 
 impl Pass for Contract {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        let (old, results) = (r.old, r.old.results(inst));
+        let old = r.old;
+        let results = old.results(inst);
         let is_fused = results.iter().any(|result| self.fused.contains(result));
         match *old.op(inst) {
             Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), left, right) => {

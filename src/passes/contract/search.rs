@@ -90,7 +90,7 @@ impl Origin {
 
 struct Search<'a> {
     function: &'a Function,
-    /// These two are by value.
+    /// Indexed by [`Value::index`], as are the origins.
     use_counts: Vec<usize>,
     origins: Vec<Origin>,
     fused: FxHashSet<Value>,
@@ -107,8 +107,11 @@ impl Search<'_> {
         for path in paths.iter().flatten() {
             self.terms.extend(path);
         }
-        let ([Some(path), _] | [None, Some(path)]) = paths else { return };
-        let (left, right) = (self.origins[left.index()], self.origins[right.index()]);
+        // If both terms are products, the left one fuses.
+        let [left_path, right_path] = paths;
+        let Some(path) = left_path.or(right_path) else { return };
+        let left = self.origins[left.index()];
+        let right = self.origins[right.index()];
         let is_difference = op == BinaryOp::Sub || left.is_negated != right.is_negated;
         if !is_difference {
             self.fused.extend(path);
@@ -128,7 +131,7 @@ impl Search<'_> {
         }
     }
 
-    /// `products` are all those of the function.
+    /// Decides the subtracted products, given all the `products` of the function.
     fn finish(mut self, products: &[Value]) -> FxHashSet<Value> {
         let mut rounded_formulas = FxHashSet::default();
         for product in products {
@@ -144,7 +147,7 @@ impl Search<'_> {
         self.fused
     }
 
-    /// If `term`, which is used in `region`, is a product that nothing else sees.
+    /// The path of `term`, which is used in `region`, if it is a product that nothing else sees.
     fn path(&self, mut term: Value, mut region: Region) -> Option<Path> {
         let function = self.function;
         if !matches!(function.scalar(term), Scalar::F32 | Scalar::F64) || !self.origins[term.index()].is_product {

@@ -24,7 +24,7 @@ pub fn run(function: &Function) -> Function {
 }
 
 struct DeviceScalars {
-    /// Of the old function.
+    /// The scalars of the old function that stay on the device.
     on_device: FxHashSet<Value>,
     /// The new array that holds each of those. The rewriter maps such a scalar only inside a kernel that has loaded it.
     arrays: FxHashMap<Value, Value>,
@@ -54,6 +54,7 @@ impl<'a> Users<'a> {
 }
 
 impl DeviceScalars {
+    /// Whether `inst` is scalar work that must go into a kernel of one thread.
     fn is_device_step(&self, function: &Function, inst: Inst) -> bool {
         if !is_scalar_step(function, inst) {
             return false;
@@ -76,14 +77,16 @@ impl DeviceScalars {
         }
     }
 
-    /// What stands for each of the old `values` where it is handed to the old value at its place in `receivers`.
+    /// The new values to pass for the old `values`, each to the receiver at its place. A host scalar is put in an array
+    /// if its receiver is on the device.
     fn hand_over(&self, r: &mut Rewriter, values: &[Value], receivers: &[Value]) -> Vec<Value> {
         let mut handed = Vec::new();
         for (&value, receiver) in values.iter().zip(receivers) {
             if let Some(&array) = self.arrays.get(&value) {
                 handed.push(array);
             } else if self.on_device.contains(receiver) {
-                let (scalar, one) = (r.get(value), r.b.i64(1));
+                let scalar = r.get(value);
+                let one = r.b.i64(1);
                 handed.extend(r.b.generate(&[one], |_, _| vec![scalar]));
             } else {
                 handed.push(r.get(value));
@@ -92,6 +95,7 @@ impl DeviceScalars {
         handed
     }
 
+    /// Maps the `old` values to `new` ones, which are arrays for the device scalars.
     fn define(&mut self, r: &mut Rewriter, old: &[Value], new: &[Value]) {
         for (&old, &new) in old.iter().zip(new) {
             if self.on_device.contains(&old) {
@@ -149,6 +153,7 @@ impl DeviceScalars {
         self.hand_over(r, old.yields(region), receivers)
     }
 
+    /// Copies a kernel, and marks those of its results that are device scalars.
     fn kernel(&self, r: &mut Rewriter, inst: Inst) -> Vec<Value> {
         let op = r.translate(&mut InKernel(self), inst);
         let mut results = r.b.push(op);

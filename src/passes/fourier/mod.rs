@@ -71,10 +71,8 @@ struct Fourier {
 
 impl Pass for Fourier {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        let (&Op::Fft { array, axis, sense }, Some(lowering)) = (r.old.op(inst), lowering(r.old, inst, self.library))
-        else {
-            return r.copy(self, inst);
-        };
+        let Op::Fft { array, axis, sense } = *r.old.op(inst) else { return r.copy(self, inst) };
+        let Some(lowering) = lowering(r.old, inst, self.library) else { return r.copy(self, inst) };
         let array = r.get(array);
         let b = &mut r.b;
         let unscaled_sense = if sense == Sense::Inverse { Sense::Backward } else { sense };

@@ -1,3 +1,5 @@
+//! Runs a loop's assertions for its first trip, ahead of the work that is hoisted from below them.
+//!
 //! An assertion may be what keeps later work from failing, or from taking all memory. So before such work leaves a
 //! loop, the assertions above it are tried for the first trip. If they hold, that trip would have reached the work.
 
@@ -8,8 +10,9 @@ use crate::passes::rewrite::{Pass, Rewriter};
 use rustc_hash::FxHashSet;
 
 pub struct Assertions {
+    /// The loop.
     owner: Inst,
-    /// How many instructions of its body have been tried.
+    /// How many of the first instructions of its body have been run ahead.
     tried: usize,
 }
 
@@ -18,9 +21,11 @@ impl Assertions {
         Assertions { owner, tried: 0 }
     }
 
-    /// Emits those that stay in the loop above `work`. `runs` says whether there is a first trip.
+    /// Emits the first trip up to the last assertion that stays in the loop above `work`, unless that has been done.
+    /// `runs` says whether there is a first trip.
     pub fn try_above(&mut self, r: &mut Rewriter, work: Inst, runs: Value, moved: &FxHashSet<Inst>) {
-        let (old, op) = (r.old, r.old.op(self.owner));
+        let old = r.old;
+        let op = old.op(self.owner);
         let body = op.regions()[0];
         let mut needed = 0;
         for (place, &inst) in old.insts(body).iter().enumerate().take_while(|&(_, &inst)| inst != work) {
@@ -39,12 +44,14 @@ impl Assertions {
             _ => vec![zero; old.parameters(body).len()],
         };
         let mut pass = FirstTrip { moved, outside: Vec::new() };
-        r.b.open_branch();
-        r.set_all(old.parameters(body), &first_trip);
-        old.insts(body)[..needed].iter().for_each(|&inst| r.visit(&mut pass, inst));
-        let then = r.b.close(vec![]);
-        r.b.open_branch();
-        let otherwise = r.b.close(vec![]);
+        let then = r.branch_region(|r| {
+            r.set_all(old.parameters(body), &first_trip);
+            for &inst in &old.insts(body)[..needed] {
+                r.visit(&mut pass, inst);
+            }
+            Vec::new()
+        });
+        let otherwise = r.branch_region(|_| Vec::new());
         r.b.push(Op::If { condition: runs, then, otherwise });
         for (inst, results) in pass.outside {
             r.set_results(inst, &results);
@@ -52,10 +59,10 @@ impl Assertions {
     }
 }
 
-/// Copies what has not moved.
+/// Copies the instructions that have not moved out of the loop.
 struct FirstTrip<'a> {
     moved: &'a FxHashSet<Inst>,
-    /// The results of what has, as they are outside the copy.
+    /// The results of the moved instructions, as they are mapped outside the copy. They are restored after it.
     outside: Vec<(Inst, Vec<Value>)>,
 }
 

@@ -1,27 +1,28 @@
-//! Finds the instructions that can leave a loop as they are.
+//! Finds the instructions that can leave a loop as they are, and the guard that each needs outside it.
 
 use super::Reach;
-use super::modest::{SMALL, is_modest, is_modest_when_empty};
+use super::modest::{MAX_CONSTANT_SIZE, is_modest, is_modest_when_empty};
 use crate::analysis::{equates, has_effect, is_loop, prints, region_cost};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashSet;
 
 /// A `Generate` up to this cost is better recomputed where it is than stored outside.
-const CHEAP: u64 = 6;
+const MAX_RECOMPUTED_COST: u64 = 6;
 
 /// How a moved instruction is kept from running when the loop does not.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Guard {
+    /// It may run in any case.
     None,
-    /// Its arrays are zeros of their usual shapes if it does not run.
+    /// It goes in a branch, and its arrays are zeros of their usual shapes if it does not run.
     Branch,
-    /// Its arrays are empty if it does not run, since their shapes may then be huge or negative.
+    /// It goes in a branch. Its arrays are empty if it does not run, since their shapes may then be huge or negative.
     BranchOrEmpty,
     /// Its outermost extent becomes zero, so that unlike in a branch it can still fuse.
     Emptied,
 }
 
-/// When a trip of the loop gets to an instruction. The later variants say less.
+/// When a trip of the loop gets to an instruction. Each variant promises less than the one before.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Reached {
     Always,
@@ -31,29 +32,49 @@ enum Reached {
     Sometimes,
 }
 
-/// What moves out of the loop `owner`, in order.
+/// Where in the loop the search has got to.
+#[derive(Clone, Copy)]
+struct Place {
+    reached: Reached,
+    /// Whether an invariant check comes earlier in the trip.
+    is_after_check: bool,
+}
+
+/// The instructions that move out of `owner`, in order. There are none unless it is a loop.
 pub fn invariants(f: &Function, owner: Inst, reach: Reach) -> Vec<(Inst, Guard)> {
-    let Some(&body) = f.op(owner).regions().first().filter(|_| is_loop(f.op(owner))) else { return vec![] };
+    if !is_loop(f.op(owner)) {
+        return vec![];
+    }
+    let Some(&body) = f.op(owner).regions().first() else { return vec![] };
     if !f.region_contains(body, &is_loop) {
         return vec![];
     }
-    let (results, emptied) = Default::default();
-    let mut search = Search { f, owner, body, reach, found: Vec::new(), results, emptied };
-    search.visit(body, Reached::Always, false);
-    worth_moving(f, search.found)
+    let mut search = Search {
+        f,
+        owner,
+        body,
+        reach,
+        movable: Vec::new(),
+        movable_results: FxHashSet::default(),
+        emptied: FxHashSet::default(),
+    };
+    search.visit(body, Place { reached: Reached::Always, is_after_check: false });
+    worth_moving(f, search.movable)
 }
 
-/// Only loops are worth it. The rest moves if one of them needs it, as a guarded one needs the checks above it.
+/// Only loops are worth moving. The rest moves if one of them needs it, as a guarded loop needs the checks above it.
 fn worth_moving(f: &Function, movable: Vec<(Inst, Guard)>) -> Vec<(Inst, Guard)> {
-    let (mut moves, mut needed, mut precedes_guarded) = (Vec::new(), FxHashSet::default(), false);
+    let mut moves = Vec::new();
+    let mut needed = FxHashSet::default();
+    let mut precedes_guarded = false;
     for (inst, guard) in movable.into_iter().rev() {
         let is_costly = match f.op(inst) {
-            Op::Generate { body, .. } => region_cost(f, *body) > CHEAP,
+            Op::Generate { body, .. } => region_cost(f, *body) > MAX_RECOMPUTED_COST,
             op => is_loop(op),
         };
         let is_needed = f.results(inst).iter().any(|result| needed.contains(result));
-        let is_check = f.results(inst).is_empty();
-        if is_costly || is_needed || is_check && precedes_guarded {
+        let is_needed_check = precedes_guarded && f.results(inst).is_empty();
+        if is_costly || is_needed || is_needed_check {
             needed.extend(f.free_values(inst).into_iter().map(|value| f.defining_value(value)));
             precedes_guarded |= guard != Guard::None;
             moves.push((inst, guard));
@@ -68,20 +89,25 @@ struct Search<'a> {
     owner: Inst,
     body: Region,
     reach: Reach,
-    found: Vec<(Inst, Guard)>,
-    /// Of the instructions that were found.
-    results: FxHashSet<Value>,
+    /// The instructions that can leave the loop, in order.
+    movable: Vec<(Inst, Guard)>,
+    /// Their results.
+    movable_results: FxHashSet<Value>,
     /// The results that may lack their elements if the loop does not run.
     emptied: FxHashSet<Value>,
 }
 
 impl Search<'_> {
+    /// Whether `inst` may be safe only because of a check above it, even one that it shares no value with.
+    ///
     /// A check may be all that ends a loop. And once views have fused, a read may be safe only because its index is
     /// below some varying bound, which another check holds below the extent.
     fn may_rely_on_checks(&self, inst: Inst) -> bool {
         let has_fused = self.reach == Reach::Unconditional;
-        self.f.contains(inst, &|op| {
-            matches!(op, Op::Loop { trips: None, .. }) || has_fused && matches!(op, Op::Index { .. })
+        self.f.contains(inst, &|op| match op {
+            Op::Loop { trips: None, .. } => true,
+            Op::Index { .. } => has_fused,
+            _ => false,
         })
     }
 
@@ -97,21 +123,22 @@ impl Search<'_> {
         sources.retain(|source| f.is_array(*source) && !self.emptied.contains(source));
         let mut arrays = f.results(inst).iter().filter(|&&result| f.is_array(result));
         arrays.all(|&array| {
-            let is_small = f.constant_size(f.shape(array)).is_some_and(|size| size <= SMALL);
+            let is_small = f.constant_size(f.shape(array)).is_some_and(|size| size <= MAX_CONSTANT_SIZE);
             is_small || sources.iter().any(|&source| f.shape(source).starts_with(f.shape(array)))
         })
     }
 
     /// The guard that the invariant `inst` needs, if it can move at all.
-    fn guard(&self, inst: Inst, reached: Reached, is_after_check: bool) -> Option<Guard> {
-        let (f, op) = (self.f, self.f.op(inst));
+    fn guard(&self, inst: Inst, place: Place) -> Option<Guard> {
+        let f = self.f;
+        let op = f.op(inst);
         if op.is_arithmetic() {
             return Some(Guard::None);
         }
-        let is_certain = reached == Reached::Always;
-        let may_fail = is_after_check || has_effect(f, inst);
+        let is_certain = place.reached == Reached::Always;
+        let may_fail = place.is_after_check || has_effect(f, inst);
         // Work in a branch could never get a guard. It moves all the same, or each element would repeat it.
-        let is_modest = match reached {
+        let is_modest = match place.reached {
             Reached::Sometimes => is_modest(f, inst, self.owner),
             _ => is_modest_when_empty(f, inst, self.owner),
         };
@@ -133,12 +160,12 @@ impl Search<'_> {
     }
 
     fn is_available_outside(&self, value: Value) -> bool {
-        self.results.contains(&self.f.defining_value(value)) || !self.f.defined_in(value, self.body)
+        self.movable_results.contains(&self.f.defining_value(value)) || !self.f.defined_in(value, self.body)
     }
 
-    /// `is_after_check` says that an invariant check precedes `region`.
-    fn visit(&mut self, region: Region, mut reached: Reached, mut is_after_check: bool) {
-        let (f, mut is_after_varying_check) = (self.f, false);
+    fn visit(&mut self, region: Region, mut place: Place) {
+        let f = self.f;
+        let mut is_after_varying_check = false;
         for &inst in f.insts(region) {
             let op = f.op(inst);
             let is_invariant = !matches!(op, Op::While(_) | Op::Update { .. })
@@ -147,36 +174,41 @@ impl Search<'_> {
             // A branch that goes the same way at every trip is there to save work.
             let is_switch = matches!(*op, Op::If { condition, .. } if self.is_available_outside(condition));
             let can_move = is_invariant && !(is_after_varying_check && self.may_rely_on_checks(inst));
-            let guard = if can_move { self.guard(inst, reached, is_after_check) } else { None };
-            if let Some(guard) = guard {
+            if can_move && let Some(guard) = self.guard(inst, place) {
                 if guard == Guard::Emptied {
-                    self.visit_nested(inst, reached, is_after_check);
+                    self.visit_nested(inst, place);
                 }
-                if matches!(guard, Guard::Emptied | Guard::BranchOrEmpty) || self.uses_emptied(inst) {
-                    self.emptied.extend(f.results(inst).iter().filter(|&&result| f.is_array(result)));
-                }
-                self.found.push((inst, guard));
-                self.results.extend(f.results(inst));
+                self.add_movable(inst, guard);
             } else if equates(f, inst) {
+                // Whatever follows may rely on this check without showing it.
                 return;
             } else if self.reach == Reach::ThroughBranches && !is_switch {
-                self.visit_nested(inst, reached, is_after_check);
+                self.visit_nested(inst, place);
             }
             if f.results(inst).is_empty() {
                 is_after_varying_check |= !is_invariant;
-                is_after_check |= is_invariant;
+                place.is_after_check |= is_invariant;
             }
             if matches!(op, Op::While(_)) {
-                reached = Reached::Sometimes;
+                place.reached = Reached::Sometimes;
             }
         }
     }
 
-    fn visit_nested(&mut self, inst: Inst, reached: Reached, is_after_check: bool) {
+    fn visit_nested(&mut self, inst: Inst, place: Place) {
         let op = self.f.op(inst);
         let inside = if is_loop(op) { Reached::InInnerLoop } else { Reached::Sometimes };
         for region in op.regions() {
-            self.visit(region, reached.max(inside), is_after_check);
+            self.visit(region, Place { reached: place.reached.max(inside), ..place });
         }
+    }
+
+    fn add_movable(&mut self, inst: Inst, guard: Guard) {
+        let f = self.f;
+        if matches!(guard, Guard::Emptied | Guard::BranchOrEmpty) || self.uses_emptied(inst) {
+            self.emptied.extend(f.results(inst).iter().filter(|&&result| f.is_array(result)));
+        }
+        self.movable.push((inst, guard));
+        self.movable_results.extend(f.results(inst));
     }
 }

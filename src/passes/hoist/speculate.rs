@@ -15,8 +15,8 @@ use crate::ir::{Function, Inst, Op, Region, UnaryOp, Value};
 use crate::passes::rewrite::{Pass, Rewriter};
 use rustc_hash::FxHashSet;
 
-/// A fold up to this cost is no dearer than a kernel of its own.
-const CHEAP: u64 = 64;
+/// A fold up to this cost stays in the loop, where it costs no more than launching a kernel of its own would.
+const MAX_CHEAP_COST: u64 = 64;
 /// Each condition is a nested branch, so no fold gets more of them.
 const MAX_CONDITIONS: usize = 32;
 
@@ -27,19 +27,23 @@ enum Step {
     Require(Value, bool),
 }
 
+/// A fold that is computed ahead of its loop.
 pub struct Fold {
     pub inst: Inst,
-    /// What it needs from inside the loop, in order.
+    /// What it needs from inside the loop, in order, and last the fold itself.
     steps: Vec<Step>,
 }
 
 /// The folds to take out of the loop `owner`, which the instructions in `moved` have left already.
 pub fn folds(f: &Function, owner: Inst, moved: &FxHashSet<Inst>) -> Vec<Fold> {
-    let regions = f.op(owner).regions();
-    let has_fold = |&region: &Region| f.region_contains(region, &|op| matches!(op, Op::Fold { .. }));
+    if !is_loop(f.op(owner)) {
+        return Vec::new();
+    }
     let mut search = Search { f, owner, moved, invariant: FxHashSet::default(), path: Vec::new(), found: Vec::new() };
-    if is_loop(f.op(owner)) {
-        regions.into_iter().filter(has_fold).for_each(|region| search.visit(region, None));
+    for region in f.op(owner).regions() {
+        if f.region_contains(region, &|op| matches!(op, Op::Fold { .. })) {
+            search.visit(region, None);
+        }
     }
     search.found
 }
@@ -66,15 +70,19 @@ impl Search<'_> {
         self.f.free_values(inst).into_iter().all(|value| self.is_invariant(value))
     }
 
-    fn is_harmless(&self, inst: Inst) -> bool {
-        let (f, op) = (self.f, self.f.op(inst));
-        op.is_arithmetic()
-            || matches!(op, Op::Index { .. } | Op::Vector(_) | Op::Compute(_))
-            || op.is_parallel() && !has_effect(f, inst) && is_modest(f, inst, self.owner)
+    fn can_speculate(&self, inst: Inst) -> bool {
+        let f = self.f;
+        match f.op(inst) {
+            Op::Index { .. } | Op::Vector(_) | Op::Compute(_) => true,
+            op if op.is_parallel() => !has_effect(f, inst) && is_modest(f, inst, self.owner),
+            op => op.is_arithmetic(),
+        }
     }
 
+    /// `entry` is the condition of the branch that `region` is a side of, if that is invariant.
     fn visit(&mut self, region: Region, entry: Option<Step>) {
-        let (f, mark) = (self.f, self.path.len());
+        let f = self.f;
+        let outer_path_length = self.path.len();
         self.path.extend(entry);
         for &inst in f.insts(region) {
             match *f.op(inst) {
@@ -91,42 +99,63 @@ impl Search<'_> {
                     }
                 }
                 ref op => {
-                    op.regions().into_iter().for_each(|nested| self.visit(nested, None));
-                    if self.uses_only_invariants(inst) && self.is_harmless(inst) {
-                        self.take(inst);
+                    for nested in op.regions() {
+                        self.visit(nested, None);
+                    }
+                    if self.uses_only_invariants(inst) && self.can_speculate(inst) {
+                        self.add_invariant(inst);
                     }
                 }
             }
         }
-        self.path.truncate(mark);
+        self.path.truncate(outer_path_length);
     }
 
-    fn take(&mut self, inst: Inst) {
+    /// A costly fold is speculated. Anything else only becomes a step that a later fold may need.
+    fn add_invariant(&mut self, inst: Inst) {
         let f = self.f;
         self.invariant.extend(f.results(inst));
-        let conditions = || self.path.iter().filter(|step| matches!(step, Step::Require(..))).count();
-        if !matches!(f.op(inst), Op::Fold { .. }) || inst_cost(f, inst) <= CHEAP || conditions() > MAX_CONDITIONS {
-            return self.path.push(Step::Compute(inst));
+        let is_costly_fold = matches!(f.op(inst), Op::Fold { .. }) && inst_cost(f, inst) > MAX_CHEAP_COST;
+        let conditions = self.path.iter().filter(|step| matches!(step, Step::Require(..)));
+        if is_costly_fold && conditions.count() <= MAX_CONDITIONS {
+            let steps = self.steps_to(inst);
+            self.found.push(Fold { inst, steps });
+        } else {
+            self.path.push(Step::Compute(inst));
         }
+    }
+
+    /// All the conditions on the current path, the instructions that they and `fold` need, and then `fold`.
+    fn steps_to(&self, fold: Inst) -> Vec<Step> {
+        let f = self.f;
         let uses = |inst: Inst| f.free_values(inst).into_iter().map(|value| f.defining_value(value));
-        let (mut needed, mut steps) = (uses(inst).collect::<FxHashSet<_>>(), vec![Step::Compute(inst)]);
+        let mut needed: FxHashSet<Value> = uses(fold).collect();
+        let mut steps = vec![Step::Compute(fold)];
         for &step in self.path.iter().rev() {
             match step {
-                Step::Require(condition, _) => _ = needed.insert(condition),
-                Step::Compute(inst) if f.results(inst).iter().any(|r| needed.contains(r)) => needed.extend(uses(inst)),
-                Step::Compute(_) => continue,
+                Step::Require(condition, _) => {
+                    needed.insert(condition);
+                }
+                Step::Compute(inst) => {
+                    if !f.results(inst).iter().any(|result| needed.contains(result)) {
+                        continue;
+                    }
+                    needed.extend(uses(inst));
+                }
             }
             steps.push(step);
         }
         steps.reverse();
-        self.found.push(Fold { inst, steps });
+        steps
     }
 }
 
 impl Fold {
     /// Emits the fold and maps its results. `runs` says whether the loop has any trip.
     pub fn emit(&self, r: &mut Rewriter, runs: Value, moved: &FxHashSet<Inst>) {
-        let (old, mut pass) = (r.old, Without(moved));
+        let old = r.old;
+        let mut pass = Without(moved);
+        // Each condition opens a branch, and all of them are closed at the end.
         let mut conditions = Vec::new();
         let mut require = |r: &mut Rewriter, condition: Value| {
             if !conditions.contains(&condition) && !r.b.constant(condition).is_some_and(|known| known.is_true()) {
@@ -145,7 +174,7 @@ impl Fold {
                 Step::Compute(inst) => {
                     // A read that needs no check may rely on a branch that varies.
                     if let Op::Index { array, index } = old.op(inst) {
-                        let inside = is_inside(r, *array, index);
+                        let inside = is_in_bounds(r, *array, index);
                         require(r, inside);
                     }
                     r.visit(&mut pass, inst);
@@ -156,21 +185,24 @@ impl Fold {
         let zeros: Vec<Value> = old.results(self.inst).iter().map(|&result| r.b.zero(old.scalar(result))).collect();
         for condition in conditions.into_iter().rev() {
             let then = r.b.close(results);
-            r.b.open_branch();
-            let otherwise = r.b.close(zeros.clone());
+            let otherwise = r.branch_region(|_| zeros.clone());
             results = r.b.push(Op::If { condition, then, otherwise });
         }
         r.set_results(self.inst, &results);
     }
 }
 
-fn is_inside(r: &mut Rewriter, array: Value, index: &[Value]) -> Value {
-    let (index, shape) = (r.get_all(index), r.get_all(r.old.shape(array)));
+/// Emits whether the old `index`, which may be a single offset, lies within the old `array`.
+fn is_in_bounds(r: &mut Rewriter, array: Value, index: &[Value]) -> Value {
+    let index = r.get_all(index);
+    let shape = r.get_all(r.old.shape(array));
     let limits = if index.len() == shape.len() { shape } else { vec![r.b.size(&shape)] };
-    index.into_iter().zip(limits).fold(r.b.bool(true), |all, (at, limit)| {
-        let inside = r.b.in_bounds(at, limit);
-        r.b.and(all, inside)
-    })
+    let mut all_inside = r.b.bool(true);
+    for (subscript, limit) in index.into_iter().zip(limits) {
+        let is_inside = r.b.in_bounds(subscript, limit);
+        all_inside = r.b.and(all_inside, is_inside);
+    }
+    all_inside
 }
 
 /// Copies all but these instructions, whose results are mapped already.

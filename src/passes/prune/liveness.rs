@@ -85,6 +85,7 @@ impl Marker<'_> {
         }
     }
 
+    /// Keeps all the loops and branches around `inst`.
     fn need_owners(&mut self, mut inst: Inst) {
         while let Some(owner) = self.function.owner(self.function.region_of(inst)) {
             self.need_inst(owner);
@@ -100,6 +101,7 @@ impl Marker<'_> {
         }
     }
 
+    /// Marks `inst` as live, with what it needs to run at all.
     fn need_inst(&mut self, inst: Inst) {
         if replace(&mut self.live.insts[inst.index()], true) {
             return;
@@ -155,6 +157,7 @@ impl Marker<'_> {
         }
     }
 
+    /// Marks what result `k` of `inst` needs.
     fn need_result(&mut self, inst: Inst, k: usize) {
         self.need_inst(inst);
         let function = self.function;
@@ -183,7 +186,7 @@ impl Marker<'_> {
         }
     }
 
-    /// A parameter that is no index takes its value from a field, which must then be computed.
+    /// A parameter other than an index takes its value from a field, which must then be computed.
     fn need_parameter(&mut self, region: Region, k: usize) {
         let function = self.function;
         let Some(inst) = function.owner(region) else { return };

@@ -17,7 +17,7 @@ use crate::ir::{Builder, Constant, Function, Inst, Op, PermuteYields, Region, Sc
 /// The longest vector that a sorting network sorts: the window of a 5 by 5 median, which takes 300 comparisons.
 const MAX_NETWORK_LENGTH: i64 = 25;
 
-/// So few updates take less time one by one than it takes to set up the lanes, in an element function or in any loop.
+/// Up to this many updates take less time one by one than setting up the lanes, in an element function or any loop.
 const MAX_TINY_SIZE: i64 = 4;
 
 /// At a few instructions an element, this many are work for several threads.
@@ -28,17 +28,16 @@ pub fn run(function: &Function, has_cores: bool) -> Option<Function> {
 }
 
 fn is_rewritten(function: &Function, inst: Inst, has_cores: bool) -> bool {
-    match function.op(inst) {
-        Op::Permute { shape, .. }
-            if has_cores && function.constant_size(shape).is_some_and(|size| size <= MAX_TINY_SIZE) =>
-        {
-            function.region_of(inst) != Function::ROOT
-        }
-        Op::Permute { .. } | Op::Compact { .. } | Op::Sort { .. } => {
-            function.is_in_element(inst) && !(has_cores && suits_lanes(function, inst))
-        }
-        _ => false,
+    let op = function.op(inst);
+    if has_cores
+        && let Op::Permute { shape, .. } = op
+        && function.constant_size(shape).is_some_and(|size| size <= MAX_TINY_SIZE)
+    {
+        return function.region_of(inst) != Function::ROOT;
     }
+    matches!(op, Op::Permute { .. } | Op::Compact { .. } | Op::Sort { .. })
+        && function.is_in_element(inst)
+        && !(has_cores && suits_lanes(function, inst))
 }
 
 /// Whether an element function computes `extent` afresh for each element.
@@ -68,12 +67,13 @@ fn update_all(b: &mut Builder, arrays: &[Value], offset: Value, values: &[Value]
     updated
 }
 
-/// The loop that makes the updates of a `Permute` one after another.
+/// Emits the loop that makes the updates of a `Permute` one after another.
 pub fn permute_in_order(r: &mut Rewriter, pass: &mut impl Pass, inst: Inst) -> Vec<Value> {
     let Op::Permute { targets: old_targets, shape, element, operator, in_place, .. } = r.old.op(inst) else {
         unreachable!("this is a permute")
     };
-    let (targets, shape) = (r.get_all(old_targets), r.get_all(shape));
+    let targets = r.get_all(old_targets);
+    let shape = r.get_all(shape);
     let size = r.b.size(&shape);
     let (counter, carried) = r.b.open_loop(&targets, |_, _| false);
     let index = r.b.unflatten(counter, &shape);
@@ -104,7 +104,7 @@ struct Sequentialise {
 }
 
 impl Sequentialise {
-    /// The results of the `Permute` or `Compact`. Those of the latter follow their count, and may be longer than that.
+    /// Emits a `Permute` or `Compact` as a loop. A `Compact` gives its count, and then arrays that may be longer.
     fn as_loop(&mut self, r: &mut Rewriter, inst: Inst) -> Vec<Value> {
         match *r.old.op(inst) {
             Op::Permute { .. } => permute_in_order(r, self, inst),
@@ -151,7 +151,7 @@ impl Sequentialise {
         r.b.push(Op::Loop { trips: Some(length), init, body })
     }
 
-    /// Returns nothing if the sort stays.
+    /// Emits a sort as plain IR, or returns `None` if the `Sort` stays.
     fn sort(&self, r: &mut Rewriter, inst: Inst) -> Option<Vec<Value>> {
         let columns = r.get_all(&r.old.op(inst).operands());
         if let [length] = *r.b.shape(columns[0])
