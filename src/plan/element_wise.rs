@@ -1,7 +1,7 @@
 //! Recognises a program that can be run on any parts of its arrays, one after another or side by side.
 
 use crate::analysis::Collapse;
-use crate::ir::{CompareOp, Function, Inst, Op, Value};
+use crate::ir::{CompareOp, Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashSet;
 
 /// Whether each element of the results depends only on the same element of the arrays, and on scalars, provided that all
@@ -10,7 +10,7 @@ pub fn is_element_wise(f: &Function) -> bool {
     let arrays = Vec::from_iter(f.parameters(Function::ROOT).iter().copied().filter(|&input| f.is_array(input)));
     let lengths: FxHashSet<Value> = arrays.iter().map(|&array| f.shape(array)[0]).collect();
     let Some((&map, before)) = f.insts(Function::ROOT).split_last() else { return false };
-    // Shapes are compared before the map.
+    // Before the map, the lengths may only be checked to be equal.
     let mut comparisons = FxHashSet::default();
     for &inst in before {
         match *f.op(inst) {
@@ -32,7 +32,8 @@ pub fn is_element_wise(f: &Function) -> bool {
         && maps_elements(f, map, &arrays, &forbidden)
 }
 
-/// Whether `inst` reads `arrays` only at its own offset, and uses that for nothing else, nor any `forbidden` value.
+/// Whether `inst` is a map that reads `arrays` only at its own offset, and uses neither that offset for anything else
+/// nor any `forbidden` value.
 fn maps_elements(f: &Function, inst: Inst, arrays: &[Value], forbidden: &FxHashSet<Value>) -> bool {
     let Op::Generate { ref shape, body } = *f.op(inst) else { return false };
     if !arrays.iter().any(|&array| f.shape(array) == shape)
@@ -43,13 +44,12 @@ fn maps_elements(f: &Function, inst: Inst, arrays: &[Value], forbidden: &FxHashS
     let collapse = Collapse::of(f, shape, body);
     let Some(offset) = collapse.offset.filter(|_| collapse.axes == shape.len()) else { return false };
     let is_allowed = |value: &Value| *value != offset && !arrays.contains(value) && !forbidden.contains(value);
-    let mut holds = f.yields(body).iter().all(is_allowed);
-    f.walk_region(body, &mut |nested| {
-        let op = f.op(nested);
-        let is_own_element = matches!(op, Op::Index { array, index } if arrays.contains(array) && *index == [offset]);
-        holds &= !op.is_observable();
-        holds &= is_own_element || op.operands().iter().all(is_allowed);
-        holds &= op.regions().iter().all(|&region| f.yields(region).iter().all(is_allowed));
-    });
-    holds
+    let yields_allowed = |region: Region| f.yields(region).iter().all(is_allowed);
+    let is_element_wise = |op: &Op| {
+        let reads_own_element =
+            matches!(op, Op::Index { array, index } if arrays.contains(array) && *index == [offset]);
+        let uses_allowed = reads_own_element || op.operands().iter().all(is_allowed);
+        !op.is_observable() && uses_allowed && op.regions().into_iter().all(yields_allowed)
+    };
+    yields_allowed(body) && !f.region_contains(body, &|op| !is_element_wise(op))
 }

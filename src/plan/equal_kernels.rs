@@ -1,8 +1,9 @@
 //! Finds the kernels that can share their code, as the layers of a network do.
 //!
-//! Each kernel is spelt out with its values numbered as they appear, and with all that a back end may know about those
-//! from outside: types, shapes, bounds, and the arithmetic that made them. Positions and messages are left out, since
-//! code reports a failed check by its place among [`super::Kernel::checks`].
+//! Each kernel is encoded as a *canonical form*, a string of bytes that is equal only for kernels that get equal code.
+//! The form numbers the values as they appear, and has all that a back end may know about those from outside: types,
+//! shapes, bounds, and the arithmetic that made them. Positions and messages are left out, since code reports a failed
+//! check by its place among [`super::Kernel::checks`].
 
 use super::Planned;
 use crate::analysis::constant_items;
@@ -12,21 +13,23 @@ use rustc_hash::FxHashMap;
 use std::collections::HashMap;
 use std::hash::Hash;
 
-/// A value that takes a longer chain of arithmetic equals only itself, so that spelling stays linear in the kernel.
+/// A value that takes a longer chain of arithmetic equals only itself, so that a form stays linear in its kernel.
 const MAX_DEFINITION_DEPTH: u32 = 12;
 
 /// The kernels that need code of their own.
 pub struct DistinctKernels {
-    /// Their numbers.
+    /// Their numbers in the plan.
     pub originals: Vec<usize>,
     /// For each kernel of the plan, the place in `originals` of the one whose code it runs.
     pub code_of: Vec<usize>,
 }
 
 impl DistinctKernels {
-    /// `keys` has one for each kernel, and those with equal keys share their code.
+    /// Takes a key for each kernel. Kernels with equal keys share their code.
     pub(super) fn by_key<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> DistinctKernels {
-        let (mut originals, mut code_of, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut originals = Vec::new();
+        let mut code_of = Vec::new();
+        let mut seen = HashMap::new();
         for (number, key) in keys.enumerate() {
             let code = *seen.entry(key).or_insert(originals.len());
             if code == originals.len() {
@@ -40,44 +43,53 @@ impl DistinctKernels {
 
 impl Planned {
     pub fn distinct_kernels(&self) -> DistinctKernels {
-        DistinctKernels::by_key((0..self.kernels.len()).map(|number| spell(self, number)))
+        DistinctKernels::by_key((0..self.kernels.len()).map(|number| canonical_form(self, number)))
     }
 }
 
-pub(super) fn spell(planned: &Planned, number: usize) -> Vec<u8> {
+pub(super) fn canonical_form(planned: &Planned, number: usize) -> Vec<u8> {
     let kernel = &planned.kernels[number];
-    let mut speller = Speller { planned, numbers: FxHashMap::default(), spelling: Recorder::default() };
-    speller.inst(kernel.inst, MAX_DEFINITION_DEPTH);
+    let mut encoder = Encoder { planned, numbers: FxHashMap::default(), output: Recorder::default() };
+    encoder.inst(kernel.inst, MAX_DEFINITION_DEPTH);
     for values in [&kernel.arguments, &kernel.returns, &kernel.cells, &kernel.gives] {
-        speller.uses(values, MAX_DEFINITION_DEPTH);
+        encoder.uses(values, MAX_DEFINITION_DEPTH);
     }
-    speller.write(kernel.callees.iter().map(|callee| number.wrapping_sub(*callee)).collect::<Vec<_>>());
-    speller.spelling.into_bytes()
+    // A driver's callees count by their distance from it.
+    encoder.write(kernel.callees.iter().map(|callee| number.wrapping_sub(*callee)).collect::<Vec<_>>());
+    encoder.output.into_bytes()
 }
 
-/// What follows, where a value is mentioned.
+/// The tag that starts each mention of a value.
 #[derive(Hash)]
 enum Mention {
+    /// It has appeared before, and got this number.
     Again(usize),
+    /// It is a result or a parameter of the instruction that is being encoded.
     Defined,
+    /// It comes from arithmetic outside the kernel, whose instruction follows.
     Computed,
+    /// It comes from outside, and not from arithmetic.
     Opaque,
+    /// Its arithmetic is too deep to follow, so it equals only itself.
     Unique(Value),
 }
 
-struct Speller<'a> {
+struct Encoder<'a> {
     planned: &'a Planned,
+    /// The values that have appeared so far, numbered in that order.
     numbers: FxHashMap<Value, usize>,
-    spelling: Recorder,
+    output: Recorder,
 }
 
-impl Speller<'_> {
-    fn write(&mut self, word: impl Hash) {
-        word.hash(&mut self.spelling);
+impl Encoder<'_> {
+    fn write(&mut self, item: impl Hash) {
+        item.hash(&mut self.output);
     }
 
+    /// `depth` is how many more arithmetic instructions outside the kernel may be followed.
     fn inst(&mut self, inst: Inst, depth: u32) {
-        let (f, op) = (&self.planned.f, self.planned.f.op(inst));
+        let f = &self.planned.f;
+        let op = f.op(inst);
         self.operation(op);
         self.uses(&op.operands(), depth);
         for region in op.regions() {
@@ -91,14 +103,15 @@ impl Speller<'_> {
         self.definitions(f.results(inst), depth);
     }
 
-    /// All of `op` but its operands and regions.
+    /// Writes all of `op` but its operands and regions.
     fn operation(&mut self, op: &Op) {
         if let Op::Check { failure, .. } = op {
             return self.write((std::mem::discriminant(op), failure.kind));
         }
-        let mut blank = op.clone();
-        blank.map_operands(|_| Value::default());
-        blank.regions_mut().into_iter().for_each(|region| *region = Function::ROOT);
+        let mut blank = op.without_operands();
+        for region in blank.regions_mut() {
+            *region = Function::ROOT;
+        }
         self.write(blank);
     }
 
@@ -114,18 +127,19 @@ impl Speller<'_> {
         self.write(values.len());
         for &value in values {
             let arithmetic = f.producer(value).filter(|&inst| f.op(inst).is_arithmetic());
-            match (self.numbers.get(&value), arithmetic, depth.checked_sub(1)) {
-                (Some(&number), _, _) => self.write(Mention::Again(number)),
-                (None, Some(inst), Some(depth)) => {
+            match (self.numbers.get(&value), arithmetic) {
+                (Some(&number), _) => self.write(Mention::Again(number)),
+                (None, Some(inst)) if depth > 0 => {
                     self.write(Mention::Computed);
-                    self.inst(inst, depth);
+                    self.inst(inst, depth - 1);
                 }
-                (None, Some(_), None) => self.introduce(value, Mention::Unique(value), depth),
-                (None, None, _) => self.introduce(value, Mention::Opaque, depth),
+                (None, Some(_)) => self.introduce(value, Mention::Unique(value), depth),
+                (None, None) => self.introduce(value, Mention::Opaque, depth),
             }
         }
     }
 
+    /// Numbers `value`, and writes what a back end may know about it.
     fn introduce(&mut self, value: Value, mention: Mention, depth: u32) {
         let Planned { f, intervals, spaced, .. } = self.planned;
         self.numbers.insert(value, self.numbers.len());

@@ -1,4 +1,4 @@
-//! A plan in the user's terms.
+//! Describes a plan in the user's terms, for `accel explain`: its kernels, temporaries, copies and checks, in order.
 
 use super::Planned;
 use crate::analysis::{is_kernel, used_whole};
@@ -10,7 +10,8 @@ use std::collections::BTreeSet;
 impl Planned {
     /// `strategy` says how the target runs the kernel of that number.
     pub fn explain(&self, strategy: &dyn Fn(usize) -> String) -> String {
-        let (f, origins) = (&self.f, &self.origins);
+        let f = &self.f;
+        let origins = &self.origins;
         let mut lines = Vec::new();
         for (position, step) in self.plan.steps.iter().enumerate() {
             let origin = || origins.insts[&position];
@@ -23,7 +24,8 @@ impl Planned {
                     place(f, self.kernels[number].inst)
                 )),
                 Step::Launch(number) => {
-                    let (inst, name) = (self.kernels[number].inst, &self.plan.kernels[number].name);
+                    let inst = self.kernels[number].inst;
+                    let name = &self.plan.kernels[number].name;
                     lines.push(format!("kernel {number}: {name}{}; {}", source_lines(f, inst), strategy(number)));
                     lines.extend(inner_notes(f, inst));
                 }
@@ -32,7 +34,11 @@ impl Planned {
                     lines.push(format!("kernel of the {provider}: {}{}", routine.name(), place(f, origin())))
                 }
                 Step::Copy { to, .. } => lines.push(describe_copy(f, origins.values[&to])),
-                Step::Check { .. } => lines.extend(check(f, origin()).map(|text| format!("check, once: {text}"))),
+                Step::Check { .. } => {
+                    if let Some(text) = describe_check(f, origin()) {
+                        lines.push(format!("check, once: {text}"));
+                    }
+                }
                 Step::Print { .. } => {
                     let line = format!("print{}, by the host", place(f, origin()));
                     if lines.last() != Some(&line) {
@@ -66,7 +72,7 @@ impl Planned {
     }
 }
 
-/// Such as `fold at 3:14`.
+/// The name of a kernel in explanations and profiles, such as `fold at 3:14`.
 pub(super) fn kernel_name(f: &Function, inst: Inst) -> String {
     let kind = match f.op(inst) {
         _ if Product::find(f, inst).is_some() => "matrix product",
@@ -83,7 +89,7 @@ pub(super) fn kernel_name(f: &Function, inst: Inst) -> String {
     format!("{kind}{}", place(f, inst))
 }
 
-/// A copy is described where it is made.
+/// Returns `None` for a copy, which is described by the step that makes it.
 fn describe_temporary(f: &Function, array: Value) -> Option<String> {
     if matches!(f.producing_op(array), Some(Op::Copy(_))) {
         return None;
@@ -92,7 +98,7 @@ fn describe_temporary(f: &Function, array: Value) -> Option<String> {
     Some(format!("temporary {}{place}: {}", array_type(f, array), reason_to_store(f, array)))
 }
 
-/// What a pass has recorded, or else the use or the operation that leaves no choice.
+/// The reason that a pass has recorded, or else the use or the operation that leaves no choice.
 fn reason_to_store(f: &Function, array: Value) -> String {
     if let Some(reason) = f.reason(array) {
         return reason.to_string();
@@ -140,7 +146,7 @@ fn array_type(f: &Function, array: Value) -> String {
     format!("{}[{}]", f.scalar(array), extents.collect::<Vec<_>>().join(", "))
 }
 
-/// Those in the kernel's own file.
+/// Lists the lines that `kernel` comes from, as far as they are in its own file.
 fn source_lines(f: &Function, kernel: Inst) -> String {
     let mut lines = BTreeSet::new();
     f.walk(kernel, &mut |inst| {
@@ -156,7 +162,7 @@ fn source_lines(f: &Function, kernel: Inst) -> String {
     }
 }
 
-fn check(f: &Function, inst: Inst) -> Option<String> {
+fn describe_check(f: &Function, inst: Inst) -> Option<String> {
     let Op::Check { failure, .. } = f.op(inst) else { return None };
     let place = failure.location.as_ref().map(|location| format!("{location}: ")).unwrap_or_default();
     Some(place + &failure.text.join("_").replace(['\n', '\r'], " "))
@@ -166,9 +172,13 @@ fn check(f: &Function, inst: Inst) -> Option<String> {
 fn inner_notes(f: &Function, kernel: Inst) -> BTreeSet<String> {
     let mut notes = BTreeSet::new();
     f.walk(kernel, &mut |inst| {
-        notes.extend(check(f, inst).map(|text| format!("    check: {text}")));
+        if let Some(text) = describe_check(f, inst) {
+            notes.insert(format!("    check: {text}"));
+        }
         match f.op(inst) {
-            Op::Copy(_) => _ = notes.insert(format!("    {}", describe_copy(f, f.results(inst)[0]))),
+            Op::Copy(_) => {
+                notes.insert(format!("    {}", describe_copy(f, f.results(inst)[0])));
+            }
             Op::Permute { .. } => {}
             op if op.is_parallel() && inst != kernel => {
                 let region = f.region_of(inst);

@@ -1,4 +1,8 @@
-//! From the instructions outside all kernels to steps.
+//! Lowers the instructions outside all kernels to the steps of a plan.
+//!
+//! Each value that the host knows gets a *slot*, and branches and loops become jumps. An array is allocated just before
+//! the step that fills it, and released just after the last step that needs it. The function has been through
+//! `ownership`, so the result of an update simply takes over the buffer of its operand.
 
 use super::explain::kernel_name;
 use super::outputs::{destinations, overwritable, works_in_place};
@@ -11,7 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The slot that holds zero.
 const ZERO: Slot = Slot(0);
-/// The target of a jump until [`Lowering::land`] sets it.
+/// The target of a jump until [`Lowering::bind_jump`] sets it.
 const PENDING: usize = usize::MAX;
 
 pub struct Lowered {
@@ -23,16 +27,16 @@ pub struct Lowered {
 /// Where the parts of a plan come from, for explaining it.
 #[derive(Default)]
 pub struct Origins {
-    /// By the numbers of the checks, prints and routines among the steps.
+    /// The instruction behind each step that checks, prints or calls a routine, keyed by the number of the step.
     pub insts: FxHashMap<usize, Inst>,
     pub values: FxHashMap<Slot, Value>,
 }
 
-/// `forks` says whether a kernel can start parallel work itself.
-pub fn lower(f: &Function, forks: bool, spaced: &[SpacedArray]) -> Lowered {
+/// `kernels_fork` says whether a kernel can start parallel work itself.
+pub fn lower(f: &Function, kernels_fork: bool, spaced: &[SpacedArray]) -> Lowered {
     let mut lowering = Lowering {
         f,
-        forks,
+        kernels_fork,
         spaced,
         plan: Plan { overwritable: overwritable(f), ..Plan::default() },
         kernels: Vec::new(),
@@ -40,10 +44,10 @@ pub fn lower(f: &Function, forks: bool, spaced: &[SpacedArray]) -> Lowered {
         slots: vec![None; f.value_count()],
         destinations: destinations(f),
         on_host: FxHashSet::default(),
-        cells: FxHashMap::default(),
-        exit: None,
+        device_scalars: FxHashMap::default(),
+        loop_exit: None,
     };
-    assert_eq!(lowering.new_word(), ZERO);
+    assert_eq!(lowering.new_temporary(), ZERO);
     lowering.find_host_uses(Function::ROOT);
     lowering.plan.inputs = lowering.slots_of(f.parameters(Function::ROOT));
     lowering.region(Function::ROOT);
@@ -57,33 +61,44 @@ pub fn lower(f: &Function, forks: bool, spaced: &[SpacedArray]) -> Lowered {
 
 struct Lowering<'a> {
     f: &'a Function,
-    forks: bool,
+    kernels_fork: bool,
     spaced: &'a [SpacedArray],
     plan: Plan,
     kernels: Vec<Kernel>,
     origins: Origins,
     /// The slot of each value that the host knows, by [`Value::index`].
     slots: Vec<Option<Slot>>,
+    /// The number of the output that each array is made straight in, if any.
     destinations: FxHashMap<Value, usize>,
-    /// The values that something other than a kernel uses.
+    /// The values that something other than the body of a kernel uses.
     on_host: FxHashSet<Value>,
     /// For the scalars that a kernel leaves on the device, the arrays of one element that hold them.
-    cells: FxHashMap<Value, Value>,
+    device_scalars: FxHashMap<Value, Value>,
     /// The jump that the `While` of the current loop made.
-    exit: Option<usize>,
+    loop_exit: Option<usize>,
 }
 
 impl Lowering<'_> {
+    fn is_kernel(&self, inst: Inst) -> bool {
+        is_kernel(self.f, inst, self.kernels_fork)
+    }
+
+    /// Fills in `on_host` and `device_scalars`.
     fn find_host_uses(&mut self, region: Region) {
         let f = self.f;
         self.on_host.extend(f.yields(region));
         for &inst in f.insts(region) {
             self.on_host.extend(f.op(inst).operands());
-            if let Op::Compute(vector) = *f.op(inst) {
-                self.cells.extend(f.producing_op(vector).map(|vector| (vector.operands()[0], f.results(inst)[0])));
+            // `Compute(Vector([x]))` marks `x` as a device scalar.
+            if let Op::Compute(vector) = *f.op(inst)
+                && let Some(vector) = f.producing_op(vector)
+            {
+                self.device_scalars.insert(vector.operands()[0], f.results(inst)[0]);
             }
-            if !is_kernel(f, inst, self.forks) {
-                f.op(inst).regions().into_iter().for_each(|nested| self.find_host_uses(nested));
+            if !self.is_kernel(inst) {
+                for nested in f.op(inst).regions() {
+                    self.find_host_uses(nested);
+                }
             }
         }
     }
@@ -94,8 +109,8 @@ impl Lowering<'_> {
         Slot(self.plan.initial.len() as u32 - 1)
     }
 
-    /// A slot that no value has, and that is only assigned to and from.
-    fn new_word(&mut self) -> Slot {
+    /// A slot that belongs to no value, and that is only assigned to and from.
+    fn new_temporary(&mut self) -> Slot {
         self.new_slot(SlotType { scalar: Scalar::U64, extents: Vec::new() }, 0)
     }
 
@@ -117,7 +132,8 @@ impl Lowering<'_> {
     fn spaced_array(&mut self, spaced: &SpacedArray) -> plan::SpacedArray<Slot> {
         let gaps =
             spaced.gaps.iter().map(|gap| Gap { first_axis: gap.first_axis, skip: self.slot(gap.skip) }).collect();
-        let (array, step) = (self.slot(spaced.array), self.slot(spaced.step));
+        let array = self.slot(spaced.array);
+        let step = self.slot(spaced.step);
         plan::SpacedArray { array, step, known_step: spaced.known_step, gaps }
     }
 
@@ -133,7 +149,7 @@ impl Lowering<'_> {
     }
 
     /// Points an earlier jump at the next step.
-    fn land(&mut self, jump: usize) {
+    fn bind_jump(&mut self, jump: usize) {
         let here = self.plan.steps.len();
         if let Step::Jump { to }
         | Step::JumpUnless { to, .. }
@@ -147,6 +163,7 @@ impl Lowering<'_> {
     /// Adds the kernel to the plan, and a step that launches it.
     fn push_launch(&mut self, mut kernel: Kernel) {
         let f = self.f;
+        // The steps and gaps of the arrays that are not dense go ahead of the other arguments.
         let mut spacings = Vec::new();
         for spaced in self.spaced.iter().filter(|spaced| kernel.arguments.contains(&spaced.array)) {
             spacings.push(spaced.step);
@@ -182,7 +199,8 @@ impl Lowering<'_> {
 
     fn push_routine(&mut self, inst: Inst, routine: Routine, arguments: &[Value], dying: &[Value]) {
         self.allocate(inst, dying);
-        let (arguments, results) = (self.slots_of(arguments), self.slots_of(self.f.results(inst)));
+        let arguments = self.slots_of(arguments);
+        let results = self.slots_of(self.f.results(inst));
         self.plan.routines.push(routine.name().into());
         self.push_for(inst, Step::Routine { routine, arguments, results });
     }
@@ -194,50 +212,68 @@ impl Lowering<'_> {
         }
     }
 
-    /// Gives each of `to`, with the extents that it defines, the value of `from`, all at once.
-    fn assign(&mut self, to: &[Value], from: &[Value]) {
+    /// A parallel move: gives each of `targets`, with the extents that it defines, the value of its source.
+    fn assign(&mut self, targets: &[Value], sources: &[Value]) {
         let f = self.f;
-        let extents = to
-            .iter()
-            .zip(from)
-            .flat_map(|(&to, &from)| f.own_extents(to).map(move |(axis, own)| (own, f.shape(from)[axis])));
-        let pairs: Vec<(Value, Value)> = to.iter().copied().zip(from.iter().copied()).chain(extents).collect();
-        let written: FxHashSet<Value> = pairs.iter().map(|pair| pair.0).collect();
-        let mut moves = Vec::new();
-        for (to, from) in pairs {
-            let (target, source) = (self.slot(to), self.slot(from));
-            let spare = written.contains(&from).then(|| self.new_word());
-            spare.inspect(|&spare| _ = self.push(Step::Assign { to: spare, from: source }));
-            moves.push((target, source, spare));
+        let mut pairs: Vec<(Value, Value)> = targets.iter().copied().zip(sources.iter().copied()).collect();
+        for (&target, &source) in targets.iter().zip(sources) {
+            for (axis, extent) in f.own_extents(target) {
+                pairs.push((extent, f.shape(source)[axis]));
+            }
         }
-        for (to, from, spare) in moves {
-            self.push(Step::Assign { to, from: spare.unwrap_or(from) });
-            spare.inspect(|&spare| _ = self.push(Step::Release(spare)));
+
+        // A source that is also a target is saved first.
+        let overwritten: FxHashSet<Value> = pairs.iter().map(|&(target, _)| target).collect();
+        let mut moves = Vec::new();
+        for (target, source) in pairs {
+            let to = self.slot(target);
+            let mut from = self.slot(source);
+            let is_saved = overwritten.contains(&source);
+            if is_saved {
+                let temporary = self.new_temporary();
+                self.push(Step::Assign { to: temporary, from });
+                from = temporary;
+            }
+            moves.push((to, from, is_saved));
+        }
+        for (to, from, is_saved) in moves {
+            self.push(Step::Assign { to, from });
+            if is_saved {
+                self.push(Step::Release(from));
+            }
         }
     }
 
-    /// The arrays of `region` by the instruction after which nothing needs them. Those that it yields are left out.
-    fn deaths(&self, region: Region) -> FxHashMap<Inst, Vec<Value>> {
+    /// For each instruction of `region`, the region's arrays that nothing needs after it. Yielded arrays are left out.
+    fn last_uses(&self, region: Region) -> FxHashMap<Inst, Vec<Value>> {
         let f = self.f;
-        let mut needed: FxHashSet<Value> = f.yields(region).iter().copied().collect();
-        let mut dying_at = |inst: Inst| {
+        let mut needed_later: FxHashSet<Value> = f.yields(region).iter().copied().collect();
+        let mut last_uses = FxHashMap::default();
+        for &inst in f.insts(region).iter().rev() {
+            let mut touched = f.free_values(inst);
+            touched.extend(f.results(inst));
             // Leaving a loop hands on all that it carries.
-            let carried = if let Op::While(_) = f.op(inst) { f.parameters(region) } else { &[] };
-            let touched = f.free_values(inst).into_iter().chain(f.results(inst).iter().chain(carried).copied());
-            touched
-                .filter(|&value| {
-                    f.is_array(value) && f.home(value) == region && !f.is_input(value) && needed.insert(value)
-                })
-                .collect()
-        };
-        f.insts(region).iter().rev().map(|&inst| (inst, dying_at(inst))).collect()
+            if let Op::While(_) = f.op(inst) {
+                touched.extend(f.parameters(region));
+            }
+            let mut dying = Vec::new();
+            for value in touched {
+                let is_local_array = f.is_array(value) && f.home(value) == region && !f.is_input(value);
+                if is_local_array && needed_later.insert(value) {
+                    dying.push(value);
+                }
+            }
+            last_uses.insert(inst, dying);
+        }
+        last_uses
     }
 
     fn region(&mut self, region: Region) {
-        let deaths = self.deaths(region);
+        let last_uses = self.last_uses(region);
         for &inst in self.f.insts(region) {
-            self.inst(inst, &deaths[&inst]);
-            self.release(&deaths[&inst]);
+            let dying = &last_uses[&inst];
+            self.inst(inst, dying);
+            self.release(dying);
         }
     }
 
@@ -246,28 +282,36 @@ impl Lowering<'_> {
         let f = self.f;
         self.region(region);
         self.assign(results, f.yields(region));
-        let local = f.yields(region).iter().filter(|&&value| f.home(value) == region && !results.contains(&value));
-        self.release(&local.copied().collect::<Vec<_>>());
+        let mut local = f.yields(region).to_vec();
+        local.retain(|&value| f.home(value) == region && !results.contains(&value));
+        self.release(&local);
     }
 
+    /// Allocates the array results of `inst`, and returns them. Each reuses the buffer of a dying operand if it can.
     fn allocate(&mut self, inst: Inst, dying: &[Value]) -> Vec<Value> {
         let f = self.f;
         let arrays: Vec<Value> = f.results(inst).iter().copied().filter(|&result| f.is_array(result)).collect();
         let mut spare: Vec<Value> = dying.iter().copied().filter(|array| !arrays.contains(array)).collect();
         for &array in &arrays {
-            let recycles =
-                spare.iter().position(|&old| works_in_place(f, inst, old, array)).map(|k| spare.swap_remove(k));
+            let reusable = spare.iter().position(|&old| works_in_place(f, inst, old, array));
+            let recycles = reusable.map(|place| spare.swap_remove(place));
             self.push_allocation(array, recycles);
         }
         arrays
     }
 
+    /// Lowers `inst`, after which nothing needs the `dying` arrays.
     fn inst(&mut self, inst: Inst, dying: &[Value]) {
-        let (f, op, results) = (self.f, self.f.op(inst), self.f.results(inst));
+        if self.is_kernel(inst) {
+            return self.kernel(inst, dying);
+        }
+        let f = self.f;
+        let op = f.op(inst);
+        let results = f.results(inst);
         match *op {
-            _ if is_kernel(f, inst, self.forks) => self.launch(inst, dying),
             Op::Check { holds, ref failure, ref details } => {
-                let (holds, details) = (self.slot(holds), self.slots_of(details));
+                let holds = self.slot(holds);
+                let details = self.slots_of(details);
                 self.push_for(inst, Step::Check { holds, failure: failure.clone(), details });
             }
             Op::Print { ref text, ref values } => {
@@ -279,24 +323,25 @@ impl Lowering<'_> {
                 let skip_then = self.push(Step::JumpUnless { condition, to: PENDING });
                 self.region_into(then, results);
                 let skip_otherwise = self.push(Step::Jump { to: PENDING });
-                self.land(skip_then);
+                self.bind_jump(skip_then);
                 self.region_into(otherwise, results);
-                self.land(skip_otherwise);
+                self.bind_jump(skip_otherwise);
             }
-            Op::Loop { trips, ref init, body } if self.can_drive(inst) => {
+            Op::Loop { trips, ref init, body } if self.can_have_driver(inst) => {
                 let arrays = self.slots_of(&driver::deciding_arrays(f, inst));
-                let (first_callee, trips_slot) = (self.kernels.len(), trips.map_or(ZERO, |trips| self.slot(trips)));
+                let first_callee = self.kernels.len();
+                let trips_slot = trips.map_or(ZERO, |trips| self.slot(trips));
                 let to_driver = self.push(Step::JumpIfSmall { arrays, trips: trips_slot, to: PENDING });
-                self.repeat(inst, trips, init, body, dying);
+                self.host_loop(inst, trips, init, body, dying);
                 let skip_driver = self.push(Step::Jump { to: PENDING });
-                self.land(to_driver);
-                self.drive(inst, init, first_callee);
-                self.land(skip_driver);
+                self.bind_jump(to_driver);
+                self.driver(inst, init, first_callee);
+                self.bind_jump(skip_driver);
             }
-            Op::Loop { trips, ref init, body } => self.repeat(inst, trips, init, body, dying),
+            Op::Loop { trips, ref init, body } => self.host_loop(inst, trips, init, body, dying),
             Op::While(condition) => {
                 let condition = self.slot(condition);
-                self.exit = Some(self.push(Step::JumpUnless { condition, to: PENDING }));
+                self.loop_exit = Some(self.push(Step::JumpUnless { condition, to: PENDING }));
             }
             Op::Index { array, ref index } => {
                 let [to, array, offset] = [results[0], array, index[0]].map(|value| self.slot(value));
@@ -308,7 +353,9 @@ impl Lowering<'_> {
                 self.assign(results, &[old]);
             }
             Op::Compute(_) | Op::Independent(_) => {}
-            Op::Vector(ref items) if self.cells.contains_key(&items[0]) => {}
+            // The kernel that makes a device scalar writes its array.
+            Op::Vector(ref items) if self.device_scalars.contains_key(&items[0]) => {}
+            // A table of constants that only kernels read is compiled into them.
             Op::Vector(_) if !self.on_host.contains(&results[0]) && constant_items(f, results[0]).is_some() => {}
             Op::Vector(ref items) => {
                 self.allocate(inst, dying);
@@ -341,122 +388,128 @@ impl Lowering<'_> {
         op.as_arithmetic(|operand| self.slot(operand)).expect("all other instructions are arithmetic")
     }
 
-    fn repeat(&mut self, inst: Inst, trips: Option<Value>, init: &[Value], body: Region, dying: &[Value]) {
+    fn host_loop(&mut self, inst: Inst, trips: Option<Value>, init: &[Value], body: Region, dying: &[Value]) {
         let f = self.f;
-        let (counter, carried) = (self.slot(f.parameters(body)[0]), &f.parameters(body)[1..]);
+        let counter = self.slot(f.parameters(body)[0]);
+        let carried = f.carried(body);
         self.push(Step::Assign { to: counter, from: ZERO });
         self.assign(carried, init);
-        let mut inside: FxHashSet<Value> = f.insts(body).iter().flat_map(|&inst| f.free_values(inst)).collect();
-        inside.extend(f.yields(body));
-        self.release(
-            &init.iter().copied().filter(|first| dying.contains(first) && !inside.contains(first)).collect::<Vec<_>>(),
-        );
 
-        let (head, outer_exit) = (self.plan.steps.len(), self.exit.take());
-        let done = trips
-            .map(|trips| self.slot(trips))
-            .map(|trips| self.push(Step::JumpIfDone { counter, trips, to: PENDING }));
+        // An initial array that is needed only as a carried value is released now, and not after the loop.
+        let mut used_inside: FxHashSet<Value> = f.insts(body).iter().flat_map(|&inst| f.free_values(inst)).collect();
+        used_inside.extend(f.yields(body));
+        let mut handed_over = init.to_vec();
+        handed_over.retain(|value| dying.contains(value) && !used_inside.contains(value));
+        self.release(&handed_over);
+
+        let head = self.plan.steps.len();
+        let outer_exit = self.loop_exit.take();
+        let count_exit = trips.map(|trips| {
+            let trips = self.slot(trips);
+            self.push(Step::JumpIfDone { counter, trips, to: PENDING })
+        });
         self.region_into(body, carried);
         self.push(Step::Repeat { counter, to: head });
-        let exit = std::mem::replace(&mut self.exit, outer_exit);
-        done.into_iter().chain(exit).for_each(|jump| self.land(jump));
+        let while_exit = std::mem::replace(&mut self.loop_exit, outer_exit);
+        for jump in [count_exit, while_exit].into_iter().flatten() {
+            self.bind_jump(jump);
+        }
 
         self.assign(f.results(inst), carried);
-        let before_exit =
-            f.insts(body).iter().take_while(|&&inst| exit.is_some() && !matches!(f.op(inst), Op::While(_)));
-        self.release(&before_exit.flat_map(|&inst| f.results(inst)).chain(carried).copied().collect::<Vec<_>>());
+        // A `While` leaves in the middle of a trip, when the arrays made above it may still be held.
+        if while_exit.is_some() {
+            for &above in f.insts(body).iter().take_while(|&&inst| !matches!(f.op(inst), Op::While(_))) {
+                self.release(f.results(above));
+            }
+        }
+        self.release(carried);
     }
 
-    fn can_drive(&self, inst: Inst) -> bool {
-        self.forks
+    fn can_have_driver(&self, inst: Inst) -> bool {
+        self.kernels_fork
             && !self.f.contains(inst, &Op::is_routine)
             && !prints(self.f, inst)
             && self.count_loops(inst) <= driver::MAX_CALLEES
     }
 
-    /// The kernels in `inst`, and the loops of the host.
+    /// Counts the kernels and the loops of the host in `inst`.
     fn count_loops(&self, inst: Inst) -> usize {
-        let (f, op) = (self.f, self.f.op(inst));
-        if is_kernel(f, inst, self.forks) {
+        if self.is_kernel(inst) {
             return 1;
         }
-        let nested = op.regions().into_iter().flat_map(|region| f.insts(region));
+        let op = self.f.op(inst);
+        let nested = op.regions().into_iter().flat_map(|region| self.f.insts(region));
         nested.map(|&nested| self.count_loops(nested)).sum::<usize>() + usize::from(matches!(op, Op::Loop { .. }))
     }
 
     /// Runs the loop `inst` as one kernel, which calls those from `first_callee` on.
-    fn drive(&mut self, inst: Inst, init: &[Value], first_callee: usize) {
-        let (f, results) = (self.f, self.f.results(inst));
-        let gives: Vec<Value> = driver::replaced_arrays(f, inst).into_iter().map(|k| results[k]).collect();
-        let mut returns = Vec::new();
-        for (&result, &first) in results.iter().zip(init) {
+    fn driver(&mut self, inst: Inst, init: &[Value], first_callee: usize) {
+        let f = self.f;
+        let results = f.results(inst);
+        let mut kernel = Kernel { is_driver: true, ..Kernel::new(f, inst) };
+        kernel.gives = driver::replaced_arrays(f, inst).into_iter().map(|k| results[k]).collect();
+        for (&result, &initial) in results.iter().zip(init) {
             if !f.is_array(result) {
-                returns.push(result);
-            } else if gives.contains(&result) {
-                returns.extend(f.own_extents(result).map(|(_, extent)| extent));
+                kernel.returns.push(result);
+            } else if kernel.gives.contains(&result) {
+                kernel.returns.extend(f.own_extents(result).map(|(_, extent)| extent));
             } else {
-                self.assign(&[result], &[first]);
+                self.assign(&[result], &[initial]);
             }
         }
-        let mut arguments = f.free_values(inst);
-        arguments.retain(|&value| constant_items(f, value).is_none());
         let is_callee = |&number: &usize| driver::calls(f, self.kernels[number].inst);
-        let callees = (first_callee..self.kernels.len()).filter(is_callee).collect();
-        self.push_launch(Kernel { inst, arguments, returns, cells: Vec::new(), is_driver: true, callees, gives });
+        kernel.callees = (first_callee..self.kernels.len()).filter(is_callee).collect();
+        self.push_launch(kernel);
     }
 
-    fn launch(&mut self, inst: Inst, dying: &[Value]) {
-        let (f, op, results) = (self.f, self.f.op(inst), self.f.results(inst));
-        let mut arguments = f.free_values(inst);
-        arguments.retain(|&value| constant_items(f, value).is_none());
-        let mut returns: Vec<Value> = results.iter().copied().filter(|&result| !f.is_array(result)).collect();
-        match op {
+    /// Gives the results of the kernel `inst` their storage, and launches it.
+    fn kernel(&mut self, inst: Inst, dying: &[Value]) {
+        let f = self.f;
+        let results = f.results(inst);
+        let mut kernel = Kernel::new(f, inst);
+        match f.op(inst) {
             Op::Permute { targets: updated, .. } | Op::Loop { init: updated, .. } => {
-                let arrays = results.iter().zip(updated).filter(|&(&result, _)| f.is_array(result));
-                arrays.for_each(|(&result, &old)| self.assign(&[result], &[old]));
+                for (&result, &old) in results.iter().zip(updated) {
+                    if f.is_array(result) {
+                        self.assign(&[result], &[old]);
+                    }
+                }
             }
-            Op::Compact { length, .. } => return self.filter(inst, *length, arguments, dying),
-            _ => arguments.extend(self.allocate(inst, dying)),
+            Op::Compact { length, .. } => return self.filter(kernel, *length, dying),
+            _ => kernel.arguments.extend(self.allocate(inst, dying)),
         }
-        let cells: Vec<Value> = returns.iter().filter_map(|scalar| self.cells.get(scalar)).copied().collect();
-        for &array in &cells {
-            returns.clear();
-            arguments.push(array);
+
+        // Either all the scalar results stay on the device, or all are returned.
+        let scalars: Vec<Value> = results.iter().copied().filter(|&result| !f.is_array(result)).collect();
+        kernel.cells = scalars.iter().filter_map(|scalar| self.device_scalars.get(scalar)).copied().collect();
+        if kernel.cells.is_empty() {
+            kernel.returns = scalars;
+        }
+        for &array in &kernel.cells {
+            kernel.arguments.push(array);
             self.push_allocation(array, None);
         }
-        self.push_launch(Kernel {
-            inst,
-            arguments,
-            returns,
-            cells,
-            is_driver: false,
-            callees: Vec::new(),
-            gives: Vec::new(),
-        });
+        self.push_launch(kernel);
     }
 
-    /// Reserves room for the results, and launches the filter again if they did not fit.
-    fn filter(&mut self, inst: Inst, length: Value, mut arguments: Vec<Value>, dying: &[Value]) {
-        let arrays = self.f.results(inst);
+    /// Reserves room for the results, launches the filter, and launches it again if they did not fit.
+    fn filter(&mut self, mut kernel: Kernel, length: Value, dying: &[Value]) {
+        let arrays = self.f.results(kernel.inst);
         let extent = self.f.shape(arrays[0])[0];
-        let (length, results) = (self.slot(length), self.slots_of(arrays));
+        let length = self.slot(length);
+        let results = self.slots_of(arrays);
         let output = arrays.iter().find_map(|array| self.destinations.get(array)).copied();
         self.push(Step::Reserve { kernel: self.kernels.len(), length, results: results.clone(), output });
         let start = self.plan.steps.len();
-        arguments.extend(self.allocate(inst, dying));
-        arguments.push(extent);
-        let (room, reserved) = (self.new_word(), self.slot(extent));
+        kernel.arguments.extend(self.allocate(kernel.inst, dying));
+
+        // The extent goes in as the room that is reserved, and comes back as the number of elements that are kept.
+        kernel.arguments.push(extent);
+        kernel.returns.push(extent);
+        let room = self.new_temporary();
+        let reserved = self.slot(extent);
         self.push(Step::Assign { to: room, from: reserved });
-        let (returns, cells) = (vec![extent], Vec::new());
-        self.push_launch(Kernel {
-            inst,
-            arguments,
-            returns,
-            cells,
-            is_driver: false,
-            callees: Vec::new(),
-            gives: Vec::new(),
-        });
+        self.push_launch(kernel);
         for (array, &slot) in arrays.iter().zip(&results) {
             if let Some(&output) = self.destinations.get(array) {
                 self.push(Step::Fit { output, array: slot });

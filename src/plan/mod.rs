@@ -13,7 +13,7 @@ mod spacing;
 
 pub use element_wise::is_element_wise;
 
-use crate::analysis::Intervals;
+use crate::analysis::{Intervals, constant_items};
 use crate::ir::{Function, Inst, Op, Value};
 use crate::passes;
 use accel_runtime::plan::Plan;
@@ -26,14 +26,14 @@ pub type SpacedArray = accel_runtime::plan::SpacedArray<Value>;
 pub struct Planned {
     pub f: Function,
     pub intervals: Intervals,
-    /// In the order of the plan's.
+    /// Numbered as the plan numbers them.
     pub kernels: Vec<Kernel>,
     /// The inputs and outputs that are not dense.
     pub spaced: Vec<SpacedArray>,
     pub plan: Arc<Plan>,
     abilities: passes::Abilities,
     origins: lower::Origins,
-    /// By port. Most programs never ask.
+    /// Whether each input and output admits a spacing. It is computed on demand, since most programs never ask.
     admits_spacing: OnceBox<Vec<bool>>,
 }
 
@@ -47,21 +47,40 @@ pub struct Kernel {
     pub arguments: Vec<Value>,
     /// The scalar results, or the extent of a `Compact`'s.
     pub returns: Vec<Value>,
-    /// On a GPU the scalar results may go to these arrays instead, which are the last arguments.
+    /// The device scalars that take the scalar results instead, on a GPU. They are the last arguments.
     pub cells: Vec<Value>,
     /// Whether it is a [driver].
     pub is_driver: bool,
-    /// A driver calls these kernels for their instructions.
+    /// The numbers of the kernels that a driver calls.
     pub callees: Vec<usize>,
     /// The arrays for which a driver makes new buffers. It returns their extents where those change.
     pub gives: Vec<Value>,
 }
 
 impl Kernel {
+    /// A kernel that takes the free values of `inst`, and has no results yet.
+    fn new(f: &Function, inst: Inst) -> Kernel {
+        let mut arguments = f.free_values(inst);
+        arguments.retain(|&value| constant_items(f, value).is_none());
+        Kernel {
+            inst,
+            arguments,
+            returns: Vec::new(),
+            cells: Vec::new(),
+            is_driver: false,
+            callees: Vec::new(),
+            gives: Vec::new(),
+        }
+    }
+
     /// Its `Check` instructions. Code tells which has failed by its place here.
     pub fn checks(&self, f: &Function) -> Vec<Inst> {
         let mut checks = Vec::new();
-        f.walk(self.inst, &mut |inst| checks.extend(matches!(f.op(inst), Op::Check { .. }).then_some(inst)));
+        f.walk(self.inst, &mut |inst| {
+            if let Op::Check { .. } = f.op(inst) {
+                checks.push(inst);
+            }
+        });
         checks
     }
 }

@@ -3,6 +3,8 @@
 //! Such a plan has the same IR as the dense one, and so the same kernels, widths and order of every fold: the bits of
 //! a result do not depend on where its inputs lie. Only the step from a row-major offset to an address differs. The
 //! numbers that this step needs are further scalar inputs, after the program's own.
+//!
+//! A *port* is an input or an output. Ports are numbered with the inputs first.
 
 use super::{Planned, SpacedArray};
 use crate::analysis::{is_loop, used_whole};
@@ -11,11 +13,11 @@ use accel_runtime::executable::Spacing;
 use accel_runtime::plan::Gap;
 use rustc_hash::FxHashSet;
 
-/// Reading an element in each of so few trips costs less than copying it first.
+/// Reading an element again in each of up to this many trips costs less than copying it first.
 const FEW_TRIPS: i64 = 8;
 
 impl Planned {
-    /// The plan for ports that are spaced so, the inputs first. Each that is not dense [`Self::admits_spacing`].
+    /// The plan for these `spacings`, one for each port. Only a port that [`Self::admits_spacing`] may have one.
     pub fn with_spacings(&self, spacings: &[Option<Spacing>]) -> Planned {
         let mut function = self.f.clone();
         let mut spaced = Vec::new();
@@ -31,7 +33,7 @@ impl Planned {
         Planned::with_spaced_arrays(function, self.abilities, spaced)
     }
 
-    /// Whether that input, or output after the inputs, is best read or written where it lies.
+    /// Whether that port is best read or written where it lies, rather than through a dense copy.
     pub fn admits_spacing(&self, port: usize) -> bool {
         self.admits_spacing.get_or_init(|| Box::new(ports_that_admit_spacing(&self.f, self.abilities.has_cores)))[port]
     }
@@ -91,7 +93,7 @@ fn is_repeated(f: &Function, read: Inst) -> bool {
 
 /// Whether `region` runs many times for the same values of those of its parameters that are among `sources`.
 fn repeats_without(f: &Function, region: Region, sources: &FxHashSet<Value>) -> bool {
-    let Some(op) = f.owner(region).map(|owner| f.op(owner)).filter(|op| is_loop(op)) else { return false };
+    let Some(op) = f.owning_op(region).filter(|op| is_loop(op)) else { return false };
     let is_long = |extent: Value| f.integer(extent).is_none_or(|trips| trips > FEW_TRIPS);
     let parameters = f.parameters(region);
     if let Op::Loop { trips, .. } = op {
