@@ -57,7 +57,7 @@ entity! {
 /// A place in the source, counted from 1. Line 0 means that there is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
-    /// A place in [`Function::files`].
+    /// An index into [`Function::files`].
     pub file: u32,
     pub line: u32,
     pub column: u32,
@@ -76,7 +76,7 @@ impl Position {
     }
 }
 
-/// Without the file.
+/// Shows the line and the column, but not the file.
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if self.column == 0 { write!(f, "line {}", self.line) } else { write!(f, "{}:{}", self.line, self.column) }
@@ -387,7 +387,7 @@ impl Function {
         self.insts(region).iter().any(|&inst| self.contains(inst, test))
     }
 
-    /// The instructions in `region`, or nested in it, that `values` are computed by, in their order.
+    /// The backward slice of `values`: the instructions in `region`, or nested in it, that compute them, in order.
     pub fn slice(&self, values: &[Value], region: Region) -> Vec<Inst> {
         let mut needed = FxHashSet::default();
         let mut pending = values.to_vec();
@@ -408,7 +408,7 @@ impl Function {
     pub fn free_values(&self, inst: Inst) -> Vec<Value> {
         let op = self.op(inst);
         if op.is_arithmetic() {
-            // Its few operands are scalars, which spares the sets.
+            // The operands are a few scalars, so this common case needs no hash sets.
             let mut free = Vec::new();
             for operand in op.operands() {
                 if self.constant(operand).is_none() && !free.contains(&operand) {
@@ -428,8 +428,15 @@ impl Function {
             }
         });
         let mut seen = FxHashSet::default();
-        let with_extents = used.iter().flat_map(|value| self.shape(*value).iter().chain([value])).copied();
-        let outside = |&value: &Value| self.constant(value).is_none() && !inner.contains(&self.home(value));
-        with_extents.filter(outside).filter(|&value| seen.insert(value)).collect()
+        let mut free = Vec::new();
+        for operand in &used {
+            for &value in self.shape(*operand).iter().chain([operand]) {
+                let is_outside = self.constant(value).is_none() && !inner.contains(&self.home(value));
+                if is_outside && seen.insert(value) {
+                    free.push(value);
+                }
+            }
+        }
+        free
     }
 }

@@ -90,7 +90,7 @@ pub enum Op {
     Unary(UnaryOp, Value),
     Binary(BinaryOp, Value, Value),
     Compare(CompareOp, Value, Value),
-    /// Of scalars: condition, then the values if true and if false.
+    /// The operands are a condition, the scalar if it is true, and the scalar if it is false.
     Select(Value, Value, Value),
     /// `a * b + c`, rounded once.
     Fma(Value, Value, Value),
@@ -126,8 +126,9 @@ pub enum Op {
     /// Unless the condition holds, leaves the loop with the carried values that this trip began with.
     /// It stands directly in the body, at most once.
     While(Value),
-    /// Stands directly in the body of a `Loop`, and promises that no trip touches an element that another writes. If the
-    /// arrays are updated in place, trips may then run at once. Each takes at least this many simple instructions.
+    /// Stands directly in the body of a `Loop`, and promises that no trip touches an element that another writes. If
+    /// the arrays are updated in place, trips may then run at once. The operand is a lower bound on the work of a trip,
+    /// in simple instructions.
     Independent(Value),
 
     /// Reads an element, unchecked. There is an index per axis, or a single row-major offset.
@@ -153,8 +154,9 @@ pub enum Op {
         shape: Vec<Value>,
         body: Region,
     },
-    /// An array per yield of `body`, which gets the number of a tile and yields that tile's rows. Each tile but the last
-    /// has `rows` of them, and the `count` tiles have `length` in all. Their other extents are defined outside `body`.
+    /// An array per yield of `body`, which gets the number of a tile and yields that tile's rows. Each tile but the
+    /// last has `rows` of them, and the `count` tiles have `length` in all. Their other extents are defined outside
+    /// `body`.
     Tiles {
         count: Value,
         rows: Value,
@@ -232,8 +234,8 @@ pub enum Op {
         outputs: Vec<Value>,
         seeds: Vec<Value>,
     },
-    /// `values` themselves, whose derivative by `arguments` is what `rule` yields. That gets the results, and then
-    /// seeds as for `Derivative`.
+    /// `values` themselves, whose derivative by `arguments` is what `rule` yields. The parameters of `rule` are the
+    /// results, followed by seeds as for `Derivative`.
     CustomDerivative {
         mode: Mode,
         arguments: Vec<Value>,
@@ -336,7 +338,7 @@ impl Op {
         each_operand!(self, visit);
     }
 
-    /// A copy whose operands are all one dummy value, to compare or hash what an operation does apart from its operands.
+    /// A copy whose operands are all one dummy value, to compare or hash an operation apart from its operands.
     pub fn without_operands(&self) -> Op {
         let mut blank = self.clone();
         blank.map_operands(|_| Value::default());

@@ -38,7 +38,7 @@ pub enum Reason {
     /// It has room to spare, for what a loop appends.
     HasRoomToGrow,
 
-    /// The reasons from here on are for copies.
+    // The reasons from here on are for copies.
     InputIsUpdated,
     LiteralIsUpdated,
     /// The array is from outside the loop at that place.

@@ -2,7 +2,7 @@
 
 use super::{BinaryOp, Builder, CompareOp, Constant, Op, Scalar, UnaryOp, Value, eval};
 
-/// An existing value that equals `op`, or else `op` in its canonical form.
+/// Returns `Ok` with a value that equals `op`, or else `Err` with `op` in its canonical form, for the caller to add.
 pub(super) fn simplify(b: &mut Builder, op: Op) -> Result<Value, Op> {
     // A math function folds once it is expanded, so that it has the same bits wherever it is evaluated.
     let foldable = op.is_arithmetic() && !matches!(op, Op::Math(..));
@@ -11,8 +11,8 @@ pub(super) fn simplify(b: &mut Builder, op: Op) -> Result<Value, Op> {
         return Ok(b.literal(folded));
     }
     let op = match op {
-        Op::Binary(op, x, y) if op.is_commutative() && goes_right(b, x, y) => Op::Binary(op, y, x),
-        Op::Compare(op @ (CompareOp::Eq | CompareOp::Ne), x, y) if goes_right(b, x, y) => Op::Compare(op, y, x),
+        Op::Binary(op, x, y) if op.is_commutative() && should_swap(b, x, y) => Op::Binary(op, y, x),
+        Op::Compare(op @ (CompareOp::Eq | CompareOp::Ne), x, y) if should_swap(b, x, y) => Op::Compare(op, y, x),
         op => op,
     };
     let simpler = match op {
@@ -42,7 +42,7 @@ pub(super) fn simplify(b: &mut Builder, op: Op) -> Result<Value, Op> {
 }
 
 /// Commutative operands are ordered by age, with a constant last.
-fn goes_right(b: &Builder, x: Value, y: Value) -> bool {
+fn should_swap(b: &Builder, x: Value, y: Value) -> bool {
     (b.constant(x).is_some(), x) > (b.constant(y).is_some(), y)
 }
 
@@ -52,12 +52,13 @@ fn unary(b: &mut Builder, op: UnaryOp, x: Value) -> Option<Value> {
             Some(inner)
         }
         (UnaryOp::Not, &Op::Compare(op, left, right)) => {
-            let ordered = !b.scalar(left).is_float();
             match op {
                 CompareOp::Eq => Some(b.compare(CompareOp::Ne, left, right)),
                 CompareOp::Ne => Some(b.compare(CompareOp::Eq, left, right)),
-                CompareOp::Lt => ordered.then(|| b.compare(CompareOp::Le, right, left)),
-                CompareOp::Le => ordered.then(|| b.compare(CompareOp::Lt, right, left)),
+                // With a NaN, `!(x < y)` is not `y <= x`.
+                _ if b.scalar(left).is_float() => None,
+                CompareOp::Lt => Some(b.compare(CompareOp::Le, right, left)),
+                CompareOp::Le => Some(b.compare(CompareOp::Lt, right, left)),
             }
         }
         _ => None,
@@ -69,16 +70,20 @@ fn float_binary(b: &mut Builder, op: BinaryOp, x: Value, y: Value) -> Option<Val
     if Some(known) == op.identity(known.scalar()) {
         return Some(x);
     }
-    // Dividing by a power of two is multiplying by its reciprocal, if that is a normal number too.
-    let reciprocal = Constant::from_float(known.scalar(), known.as_float().recip());
-    const FRACTION_MASK: u64 = (1 << (f64::MANTISSA_DIGITS - 1)) - 1;
-    let is_power_of_two = |value: f64| value.is_normal() && value.to_bits() & FRACTION_MASK == 0;
-    let exact = is_power_of_two(known.as_float()) && reciprocal.as_float() * known.as_float() == 1.0;
-    if op != BinaryOp::Div || !exact {
+    if op != BinaryOp::Div {
         return None;
     }
-    let reciprocal = b.literal(reciprocal);
+    let reciprocal = b.literal(exact_reciprocal(known)?);
     Some(b.mul(x, reciprocal))
+}
+
+/// The reciprocal of a power of two, if its type can hold that exactly.
+fn exact_reciprocal(divisor: Constant) -> Option<Constant> {
+    const FRACTION_MASK: u64 = (1 << (f64::MANTISSA_DIGITS - 1)) - 1;
+    let number = divisor.as_float();
+    let is_power_of_two = number.is_normal() && number.to_bits() & FRACTION_MASK == 0;
+    let reciprocal = Constant::from_float(divisor.scalar(), number.recip());
+    (is_power_of_two && reciprocal.as_float() * number == 1.0).then_some(reciprocal)
 }
 
 /// A factor of 1 or -1 leaves a plain sum or difference.
@@ -103,7 +108,9 @@ fn integer_binary(b: &mut Builder, op: BinaryOp, x: Value, y: Value) -> Option<V
     match (op, left, right) {
         (Min | Max | And | Or, ..) if x == y => Some(x),
         (Sub | Xor, ..) if x == y => Some(b.zero(scalar)),
-        (Sub, Some((Add, p, q)), _) if p == y || q == y => Some(if p == y { q } else { p }),
+        // These cancel a term: `(p + q) - p`, `(p + q) - q`, `p - (p - q)`, `(p - q) + q` and `q + (p - q)`.
+        (Sub, Some((Add, p, q)), _) if p == y => Some(q),
+        (Sub, Some((Add, p, q)), _) if q == y => Some(p),
         (Sub, _, Some((Sub, p, q))) if p == x => Some(q),
         (Add, Some((Sub, p, q)), _) if q == y => Some(p),
         (Add, _, Some((Sub, p, q))) if q == x => Some(p),
@@ -119,13 +126,10 @@ fn binary_parts(b: &Builder, value: Value) -> Option<(BinaryOp, Value, Value)> {
     }
 }
 
-/// `k / n * n + k % n` is `k`: what is left of indexing a flattened array.
+/// Simplifies `k / n * n + k % n` to `k`. It arises where an offset is split into an index and then flattened again.
 fn recombined(b: &Builder, product: Value, remainder: Value) -> Option<Value> {
-    let (Some((BinaryOp::Mul, p, q)), Some((BinaryOp::Rem, k, n))) =
-        (binary_parts(b, product), binary_parts(b, remainder))
-    else {
-        return None;
-    };
+    let (BinaryOp::Mul, p, q) = binary_parts(b, product)? else { return None };
+    let (BinaryOp::Rem, k, n) = binary_parts(b, remainder)? else { return None };
     let is_quotient = |value: Value| binary_parts(b, value) == Some((BinaryOp::Div, k, n));
     // With a zero divisor the two differ, but then a check has failed or there is no element to index.
     ((q == n && is_quotient(p)) || (p == n && is_quotient(q))).then_some(k)
@@ -149,8 +153,12 @@ fn with_constant(b: &mut Builder, op: BinaryOp, x: Value, known: Constant) -> Op
             Some(b.add(x, negated))
         }
         _ if op.is_commutative() => {
+            // `(x op a) op b` is `x op (a op b)`.
             let (inner_op, inner, other) = binary_parts(b, x)?;
-            let other = b.constant(other).filter(|_| inner_op == op)?;
+            if inner_op != op {
+                return None;
+            }
+            let other = b.constant(other)?;
             let both = b.literal(eval::binary(op, other, known));
             Some(b.binary(op, inner, both))
         }
@@ -168,16 +176,21 @@ fn select(b: &mut Builder, condition: Value, x: Value, y: Value) -> Option<Value
     if let Some(&Op::Unary(UnaryOp::Not, opposite)) = b.producing_op(condition) {
         return Some(b.select(opposite, y, x));
     }
+    // A choice with a constant `bool` is a logical operation.
     let truth = |value: Value| b.constant(value).filter(|known| known.scalar() == Scalar::Bool).map(Constant::is_true);
-    let (op, negate, other) = match (truth(x), truth(y)) {
-        (Some(true), _) => (BinaryOp::Or, false, y),
-        (_, Some(false)) => (BinaryOp::And, false, x),
-        (Some(false), _) => (BinaryOp::And, true, y),
-        (_, Some(true)) => (BinaryOp::Or, true, x),
-        _ => return None,
-    };
-    let condition = if negate { b.unary(UnaryOp::Not, condition) } else { condition };
-    Some(b.binary(op, condition, other))
+    match (truth(x), truth(y)) {
+        (Some(true), _) => Some(b.or(condition, y)),
+        (_, Some(false)) => Some(b.and(condition, x)),
+        (Some(false), _) => {
+            let opposite = b.unary(UnaryOp::Not, condition);
+            Some(b.and(opposite, y))
+        }
+        (_, Some(true)) => {
+            let opposite = b.unary(UnaryOp::Not, condition);
+            Some(b.or(opposite, x))
+        }
+        _ => None,
+    }
 }
 
 fn convert(b: &mut Builder, to: Scalar, x: Value) -> Option<Value> {
@@ -186,17 +199,22 @@ fn convert(b: &mut Builder, to: Scalar, x: Value) -> Option<Value> {
         return Some(x);
     }
     let &Op::Convert(_, inner) = b.producing_op(x)? else { return None };
+    // Of two conversions in a row, the first can be skipped if it loses nothing.
     let source = b.scalar(inner);
     let lossless = !source.is_float()
         && from.is_integer()
         && from.range().0 <= source.range().0
         && source.range().1 <= from.range().1;
-    lossless.then(|| b.convert(to, inner))
+    if lossless { Some(b.convert(to, inner)) } else { None }
 }
 
+/// Forwards a read of a vector literal at a constant index, or of an element that has just been written.
 fn element(b: &Builder, array: Value, index: &[Value]) -> Option<Value> {
     match b.producing_op(array)? {
-        Op::Vector(items) => items.get(usize::try_from(b.integer(index[0])?).ok()?).copied(),
+        Op::Vector(items) => {
+            let subscript = usize::try_from(b.integer(index[0])?).ok()?;
+            items.get(subscript).copied()
+        }
         Op::Update { index: updated, value, .. } if updated == index => Some(*value),
         _ => None,
     }

@@ -72,24 +72,26 @@ impl Verifier<'_> {
         !self.function.has_array(values)
     }
 
-    fn indexes(&self, array: Value, index: &[Value]) -> bool {
+    fn is_index_into(&self, array: Value, index: &[Value]) -> bool {
         self.function.is_array(array)
             && [1, self.function.rank(array)].contains(&index.len())
             && self.are_scalars_of(index, Scalar::I64)
     }
 
+    /// Whether `operator` takes and gives scalars of the types of `operands`.
     fn combines(&self, operator: &Operator, operands: &[Value]) -> bool {
         let types = self.types(operands);
-        let neutral =
+        let has_those_types =
             |identity: &Vec<_>| identity.iter().copied().map(Constant::scalar).eq(types.iter().map(|t| t.scalar));
         self.are_scalars(operands)
             && self.types(self.function.yields(operator.region)) == types
             && self.types(self.function.parameters(operator.region)) == types.repeat(2)
-            && operator.identity.as_ref().is_none_or(neutral)
+            && operator.identity.as_ref().is_none_or(has_those_types)
     }
 
     fn is_well_typed(&self, inst: Inst) -> bool {
-        let (function, op) = (self.function, self.function.op(inst));
+        let function = self.function;
+        let op = function.op(inst);
         if let Some(space) = op.space() {
             let index = function.parameters(op.regions()[0]);
             if space.is_empty()
@@ -113,23 +115,21 @@ impl Verifier<'_> {
                     && self.types(function.yields(*then)) == self.types(function.yields(*otherwise))
             }
             Op::Loop { trips, init, body } => {
+                let [counter, carried @ ..] = function.parameters(*body) else { return false };
+                let exits = function.insts(*body).iter().filter(|&&inst| matches!(function.op(inst), Op::While(_)));
                 self.are_scalars_of(trips.as_slice(), Scalar::I64)
-                    && function
-                        .parameters(*body)
-                        .get(..1)
-                        .is_some_and(|counter| self.are_scalars_of(counter, Scalar::I64))
-                    && self.types(init) == self.types(function.carried(*body))
+                    && self.are_scalars_of(&[*counter], Scalar::I64)
+                    && self.types(init) == self.types(carried)
                     && self.types(init) == self.types(function.yields(*body))
-                    && function.insts(*body).iter().filter(|&&inst| matches!(function.op(inst), Op::While(_))).count()
-                        <= 1
+                    && exits.count() <= 1
             }
             Op::While(condition) => {
                 let owner = function.owning_op(function.region_of(inst));
                 self.are_scalars_of(&[*condition], Scalar::Bool) && matches!(owner, Some(Op::Loop { .. }))
             }
-            Op::Index { array, index } => self.indexes(*array, index),
+            Op::Index { array, index } => self.is_index_into(*array, index),
             Op::Update { array, index, value } => {
-                self.indexes(*array, index) && self.are_scalars_of(&[*value], function.scalar(*array))
+                self.is_index_into(*array, index) && self.are_scalars_of(&[*value], function.scalar(*array))
             }
             Op::Vector(items) => items.first().is_some_and(|&first| self.are_scalars_of(items, function.scalar(first))),
             Op::Compute(array) | Op::Copy(array) => function.is_array(*array),
@@ -152,13 +152,11 @@ impl Verifier<'_> {
             }
             Op::Permute { targets, element, operator, .. } => {
                 let [keep, offset, values @ ..] = function.yields(*element) else { return false };
+                let fits = |(&target, &value): (&Value, &Value)| self.are_scalars_of(&[value], function.scalar(target));
                 self.are_scalars_of(&[*keep], Scalar::Bool)
-                    && targets.first().is_some_and(|&target| self.indexes(target, &[*offset]))
+                    && targets.first().is_some_and(|&target| self.is_index_into(target, &[*offset]))
                     && targets.len() == values.len()
-                    && targets
-                        .iter()
-                        .zip(values)
-                        .all(|(&target, &value)| self.are_scalars_of(&[value], function.scalar(target)))
+                    && targets.iter().zip(values).all(fits)
                     && operator.as_ref().is_none_or(|operator| self.combines(operator, values))
             }
             Op::Compact { element, .. } => {
@@ -169,9 +167,11 @@ impl Verifier<'_> {
                 function.is_array(*keys) && payload.is_none_or(|p| function.rank(p) == function.rank(*keys))
             }
             Op::Fft { array, axis, .. } => {
-                let last = function.shape(*array).get(axis.saturating_add(1)..).and_then(<[_]>::last);
+                // The last axis holds the real and the imaginary part, and is not the one that is transformed.
+                let [other_axes @ .., parts] = function.shape(*array) else { return false };
                 matches!(function.scalar(*array), Scalar::F32 | Scalar::F64)
-                    && last.is_some_and(|&n| function.integer(n) == Some(2))
+                    && *axis < other_axes.len()
+                    && function.integer(*parts) == Some(2)
             }
             Op::Foreign { function: foreign, shapes, .. } => {
                 !function.is_in_element(inst)

@@ -1,7 +1,7 @@
 //! Copies a region within the function that is being built.
 
 use super::Builder;
-use crate::ir::{Op, Region, Scalar, Value};
+use crate::ir::{Op, Region, Value};
 use rustc_hash::FxHashMap;
 
 /// The copy of each value that has one.
@@ -35,7 +35,7 @@ impl Builder {
     }
 
     /// Opens a region of `owner` with the parameters that `region` has.
-    fn open_like(&mut self, region: Region, owner: &Op) -> Vec<Value> {
+    pub(crate) fn open_like(&mut self, region: Region, owner: &Op) -> Vec<Value> {
         match owner {
             Op::If { .. } => {
                 self.open_branch();
@@ -43,14 +43,11 @@ impl Builder {
             }
             Op::Loop { init, .. } => {
                 let own_axes = |&carried: &Value| self.own_extents(carried).map(|(axis, _)| axis).collect();
-                let resized: Vec<Vec<usize>> = self.parameters(region)[1..].iter().map(own_axes).collect();
+                let resized: Vec<Vec<usize>> = self.carried(region).iter().map(own_axes).collect();
                 let (counter, carried) = self.open_loop(init, |k, axis| resized[k].contains(&axis));
                 [vec![counter], carried].concat()
             }
-            _ => {
-                let types: Vec<Scalar> = self.parameters(region).iter().map(|&value| self.scalar(value)).collect();
-                self.open_element(&types)
-            }
+            _ => self.open_element(&self.scalar_types(self.parameters(region))),
         }
     }
 

@@ -40,10 +40,11 @@ pub struct Builder {
     /// The place in `scopes` of each open region.
     depths: FxHashMap<Region, usize>,
     constants: FxHashMap<Constant, Value>,
+    /// The value of each pure operation so far, for common subexpression elimination.
     shared: FxHashMap<Op, Value>,
-    /// Recorded in each new instruction.
+    /// The source position that each new instruction gets.
     pub position: Position,
-    /// If set, this is recorded instead.
+    /// If set, this overrides `position`.
     pub pinned_position: Option<Position>,
 }
 
@@ -118,19 +119,23 @@ impl Builder {
     pub fn open_loop(&mut self, init: &[Value], resizes: impl Fn(usize, usize) -> bool) -> (Value, Vec<Value>) {
         let region = self.open(Runs::PerTrip);
         let counter = self.parameter(region, Scalar::I64);
-        let carried = init.iter().enumerate().map(|(k, &first)| {
-            let carried = self.parameter(region, self.scalar(first));
-            let shape = self.shape(first).iter().enumerate();
-            self.set_shape(carried, shape.map(|(axis, &extent)| (!resizes(k, axis)).then_some(extent)).collect());
-            carried
-        });
-        (counter, carried.collect())
+        let mut carried = Vec::new();
+        for (k, &first) in init.iter().enumerate() {
+            let parameter = self.parameter(region, self.scalar(first));
+            let extents = self.shape(first).iter().enumerate();
+            let shape = extents.map(|(axis, &extent)| if resizes(k, axis) { None } else { Some(extent) }).collect();
+            self.set_shape(parameter, shape);
+            carried.push(parameter);
+        }
+        (counter, carried)
     }
 
     /// Opens the rule of a `CustomDerivative` that will have these fields, and returns its parameters.
     pub fn open_rule(&mut self, mode: Mode, arguments: &[Value], values: &[Value]) -> Vec<Value> {
-        let (region, mut parameters) = (self.open(Runs::AtMostOnce), Vec::new());
-        for &value in values.iter().chain(if mode == Mode::Forward { arguments } else { values }) {
+        let region = self.open(Runs::AtMostOnce);
+        let seeded = if mode == Mode::Forward { arguments } else { values };
+        let mut parameters = Vec::new();
+        for &value in values.iter().chain(seeded) {
             let parameter = self.parameter(region, self.scalar(value));
             self.function.values[parameter.index()].shape = self.shape(value).to_vec();
             parameters.push(parameter);
@@ -157,8 +162,7 @@ impl Builder {
     /// Adds a carried value to the closed `body` of a loop that is not pushed yet. The body yields `next` for it.
     pub fn carry(&mut self, body: Region, first: Value, next: Value) {
         let carried = self.parameter(body, self.scalar(first));
-        let extents = self.shape(first).iter().zip(self.shape(next));
-        self.set_shape(carried, extents.map(|(a, b)| (a == b).then_some(*a)).collect());
+        self.set_shape(carried, self.common_extents(first, next));
         self.function.regions[body.index()].yields.push(next);
     }
 
@@ -169,7 +173,9 @@ impl Builder {
     }
 
     pub fn resume(&mut self, suspended: Suspended) {
-        suspended.0.into_iter().for_each(|scope| self.enter(scope));
+        for scope in suspended.0 {
+            self.enter(scope);
+        }
     }
 
     /// The innermost open region.
@@ -241,7 +247,9 @@ impl Builder {
             Ok(value) => return value,
             Err(op) => op,
         };
-        if let Some(&value) = self.shared.get(&op).filter(|&&value| self.depth_of(value).is_some()) {
+        if let Some(&value) = self.shared.get(&op)
+            && self.depth_of(value).is_some()
+        {
             return value;
         }
         // A read stays below the checks and branches that make it safe.
@@ -255,9 +263,9 @@ impl Builder {
     /// The depth just outside the outermost loop that `op` does not depend on.
     fn invariant_depth(&self, op: &Op) -> usize {
         let depths = op.operands().into_iter().map(|operand| self.depth_of(operand).expect("the operand is in scope"));
-        let operands = depths.max().unwrap_or(0);
-        let is_outside_loop = |&depth: &usize| self.scopes[depth + 1].runs != Runs::AtMostOnce;
-        (operands..self.depth()).find(is_outside_loop).unwrap_or(self.depth())
+        let deepest_operand = depths.max().unwrap_or(0);
+        let is_just_outside_loop = |&depth: &usize| self.scopes[depth + 1].runs != Runs::AtMostOnce;
+        (deepest_operand..self.depth()).find(is_just_outside_loop).unwrap_or(self.depth())
     }
 
     fn open(&mut self, runs: Runs) -> Region {
@@ -292,9 +300,11 @@ impl Builder {
     }
 
     fn append(&mut self, depth: usize, op: Op) -> Vec<Value> {
-        let (inst, region) = (Inst::new(self.inst_count()), self.scopes[depth].region);
+        let inst = Inst::new(self.inst_count());
+        let region = self.scopes[depth].region;
         let mut results: Vec<Value> = Vec::new();
         for (scalar, mut shape) in self.result_types(&op) {
+            // The results of a filter all have the length that is defined together with the first.
             if let (Op::Compact { .. }, Some(&first)) = (&op, results.first()) {
                 shape = vec![Some(self.shape(first)[0])];
             }

@@ -7,17 +7,21 @@ use crate::ir::{Constant, Mode, Op, Region, Scalar, Value};
 type ResultType = (Scalar, Vec<Option<Value>>);
 
 impl Builder {
+    /// For each axis, the extent of `a` if `b` has the same one.
+    pub(super) fn common_extents(&self, a: Value, b: Value) -> Vec<Option<Value>> {
+        self.shape(a).iter().zip(self.shape(b)).map(|(x, y)| (x == y).then_some(*x)).collect()
+    }
+
     /// An extent is known if both sides have it.
     fn branch_result_types(&self, then: Region, otherwise: Region) -> Vec<ResultType> {
         let mut types = Vec::new();
         for (&a, &b) in self.yields(then).iter().zip(self.yields(otherwise)) {
-            let extents = self.shape(a).iter().zip(self.shape(b));
-            types.push((self.scalar(a), extents.map(|(x, y)| (x == y).then_some(*x)).collect()));
+            types.push((self.scalar(a), self.common_extents(a, b)));
         }
         types
     }
 
-    /// An extent is known if it is declared to stay, or if a trip gives back the one that it got or the first.
+    /// An extent is known if the body declares it fixed, or yields either the extent that it got or the initial one.
     fn loop_result_types(&self, init: &[Value], body: Region) -> Vec<ResultType> {
         let mut types = Vec::new();
         for (k, &first) in init.iter().enumerate() {
