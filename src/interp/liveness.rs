@@ -9,18 +9,18 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// The arrays whose last use is one instruction.
 #[derive(Clone, Default)]
 pub struct LastUses {
-    /// Needed only as operands: let go of them once those are fetched.
+    /// These are released as soon as the operands are fetched, so that the instruction may update them in place.
     pub before: Vec<Value>,
-    /// Let go of these when the instruction is done.
+    /// These are released when the instruction is done.
     pub after: Vec<Value>,
 }
 
 #[derive(Default)]
 pub struct Liveness {
     insts: Vec<LastUses>,
-    /// What a region owns and never uses.
+    /// The arrays that each region is given and never uses.
     unused: FxHashMap<Region, Vec<Value>>,
-    /// What a region owns and yields.
+    /// The arrays that each region owns and yields.
     yielded: FxHashMap<Region, Vec<Value>>,
 }
 

@@ -68,7 +68,8 @@ impl<'a> Machine<'a> {
 
     /// Returns `None` if a `While` stopped the region.
     fn enter(&mut self, region: Region, arguments: impl IntoIterator<Item = Datum>) -> Result<Option<Data>> {
-        let (function, liveness) = (self.function, self.liveness);
+        let function = self.function;
+        let liveness = self.liveness;
         self.poll()?;
         self.define(function.parameters(region), arguments)?;
         self.release(liveness.at_entry(region));

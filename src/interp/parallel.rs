@@ -9,24 +9,27 @@ use crate::ir::{Constant, Direction, Inst, Op, Operator, Region, Value};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-/// How many terms one running total takes, where the operator rounds.
+/// If an operator rounds, a running total takes at most this many terms, and the totals are then combined in the same
+/// way. Rounding errors then grow with the logarithm of the length.
 const BLOCK: usize = 64;
 
 /// The targets of a permute.
 struct Totals<'a> {
     arrays: Vec<Array>,
     operator: Option<&'a Operator>,
-    /// How many updates each offset has had, where the operator rounds.
+    /// Whether the operator rounds, so that the updates are combined in blocks.
+    is_blocked: bool,
+    /// How many updates each offset has had, if they are combined in blocks.
     terms: FxHashMap<usize, usize>,
     /// The totals that were put aside after a block of terms, with their offsets. They are further updates.
     full: Vec<(usize, Data)>,
 }
 
 impl Totals<'_> {
-    fn update(&mut self, machine: &mut Machine, offset: usize, new: Data, is_blocked: bool) -> Result<()> {
+    fn update(&mut self, machine: &mut Machine, offset: usize, new: Data) -> Result<()> {
         let Some(operator) = self.operator else { return store(&mut self.arrays, offset, &new) };
         let old = load(&self.arrays, offset);
-        if is_blocked {
+        if self.is_blocked {
             let terms = self.terms.entry(offset).or_default();
             *terms += 1;
             if terms.is_multiple_of(BLOCK) {
@@ -159,19 +162,19 @@ impl Machine<'_> {
 
     fn permute(&mut self, targets: Data, space: &[i64], element: Region, operator: Option<&Operator>) -> Result<Data> {
         let arrays = targets.into_iter().map(|target| target.into_array(self.pool)).collect::<Result<Vec<_>>>()?;
-        let mut totals = Totals { arrays, operator, terms: FxHashMap::default(), full: Vec::new() };
         let is_blocked = operator.is_some_and(|operator| rounds(self.function, operator));
+        let mut totals = Totals { arrays, operator, is_blocked, terms: FxHashMap::default(), full: Vec::new() };
         for source in 0..size(space)? {
             let yields = self.call(element, index(source, space))?;
             let [keep, offset, fields @ ..] = &yields[..] else { unreachable!("the verifier has counted the yields") };
             if keep.scalar().is_true() {
                 let offset = totals.arrays[0].locate(&[offset.scalar().as_i64()])?;
-                totals.update(self, offset, Data::from(fields), is_blocked)?;
+                totals.update(self, offset, Data::from(fields))?;
             }
         }
         while !totals.full.is_empty() {
             for (offset, total) in std::mem::take(&mut totals.full) {
-                totals.update(self, offset, total, is_blocked)?;
+                totals.update(self, offset, total)?;
             }
         }
         Ok(into_data(totals.arrays))
@@ -199,10 +202,12 @@ impl Machine<'_> {
 
     /// An array for each value, of its type and shape.
     pub fn allocate(&self, values: &[Value]) -> Result<Vec<Array>> {
-        values
-            .iter()
-            .map(|&v| Array::zeroed(self.pool, self.function.scalar(v), &self.integers(self.function.shape(v))))
-            .collect()
+        let mut arrays = Vec::with_capacity(values.len());
+        for &value in values {
+            let shape = self.integers(self.function.shape(value));
+            arrays.push(Array::zeroed(self.pool, self.function.scalar(value), &shape)?);
+        }
+        Ok(arrays)
     }
 
     /// An array for each value, of its scalar type and the given shape.

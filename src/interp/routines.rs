@@ -1,5 +1,5 @@
 //! What other targets leave to a library or the host: sorts, Fourier transforms, and calls of foreign functions. A
-//! transform is done by the textbook, and in `f64`.
+//! transform is computed in `f64`, by radix-2 steps and then either the definition or Bluestein's algorithm.
 
 use super::array::Array;
 use super::machine::{Data, Datum, Machine, require_shape};
@@ -18,7 +18,8 @@ impl Machine<'_> {
     pub fn sort(&mut self, keys: Value, payload: Option<Value>, results: &[Value]) -> Result<Data> {
         let mut arrays = self.allocate(results)?;
         let keys = self.array(keys);
-        let (mut order, mut spare) = (Vec::new(), Vec::new());
+        let mut order = Vec::new();
+        let mut spare = Vec::new();
         if order.try_reserve_exact(keys.size()).is_err() || spare.try_reserve_exact(keys.size()).is_err() {
             fail!(Memory, "not enough memory to sort {} elements", keys.size());
         }
@@ -30,7 +31,8 @@ impl Machine<'_> {
         for row in order.chunks_mut(length.max(1)) {
             self.merge_sort(keys, row, &mut spare)?;
         }
-        for (sorted, source) in arrays.iter_mut().zip([keys].into_iter().chain(payload.map(|p| self.array(p)))) {
+        let payload = payload.map(|payload| self.array(payload));
+        for (sorted, source) in arrays.iter_mut().zip([keys].into_iter().chain(payload)) {
             require_shape(source, keys.shape())?;
             for (to, &from) in order.iter().enumerate() {
                 self.poll()?;
@@ -89,7 +91,8 @@ impl Machine<'_> {
     }
 
     pub fn foreign(&mut self, inst: Inst, function: &Foreign, arguments: &[Value]) -> Result<Data> {
-        let (mut scalars, mut arrays) = (Vec::new(), Vec::<Located>::new());
+        let mut scalars = Vec::new();
+        let mut arrays = Vec::<Located>::new();
         let given = self.data(arguments);
         for datum in &given {
             match datum {
@@ -128,8 +131,9 @@ impl Machine<'_> {
         if n <= LONGEST_DIRECT {
             return self.tabulate(n, |k| (1..n).fold(x[0], |sum, j| sum + x[j] * root(j * k, n)));
         }
-        // As 2 j k = j² + k² - (k - j)², this is a convolution, for which any greater length will do.
-        let (padded, chirp) = ((2 * n).next_power_of_two(), |k: usize| root(k * k, 2 * n));
+        // Bluestein's algorithm: as 2 j k = j² + k² - (k - j)², this is a convolution, which can be padded.
+        let padded = (2 * n).next_power_of_two();
+        let chirp = |k: usize| root(k * k, 2 * n);
         let signal = self.tabulate(padded, |k| if k < n { x[k] * chirp(k) } else { Complex64::ZERO })?;
         let filter = self.tabulate(padded, |k| {
             let distance = k.min(padded - k);

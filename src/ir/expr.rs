@@ -4,15 +4,15 @@ use super::{BinaryOp, Builder, CompareOp, Constant, MathFn, Op, Scalar, UnaryOp,
 use std::cell::RefCell;
 use std::ops;
 
-/// Where expressions are built. `K` is what their user wants to know while it builds them.
+/// The builder that expressions share. `K` is any context that their user needs, such as the features of a target.
 pub struct Formula<'a, K = ()> {
     builder: RefCell<&'a mut Builder>,
-    pub knowledge: K,
+    pub context: K,
 }
 
 impl<'a, K> Formula<'a, K> {
-    pub fn new(builder: &'a mut Builder, knowledge: K) -> Self {
-        Formula { builder: RefCell::new(builder), knowledge }
+    pub fn new(builder: &'a mut Builder, context: K) -> Self {
+        Formula { builder: RefCell::new(builder), context }
     }
 
     pub fn expr(&'a self, value: Value) -> Expr<'a, K> {
@@ -44,7 +44,7 @@ impl Builder {
         result
     }
 
-    /// The same with several results.
+    /// [`Self::formula`] with several results.
     pub fn formulas<const N: usize, const M: usize>(
         &mut self,
         inputs: [Value; N],
@@ -71,6 +71,7 @@ impl<K> Clone for Expr<'_, K> {
 
 /// An expression `E`, or a number that takes the type of the one that it meets.
 pub trait Operand<E>: Copy {
+    /// `self` as an expression of the type of `other`.
     fn beside(self, other: E) -> E;
 }
 
@@ -251,7 +252,7 @@ fn values<K>(exprs: &[Expr<K>]) -> Vec<Value> {
     exprs.iter().map(|expr| expr.value).collect()
 }
 
-/// `usual`, except where `condition` holds. `rare` runs only if it does so in some lane.
+/// `rare()` where `condition` holds, and `usual` elsewhere. The code of `rare` runs only if some lane needs it.
 pub fn rarely<'a, K, const N: usize>(
     condition: Expr<'a, K>,
     usual: [Expr<'a, K>; N],
@@ -296,7 +297,8 @@ fn build_loop<'a, K, const N: usize>(
     init: [Expr<'a, K>; N],
     step: impl FnOnce(Expr<'a, K>, [Expr<'a, K>; N]) -> [Expr<'a, K>; N],
 ) -> [Expr<'a, K>; N] {
-    let (formula, init) = (init[0].formula, values(&init));
+    let formula = init[0].formula;
+    let init = values(&init);
     let (counter, carried) = formula.builder.borrow_mut().open_loop(&init, |_, _| false);
     let yields = step(formula.expr(counter), std::array::from_fn(|k| formula.expr(carried[k])));
     let body = formula.builder.borrow_mut().close(values(&yields));

@@ -2,7 +2,7 @@
 
 use super::expr::{Expr, Formula};
 use super::format::two_to;
-use super::{expand_wide, float16, fma};
+use super::{expand_widened, float16, fma};
 use crate::ir::{Op, Scalar, Value};
 
 /// How many more fraction bits an `f32` has.
@@ -23,15 +23,13 @@ pub fn expand<'a>(formula: &'a Formula<'a>, op: &Op) -> Option<Expr<'a>> {
             convert(fma::widened(a, b, c))
         }
         _ => {
-            let mut wide = op.clone();
-            wide.map_operands(|x| single(x).value);
-            let result = expand_wide(formula, &wide).unwrap_or_else(|| formula.pure(wide));
+            let result = expand_widened(formula, op, widen);
             if result.is_single() { narrow(result) } else { result }
         }
     })
 }
 
-/// Each step but the last rounds to odd, so that together they round once.
+/// Converts any scalar to `bf16`. Each step but the last rounds to odd, so that together they round once.
 fn convert(x: Expr) -> Expr {
     match x.scalar() {
         Scalar::BF16 => x,
@@ -40,10 +38,11 @@ fn convert(x: Expr) -> Expr {
             let near = x.convert(Scalar::F32);
             let (exact, rounded) = (x.abs(), near.convert(Scalar::F64).abs());
             let toward_zero = near.bits() - rounded.gt(exact).convert(Scalar::U32);
-            narrow((toward_zero | (rounded.gt(exact) | rounded.lt(exact)).convert(Scalar::U32)).float())
+            let is_inexact = rounded.gt(exact) | rounded.lt(exact);
+            narrow((toward_zero | is_inexact.convert(Scalar::U32)).float())
         }
         Scalar::I64 | Scalar::U64 => {
-            // The 11 bits that `f64` may lack room for.
+            // An `f64` may have no room for the lowest 11 bits. Clear them, and set the next bit if any was set.
             const LOW: i64 = 0x7ff;
             let odd = (x | ((x & LOW) + LOW)) & !LOW;
             let is_exact = x.convert(Scalar::F64).abs().lt(two_to(f64::MANTISSA_DIGITS.into()));

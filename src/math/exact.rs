@@ -39,13 +39,15 @@ impl<'a> Pair<'a> {
         Self::cut(x, x)
     }
 
+    /// `x` as the leading half of the bits of `near`, which is close to it, and the remainder.
     fn cut(x: Expr<'a>, near: Expr<'a>) -> Self {
         let high = (near.bits() & (-1 << cut_bits(x))).float();
         Pair { high, low: x - high }
     }
 
-    /// The neighbour with an odd last bit, unless `high` is exact or `low` is NaN. Rounding that to a format with
-    /// two bits fewer, or less, is the same as rounding the pair once. `high` must be the pair rounded to nearest.
+    /// Rounds to odd: gives `high` if that is exact or `low` is NaN, and otherwise the pair's neighbour with an odd
+    /// last bit. Rounding that to a format with at least two bits fewer is the same as rounding the pair once. `high`
+    /// must be the pair rounded to nearest.
     pub fn round_to_odd(self) -> Expr<'a> {
         let inexact = self.low.abs().gt(0.0);
         let overshot = (self.high.bits() ^ self.low.bits()) >> i64::from(self.high.scalar().bits() - 1);
@@ -53,6 +55,7 @@ impl<'a> Pair<'a> {
     }
 }
 
+/// How many low fraction bits [`Pair::cut`] clears.
 fn cut_bits(x: Expr) -> i64 {
     x.format().fraction_bits / 2 + 1
 }

@@ -6,13 +6,14 @@ use super::expr::Expr;
 use super::format::{ShiftedInteger, two_to};
 use std::f64::consts::{LN_2, LOG2_E};
 
-/// The largest `n` that [`ShiftedInteger::scale`] can take. It is far into overflow and underflow, so that arguments that are
-/// clamped to it make no subnormal numbers, which are slow on some processors.
+/// The largest `|n|` that is passed to [`ShiftedInteger::scale`]. It is a little under twice the bias, so that both of
+/// its factors are normal. That is far into overflow and underflow, so an argument that is clamped to it makes no
+/// subnormal numbers, which are slow on some processors.
 pub fn exponent_limit(x: Expr) -> f64 {
     (2 * x.format().bias - 10) as f64
 }
 
-/// `n` and `r`, with the offset that `n` is to have.
+/// Splits `x` into `n` and `r`. `offset` is as for [`ShiftedInteger::nearest`].
 fn reduce(x: Expr, offset: i64) -> (ShiftedInteger, Expr) {
     let n = ShiftedInteger::nearest_product(x, LOG2_E, offset);
     let mut r = x;
@@ -49,7 +50,7 @@ pub fn exp_of_pair(x: Pair) -> (ShiftedInteger, Expr) {
     (n, (r * r).mul_add(r.polynomial(&EXPM1), low) + high + 1.0)
 }
 
-/// Whether `x²` is lost beside `x`.
+/// Whether `x` is so small that `x + x²` rounds to `x`.
 fn is_tiny(x: Expr) -> Expr {
     x.abs().lt(two_to(-x.format().fraction_bits - 2))
 }

@@ -1,4 +1,4 @@
-//! Adds to [`crate::ir::expr`] what approximations are made of: multiply-adds that suit the target, polynomials and tables.
+//! Extends [`crate::ir::expr`] with multiply-adds that suit the target, polynomials and tables.
 
 use super::Features;
 use crate::ir::expr::{self, Operand};
@@ -22,7 +22,7 @@ impl Expr<'_> {
     }
 
     pub fn features(self) -> Features {
-        self.formula.knowledge
+        self.formula.context
     }
 
     /// The numbers in `table` for this expression's type.
@@ -30,12 +30,12 @@ impl Expr<'_> {
         if self.is_single() { table.single.iter().copied().map(f64::from).collect() } else { table.double.to_vec() }
     }
 
-    /// Keeps a NaN, and so is one instruction where `Min` is three.
+    /// The minimum, except that a NaN in `self` stays. That takes one instruction where `Min` takes three.
     pub fn at_most(self, limit: impl Operand<Self>) -> Self {
         self.unless(self.gt(limit), limit)
     }
 
-    /// Keeps a NaN, as [`Self::at_most`] does.
+    /// The maximum, except that a NaN in `self` stays.
     pub fn at_least(self, limit: impl Operand<Self>) -> Self {
         self.unless(self.lt(limit), limit)
     }
@@ -57,7 +57,9 @@ impl Expr<'_> {
         // Two chains halve the latency for one more multiply. The largest terms stay in one, which rounds less.
         let (head, tail) = coefficients.split_at(2);
         let chain = |first: usize| (self * self).horner(tail[first..].iter().copied().step_by(2));
-        chain(1).mul_add(self, chain(0)).mul_add(self, head[1]).mul_add(self, head[0])
+        let odd = chain(1);
+        let even = chain(0);
+        odd.mul_add(self, even).mul_add(self, head[1]).mul_add(self, head[0])
     }
 
     fn horner(self, mut coefficients: impl DoubleEndedIterator<Item = f64>) -> Self {

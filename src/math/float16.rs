@@ -3,14 +3,15 @@
 use super::exact::Pair;
 use super::expr::{Expr, Formula};
 use super::format::{Format, two_to};
-use super::{expand_wide, fma};
+use super::{expand_widened, fma};
 use crate::ir::{BinaryOp, Op, Scalar, UnaryOp, Value};
 
 const SIGN: i64 = 0x8000;
 const INFINITY: i64 = 0x7c00;
 const QUIET_NAN: i64 = 0x7e00;
-/// How many more fraction bits an `f32` has, and how much larger its bias is.
+/// How many more fraction bits an `f32` has.
 const EXTRA_BITS: i64 = Format::SINGLE.fraction_bits - Format::HALF.fraction_bits;
+/// How much larger the bias of an `f32` is.
 const EXTRA_BIAS: i64 = Format::SINGLE.bias - Format::HALF.bias;
 /// How much further up the sign of an `f32` is.
 const EXTRA_WIDTH: i64 = 16;
@@ -27,9 +28,7 @@ pub fn expand<'a>(formula: &'a Formula<'a>, op: &Op) -> Option<Expr<'a>> {
         Op::Binary(BinaryOp::Copysign, x, y) => (magnitude(x) | expr(y).sign_bit()).bitcast(Scalar::F16),
         Op::Fma(a, b, c) => narrow(fma::widened(widen(expr(a)), widen(expr(b)), widen(expr(c)))),
         _ => {
-            let mut wide = op.clone();
-            wide.map_operands(|x| widen(expr(x)).value);
-            let result = expand_wide(formula, &wide).unwrap_or_else(|| formula.pure(wide));
+            let result = expand_widened(formula, op, widen);
             if result.is_single() { narrow(result) } else { result }
         }
     })
@@ -67,7 +66,7 @@ pub fn narrow(x: Expr) -> Expr {
         return x.convert(Scalar::F16);
     }
     let a = x.abs();
-    // The last bit of ½ is worth the least `f16`, so this addition does the rounding.
+    // One ULP of 0.5 in `f32` is the smallest subnormal `f16`, so this addition does the rounding.
     let subnormal = (a + 0.5).bits() - x.bits_of(0.5);
     let rebiased = a.bits() - (EXTRA_BIAS << x.format().fraction_bits);
     let to_even = ((a.bits() >> EXTRA_BITS) & 1) + ((1 << (EXTRA_BITS - 1)) - 1);

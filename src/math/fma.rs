@@ -15,7 +15,8 @@ pub fn emulate<'a>(a: Expr<'a>, b: Expr<'a>, c: Expr<'a>) -> Expr<'a> {
     }
 }
 
-/// For operands from a format of half the width: a result that rounds to that format correctly.
+/// `a * b + c` for operands that were widened from a format of half the width, so that the product is exact. The result
+/// is rounded to odd, so that narrowing it again rounds correctly.
 pub fn widened<'a>(a: Expr<'a>, b: Expr<'a>, c: Expr<'a>) -> Expr<'a> {
     Pair::sum(a * b, c).round_to_odd()
 }
@@ -52,7 +53,7 @@ fn scale_pair<'a>(x: Pair<'a>, exponent: Expr<'a>) -> Expr<'a> {
     let (mantissa, own_exponent) = x.high.mantissa_and_exponent();
     let exponent = exponent + own_exponent;
     let result = scale(mantissa, exponent);
-    // Only if `x.high` lay halfway between two subnormal numbers does `x.low` have a say.
+    // `x.low` matters only if `x.high` lay halfway between two subnormal numbers.
     let dropped = mantissa - scale(result, -exponent);
     let halfway = scale(mantissa.constant(1.0), -(format.bias + format.fraction_bits) as f64 - exponent);
     let wrong_way = dropped.abs().eq(halfway) & (dropped * x.low).gt(0.0);

@@ -21,7 +21,7 @@ pub fn fmod<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     remainder(rest, divisor).copysign(x).unless(dividend.lt(divisor), x)
 }
 
-/// For positive numbers whose quotient fits in a mantissa.
+/// The exact remainder of positive numbers whose quotient fits in a mantissa.
 fn remainder<'a>(dividend: Expr<'a>, divisor: Expr<'a>) -> Expr<'a> {
     // The division may round up to the next whole number, but never down past one.
     let quotient = (dividend / divisor).trunc();

@@ -42,12 +42,13 @@ impl Format {
 #[derive(Clone, Copy)]
 pub struct ShiftedInteger<'a> {
     shifted: Expr<'a>,
-    /// What the low bits hold besides the integer.
+    /// The low bits hold the integer plus this.
     offset: i64,
 }
 
 impl<'a> ShiftedInteger<'a> {
-    /// The integer nearest to `x`. It is cheapest to use if `offset` is what its bits will need to have added.
+    /// The integer nearest to `x`. Choosing the best `offset` for [`Self::power_of_two`] or [`Self::scale`] saves
+    /// them an addition.
     pub fn nearest(x: Expr<'a>, offset: i64) -> Self {
         ShiftedInteger { shifted: x + (x.format().shifter() + offset as f64), offset }
     }
@@ -61,7 +62,7 @@ impl<'a> ShiftedInteger<'a> {
         self.shifted - (self.shifted.format().shifter() + self.offset as f64)
     }
 
-    /// The integer plus `offset`, below bits that mean nothing.
+    /// The integer plus `offset` in the low bits. The caller must shift out the high bits.
     fn low_bits(self, offset: i64) -> Expr<'a> {
         self.shifted.bits() + (offset - self.offset)
     }

@@ -4,7 +4,8 @@ use super::coefficients::{ASIN, ATAN};
 use super::expr::Expr;
 use std::f64::consts::{FRAC_PI_2, PI};
 
-/// Whether `|x| > ½`, and `asin|x|` if not, or else `acos|x| / 2`, which is `asin(√((1 - |x|) / 2))`.
+/// Returns whether `|x| > ½`, and an angle. If so, the angle is `acos|x| / 2`, which is `asin(√((1 - |x|) / 2))`.
+/// Otherwise it is `asin|x|`.
 fn small_angle(x: Expr) -> (Expr, Expr) {
     let a = x.abs();
     let steep = a.gt(0.5);

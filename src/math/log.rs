@@ -41,7 +41,7 @@ pub fn decompose(x: Expr) -> [Expr; 2] {
     })
 }
 
-/// `log1p(f)` for `f = m - 1`. The coarse fit uses up the error that is allowed, so only `log` itself can take it.
+/// `log1p(f)` for `f = m - 1`. The coarse fit uses up the whole error budget, so only `log` itself may pass that.
 fn log1p_reduced<'a>(f: Expr<'a>, fit: &Table) -> Expr<'a> {
     if f.is_single() {
         return (f * f).mul_add(f.polynomial(fit), f);
@@ -112,11 +112,12 @@ pub fn atanh(x: Expr) -> Expr {
     recombine(n, f) * x.constant(0.5).copysign(x)
 }
 
-/// `log(x)` with as many more bits as an exponent has, which is what `pow` loses.
+/// `log(x)` with extra precision for `pow`, which loses as many bits as an exponent has.
 pub fn log_as_pair(x: Expr) -> Pair {
     let [n, m] = decompose(x);
     // log(m) = 2s + ⅔ s³ + ..., where s = (m - 1) / (m + 1).
-    let (f, inverse) = (m - 1.0, 1.0 / (m + 1.0));
+    let f = m - 1.0;
+    let inverse = 1.0 / (m + 1.0);
     let s = f * inverse;
     let s_low = residual(s.mul_add(-2.0, f), s, f) * inverse;
     let z = s * s;
@@ -125,7 +126,8 @@ pub fn log_as_pair(x: Expr) -> Pair {
     let low = n.mul_add(ln_2[1], s_low.mul_add(z.mul_add(2.0, 2.0), head.low));
     if x.is_single() && x.features().fma {
         // An `f32` exponent is short enough for the rest of the series to need no second word.
-        let (cube, series) = (s * z, z.polynomial(&LOG_RATIO));
+        let cube = s * z;
+        let series = z.polynomial(&LOG_RATIO);
         let high = cube.mul_add(series, head.high);
         return Pair { high, low: low + cube.mul_add(series, head.high - high) };
     }

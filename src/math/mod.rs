@@ -36,7 +36,7 @@ pub struct Features {
 /// Builds the value of `op`, whose operands are in `b`, unless a target with `features` can run it as it is.
 ///
 /// What is built needs no further expansion, and its multiplies and adds must not be fused afterwards. It has no
-/// [`Op::Math`], and touches `f16` only to select, to bitcast, and to convert as `features` allow.
+/// [`Op::Math`], and touches 16-bit floats only to select, to bitcast, and to convert `f16` as `features` allow.
 pub fn expand(b: &mut Builder, op: &Op, features: Features) -> Option<Value> {
     if !op.is_arithmetic() {
         return None;
@@ -62,11 +62,18 @@ fn expand_wide<'a>(formula: &'a Formula<'a>, op: &Op) -> Option<Expr<'a>> {
         Op::Math(function, ref operands) => {
             Some(apply(function, formula.expr(operands[0]), formula.expr(operands[function.arity() - 1])))
         }
-        Op::Fma(a, b, c) if !formula.knowledge.fma => {
+        Op::Fma(a, b, c) if !formula.context.fma => {
             Some(fma::emulate(formula.expr(a), formula.expr(b), formula.expr(c)))
         }
         _ => None,
     }
+}
+
+/// Runs `op`, whose operands are 16-bit floats, in `f32`. The caller narrows the result if that is an `f32`.
+fn expand_widened<'a>(formula: &'a Formula<'a>, op: &Op, widen: fn(Expr<'a>) -> Expr<'a>) -> Expr<'a> {
+    let mut wide = op.clone();
+    wide.map_operands(|operand| widen(formula.expr(operand)).value);
+    expand_wide(formula, &wide).unwrap_or_else(|| formula.pure(wide))
 }
 
 /// `y` is ignored by the functions of one argument.

@@ -8,7 +8,9 @@ use crate::ir::expr::rarely;
 use std::f64::consts::LN_2;
 
 pub fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
-    if let Some(result) = y.known().and_then(|y| simple_power(x, y.as_float())) {
+    if let Some(exponent) = y.known()
+        && let Some(result) = simple_power(x, exponent.as_float())
+    {
         return result;
     }
     let log = log_as_pair(x.abs());
@@ -22,8 +24,10 @@ pub fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
         let is_one = y.eq(0.0) | x.eq(1.0) | (x.eq(-1.0) & y.infinite());
         let is_whole = |value: Expr<'a>| value.trunc().eq(value);
         let magnitude = magnitude.unless(!in_range, extreme);
-        let signed = magnitude.unless(is_whole(y) & !is_whole(y * 0.5), magnitude.copysign(x));
-        [signed.unless(x.lt(0.0) & x.finite() & !is_whole(y), f64::NAN).unless(is_one, 1.0)]
+        let is_odd_power = is_whole(y) & !is_whole(y * 0.5);
+        let signed = magnitude.unless(is_odd_power, magnitude.copysign(x));
+        let is_undefined = x.lt(0.0) & x.finite() & !is_whole(y);
+        [signed.unless(is_undefined, f64::NAN).unless(is_one, 1.0)]
     });
     result
 }

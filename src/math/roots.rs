@@ -17,14 +17,17 @@ pub fn cbrt(x: Expr) -> Expr {
     let (slope, bend) = ((CBRT_2 - 1.0 / CBRT_2) / 2.0, (CBRT_2 + 1.0 / CBRT_2) / 2.0 - 1.0);
     let guess = m.polynomial(&CBRT) * rest.mul_add(bend, slope).mul_add(rest, 1.0);
     // One step of Halley's method, from a guess that is short enough to have an exact square.
-    let (y, cube) = (Pair::halves(guess).high, m * ShiftedInteger::nearest(rest, bias).power_of_two(0));
+    let y = Pair::halves(guess).high;
+    let cube = m * ShiftedInteger::nearest(rest, bias).power_of_two(0);
     let root = y.mul_add(residual(cube, y * y, y) / (y * y).mul_add(y + y, cube), y);
+    // Only the zeros and the infinities equal their doubles, and each is its own root.
     (root * third.power_of_two(0)).copysign(x).unless((x + x).eq(x), x)
 }
 
 pub fn hypot<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let squares = |x: Expr<'a>, y: Expr<'a>| x.mul_add(x, y * y);
     let sum = squares(x, y);
+    // If the sum is near underflow, overflows or is NaN, compute it again from operands that are scaled up or down.
     let shift = (x.format().bias + 1) * 3 / 4;
     let (up, down) = (two_to(shift), two_to(-shift));
     let [length] = rarely(sum.lt(down) | !sum.lt(f64::INFINITY), [sum.sqrt()], || {

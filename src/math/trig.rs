@@ -38,7 +38,9 @@ pub fn tan(x: Expr) -> Expr {
 
 /// Whether `x` is too large for [`Grid::reduce`].
 fn is_huge(x: Expr) -> Expr {
-    x.abs().gt(two_to(if !x.is_single() && x.features().fma { 40 } else { 18 }))
+    // The error of that reduction grows with the multiple of π. A lower limit would take the slow path more often.
+    let limit_exponent = if !x.is_single() && x.features().fma { 40 } else { 18 };
+    x.abs().gt(two_to(limit_exponent))
 }
 
 /// The points `(n - phase) step π` for whole `n`. To reduce `x` is to find its distance `r` from the nearest, and
@@ -50,7 +52,7 @@ struct Grid {
 }
 
 impl Grid {
-    /// Cody and Waite's way: takes the multiple of π away piece by piece.
+    /// Cody-Waite reduction: subtracts the multiple of π piece by piece.
     fn reduce(self, x: Expr) -> [Expr; 2] {
         let factor = FRAC_1_PI / self.step;
         let n = match self.phase {
@@ -59,17 +61,24 @@ impl Grid {
         };
         // Without a fused multiply-add the products must be exact, and only `f64` has room for that.
         let (scalar, pi) = if x.features().fma { (x.scalar(), &PI_PIECES) } else { (Scalar::F64, &PI_SHORT_PIECES) };
-        let (wide, multiple) = (x.convert(scalar), (n.float() + -self.phase).convert(scalar));
-        let needed = if scalar == x.scalar() { usize::MAX } else { 2 };
-        let pieces = wide.numbers(pi).into_iter().take(needed);
-        let r = pieces.fold(wide, |r, piece| multiple.mul_add(-piece * self.step, r));
+        let wide = x.convert(scalar);
+        let multiple = (n.float() + -self.phase).convert(scalar);
+        let mut pieces = wide.numbers(pi);
+        if scalar != x.scalar() {
+            // Two pieces in `f64` are precise enough for an `f32`.
+            pieces.truncate(2);
+        }
+        let mut r = wide;
+        for piece in pieces {
+            r = multiple.mul_add(-piece * self.step, r);
+        }
         [r.convert(x.scalar()), n.parity()]
     }
 
-    /// Payne and Hanek's way: multiplies by the digits of 1/π in turn, exactly, keeping only what is left modulo 2.
+    /// Payne-Hanek reduction: multiplies by the digits of 1/π in turn, exactly, keeping only what is left modulo 2.
     /// It is a loop because it seldom runs, and so should be quick to compile.
     fn reduce_huge(self, x: Expr) -> [Expr; 2] {
-        /// Enough to reach 120 bits past the point. No `f64` comes closer to the grid than 62.
+        /// Enough digits to reach 120 bits past the binary point. No `f64` lies within 2^-62 of the grid.
         const DIGITS: i64 = 8;
         let wide = x.convert(Scalar::F64);
         let format = wide.format();
