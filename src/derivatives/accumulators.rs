@@ -12,8 +12,12 @@ pub fn accumulators(f: &Function, inst: Inst, active: &ActiveValues) -> Vec<usiz
     let body = f.op(inst).regions()[0];
     let mut places = Vec::new();
     for (place, &carried) in f.carried(body).iter().enumerate() {
+        if !active.contains(&carried) {
+            continue;
+        }
         let mut search = Search { f, active, totals: FxHashSet::from_iter([carried]) };
-        if active.contains(&carried) && search.follow_region(body) && search.totals_among(f.yields(body)) == [place] {
+        let is_only_added_to = search.follow_region(body);
+        if is_only_added_to && search.totals_among(f.yields(body)) == [place] {
             places.push(place);
         }
     }
@@ -28,11 +32,12 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    /// The places in `values` that hold a total.
     fn totals_among(&self, values: &[Value]) -> Vec<usize> {
         (0..values.len()).filter(|&place| self.totals.contains(&values[place])).collect()
     }
 
-    /// Whether all that `region` makes of totals is further totals.
+    /// Adds the totals that `region` computes. Returns `false` if it uses a total in any other way.
     fn follow_region(&mut self, region: Region) -> bool {
         self.f.insts(region).iter().all(|&inst| self.follow(inst))
     }
@@ -47,10 +52,11 @@ impl Search<'_> {
         true
     }
 
-    /// Nothing, if `inst` does more with a total than add to it or pass it on.
+    /// The places of the results that are totals, or `None` if `inst` does more with one than add to it or pass it on.
     fn results_that_are_totals(&mut self, inst: Inst) -> Option<Vec<usize>> {
-        let (f, op) = (self.f, self.f.op(inst));
-        let operands = self.totals_among(&op.operands());
+        let f = self.f;
+        let op = f.op(inst);
+        let total_operands = self.totals_among(&op.operands());
         if let Op::Loop { init, body, .. } = op {
             let carried = f.carried(*body);
             self.totals.extend(self.totals_among(init).into_iter().map(|place| carried[place]));
@@ -62,7 +68,8 @@ impl Search<'_> {
             }
             yielded.push(self.totals_among(f.yields(region)));
         }
-        match (op, &operands[..]) {
+        // Exactly one operand of a sum may be a total, and it must be neither negated nor multiplied.
+        match (op, &total_operands[..]) {
             (Op::Binary(BinaryOp::Add, ..), [_]) | (Op::Binary(BinaryOp::Sub, ..), [0]) | (Op::Fma(..), [2]) => {
                 Some(vec![0])
             }

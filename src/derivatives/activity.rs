@@ -1,13 +1,15 @@
-//! Which values a derivative is about.
+//! Activity analysis: finds the values that need a tangent or an adjoint.
 //!
 //! A derivative flows along an edge from one float to another. A value is *active* if it lies on a path from a variable
-//! to an output, and no other value gets a tangent or an adjoint. An edge *discards* if its end may be made without its
-//! start, as with a branch, a filter or a slice. The adjoint of anything before such an edge may be a zero that stands
-//! for "not used", and that must win over an infinite or undefined factor.
+//! to an output, and no other value gets a tangent or an adjoint.
+//!
+//! An edge *discards* if its target may be computed without using its source, as with a branch, a filter or a slice.
+//! The adjoint of a value before such an edge may be a zero that means "not used". That zero must stay zero even when
+//! it is multiplied by infinity or NaN.
 
 use super::queries::is_derivative;
 use super::rules;
-use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Operator, Region, Value};
+use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Operator, PermuteYields, Region, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub type ActiveValues = FxHashSet<Value>;
@@ -17,6 +19,7 @@ pub struct Activity {
     /// Those nested in them are not listed.
     pub slice: Vec<Inst>,
     pub active: ActiveValues,
+    /// The values whose adjoint may be a zero that means "not used".
     discardable: FxHashSet<Value>,
 }
 
@@ -28,35 +31,39 @@ impl Activity {
         let slice = slice(f, derivative, variables, outputs);
         let mut graph = Graph {
             f,
-            ends: Edges::default(),
-            starts: Edges::default(),
+            successors: Edges::default(),
+            predecessors: Edges::default(),
             discarding: Vec::new(),
-            last_trips: Vec::new(),
+            loop_yields_and_results: Vec::new(),
         };
         for &outer in &slice {
             f.walk(outer, &mut |inst| graph.add(inst));
         }
-        let (varied, useful) = (reachable(&graph.ends, variables), reachable(&graph.starts, outputs));
+        let varied = reachable(&graph.successors, variables);
+        let useful = reachable(&graph.predecessors, outputs);
         let active: FxHashSet<Value> = varied.intersection(&useful).copied().collect();
 
         let mut discarded = Vec::new();
-        for &(start, end) in &graph.discarding {
-            if active.contains(&end) {
-                discarded.push(start);
+        for &(source, target) in &graph.discarding {
+            if active.contains(&target) {
+                discarded.push(source);
             }
         }
-        for &(yielded, result) in &graph.last_trips {
+        // If a loop's result is inactive, then what its last trip yields there is not used.
+        for &(yielded, result) in &graph.loop_yields_and_results {
             if active.contains(&yielded) && !active.contains(&result) {
                 discarded.push(yielded);
             }
         }
         // A caller leaves an output out by giving it a seed of zero.
-        if !seeds.iter().all(|&seed| f.constant(seed).is_some_and(|seed| seed.as_float() != 0.0)) {
+        let may_be_zero = |&seed: &Value| f.constant(seed).is_none_or(|seed| seed.as_float() == 0.0);
+        if seeds.iter().any(may_be_zero) {
             discarded.extend(outputs);
         }
-        Activity { slice, active, discardable: reachable(&graph.starts, &discarded) }
+        Activity { slice, active, discardable: reachable(&graph.predecessors, &discarded) }
     }
 
+    /// Whether the code to differentiate holds no other derivative.
     pub fn is_ready(&self, f: &Function) -> bool {
         !self.slice.iter().any(|&inst| f.contains(inst, &is_derivative))
     }
@@ -86,10 +93,13 @@ impl Activity {
 
 /// See [`Activity::slice`].
 fn slice(f: &Function, derivative: Inst, variables: &[Value], outputs: &[Value]) -> Vec<Inst> {
-    let around = f.ancestors(f.region_of(derivative)).filter_map(|region| f.owner(region));
-    let ends: Vec<Inst> = [derivative].into_iter().chain(around).collect();
-    let (mut dependent, mut candidates) = (FxHashSet::default(), Vec::new());
-    for &end in ends.iter().rev() {
+    let enclosing = f.ancestors(f.region_of(derivative)).filter_map(|region| f.owner(region));
+    let path_to_root: Vec<Inst> = [derivative].into_iter().chain(enclosing).collect();
+
+    // Go forwards through all that precedes the derivative, and collect what depends on the variables.
+    let mut dependent = FxHashSet::default();
+    let mut candidates = Vec::new();
+    for &end in path_to_root.iter().rev() {
         for &inst in f.insts(f.region_of(end)).iter().take_while(|&&inst| inst != end) {
             if matches!(f.op(inst), Op::Variable(_)) && variables.contains(&f.results(inst)[0]) {
                 dependent.insert(f.results(inst)[0]);
@@ -102,7 +112,10 @@ fn slice(f: &Function, derivative: Inst, variables: &[Value], outputs: &[Value])
             }
         }
     }
-    let (mut needed, mut slice) = (outputs.iter().copied().collect::<FxHashSet<_>>(), Vec::new());
+
+    // Go backwards through those, and keep what the outputs depend on.
+    let mut needed: FxHashSet<Value> = outputs.iter().copied().collect();
+    let mut slice = Vec::new();
     for (inst, used) in candidates.into_iter().rev() {
         if f.results(inst).iter().any(|result| needed.contains(result)) {
             needed.extend(used);
@@ -127,7 +140,8 @@ pub fn covers(f: &Function, array: Value, index: &[Value]) -> bool {
 type Edges = FxHashMap<Value, Vec<Value>>;
 
 fn reachable(edges: &Edges, from: &[Value]) -> FxHashSet<Value> {
-    let (mut found, mut pending) = (FxHashSet::default(), from.to_vec());
+    let mut found = FxHashSet::default();
+    let mut pending = from.to_vec();
     while let Some(value) = pending.pop() {
         if found.insert(value) {
             pending.extend(edges.get(&value).into_iter().flatten());
@@ -136,48 +150,57 @@ fn reachable(edges: &Edges, from: &[Value]) -> FxHashSet<Value> {
     found
 }
 
+/// Whether the target of an edge always uses its source.
+#[derive(Clone, Copy, PartialEq)]
+enum Usage {
+    Always,
+    MayDiscard,
+}
+
+use Usage::{Always, MayDiscard};
+
 /// The edges along which a derivative flows.
 struct Graph<'a> {
     f: &'a Function,
-    /// By start.
-    ends: Edges,
-    /// By end.
-    starts: Edges,
+    successors: Edges,
+    predecessors: Edges,
+    /// The source and the target of each edge that discards.
     discarding: Vec<(Value, Value)>,
-    /// What each loop yields, with its result.
-    last_trips: Vec<(Value, Value)>,
+    /// Each value that a loop's body yields, with the result of the loop that it becomes.
+    loop_yields_and_results: Vec<(Value, Value)>,
 }
 
 impl Graph<'_> {
-    fn edge(&mut self, start: Value, end: Value, discards: bool) {
+    fn edge(&mut self, source: Value, target: Value, usage: Usage) {
         let f = self.f;
-        if !f.scalar(start).is_float() || !f.scalar(end).is_float() || f.constant(start).is_some() {
+        if !f.scalar(source).is_float() || !f.scalar(target).is_float() || f.constant(source).is_some() {
             return;
         }
-        self.ends.entry(start).or_default().push(end);
-        self.starts.entry(end).or_default().push(start);
-        if discards || self.may_be_skipped(f.home(end), f.home(start)) {
-            self.discarding.push((start, end));
+        self.successors.entry(source).or_default().push(target);
+        self.predecessors.entry(target).or_default().push(source);
+        if usage == MayDiscard || self.may_be_skipped(f.home(target), f.home(source)) {
+            self.discarding.push((source, target));
         }
     }
 
-    fn pairwise(&mut self, starts: &[Value], ends: &[Value], discards: bool) {
-        for (&start, &end) in starts.iter().zip(ends) {
-            self.edge(start, end, discards);
+    fn pairwise(&mut self, sources: &[Value], targets: &[Value], usage: Usage) {
+        for (&source, &target) in sources.iter().zip(targets) {
+            self.edge(source, target, usage);
         }
     }
 
-    fn each_to_each(&mut self, starts: &[Value], ends: &[Value], discards: bool) {
-        for &start in starts {
-            for &end in ends {
-                self.edge(start, end, discards);
+    fn each_to_each(&mut self, sources: &[Value], targets: &[Value], usage: Usage) {
+        for &source in sources {
+            for &target in targets {
+                self.edge(source, target, usage);
             }
         }
     }
 
     /// Whether `inner` lies in `outer`, with a branch or a loop between them.
     fn may_be_skipped(&self, inner: Region, outer: Region) -> bool {
-        let (f, mut is_conditional) = (self.f, false);
+        let f = self.f;
+        let mut is_conditional = false;
         for region in f.ancestors(inner) {
             if region == outer {
                 return is_conditional;
@@ -188,15 +211,15 @@ impl Graph<'_> {
     }
 
     /// Connects the operands of `operator` with its own results. Its left parameters stand for the fields.
-    fn operator(&mut self, operator: &Operator, operands: &[&[Value]], totals: &[Value], discards: bool) {
+    fn operator(&mut self, operator: &Operator, operands: &[&[Value]], totals: &[Value], usage: Usage) {
         let yields = self.f.yields(operator.region);
         let (left, right) = self.f.parameters(operator.region).split_at(yields.len());
         for values in operands {
-            self.pairwise(values, left, discards);
+            self.pairwise(values, left, usage);
         }
-        self.pairwise(yields, left, false);
-        self.pairwise(left, right, false);
-        self.pairwise(left, totals, false);
+        self.pairwise(yields, left, Always);
+        self.pairwise(left, right, Always);
+        self.pairwise(left, totals, Always);
     }
 
     fn add(&mut self, inst: Inst) {
@@ -204,44 +227,47 @@ impl Graph<'_> {
         let (op, results) = (f.op(inst), f.results(inst));
         match op {
             Op::Select(..) | Op::Binary(BinaryOp::Min | BinaryOp::Max, ..) | Op::Update { .. } => {
-                self.each_to_each(&op.operands(), results, true)
+                self.each_to_each(&op.operands(), results, MayDiscard)
             }
             Op::StopGradient(_) => {}
             _ if op.is_arithmetic() && rules::is_piecewise_constant(op) => {}
-            Op::Index { array, index } => self.edge(*array, results[0], !covers(f, *array, index)),
+            Op::Index { array, index } => {
+                let usage = if covers(f, *array, index) { Always } else { MayDiscard };
+                self.edge(*array, results[0], usage)
+            }
             Op::If { then, otherwise, .. } => {
-                self.pairwise(f.yields(*then), results, true);
-                self.pairwise(f.yields(*otherwise), results, true);
+                self.pairwise(f.yields(*then), results, MayDiscard);
+                self.pairwise(f.yields(*otherwise), results, MayDiscard);
             }
             Op::Loop { init, body, .. } => {
                 let carried = f.carried(*body);
-                self.pairwise(init, carried, false);
-                self.pairwise(f.yields(*body), carried, false);
-                self.pairwise(carried, results, false);
-                self.last_trips.extend(f.yields(*body).iter().copied().zip(results.iter().copied()));
+                self.pairwise(init, carried, Always);
+                self.pairwise(f.yields(*body), carried, Always);
+                self.pairwise(carried, results, Always);
+                self.loop_yields_and_results.extend(f.yields(*body).iter().copied().zip(results.iter().copied()));
             }
-            Op::Generate { body, .. } => self.pairwise(f.yields(*body), results, false),
+            Op::Generate { body, .. } => self.pairwise(f.yields(*body), results, Always),
             Op::Fold { seed, element, operator, .. } => {
-                self.operator(operator, &[f.yields(*element), seed.as_deref().unwrap_or_default()], results, false)
+                self.operator(operator, &[f.yields(*element), seed.as_deref().unwrap_or_default()], results, Always)
             }
             Op::Scan { shape, element, operator, finish, .. } => {
-                self.operator(operator, &[f.yields(*element)], &f.parameters(*finish)[shape.len()..], false);
-                self.pairwise(f.yields(*finish), results, false);
+                self.operator(operator, &[f.yields(*element)], &f.parameters(*finish)[shape.len()..], Always);
+                self.pairwise(f.yields(*finish), results, Always);
             }
             Op::Permute { targets, element, operator: Some(operator), .. } => {
-                self.operator(operator, &[targets, &f.yields(*element)[2..]], results, true)
+                self.operator(operator, &[targets, PermuteYields::new(f.yields(*element)).fields], results, MayDiscard)
             }
             Op::Permute { targets, element, operator: None, .. } => {
-                self.pairwise(targets, results, true);
-                self.pairwise(&f.yields(*element)[2..], results, true);
+                self.pairwise(targets, results, MayDiscard);
+                self.pairwise(PermuteYields::new(f.yields(*element)).fields, results, MayDiscard);
             }
-            Op::Compact { element, .. } => self.pairwise(&f.yields(*element)[1..], results, true),
-            Op::Sort { .. } => self.pairwise(&op.operands(), results, false),
+            Op::Compact { element, .. } => self.pairwise(&f.yields(*element)[1..], results, MayDiscard),
+            Op::Sort { .. } => self.pairwise(&op.operands(), results, Always),
             Op::CustomDerivative { arguments, values, .. } => {
-                self.each_to_each(arguments, results, true);
-                self.pairwise(values, results, false);
+                self.each_to_each(arguments, results, MayDiscard);
+                self.pairwise(values, results, Always);
             }
-            _ => self.each_to_each(&op.operands(), results, false),
+            _ => self.each_to_each(&op.operands(), results, Always),
         }
     }
 }

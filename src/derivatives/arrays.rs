@@ -2,7 +2,9 @@
 
 use crate::analysis::fieldwise_identity;
 use crate::error::ErrorKind;
-use crate::ir::{BinaryOp, Builder, Constant, Direction, Failure, MAX_ELEMENTS, Op, Operator, Region, Scalar, Value};
+use crate::ir::{
+    BinaryOp, Builder, Constant, Direction, Failure, MAX_ELEMENTS, Op, Operator, PermuteYields, Region, Scalar, Value,
+};
 
 /// The element of `array` at `index`, or the scalar itself if the index is empty.
 pub fn read(b: &mut Builder, array: Value, index: &[Value]) -> Value {
@@ -14,12 +16,12 @@ pub fn tabulate(b: &mut Builder, shape: &[Value], element: impl FnOnce(&mut Buil
     if shape.is_empty() { element(b, &[]) } else { b.generate(shape, |b, index| vec![element(b, index)])[0] }
 }
 
-/// What lies at the `outer` index of `array`, as far as `shape` reaches.
+/// The subarray `array[outer]`, cut down to `shape`.
 pub fn subarray(b: &mut Builder, array: Value, outer: &[Value], shape: &[Value]) -> Value {
     tabulate(b, shape, |b, inner| read(b, array, &[outer, inner].concat()))
 }
 
-/// `array`, whose extents equal those of `shape`, under those names.
+/// `array`, with the values in `shape` as its extents. They must equal its own extents at run time.
 pub fn with_shape(b: &mut Builder, array: Value, shape: &[Value]) -> Value {
     if b.shape(array) == shape { array } else { subarray(b, array, &[], shape) }
 }
@@ -38,9 +40,11 @@ pub fn add(b: &mut Builder, first: Value, second: Value) -> Value {
     })
 }
 
-/// Zeros for a table whose size the program does not otherwise depend on, and so has not checked.
-pub fn blank_table(b: &mut Builder, scalar: Scalar, shape: &[Value]) -> Value {
-    let [mut size, limit] = [1, MAX_ELEMENTS].map(|n| b.literal(Constant::from_integer(Scalar::F64, n.into())));
+/// An array of zeros, after a check of its size. The program has no array of that shape, so it has made no such check.
+pub fn zeroed_table(b: &mut Builder, scalar: Scalar, shape: &[Value]) -> Value {
+    // The product is taken in `f64`, where it can't wrap around.
+    let mut size = b.literal(Constant::from_integer(Scalar::F64, 1));
+    let limit = b.literal(Constant::from_integer(Scalar::F64, MAX_ELEMENTS.into()));
     for &extent in shape {
         let one = b.i64(1);
         let factor = b.binary(BinaryOp::Max, extent, one);
@@ -54,8 +58,8 @@ pub fn blank_table(b: &mut Builder, scalar: Scalar, shape: &[Value]) -> Value {
 
 pub fn is_inside(b: &mut Builder, index: &[Value], shape: &[Value]) -> Value {
     let mut all = b.bool(true);
-    for (&point, &extent) in index.iter().zip(shape) {
-        let inside = b.in_bounds(point, extent);
+    for (&subscript, &extent) in index.iter().zip(shape) {
+        let inside = b.in_bounds(subscript, extent);
         all = b.and(all, inside);
     }
     all
@@ -70,11 +74,13 @@ pub fn fieldwise(b: &mut Builder, op: BinaryOp, fields: &[Scalar]) -> Operator {
     Operator { region, identity: fieldwise_identity(b, region) }
 }
 
+/// Emits the body of an element function for an index, and returns what it yields.
 pub type Element<'a> = &'a mut dyn FnMut(&mut Builder, &[Value]) -> Vec<Value>;
 
-/// Zero and the scalars of `element` at each index of `shape`, combined field by field.
+/// Folds each scalar of `element` over all indices of `shape` with `op`, starting from zero.
 pub fn reduce(b: &mut Builder, op: BinaryOp, shape: &[Value], element: Element) -> Vec<Value> {
     let Some((&length, inner_shape)) = shape.split_first() else { return element(b, &[]) };
+    // A sum of one term needs no fold.
     let is_single = b.integer(length) == Some(1) && op == BinaryOp::Add;
     let outer = if is_single { b.i64(0) } else { b.open_indexed(1)[0] };
     let terms = reduce(b, op, inner_shape, &mut |b, inner| element(b, &[&[outer], inner].concat()));
@@ -88,32 +94,34 @@ pub fn reduce(b: &mut Builder, op: BinaryOp, shape: &[Value], element: Element) 
     b.push(Op::Fold { length, seed, element, operator })
 }
 
-/// Where a scan runs.
+/// The indices that a scan runs over, and the axis and direction that it follows.
 #[derive(Clone, Copy)]
-pub struct Lines<'a> {
+pub struct ScanSpace<'a> {
     pub shape: &'a [Value],
     pub axis: usize,
     pub direction: Direction,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> ScanSpace<'a> {
     pub fn of_vector(length: &'a Value) -> Self {
-        Lines { shape: std::slice::from_ref(length), axis: 0, direction: Direction::Left }
+        ScanSpace { shape: std::slice::from_ref(length), axis: 0, direction: Direction::Left }
     }
 
     /// The scan of what `element` yields, with a result for each of its `fields`.
     pub fn push_scan(self, b: &mut Builder, element: Region, operator: Operator, fields: &[Scalar]) -> Vec<Value> {
         let scanned = b.open_element(&[&vec![Scalar::I64; self.shape.len()][..], fields].concat());
         let finish = b.close(scanned[self.shape.len()..].to_vec());
-        let Lines { shape, axis, direction } = self;
+        let ScanSpace { shape, axis, direction } = self;
         b.push(Op::Scan { shape: shape.to_vec(), axis, direction, element, operator, finish })
     }
 
+    /// Scans each scalar of `element` with `op`.
     pub fn scan(self, b: &mut Builder, op: BinaryOp, element: Element) -> Vec<Value> {
         let index = b.open_indexed(self.shape.len());
         let elements = element(b, &index);
         let fields = b.scalar_types(&elements);
-        let (element, operator) = (b.close(elements), fieldwise(b, op, &fields));
+        let element = b.close(elements);
+        let operator = fieldwise(b, op, &fields);
         self.push_scan(b, element, operator, &fields)
     }
 }
@@ -123,7 +131,7 @@ impl<'a> Lines<'a> {
 pub struct Writes<'a> {
     pub targets: &'a [Value],
     pub shape: &'a [Value],
-    /// How a value combines with the old element, unless it overwrites that.
+    /// How a value combines with the old element. With `None`, it overwrites the old element.
     pub op: Option<BinaryOp>,
     pub distinct: bool,
 }
@@ -133,11 +141,13 @@ impl<'a> Writes<'a> {
         Writes { targets, shape, op: None, distinct: true }
     }
 
-    /// Makes the writes that the open element region yields, which this closes.
+    /// Closes the open element region with `yields`, and emits the `Permute`.
     pub fn close(self, b: &mut Builder, yields: Vec<Value>) -> Vec<Value> {
-        let (element, fields) = (b.close(yields), b.scalar_types(self.targets));
+        let element = b.close(yields);
+        let fields = b.scalar_types(self.targets);
         let operator = self.op.map(|op| fieldwise(b, op, &fields));
-        let (targets, shape) = (self.targets.to_vec(), self.shape.to_vec());
+        let targets = self.targets.to_vec();
+        let shape = self.shape.to_vec();
         b.push(Op::Permute { targets, shape, element, operator, distinct: self.distinct, in_place: false })
     }
 
@@ -153,14 +163,16 @@ pub fn update(b: &mut Builder, array: Value, index: &[Value], value: Value) -> V
     b.push(Op::Update { array, index: index.to_vec(), value })[0]
 }
 
-/// `table` with the scalar or array `value` at the start of that `row`.
+/// Writes the scalar or array `value` to `table[row]`, which may be larger, and returns the updated table.
 pub fn write_row(b: &mut Builder, table: Value, row: Value, value: Value) -> Value {
     let (shape, table_shape) = (b.shape(value).to_vec(), b.shape(table).to_vec());
     if shape.is_empty() {
         return update(b, table, &[row], value);
     }
     Writes::distinct(&[table], &shape).apply(b, &mut |b, index| {
-        vec![b.bool(true), b.offset(&[&[row], index].concat(), &table_shape), b.index(value, index)]
+        let keep = b.bool(true);
+        let offset = b.offset(&[&[row], index].concat(), &table_shape);
+        vec![keep, offset, b.index(value, index)]
     })[0]
 }
 
@@ -168,6 +180,11 @@ pub fn write_row(b: &mut Builder, table: Value, row: Value, value: Value) -> Val
 pub fn read_if(b: &mut Builder, is_wanted: Value, array: Value, index: &[Value]) -> Value {
     let zero = b.zero(b.scalar(array));
     b.branch(is_wanted, |b| vec![b.index(array, index)], |_| vec![zero])[0]
+}
+
+/// The element of `array` that `write` addresses, or zero if it writes nothing.
+pub fn read_at_write(b: &mut Builder, array: Value, write: PermuteYields) -> Value {
+    read_if(b, write.keep, array, &[write.offset])
 }
 
 /// The items of `values` at these `places`.

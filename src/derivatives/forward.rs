@@ -11,16 +11,22 @@ use super::arrays::{self, pick};
 use super::custom;
 use super::request::Request;
 use super::rules::{self, Arithmetic, Ties, Zeros};
-use crate::ir::{BinaryOp, Inst, Mode, Op, Operator, Region, Value};
+use crate::ir::{BinaryOp, Inst, Mode, Op, Operator, PermuteYields, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim};
 use rustc_hash::FxHashMap;
 
 /// Emits the function again, now with tangents, and returns those of the outputs.
 pub fn tangents(r: &mut Rewriter, request: &Request) -> Vec<Value> {
-    let (old, slice) = (r.old, &request.activity.slice);
-    // Later code takes its values from the second copy, which leaves the first unused, unless that is out of its scope.
-    let outer = slice.iter().filter(|&&inst| old.region_of(inst) != old.region_of(request.site));
-    let outer: Vec<Value> = outer.flat_map(|&inst| old.results(inst)).copied().collect();
+    let old = r.old;
+    let slice = &request.activity.slice;
+    // Later code should use this second copy, so that the first is pruned. But the values of enclosing regions must go
+    // back to their first copy, since the second is out of scope there.
+    let mut outer = Vec::new();
+    for &inst in slice {
+        if old.region_of(inst) != old.region_of(request.site) {
+            outer.extend_from_slice(old.results(inst));
+        }
+    }
     let first_copy = r.get_all(&outer);
 
     let tangents = request.variables.iter().copied().zip(request.seeds.iter().copied()).collect();
@@ -35,7 +41,7 @@ pub fn tangents(r: &mut Rewriter, request: &Request) -> Vec<Value> {
 
 struct Forward<'a> {
     activity: &'a Activity,
-    /// By old value. A missing one is zero.
+    /// The tangent of each old value. A missing one is zero.
     tangents: FxHashMap<Value, Value>,
     ties: Ties,
     zeros: Zeros,
@@ -58,7 +64,7 @@ impl Forward<'_> {
         [r.get_all(values), self.tangents_or_zeros(r, &pick(values, places))].concat()
     }
 
-    /// The opposite of [`Self::extended`].
+    /// Maps `values` and the tangents of those at `places`, given a list in the layout of [`Self::extended`].
     fn bind(&mut self, r: &mut Rewriter, values: &[Value], places: &[usize], extended: &[Value]) {
         r.set_all(values, extended);
         self.tangents.extend(pick(values, places).into_iter().zip(extended[values.len()..].iter().copied()));
@@ -71,15 +77,17 @@ impl Forward<'_> {
         r.b.close(yields)
     }
 
-    /// The first `skipped` yields are not fields.
-    fn element(&mut self, r: &mut Rewriter, region: Region, skipped: usize, fields: &[usize]) -> Region {
+    /// Copies an element region, with tangents for these `fields`. `header` is how many yields precede the first field.
+    fn element(&mut self, r: &mut Rewriter, region: Region, header: usize, fields: &[usize]) -> Region {
         let parameters = r.old.parameters(region);
         let index = r.b.open_indexed(parameters.len());
         r.set_all(parameters, &index);
-        self.close(r, region, &fields.iter().map(|field| field + skipped).collect::<Vec<_>>())
+        let places: Vec<usize> = fields.iter().map(|field| header + field).collect();
+        self.close(r, region, &places)
     }
 
-    /// Opens a region with a parameter for each of `groups` of old ones, each group followed by its tangents.
+    /// Opens a region and maps its parameters. Each group is some old parameters and the places of the active ones,
+    /// and gets new parameters in the layout of [`Self::extended`].
     fn open_extended(&mut self, r: &mut Rewriter, groups: &[(&[Value], &[usize])]) {
         let mut scalars = Vec::new();
         for (values, places) in groups {
@@ -93,7 +101,7 @@ impl Forward<'_> {
         }
     }
 
-    /// Later passes find the identity again, if it works field by field.
+    /// The copy has no identity. Later passes find one again if the operator works field by field.
     fn operator(&mut self, r: &mut Rewriter, operator: &Operator, fields: &[usize]) -> Operator {
         let (left, right) = r.old.parameters(operator.region).split_at(r.old.yields(operator.region).len());
         self.open_extended(r, &[(left, fields), (right, fields)]);
@@ -104,27 +112,32 @@ impl Forward<'_> {
     }
 
     fn arithmetic(&self, r: &mut Rewriter, inst: Inst) -> Option<Value> {
-        let (old, op) = (r.old, r.old.op(inst));
-        let (operands, result) = (r.get_all(&op.operands()), r.get(old.results(inst)[0]));
-        // A product is undefined only where its value is, and what discards the one discards the other.
-        let zeros = if matches!(op, Op::Binary(BinaryOp::Mul, ..) | Op::Fma(..)) { Zeros::Lost } else { self.zeros };
+        let old = r.old;
+        let op = old.op(inst);
+        let operands = r.get_all(&op.operands());
+        let result = r.get(old.results(inst)[0]);
+        // A product needs no strong zero: an infinite or NaN factor spoils its value too, and whatever discards that
+        // value also discards the tangent.
+        let zeros = if matches!(op, Op::Binary(BinaryOp::Mul, ..) | Op::Fma(..)) { Zeros::Ieee } else { self.zeros };
         let arithmetic = Arithmetic { op, operands: &operands, result, ties: self.ties, zeros };
-        let (mut sum, scalar) = (None, r.b.scalar(result));
-        for (k, operand) in op.operands().iter().enumerate() {
-            let term = self.tangents.get(operand).and_then(|&tangent| arithmetic.chain(&mut r.b, k, tangent, scalar));
-            if let Some(term) = term {
-                sum = Some(sum.map_or(term, |sum| rules::add(&mut r.b, sum, term)));
-            }
+        let scalar = r.b.scalar(result);
+        let mut sum = None;
+        for (place, operand) in op.operands().iter().enumerate() {
+            let Some(&tangent) = self.tangents.get(operand) else { continue };
+            let Some(term) = arithmetic.chain(&mut r.b, place, tangent, scalar) else { continue };
+            sum = match sum {
+                Some(sum) => Some(rules::add(&mut r.b, sum, term)),
+                None => Some(term),
+            };
         }
         sum
     }
 
-    /// The operation itself on the tangents of its floats.
+    /// The tangent of a linear operation is the same operation on the tangents of its float operands.
     fn linear(&self, r: &mut Rewriter, inst: Inst) -> Value {
         let mut op = r.old.op(inst).clone();
-        op.map_operands(|operand| match r.old.scalar(operand).is_float() {
-            true => self.tangent_or_zeros(r, operand),
-            false => r.get(operand),
+        op.map_operands(|operand| {
+            if r.old.scalar(operand).is_float() { self.tangent_or_zeros(r, operand) } else { r.get(operand) }
         });
         r.b.push(op)[0]
     }
@@ -136,10 +149,12 @@ impl Forward<'_> {
             by_rule = custom::apply(r, inst, Mode::Forward, seeds);
         }
         for (k, &result) in r.old.results(inst).iter().enumerate() {
-            let terms = by_rule.get(k).into_iter().chain(self.tangents.get(&values[k])).copied();
-            if let Some(tangent) = terms.reduce(|first, second| arrays::add(&mut r.b, first, second)) {
-                self.tangents.insert(result, tangent);
-            }
+            let tangent = match (by_rule.get(k), self.tangents.get(&values[k])) {
+                (Some(&from_rule), Some(&from_value)) => arrays::add(&mut r.b, from_rule, from_value),
+                (Some(&only), None) | (None, Some(&only)) => only,
+                (None, None) => continue,
+            };
+            self.tangents.insert(result, tangent);
         }
     }
 
@@ -172,7 +187,7 @@ impl Forward<'_> {
             }
             (Op::Permute { targets, element, operator, .. }, Op::Permute { targets: old_targets, .. }) => {
                 *targets = self.extended(r, old_targets, places);
-                *element = self.element(r, *element, 2, places);
+                *element = self.element(r, *element, PermuteYields::HEADER, places);
                 *operator = operator.as_ref().map(|operator| self.operator(r, operator, places));
             }
             (Op::Scan { shape, element, operator, finish, .. }, _) => {
@@ -191,7 +206,8 @@ impl Forward<'_> {
 
 impl Pass for Forward<'_> {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        let (old, activity) = (r.old, self.activity);
+        let old = r.old;
+        let activity = self.activity;
         let (op, results) = (old.op(inst), old.results(inst));
         if !activity.has_active_result(old, inst) {
             return r.copy(&mut Verbatim, inst);
@@ -207,7 +223,10 @@ impl Pass for Forward<'_> {
                 Op::Variable(value) => self.tangents.get(value).copied(),
                 _ => Some(self.linear(r, inst)),
             };
-            return self.tangents.extend(tangent.map(|tangent| (results[0], tangent)));
+            if let Some(tangent) = tangent {
+                self.tangents.insert(results[0], tangent);
+            }
+            return;
         }
         // A field may be needed from step to step although its own result is not.
         let places = match op {

@@ -4,6 +4,9 @@
 //! the optimiser and the back ends treat a derivative like any other program. It works in rounds from the inside out:
 //! a derivative is *ready* once the code that it differentiates holds no other.
 //!
+//! Each round is a rewrite, so there are two functions. An *old* value belongs to the one that is read, and a *new*
+//! value to the one that is built. A *place* is a position in a list, such as that of a loop's carried values.
+//!
 //! | Module | Its job |
 //! |---|---|
 //! | `activity` | Which values lie on a path from the variables to the outputs |
@@ -40,7 +43,7 @@ use crate::ir::{Function, Inst, MAX_OPERATIONS, Mode, Op, Value, verify};
 use crate::passes::prune;
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use activity::Activity;
-use queries::{derivatives, is_derivative, is_mark};
+use queries::{derivatives, is_annotation, is_derivative};
 use refusal::{refuse_active_foreign_calls, refuse_nested_foreign_calls};
 use request::Request;
 use reverse::Recordings;
@@ -49,14 +52,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The same function without `Variable`, `StopGradient`, `Derivative` and `CustomDerivative`.
 pub fn expand(mut f: Function) -> Result<Function, Refusal> {
-    if !f.region_contains(Function::ROOT, &|op| is_mark(op) || is_derivative(op)) {
+    if !f.region_contains(Function::ROOT, &|op| is_annotation(op) || is_derivative(op)) {
         return Ok(f);
     }
     f = prepare::start(&f);
     while let Some(&first) = derivatives(&f).first() {
         let position = f.position(first);
         f = expand_ready(&prepare::run(f))?;
-        // A sweep gives up at the limit, so this must come before anything is pruned.
+        // A reverse sweep stops emitting code at the limit. Test before pruning, which could hide that it did.
         if f.inst_count() > MAX_OPERATIONS {
             let message = format!("with its derivatives, the program has more than {MAX_OPERATIONS} operations");
             return Err(Refusal::new(position, ErrorKind::Limit, message));
@@ -67,7 +70,7 @@ pub fn expand(mut f: Function) -> Result<Function, Refusal> {
         }
         f = prune::run(&f);
     }
-    f = prune::run(&rewrite(&f, &mut EraseMarks));
+    f = prune::run(&rewrite(&f, &mut EraseAnnotations));
     refuse_nested_foreign_calls(&f)?;
     Ok(f)
 }
@@ -76,10 +79,10 @@ pub fn expand(mut f: Function) -> Result<Function, Refusal> {
 fn expand_ready(f: &Function) -> Result<Function, Refusal> {
     let mut pass = Expand::default();
     for derivative in derivatives(f) {
-        let (activity, op) = (Activity::of(f, derivative), f.op(derivative));
-        let Op::Derivative { mode, variables, .. } = op else { unreachable!("it is a derivative") };
+        let activity = Activity::of(f, derivative);
+        let Op::Derivative { mode, variables, .. } = f.op(derivative) else { unreachable!("it is a derivative") };
         if !activity.is_ready(f) {
-            pass.awaited.extend(variables);
+            pass.waiting_variables.extend(variables);
             continue;
         }
         refuse_active_foreign_calls(f, &activity)?;
@@ -96,7 +99,7 @@ fn expand_ready(f: &Function) -> Result<Function, Refusal> {
 struct Expand {
     ready: FxHashMap<Inst, Activity>,
     /// The variables of the derivatives that must wait for a later round.
-    awaited: FxHashSet<Value>,
+    waiting_variables: FxHashSet<Value>,
     /// The instructions that a sweep in reverse will come back to.
     recorded: FxHashSet<Inst>,
     recordings: Recordings,
@@ -106,9 +109,10 @@ impl Pass for Expand {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         let old = r.old;
         let results = match (old.op(inst), self.ready.get(&inst)) {
-            (Op::Variable(value), _) if !self.awaited.contains(&old.results(inst)[0]) => vec![r.get(*value)],
+            (Op::Variable(value), _) if !self.waiting_variables.contains(&old.results(inst)[0]) => vec![r.get(*value)],
             (Op::Derivative { mode, variables, outputs, seeds }, Some(activity)) => {
-                let zeros = if self.awaited.is_empty() { Zeros::Kept } else { Zeros::KeptDifferentiably };
+                // A derivative that is still waiting may differentiate the code that is emitted here.
+                let zeros = if self.waiting_variables.is_empty() { Zeros::Strong } else { Zeros::StrongDifferentiable };
                 let request = Request { activity, variables, outputs, seeds: r.get_all(seeds), site: inst, zeros };
                 let derivatives = match mode {
                     Mode::Forward => forward::tangents(r, &request),
@@ -128,9 +132,10 @@ impl Pass for Expand {
     }
 }
 
-struct EraseMarks;
+/// Replaces each annotation with the values that it passes on.
+struct EraseAnnotations;
 
-impl Pass for EraseMarks {
+impl Pass for EraseAnnotations {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         let results = match r.old.op(inst) {
             Op::Variable(value) | Op::StopGradient(value) => vec![r.get(*value)],

@@ -1,4 +1,5 @@
-//! Which values of a trip the reverse of a loop reads, and which of them are better saved than computed again.
+//! To-be-recorded analysis: finds the values of a trip that the reverse of a loop reads, and chooses which of them to
+//! save rather than compute again.
 //!
 //! A trip can be run again from its carried values. But Gaussian elimination needs only a row and a column of its
 //! matrix, and a recurrent network would repeat its matrix products. So two kinds of results are *kept* instead:
@@ -12,18 +13,18 @@
 use super::activity::ActiveValues;
 use super::rules;
 use crate::analysis::{storage_root, view_reads};
-use crate::ir::{Definition, Function, Inst, Op, Region, Value};
+use crate::ir::{Definition, Function, Inst, Op, PermuteYields, Region, Value};
 use rustc_hash::FxHashSet;
 
 pub struct Needs {
     /// The places of the carried values that are read.
     pub carried: Vec<usize>,
-    /// Results of instructions that stand directly in the body, in their order.
+    /// The results to save at each trip, in program order. Their instructions stand directly in the body.
     pub kept: Vec<Value>,
 }
 
 impl Needs {
-    /// Of the loop `inst`.
+    /// Analyses the loop `inst`.
     pub fn of(f: &Function, inst: Inst, active: &ActiveValues) -> Needs {
         let body = f.op(inst).regions()[0];
         let carried = f.carried(body);
@@ -33,11 +34,13 @@ impl Needs {
         let mut kept = Vec::new();
         for &statement in f.insts(body) {
             for &result in f.results(statement) {
-                if sliced_array(f, statement, carried).is_some() || is_compact_fold(f, statement, result, carried) {
+                if sliced_array(f, statement, carried).is_some() || is_small_fold_result(f, statement, result, carried)
+                {
                     kept.push(result);
                 }
             }
         }
+        // Drop the candidates that nothing reads, and the slices of arrays that must be saved anyway.
         let needed = with_sources(f, body, &read_by_rules, &kept);
         kept.retain(|&value| {
             let array = f.producer(value).and_then(|statement| sliced_array(f, statement, carried));
@@ -48,7 +51,7 @@ impl Needs {
     }
 }
 
-/// The `carried` array of which `inst` reads one element, or is a view with fewer axes.
+/// If `inst` reads one element of a `carried` array, or is a view of it with fewer axes, returns that array.
 fn sliced_array(f: &Function, inst: Inst, carried: &[Value]) -> Option<Value> {
     let mut source = None;
     match f.op(inst) {
@@ -64,11 +67,11 @@ fn sliced_array(f: &Function, inst: Inst, carried: &[Value]) -> Option<Value> {
     source.map(|array| storage_root(f, array)).filter(|array| carried.contains(array))
 }
 
-/// Whether `result` of `inst` takes a fold to compute, and is no table of pairs.
-fn is_compact_fold(f: &Function, inst: Inst, result: Value, carried: &[Value]) -> bool {
-    matches!(f.op(inst), Op::Fold { .. } | Op::Generate { .. })
-        && f.contains(inst, &|op| matches!(op, Op::Fold { .. }))
-        && (f.rank(result) <= 1 || carried.iter().any(|&value| f.shape(value) == f.shape(result)))
+/// Whether `result` of `inst` takes a fold to compute, and is small enough to save at every trip.
+fn is_small_fold_result(f: &Function, inst: Inst, result: Value, carried: &[Value]) -> bool {
+    let is_map_or_fold = matches!(f.op(inst), Op::Fold { .. } | Op::Generate { .. });
+    let is_small = f.rank(result) <= 1 || carried.iter().any(|&value| f.shape(value) == f.shape(result));
+    is_map_or_fold && is_small && f.contains(inst, &|op| matches!(op, Op::Fold { .. }))
 }
 
 /// The values that the reverse of `inst` reads, apart from those that the instructions nested in it read.
@@ -87,15 +90,16 @@ fn read_by_reverse(f: &Function, inst: Inst, active: &ActiveValues) -> Vec<Value
             read
         }
         Op::Scan { .. } | Op::CustomDerivative { .. } => [f.free_values(inst), results.to_vec()].concat(),
-        Op::Permute { shape, element, .. } => [&shape[..], &f.yields(*element)[..2]].concat(),
+        Op::Permute { shape, element, .. } => [&shape[..], &f.yields(*element)[..PermuteYields::HEADER]].concat(),
         // The rest are linear, so they read only indices, extents and conditions.
         _ => op.operands().into_iter().filter(|&operand| !f.scalar(operand).is_float()).collect(),
     }
 }
 
-/// `values`, and those of `body` that they are computed from, without looking behind the `kept` ones.
+/// The values of `body` that are among `values`, or that those are computed from. The search stops at `kept` values.
 fn with_sources(f: &Function, body: Region, values: &[Value], kept: &[Value]) -> FxHashSet<Value> {
-    let (mut found, mut pending) = (FxHashSet::default(), values.to_vec());
+    let mut found = FxHashSet::default();
+    let mut pending = values.to_vec();
     while let Some(value) = pending.pop() {
         if !f.defined_in(value, body) || !found.insert(value) {
             continue;
@@ -105,7 +109,10 @@ fn with_sources(f: &Function, body: Region, values: &[Value], kept: &[Value]) ->
             Definition::Extent(array, _) => pending.push(array),
             Definition::Result(inst, place) if !kept.contains(&value) => pending.extend(sources(f, inst, place)),
             Definition::Parameter(region, place) if region != body && place > 0 => {
-                if let Some(owner) = f.owner(region).filter(|&owner| matches!(f.op(owner), Op::Loop { .. })) {
+                // The carried values of an inner loop follow its counter.
+                if let Some(owner) = f.owner(region)
+                    && matches!(f.op(owner), Op::Loop { .. })
+                {
                     pending.extend(sources(f, owner, place - 1));
                 }
             }

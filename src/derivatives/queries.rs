@@ -7,7 +7,7 @@ pub fn is_derivative(op: &Op) -> bool {
 }
 
 /// Whether `op` only passes its operands on, and says something about their derivatives.
-pub fn is_mark(op: &Op) -> bool {
+pub fn is_annotation(op: &Op) -> bool {
     matches!(op, Op::Variable(_) | Op::StopGradient(_) | Op::CustomDerivative { .. })
 }
 
@@ -17,13 +17,7 @@ pub fn is_write(op: &Op) -> bool {
 
 /// The derivatives that are yet to be expanded, in their order.
 pub fn derivatives(f: &Function) -> Vec<Inst> {
-    let mut found = Vec::new();
-    f.walk_region(Function::ROOT, &mut |inst| {
-        if is_derivative(f.op(inst)) {
-            found.push(inst);
-        }
-    });
-    found
+    f.all_insts().into_iter().filter(|&inst| is_derivative(f.op(inst))).collect()
 }
 
 /// Whether the loop `inst` may end before its count of trips.
@@ -32,7 +26,7 @@ pub fn has_condition(f: &Function, inst: Inst) -> bool {
     f.insts(body).iter().any(|&nested| matches!(f.op(nested), Op::While(_)))
 }
 
-/// The number of trips of a loop, as if that could be negative.
+/// Strips any `max(_, 0)` from `extent`, so that it can be compared with others as a polynomial.
 pub fn unclamped(f: &Function, extent: Value) -> Value {
     match f.producing_op(extent) {
         Some(&Op::Binary(BinaryOp::Max, count, zero)) if f.integer(zero) == Some(0) => unclamped(f, count),

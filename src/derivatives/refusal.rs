@@ -36,17 +36,17 @@ pub fn refuse_active_foreign_calls(f: &Function, activity: &Activity) -> Result<
 
 /// The rows of a Jacobian are elements, so a foreign call in a rule can end up in an element function.
 pub fn refuse_nested_foreign_calls(f: &Function) -> Result<(), Refusal> {
-    let mut refusal = None;
-    f.walk_region(Function::ROOT, &mut |inst| match f.op(inst) {
-        Op::Foreign { function, .. } if f.is_in_element(inst) => {
+    for inst in f.all_insts() {
+        if let Op::Foreign { function, .. } = f.op(inst)
+            && f.is_in_element(inst)
+        {
             let message = format!(
                 "the foreign function `{}` can't be called for each row or column of a Jacobian. Call jvp or vjp in a \
                  `for` loop instead",
                 function.name
             );
-            refusal.get_or_insert(Refusal::new(f.position(inst), ErrorKind::Unsupported, message));
+            return Err(Refusal::new(f.position(inst), ErrorKind::Unsupported, message));
         }
-        _ => {}
-    });
-    refusal.map_or(Ok(()), Err)
+    }
+    Ok(())
 }

@@ -12,6 +12,6 @@ pub struct Request<'a> {
     pub seeds: Vec<Value>,
     /// The `Derivative` itself.
     pub site: Inst,
-    /// For the operations whose results may be discarded.
+    /// How to treat a derivative of zero in the operations whose results may be discarded.
     pub zeros: Zeros,
 }

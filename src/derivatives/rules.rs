@@ -16,12 +16,14 @@ enum Partial<'a> {
     MinusOne,
     Times(Expr<'a>),
     Over(Expr<'a>),
-    /// The first, then the second. Reverse mode shares the quotient with another operand's `Over`.
+    /// Divides by the first, then multiplies by the second. Reverse mode shares the quotient with another operand's
+    /// `Over`.
     OverAndTimes(Expr<'a>, Expr<'a>),
     /// One where the condition holds, and zero elsewhere.
     Where(Expr<'a>),
+    /// Zero where the condition holds, and one elsewhere.
     Unless(Expr<'a>),
-    /// One where the operand is chosen, but a half if the other is too.
+    /// One where a minimum or a maximum chooses the operand, but a half if the two operands are equal.
     Share {
         is_chosen: Expr<'a>,
         is_tie: Expr<'a>,
@@ -36,20 +38,22 @@ pub fn is_piecewise_constant(op: &Op) -> bool {
     matches!(op, Op::Unary(Floor | Ceil | Trunc | Round, _) | Op::Bitcast(..))
 }
 
-/// The values that the partial derivative of `op` by that `operand` is made of. To name too many only costs memory.
+/// The values that the partial derivative of `op` by that `operand` reads. Listing too many only costs memory.
 pub fn read_by_partial(op: &Op, result: Value, operand: usize) -> Vec<Value> {
     match *op {
         Op::Convert(..) | Op::Unary(UnaryOp::Neg, _) | Op::Binary(BinaryOp::Add | BinaryOp::Sub, ..) => Vec::new(),
-        Op::Binary(BinaryOp::Mul, left, right) | Op::Fma(left, right, _) => {
-            [right, left].get(operand).into_iter().copied().collect()
-        }
+        Op::Binary(BinaryOp::Mul, left, right) | Op::Fma(left, right, _) => match operand {
+            0 => vec![right],
+            1 => vec![left],
+            _ => Vec::new(),
+        },
         Op::Binary(BinaryOp::Div, _, divisor) if operand == 0 => vec![divisor],
         Op::Select(condition, ..) => vec![condition],
         _ => [&op.operands()[..], &[result]].concat(),
     }
 }
 
-/// By each of the operands `x` of `op`, whose result is `y`.
+/// The partial derivative of `y = op(x)` by each of the operands `x`.
 fn partials<'a>(op: &Op, x: &[Expr<'a>], y: Expr<'a>, ties: Ties) -> Vec<Partial<'a>> {
     let sign = |x: Expr<'a>| x.constant(1).copysign(x).unless(x.eq(0), 0);
     match op {
@@ -76,7 +80,7 @@ fn partials<'a>(op: &Op, x: &[Expr<'a>], y: Expr<'a>, ties: Ties) -> Vec<Partial
     }
 }
 
-/// Of `y = function(x)`, or `y = function(x, second)`.
+/// The partial derivatives of `y = function(x)`, or of `y = function(x, second)`.
 fn math_partials<'a>(function: MathFn, x: Expr<'a>, second: Expr<'a>, y: Expr<'a>) -> Vec<Partial<'a>> {
     use MathFn::*;
     match function {
@@ -117,22 +121,24 @@ fn math_partials<'a>(function: MathFn, x: Expr<'a>, second: Expr<'a>, y: Expr<'a
     }
 }
 
-/// Who gets the derivative of a minimum or a maximum of equal operands.
+/// Which operand gets the derivative of a minimum or a maximum of equal operands.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ties {
+    /// Each gets half.
     Halves,
-    /// For an operator, whose derivative must not depend on the order in which it combines elements.
+    /// The first gets all. An operator needs this, so that its derivative does not depend on how a fold is associated.
     First,
 }
 
-/// What becomes of a derivative of zero where its factor is infinite or NaN.
+/// What becomes of a derivative of zero where its factor is infinite or NaN. A *strong* zero stays zero.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Zeros {
-    Lost,
-    /// It stays zero, by a test of the derivative alone. The derivative of that test is wrong wherever it holds.
-    Kept,
-    /// It stays zero, in code that may be differentiated again.
-    KeptDifferentiably,
+    /// It becomes NaN, as IEEE 754 has it.
+    Ieee,
+    /// It stays zero, by a test of the derivative alone. This code has the wrong derivative wherever the test holds.
+    Strong,
+    /// It stays zero, by a test that also looks at the product. This code may be differentiated again.
+    StrongDifferentiable,
 }
 
 /// An arithmetic operation, with its operands and its result.
@@ -145,7 +151,7 @@ pub struct Arithmetic<'a> {
 }
 
 impl Arithmetic<'_> {
-    /// `derivative` times the partial derivative by that `operand`, as a `scalar`. Nothing stands for zero.
+    /// `derivative` times the partial derivative by that `operand`, converted to `scalar`. `None` means zero.
     pub fn chain(&self, b: &mut Builder, operand: usize, derivative: Value, scalar: Scalar) -> Option<Value> {
         let formula = Formula::new(b, ());
         let operands: Vec<Expr> = self.operands.iter().map(|&value| formula.expr(value)).collect();
@@ -167,39 +173,41 @@ impl Arithmetic<'_> {
     /// Zeros need no care where either operand is a constant that is finite and not zero.
     fn zeros_between(&self, derivative: Expr, factor: Expr) -> Zeros {
         let is_harmless = |operand: Expr| operand.known().is_some_and(|known| known.as_float().is_normal());
-        if is_harmless(derivative) || is_harmless(factor) { Zeros::Lost } else { self.zeros }
+        if is_harmless(derivative) || is_harmless(factor) { Zeros::Ieee } else { self.zeros }
     }
 
     fn times<'a>(&self, derivative: Expr<'a>, factor: Expr<'a>) -> Expr<'a> {
         match self.zeros_between(derivative, factor) {
-            Zeros::Lost => derivative * factor,
+            Zeros::Ieee => derivative * factor,
             // The product stays last, so that it can fuse with a sum.
-            Zeros::Kept => derivative * factor.unless(derivative.eq(0), 0),
-            Zeros::KeptDifferentiably => keeping_zero(derivative, derivative * factor),
+            Zeros::Strong => derivative * factor.unless(derivative.eq(0), 0),
+            Zeros::StrongDifferentiable => with_strong_zero(derivative, derivative * factor),
         }
     }
 
     fn over<'a>(&self, derivative: Expr<'a>, divisor: Expr<'a>) -> Expr<'a> {
         match self.zeros_between(derivative, divisor) {
-            Zeros::Lost => derivative / divisor,
-            Zeros::Kept => (derivative / divisor).unless(derivative.eq(0), 0),
-            Zeros::KeptDifferentiably => keeping_zero(derivative, derivative / divisor),
+            Zeros::Ieee => derivative / divisor,
+            Zeros::Strong => (derivative / divisor).unless(derivative.eq(0), 0),
+            Zeros::StrongDifferentiable => with_strong_zero(derivative, derivative / divisor),
         }
     }
 }
 
-/// `product`, but zero where it is NaN although `factor` is zero.
-pub fn keeping_zero<'a>(factor: Expr<'a>, product: Expr<'a>) -> Expr<'a> {
+/// `product`, with the NaN of a zero `factor` replaced by zero.
+pub fn with_strong_zero<'a>(factor: Expr<'a>, product: Expr<'a>) -> Expr<'a> {
     product.unless(factor.eq(0) & product.nan(), 0)
 }
 
-/// `first + second`. Where they are the two sides of one choice, that is the choice itself.
+/// `first + second`, except that `select(c, x, 0) + select(c, 0, y)` becomes `select(c, x, y)`.
 pub fn add(b: &mut Builder, first: Value, second: Value) -> Value {
     let zero = b.zero(b.scalar(first));
     for (one, other) in [(first, second), (second, first)] {
-        if let (Some(&Op::Select(condition, then, unused)), Some(&Op::Select(same, also_unused, otherwise))) =
-            (b.producing_op(one), b.producing_op(other))
-            && (same, unused, also_unused) == (condition, zero, zero)
+        if let Some(&Op::Select(condition, then, one_otherwise)) = b.producing_op(one)
+            && let Some(&Op::Select(other_condition, other_then, otherwise)) = b.producing_op(other)
+            && other_condition == condition
+            && one_otherwise == zero
+            && other_then == zero
         {
             return b.select(condition, then, otherwise);
         }

@@ -15,20 +15,21 @@ use crate::ir::{Constant, Function, Inst, Mode, Op, Value};
 use crate::passes::rewrite::{Rewriter, Verbatim};
 
 /// Each input adds about the work of the loop itself. Beyond this many, a tape on a single lane does as well.
-pub const MAX_INPUTS: usize = 8;
+const MAX_INPUTS: usize = 8;
 /// The most derivatives that a loop carries, since each needs a register and code of its own.
 const MAX_DERIVATIVES: usize = 64;
 
 /// An active scalar that goes into a loop.
 #[derive(Clone, Copy)]
 pub enum Input {
-    /// The first value of the carried one at this place.
-    First(usize),
-    /// One that the body uses.
+    /// The initial value of the carried value at this place.
+    Initial(usize),
+    /// A value from outside the loop that the body uses.
     Captured(Value),
 }
 
-/// The inputs of the loop `inst`, unless it has active arrays or a user's rule, which may be for reverse mode.
+/// The inputs of the loop `inst`. Returns `None` if it carries an array, captures an active one, or holds a user's
+/// rule, which may be for reverse mode.
 pub fn inputs(f: &Function, inst: Inst, active: &ActiveValues) -> Option<Vec<Input>> {
     let Op::Loop { init, body, .. } = f.op(inst) else { unreachable!("it is a loop") };
     let mut captured = f.yields(*body).to_vec();
@@ -43,14 +44,17 @@ pub fn inputs(f: &Function, inst: Inst, active: &ActiveValues) -> Option<Vec<Inp
         return None;
     }
     let carried = f.carried(*body);
-    let firsts = (0..init.len()).filter(|&place| active.contains(&init[place]) && active.contains(&carried[place]));
-    Some(firsts.map(Input::First).chain(captured.into_iter().map(Input::Captured)).collect())
+    let initials = (0..init.len()).filter(|&place| active.contains(&init[place]) && active.contains(&carried[place]));
+    Some(initials.map(Input::Initial).chain(captured.into_iter().map(Input::Captured)).collect())
 }
 
-/// Whether the loop `inst` is in an element function, and has at most that many inputs.
-pub fn suit(f: &Function, inst: Inst, active: &ActiveValues, max_inputs: usize) -> bool {
-    let are_few = |inputs: Vec<Input>| inputs.len() <= max_inputs.min(MAX_DERIVATIVES / f.results(inst).len());
-    f.is_in_element(inst) && inputs(f, inst, active).is_some_and(are_few)
+/// Whether the loop `inst` is in an element function, and has few enough inputs.
+pub fn suits_forward_mode(f: &Function, inst: Inst, active: &ActiveValues) -> bool {
+    if !f.is_in_element(inst) {
+        return false;
+    }
+    let Some(inputs) = inputs(f, inst, active) else { return false };
+    inputs.len() <= MAX_INPUTS.min(MAX_DERIVATIVES / f.results(inst).len())
 }
 
 /// How the results of a loop depend on one input.
@@ -67,11 +71,15 @@ pub fn record(r: &mut Rewriter, inst: Inst, active: &ActiveValues) -> Vec<Sensit
     let old = r.old;
     let Op::Loop { trips, init, body } = old.op(inst) else { unreachable!("it is a loop") };
     let inputs = inputs(old, inst, active).expect("the loop has only scalars");
-    let places: Vec<usize> = (0..init.len()).filter(|&k| active.contains(&old.parameters(*body)[1 + k])).collect();
-    let (trips, mut first) = (trips.map(|trips| r.get(trips)), r.get_all(init));
+    let places: Vec<usize> = (0..init.len()).filter(|&place| active.contains(&old.carried(*body)[place])).collect();
+    let trips = trips.map(|trips| r.get(trips));
+
+    // After its own values, the loop carries for each input the derivatives of the active ones. These start at zero,
+    // except that the derivative of an initial value by itself is one.
+    let mut first = r.get_all(init);
     for input in &inputs {
         for &place in &places {
-            let is_own = matches!(*input, Input::First(own) if own == place);
+            let is_own = matches!(*input, Input::Initial(own) if own == place);
             first.push(r.b.literal(Constant::from_integer(old.scalar(init[place]), is_own.into())));
         }
     }
@@ -82,7 +90,7 @@ pub fn record(r: &mut Rewriter, inst: Inst, active: &ActiveValues) -> Vec<Sensit
     for &place in &places {
         state[place] = r.b.push(Op::Variable(state[place]))[0];
     }
-    // Within the body, what it captures stands for a variable.
+    // Each captured input is mapped to a variable while the body is emitted, and mapped back afterwards.
     let mut outer_values = Vec::new();
     for input in &inputs {
         if let Input::Captured(value) = *input {
@@ -94,7 +102,8 @@ pub fn record(r: &mut Rewriter, inst: Inst, active: &ActiveValues) -> Vec<Sensit
     }
     let mut next = r.inline(&mut Verbatim, *body, &[&[counter], &state[..]].concat());
     for (input, tangents) in inputs.iter().zip(tangents.chunks(places.len())) {
-        let (mut variables, mut seeds) = (pick(&state, &places), tangents.to_vec());
+        let mut variables = pick(&state, &places);
+        let mut seeds = tangents.to_vec();
         if let Input::Captured(value) = *input {
             variables.push(r.get(value));
             seeds.push(r.b.literal(Constant::from_integer(old.scalar(value), 1)));
@@ -112,7 +121,7 @@ pub fn record(r: &mut Rewriter, inst: Inst, active: &ActiveValues) -> Vec<Sensit
     let mut sensitivities = Vec::new();
     for (input, derivatives) in inputs.into_iter().zip(results[init.len()..].chunks(places.len())) {
         let input = match input {
-            Input::First(place) => init[place],
+            Input::Initial(place) => init[place],
             Input::Captured(value) => value,
         };
         let derivatives = pick(old.results(inst), &places).into_iter().zip(derivatives.iter().copied()).collect();

@@ -7,8 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Default)]
 pub struct Active {
-    /// The instructions that have an active result, and those that have one in reverse mode.
+    /// The instructions that have an active result.
     pub insts: FxHashSet<Inst>,
+    /// The instructions that have a result that is active in reverse mode.
     pub in_reverse: FxHashSet<Inst>,
     pub values_in_reverse: ActiveValues,
     /// The active fields of each fold or permute that has an operator.

@@ -14,32 +14,30 @@ use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub fn run(f: &Function) -> Option<Function> {
-    let (active, mut pass) = (Active::of(f), Hoist::default());
+    let active = Active::of(f);
+    let mut pass = Hoist::default();
     // Outer loops come first, so each read goes as far out as it can.
     f.walk_region(Function::ROOT, &mut |inst| {
         let Op::Loop { body, .. } = *f.op(inst) else { return };
-        let carries_arrays = f.results(inst).iter().any(|&result| f.is_array(result));
+        let carries_arrays = f.has_array(f.results(inst));
         if !active.in_reverse.contains(&inst) || !f.is_in_element(inst) || carries_arrays {
             return;
         }
         f.walk_region(body, &mut |read| {
             let Op::Index { array, index } = f.op(read) else { return };
             let is_invariant = !index.iter().chain([array]).any(|&operand| f.defined_in(operand, body));
-            if is_invariant
-                && index.len() == f.rank(*array)
-                && active.in_reverse.contains(&read)
-                && pass.moved.insert(read)
-            {
+            let can_move = is_invariant && index.len() == f.rank(*array) && active.in_reverse.contains(&read);
+            if can_move && pass.moved.insert(read) {
                 pass.reads.entry(inst).or_default().push(read);
             }
         });
     });
-    (!pass.moved.is_empty()).then(|| rewrite(f, &mut pass))
+    if pass.moved.is_empty() { None } else { Some(rewrite(f, &mut pass)) }
 }
 
 #[derive(Default)]
 struct Hoist {
-    /// By the loop that they leave.
+    /// For each loop, the reads that move to just before it.
     reads: FxHashMap<Inst, Vec<Inst>>,
     moved: FxHashSet<Inst>,
 }

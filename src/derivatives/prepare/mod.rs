@@ -15,18 +15,19 @@ use inline::Producers;
 /// A producer with several readers is inlined once those have become one, which takes a round for each such merge.
 const INLINING_ROUNDS: usize = 6;
 
-/// Before the first round.
+/// Runs once, before the first round of differentiation.
 pub fn start(f: &Function) -> Function {
     let mut f = prune::run(f);
     apply(&mut f, prints::run);
     f
 }
 
-/// Before each round.
+/// Runs before each round of differentiation.
 pub fn run(mut f: Function) -> Function {
-    // A loop that suits forward mode then needs no count of its trips.
+    // This may let a loop suit forward mode, so that `normalise` need not count its trips.
     apply(&mut f, invariant_reads::run);
-    // Maxima come before unrolling, which would turn "the first wins a tie" into "each gets half".
+    // Folds of minima and maxima are normalised before unrolling, which would turn "the first wins a tie" into "each
+    // gets half".
     apply(&mut f, normalise::run);
     apply(&mut f, |f| inline::run(f, Producers::Views));
     for _ in 0..INLINING_ROUNDS {
@@ -45,5 +46,7 @@ pub fn run(mut f: Function) -> Function {
 
 /// Returns whether `pass` found something to do.
 fn apply(f: &mut Function, pass: impl Fn(&Function) -> Option<Function>) -> bool {
-    pass(f).map(|changed| *f = prune::run(&changed)).is_some()
+    let Some(changed) = pass(f) else { return false };
+    *f = prune::run(&changed);
+    true
 }

@@ -9,7 +9,9 @@
 use crate::analysis::field_op;
 use crate::derivatives::arrays::{self, Writes};
 use crate::ir::expr::Formula;
-use crate::ir::{BinaryOp, Builder, CompareOp, Constant, Function, Inst, Op, Operator, Region, Scalar, Value};
+use crate::ir::{
+    BinaryOp, Builder, CompareOp, Constant, Function, Inst, Op, Operator, PermuteYields, Region, Scalar, Value,
+};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim};
 
 /// The index of a fold's seed, which comes before every element.
@@ -46,9 +48,10 @@ fn right_wins(b: &mut Builder, op: BinaryOp, left: Candidate, right: Candidate) 
     (beats(right, left) | !beats(left, right) & is_earlier).value
 }
 
-/// `operator`, with an index that follows each of the `fields`.
+/// Extends `operator` with a further field for each of `fields`: the index of the element that the field came from.
 fn searching(r: &mut Rewriter, operator: &Operator, fields: &[usize]) -> Operator {
-    let (old, region) = (r.old, operator.region);
+    let old = r.old;
+    let region = operator.region;
     let count = old.yields(region).len();
     let mut scalars: Vec<Scalar> = old.yields(region).iter().map(|&field| old.scalar(field)).collect();
     scalars.resize(count + fields.len(), Scalar::I64);
@@ -61,7 +64,8 @@ fn searching(r: &mut Rewriter, operator: &Operator, fields: &[usize]) -> Operato
         let index = match (old.producing_op(old.yields(region)[field]), field_op(old, region, field)) {
             (Some(&Op::Select(condition, chosen, _)), _) => {
                 commutes = false;
-                let (condition, is_left) = (r.get(condition), r.get(chosen) == left.value);
+                let condition = r.get(condition);
+                let is_left = r.get(chosen) == left.value;
                 let (then, otherwise) = if is_left { (left, right) } else { (right, left) };
                 r.b.select(condition, then.index, otherwise.index)
             }
@@ -73,16 +77,21 @@ fn searching(r: &mut Rewriter, operator: &Operator, fields: &[usize]) -> Operato
         };
         yields.push(index);
     }
-    // If nothing beats NaN then the first element is as good an answer as any, so that pair is as good as neutral.
-    let indices = vec![Constant::i64(0); fields.len()];
-    let identity = operator.identity.as_ref().filter(|_| commutes).map(|identity| [&identity[..], &indices].concat());
+    // The identity of a minimum or a maximum is NaN. If nothing beats it, index 0 is as good an answer as any.
+    let identity = match &operator.identity {
+        Some(identity) if commutes => Some([identity.clone(), vec![Constant::i64(0); fields.len()]].concat()),
+        _ => None,
+    };
     Operator { region: r.b.close(yields), identity }
 }
 
+/// Emits the fold `inst`, whose operator [`selects`] in these `fields`, as a search and a second run of each winner.
 pub fn fold(r: &mut Rewriter, pass: &mut impl Pass, inst: Inst, fields: &[usize]) -> Vec<Value> {
     let Op::Fold { length, seed, element, operator } = r.old.op(inst) else { unreachable!("it is a fold") };
-    let (length, seed) = (r.get(*length), seed.as_ref().map(|seed| r.get_all(seed)));
-    let (index, seed_index) = (r.b.open_indexed(1)[0], r.b.i64(SEED));
+    let length = r.get(*length);
+    let seed = seed.as_ref().map(|seed| r.get_all(seed));
+    let index = r.b.open_indexed(1)[0];
+    let seed_index = r.b.i64(SEED);
     let candidates = [r.inline(&mut Verbatim, *element, &[index]), vec![index; fields.len()]].concat();
     let search = Op::Fold {
         length,
@@ -97,11 +106,8 @@ pub fn fold(r: &mut Rewriter, pass: &mut impl Pass, inst: Inst, fields: &[usize]
             None => r.inline(pass, *element, &[winner])[field],
             Some(seed) => {
                 let condition = r.b.less(seed_index, winner);
-                r.b.open_branch();
-                let value = r.inline(pass, *element, &[winner])[field];
-                let then = r.b.close(vec![value]);
-                r.b.open_branch();
-                let otherwise = r.b.close(vec![seed[field]]);
+                let then = r.branch_region(|r| vec![r.inline(pass, *element, &[winner])[field]]);
+                let otherwise = r.branch_region(|_| vec![seed[field]]);
                 r.b.push(Op::If { condition, then, otherwise })[0]
             }
         };
@@ -109,40 +115,56 @@ pub fn fold(r: &mut Rewriter, pass: &mut impl Pass, inst: Inst, fields: &[usize]
     results
 }
 
-/// Opens an element that makes the write of `element`. Returns what that yields, and the number of the writer.
+/// Opens an element region and emits `element` in it. Returns what that yields, and the row-major number of its index.
 fn open_write(r: &mut Rewriter, pass: &mut impl Pass, element: Region, shape: &[Value]) -> (Vec<Value>, Value) {
     let index = r.b.open_indexed(shape.len());
     (r.inline(pass, element, &index), r.b.offset(&index, shape))
 }
 
-/// A permute whose operator is the minimum or maximum `op`, or else a scatter. At each place the first writer of the
-/// best value wins, unless the old element is as good.
-pub fn permute(r: &mut Rewriter, pass: &mut impl Pass, inst: Inst, op: Option<BinaryOp>) -> Vec<Value> {
+/// Which of the writes to one element takes effect.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Winner {
+    /// For a scatter.
+    First,
+    /// For a minimum or a maximum. No write wins if the old element is as good.
+    FirstWithBestValue,
+}
+
+/// Emits the permute `inst` as an election of one writer for each element, and then the distinct writes of the winners.
+pub fn permute(r: &mut Rewriter, pass: &mut impl Pass, inst: Inst, winner: Winner) -> Vec<Value> {
     let Op::Permute { targets, shape, element, .. } = r.old.op(inst) else { unreachable!("it is a permute") };
-    let (targets, shape, no) = (r.get_all(targets), r.get_all(shape), r.b.bool(false));
-    let best = op.map(|_| {
+    let targets = r.get_all(targets);
+    let shape = r.get_all(shape);
+    let no = r.b.bool(false);
+    let mut best_values = None;
+    if winner == Winner::FirstWithBestValue {
         let unchanged = r.translate(&mut Verbatim, inst);
-        r.b.push(unchanged)[0]
-    });
+        best_values = Some(r.b.push(unchanged)[0]);
+    }
 
-    let (target_shape, nobody) = (r.b.shape(targets[0]).to_vec(), r.b.i64(i64::MAX));
+    let target_shape = r.b.shape(targets[0]).to_vec();
+    let nobody = r.b.i64(i64::MAX);
     let vacant = [arrays::tabulate(&mut r.b, &target_shape, |_, _| nobody)];
-    let (write, writer) = open_write(r, &mut Verbatim, *element, &shape);
+    let (yields, writer) = open_write(r, &mut Verbatim, *element, &shape);
+    let write = PermuteYields::new(&yields);
     let is_candidate = |b: &mut Builder| {
-        let Some(best) = best else { return vec![b.bool(true)] };
-        let (best, old) = (b.index(best, &write[1..2]), b.index(targets[0], &write[1..2]));
-        let (is_best, is_better) = (b.compare(CompareOp::Eq, write[2], best), b.compare(CompareOp::Ne, old, best));
-        vec![b.and(is_best, is_better)]
+        let Some(best_values) = best_values else { return vec![b.bool(true)] };
+        let best = b.index(best_values, &[write.offset]);
+        let old = b.index(targets[0], &[write.offset]);
+        let is_best = b.compare(CompareOp::Eq, write.fields[0], best);
+        let beats_old = b.compare(CompareOp::Ne, old, best);
+        vec![b.and(is_best, beats_old)]
     };
-    let is_candidate = r.b.branch(write[0], is_candidate, |_| vec![no])[0];
+    let is_candidate = r.b.branch(write.keep, is_candidate, |_| vec![no])[0];
     let election = Writes { targets: &vacant, shape: &shape, op: Some(BinaryOp::Min), distinct: false };
-    let winners = election.close(&mut r.b, vec![is_candidate, write[1], writer])[0];
+    let winners = election.close(&mut r.b, vec![is_candidate, write.offset, writer])[0];
 
-    let (mut write, writer) = open_write(r, pass, *element, &shape);
+    let (yields, writer) = open_write(r, pass, *element, &shape);
+    let write = PermuteYields::new(&yields);
     let has_won = |b: &mut Builder| {
-        let winner = b.index(winners, &write[1..2]);
-        vec![b.compare(CompareOp::Eq, winner, writer)]
+        let elected = b.index(winners, &[write.offset]);
+        vec![b.compare(CompareOp::Eq, elected, writer)]
     };
-    write[0] = r.b.branch(write[0], has_won, |_| vec![no])[0];
-    Writes::distinct(&targets, &shape).close(&mut r.b, write)
+    let keep = r.b.branch(write.keep, has_won, |_| vec![no])[0];
+    Writes::distinct(&targets, &shape).close(&mut r.b, PermuteYields { keep, ..write }.to_vec())
 }

@@ -19,7 +19,7 @@ use crate::derivatives::accumulators::accumulators;
 use crate::derivatives::queries::has_condition;
 use crate::derivatives::{arrays, sensitivities};
 use crate::ir::expr::Formula;
-use crate::ir::{BinaryOp, Builder, Function, Inst, Op, Region, Value};
+use crate::ir::{Builder, Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim, rewrite};
 use rustc_hash::FxHashMap;
 
@@ -28,13 +28,14 @@ const SHORTEST_TILE: i64 = 32;
 /// A few arrays of this length stay in the first-level cache, and adding up the lanes is a small part of a sum over
 /// one.
 const LONGEST_TILE: i64 = 512;
-/// Tiles are shorter than that only so that threads have about this many to share.
+/// Tiles are made shorter than the longest only so that the threads have about this many to share.
 const ENOUGH_TILES: i64 = 32;
 /// A tape by tiles costs about as much as forward mode does for this many inputs.
 const FEW_INPUTS: usize = 4;
 
 pub fn run(f: &Function) -> Option<Function> {
-    let (active, mut loops) = (Active::of(f), FxHashMap::default());
+    let active = Active::of(f);
+    let mut loops = FxHashMap::default();
     for &inst in &active.in_reverse {
         let Op::Generate { body, .. } = *f.op(inst) else { continue };
         let has_own_derivative = f.region_contains(body, &|op| matches!(op, Op::Variable(_) | Op::Derivative { .. }));
@@ -45,10 +46,10 @@ pub fn run(f: &Function) -> Option<Function> {
             loops.insert(inst, inner);
         }
     }
-    (!loops.is_empty()).then(|| rewrite(f, &mut Tile { loops }))
+    if loops.is_empty() { None } else { Some(rewrite(f, &mut Tile { loops })) }
 }
 
-/// The values that the element computes before the loop `inst`, and that this uses.
+/// The values that the element computes before the loop `inst`, and that the loop uses.
 fn inputs(f: &Function, inst: Inst) -> Vec<Value> {
     let element = f.region_of(inst);
     let mut inputs = f.free_values(inst);
@@ -61,20 +62,22 @@ fn can_move(f: &Function, inst: Inst) -> bool {
     let Op::Loop { trips: Some(trips), .. } = *f.op(inst) else { return false };
     f.home(trips) != f.region_of(inst)
         && !has_condition(f, inst)
-        && !inputs(f, inst).iter().chain(f.results(inst)).any(|&value| f.is_array(value))
+        && !f.has_array(&inputs(f, inst))
+        && !f.has_array(f.results(inst))
 }
 
-/// Whether the reverse of the loop `inst` would store values for each element and trip. That of a plain sum computes
-/// them again.
+/// Whether the reverse of the loop `inst` would store values for each element and trip. The reverse of a loop that
+/// only has accumulators computes them again instead.
 fn pays(f: &Function, inst: Inst, active: &Active) -> bool {
-    let (element, body) = (f.region_of(inst), f.op(inst).regions()[0]);
+    let element = f.region_of(inst);
+    let body = f.op(inst).regions()[0];
     let mut reads_shared = false;
     f.walk_region(body, &mut |read| {
         if let Op::Index { array, index } = f.op(read) {
             reads_shared |= active.in_reverse.contains(&read)
                 && !f.defined_in(*array, element)
-                && index.iter().any(|&point| f.defined_in(point, body))
-                && !index.iter().any(|point| f.parameters(element).contains(point));
+                && index.iter().any(|&subscript| f.defined_in(subscript, body))
+                && !index.iter().any(|subscript| f.parameters(element).contains(subscript));
         }
     });
     let inputs = sensitivities::inputs(f, inst, &active.values_in_reverse);
@@ -95,6 +98,15 @@ struct Tiling {
     tile_length: Value,
 }
 
+/// Where an element of a tile lies in the whole shape.
+struct TileElement {
+    /// Whether it lies in the shape at all, rather than in the padding of the last tile.
+    exists: Value,
+    index: Vec<Value>,
+    /// The index of the last element of its row, which stands in for the padding.
+    last_index: Vec<Value>,
+}
+
 impl Tiling {
     fn new(b: &mut Builder, shape: &[Value]) -> Tiling {
         let (&length, outer_shape) = shape.split_last().expect("a generate has an axis");
@@ -105,23 +117,27 @@ impl Tiling {
         Tiling { outer_shape: outer_shape.to_vec(), length, tile_count: b.div_ceil(length, tile_length), tile_length }
     }
 
-    /// Whether place `within` of `tile` holds an element of its own, its index if so, and otherwise the last element's.
-    fn locate(&self, b: &mut Builder, tile: &[Value], within: Value) -> (Value, [Vec<Value>; 2]) {
+    fn locate(&self, b: &mut Builder, tile: &[Value], within: Value) -> TileElement {
         let (&number, outer) = tile.split_last().expect("a tile has a number");
         let start = b.mul(number, self.tile_length);
-        let (position, last) = (b.add(start, within), b.add_constant(self.length, -1));
-        (b.less(position, self.length), [position, last].map(|point| [outer, &[point]].concat()))
+        let position = b.add(start, within);
+        let last = b.add_constant(self.length, -1);
+        TileElement {
+            exists: b.less(position, self.length),
+            index: [outer, &[position]].concat(),
+            last_index: [outer, &[last]].concat(),
+        }
     }
 
     /// The part of `array` that belongs to `tile`. It is stored, so that the trips need not test for the end.
     fn cut(&self, b: &mut Builder, array: Value, tile: &[Value]) -> Value {
         let part = arrays::tabulate(b, &[self.tile_length], |b, within| {
-            let (exists, [own, last]) = self.locate(b, tile, within[0]);
+            let TileElement { exists, index, last_index } = self.locate(b, tile, within[0]);
             let copy_of_last = |b: &mut Builder| {
-                let element = b.index(array, &last);
+                let element = b.index(array, &last_index);
                 if b.scalar(array).is_float() { b.push(Op::StopGradient(element)) } else { vec![element] }
             };
-            b.branch(exists, |b| vec![b.index(array, &own)], copy_of_last)[0]
+            b.branch(exists, |b| vec![b.index(array, &index)], copy_of_last)[0]
         });
         b.push(Op::Compute(part))[0]
     }
@@ -142,7 +158,8 @@ impl Pass for Tile {
         let (Op::Generate { shape, body }, Some(&inner)) = (old.op(inst), self.loops.get(&inst)) else {
             return r.copy(self, inst);
         };
-        let (shape, inputs) = (r.get_all(shape), inputs(old, inner));
+        let shape = r.get_all(shape);
+        let inputs = inputs(old, inner);
         let tables = before_loop(r, &shape, inner, &inputs);
         let ends = loop_by_tiles(r, &shape, inner, &inputs, &tables);
 
@@ -155,7 +172,8 @@ impl Pass for Tile {
 
 /// A table of each of the `inputs` of the loop `inner`.
 fn before_loop(r: &mut Rewriter, shape: &[Value], inner: Inst, inputs: &[Value]) -> Vec<Value> {
-    let (old, element) = (r.old, r.old.region_of(inner));
+    let old = r.old;
+    let element = old.region_of(inner);
     let index = r.b.open_indexed(shape.len());
     r.set_all(old.parameters(element), &index);
     for &inst in old.insts(element).iter().take_while(|&&inst| inst != inner) {
@@ -170,14 +188,15 @@ fn before_loop(r: &mut Rewriter, shape: &[Value], inner: Inst, inputs: &[Value])
 fn loop_by_tiles(r: &mut Rewriter, shape: &[Value], inner: Inst, inputs: &[Value], tables: &[Value]) -> Vec<Value> {
     let old = r.old;
     let Op::Loop { trips: Some(trips), init, body } = old.op(inner) else { unreachable!("its trips are counted") };
-    let (tiling, trips) = (Tiling::new(&mut r.b, shape), r.get(*trips));
+    let tiling = Tiling::new(&mut r.b, shape);
+    let trips = r.get(*trips);
     let tile = r.b.open_indexed(shape.len());
     let tile_inputs: Vec<Value> = tables.iter().map(|&table| tiling.cut(&mut r.b, table, &tile)).collect();
     let open_element = |r: &mut Rewriter| {
         let within = r.b.open_indexed(1);
-        let (_, [mut index, last]) = tiling.locate(&mut r.b, &tile, within[0]);
+        let TileElement { mut index, last_index, .. } = tiling.locate(&mut r.b, &tile, within[0]);
         let axis = index.len() - 1;
-        index[axis] = r.b.binary(BinaryOp::Min, index[axis], last[axis]);
+        index[axis] = r.b.min(index[axis], last_index[axis]);
         r.set_all(old.parameters(old.region_of(inner)), &index);
         for (&input, &array) in inputs.iter().zip(&tile_inputs) {
             let element = r.b.index(array, &within);
@@ -196,7 +215,7 @@ fn loop_by_tiles(r: &mut Rewriter, shape: &[Value], inner: Inst, inputs: &[Value
     let (counter, carried) = r.b.open_loop(&init, |_, _| false);
     let within = open_element(r);
     let mut arguments = vec![counter];
-    arguments.extend(carried.iter().map(|&array| r.b.index(array, &within)));
+    arguments.extend(r.b.index_all(&carried, &within));
     let next = r.inline(&mut Verbatim, *body, &arguments);
     let next = close_element(r, next);
     let body = r.b.close(next);
@@ -207,7 +226,7 @@ fn loop_by_tiles(r: &mut Rewriter, shape: &[Value], inner: Inst, inputs: &[Value
     tiles.into_iter().map(|tiles| tiling.join(&mut r.b, tiles)).collect()
 }
 
-/// A copy of `element` without the loop `inner`, which reads each of the `known` values from its table.
+/// A copy of `element` that leaves out the loop `inner`, and reads each of the `known` values from its table.
 fn element_reading(r: &mut Rewriter, element: Region, inner: Inst, known: &FxHashMap<Value, Value>) -> Region {
     let old = r.old;
     let index = r.b.open_indexed(old.parameters(element).len());

@@ -13,16 +13,23 @@ use std::collections::{BTreeMap, BTreeSet};
 struct Side {
     region: Region,
     adjoints: Adjoints,
-    /// By old array from outside: what it has become, where the side has undone updates of it.
+    /// The old arrays from outside whose updates this side has undone, each with its new value.
     restored: BTreeMap<Value, Value>,
+}
+
+/// The contributions that leave one side, each with the old array whose adjoint it goes to.
+struct SideExports {
+    exporter: Exporter,
+    contributions: Vec<(Value, Exported)>,
 }
 
 impl Sweep<'_, '_> {
     pub(super) fn reverse_if(&mut self, inst: Inst) {
         let old = self.r.old;
         let Op::If { condition, then, otherwise } = *old.op(inst) else { unreachable!("it is a branch") };
-        let adjoints: Vec<Option<Value>> = old.results(inst).iter().map(|&result| self.take(result)).collect();
-        // A loop needs adjoints to update in place, and in another loop it can't afford to make its own.
+        let adjoints = self.take_each(old.results(inst));
+        // An inner loop updates adjoints in place. Making fresh ones at each trip of an outer loop would cost too much,
+        // so they are passed through the branch.
         let has_loop = self.is_in_loop() && old.contains(inst, &|op| matches!(op, Op::Loop { .. }));
         let threaded = if has_loop { self.owned_arrays(inst) } else { Vec::new() };
         let condition = self.r.get(condition);
@@ -38,22 +45,24 @@ impl Sweep<'_, '_> {
         });
     }
 
-    /// Runs `work`, which sweeps, on each side. The adjoints of the `threaded` arrays pass through the branch whole.
+    /// Emits a branch, in each side of which `work` sweeps, given the value that `condition` has there. The adjoints of
+    /// the `threaded` arrays go into both sides as dense arrays, and come out as results.
     pub(super) fn reverse_branch(
         &mut self,
         condition: Value,
         threaded: &[Value],
         work: &mut dyn FnMut(&mut Self, bool),
     ) {
-        let first = self.take_all(threaded);
+        let first = self.take_all_or_zeros(threaded);
         let mut sides = [true, false].map(|is_then| {
             self.r.b.open_branch();
-            let (region, mark) = (self.r.b.current(), self.restored.len());
-            let (adjoints, ()) = self.nested(Adjoints::new(), |sweep| {
+            let region = self.r.b.current();
+            let mark = self.restored.len();
+            let (adjoints, ()) = self.with_fresh_adjoints(|sweep| {
                 sweep.add_all(threaded, &first);
                 work(sweep, is_then);
                 for &array in threaded {
-                    let last = sweep.take_dense(array);
+                    let last = sweep.take_or_zeros(array);
                     sweep.add(array, last);
                 }
             });
@@ -62,7 +71,8 @@ impl Sweep<'_, '_> {
             Side { region, adjoints, restored }
         });
 
-        let (whole_targets, mut yields) = self.whole_adjoints(&mut sides);
+        // The branch yields the dense adjoints, then the restored arrays, then the tables of each side in turn.
+        let (dense_targets, mut yields) = self.take_dense_adjoints(&mut sides);
         let restored: BTreeSet<Value> = sides.iter().flat_map(|side| side.restored.keys().copied()).collect();
         for &array in &restored {
             for (side, yields) in sides.iter().zip(&mut yields) {
@@ -72,80 +82,92 @@ impl Sweep<'_, '_> {
 
         let regions = sides.each_ref().map(|side| side.region);
         let exports = sides.map(|side| self.export_side(side));
-        for (k, region) in regions.into_iter().enumerate() {
+        for (side, region) in regions.into_iter().enumerate() {
             tables::reopened(&mut self.r.b, region, |b, own_yields| {
-                own_yields.append(&mut yields[k]);
-                for (owner, (exporter, _)) in exports.iter().enumerate() {
-                    for &value in &exporter.wanted {
-                        own_yields.push(if owner == k { value } else { b.placeholder(value, true) });
+                own_yields.append(&mut yields[side]);
+                for (owner, export) in exports.iter().enumerate() {
+                    for &value in &export.exporter.to_store {
+                        own_yields.push(if owner == side { value } else { b.placeholder(value, true) });
                     }
                 }
             });
         }
-        let like: Vec<Value> = whole_targets.iter().chain(&restored).copied().collect();
         let mut results = self.r.b.push(Op::If { condition, then: regions[0], otherwise: regions[1] });
-        for (&like, &result) in like.iter().zip(&results) {
+        let tables = results.split_off(dense_targets.len() + restored.len());
+        for (&like, &result) in dense_targets.iter().chain(&restored).zip(&results) {
             for (axis, extent) in self.r.get_all(self.r.old.shape(like)).into_iter().enumerate() {
                 self.r.b.settle_extent(result, axis, extent);
             }
         }
-        let mut tables = &results.split_off(like.len())[..];
-        self.add_all(&whole_targets, &results);
-        for (&array, &result) in restored.iter().zip(&results[whole_targets.len()..]) {
+        self.add_all(&dense_targets, &results);
+        for (&array, &result) in restored.iter().zip(&results[dense_targets.len()..]) {
             self.restore(array, result);
         }
+        self.add_guarded_contributions(condition, exports, &tables);
+    }
+
+    /// Adds the contributions of each side, under the condition that the side was taken.
+    fn add_guarded_contributions(&mut self, condition: Value, exports: [SideExports; 2], mut tables: &[Value]) {
         let guards = [condition, self.r.b.unary(UnaryOp::Not, condition)];
-        for ((exporter, parts), guard) in exports.into_iter().zip(guards) {
-            for (target, exported) in parts {
-                let mut part = exporter.complete(&self.r.b, exported, tables);
-                part.guard(guard);
-                self.add_part(target, part);
+        for (SideExports { exporter, contributions }, guard) in exports.into_iter().zip(guards) {
+            for (target, exported) in contributions {
+                let mut contribution = exporter.complete(&self.r.b, exported, tables);
+                contribution.guard(guard);
+                self.add_contribution(target, contribution);
             }
-            tables = &tables[exporter.wanted.len()..];
+            tables = &tables[exporter.to_store.len()..];
         }
     }
 
     /// Takes the adjoints that both sides have as one scalar or array. Returns the old values that they belong to, and
     /// what each side must yield for them.
-    fn whole_adjoints(&mut self, sides: &mut [Side; 2]) -> (Vec<Value>, [Vec<Value>; 2]) {
-        let (mut whole_targets, mut yields) = (Vec::new(), [Vec::new(), Vec::new()]);
+    fn take_dense_adjoints(&mut self, sides: &mut [Side; 2]) -> (Vec<Value>, [Vec<Value>; 2]) {
+        let mut dense_targets = Vec::new();
+        let mut yields = [Vec::new(), Vec::new()];
         let targets: BTreeSet<Value> = sides.iter().flat_map(|side| side.adjoints.keys().copied()).collect();
         for target in targets {
-            let mut wholes = sides.each_ref().map(|side| side.adjoints.get(&target).and_then(|adjoint| adjoint.whole));
+            let mut dense_terms =
+                sides.each_ref().map(|side| side.adjoints.get(&target).and_then(|adjoint| adjoint.dense));
             if !self.r.old.is_array(target) {
                 let zero = self.r.b.zero(self.r.old.scalar(target));
-                wholes = wholes.map(|whole| whole.or(Some(zero)));
+                dense_terms = dense_terms.map(|dense| dense.or(Some(zero)));
             }
-            let [Some(then), Some(otherwise)] = wholes else { continue };
+            let [Some(then), Some(otherwise)] = dense_terms else { continue };
             for side in sides.iter_mut() {
-                side.adjoints.entry(target).or_default().whole = None;
+                side.adjoints.entry(target).or_default().dense = None;
             }
             if then == otherwise {
                 self.add(target, then);
             } else {
-                whole_targets.push(target);
+                dense_targets.push(target);
                 yields[0].push(then);
                 yields[1].push(otherwise);
             }
         }
-        (whole_targets, yields)
+        (dense_targets, yields)
     }
 
-    fn export_side(&mut self, side: Side) -> (Exporter, Vec<(Value, Exported)>) {
+    fn export_side(&mut self, side: Side) -> SideExports {
         let known_tables = &self.recordings.tables;
         tables::reopened(&mut self.r.b, side.region, |b, _| {
-            let (mut exporter, mut exported) = (Exporter::new(b, &[], &[], known_tables), Vec::new());
-            for (target, Adjoint { whole, mut parts }) in side.adjoints {
-                parts.extend(whole.map(|array| Contribution::of_array(b, array)));
-                exported.extend(parts.into_iter().map(|part| (target, exporter.export(b, part, &[]))));
+            let mut exporter = Exporter::new(b, &[], &[], known_tables);
+            let mut exported = Vec::new();
+            for (target, Adjoint { dense, mut contributions }) in side.adjoints {
+                if let Some(array) = dense {
+                    contributions.push(Contribution::of_array(b, array));
+                }
+                for contribution in contributions {
+                    exported.push((target, exporter.export(b, contribution, &[])));
+                }
             }
-            (exporter, exported)
+            SideExports { exporter, contributions: exported }
         })
     }
 
     /// The active arrays from outside `inst` that its regions use, and that may be updated in place.
     pub(super) fn owned_arrays(&mut self, inst: Inst) -> Vec<Value> {
-        let (old, mut used) = (self.r.old, BTreeSet::new());
+        let old = self.r.old;
+        let mut used = BTreeSet::new();
         for region in old.op(inst).regions() {
             used.extend(old.yields(region));
             used.extend(old.insts(region).iter().flat_map(|&nested| old.free_values(nested)));
@@ -154,7 +176,7 @@ impl Sweep<'_, '_> {
         free.filter(|&value| old.is_array(value) && self.activity.is_active(value) && self.owns(value)).collect()
     }
 
-    /// From here on, the old `array` stands for `restored`, which has its elements again.
+    /// Maps the old `array` to `restored`, a new array in which the later updates have been undone.
     pub(super) fn restore(&mut self, array: Value, restored: Value) {
         self.restored.push((array, self.r.get(array)));
         let shape = self.r.get_all(self.r.old.shape(array));

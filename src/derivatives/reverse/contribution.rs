@@ -12,21 +12,24 @@ use rustc_hash::FxHashMap;
 pub struct Contribution {
     /// Outermost first.
     pub levels: Vec<Level>,
-    /// One for each axis, or else a row-major offset.
+    /// A subscript for each axis, or else one row-major offset.
     pub index: Vec<Value>,
     pub value: Value,
     /// The values of open regions that its code uses.
     pub needs: Vec<Value>,
     /// The values of closed regions that its code reads from tables. It computes the others again.
     pub stored: FxHashMap<Value, Stored>,
-    /// Whether it reads again what the function read, which is safe only after the same checks.
+    /// Whether its code repeats reads of the function, which are safe only after the same checks.
     pub repeats_reads: bool,
 }
 
+/// One layer of the nest around an addition.
 #[derive(Clone, Copy)]
 pub enum Level {
     Loop(Loop),
+    /// The addition is made only if this condition holds.
     Guard(Value),
+    /// A check to repeat, because a read further in relies on it.
     Check(Inst),
 }
 
@@ -34,7 +37,7 @@ pub enum Level {
 pub struct Loop {
     pub index: Value,
     pub extent: Value,
-    /// Where the true extent depends on other levels: that extent. The other is then its greatest value.
+    /// The true extent of a [padded](super::ragged) loop, which depends on outer levels. `extent` is then its maximum.
     pub limit: Option<Value>,
 }
 
@@ -44,15 +47,15 @@ impl Level {
     }
 }
 
-/// The value of the index of each of some loops.
+/// Pairs of a loop's index and the value to substitute for it.
 pub type Bindings = Vec<(Value, Value)>;
 
 pub fn bind(loops: &[Loop], indices: &[Value]) -> Bindings {
-    loops.iter().map(|each| each.index).zip(indices.iter().copied()).collect()
+    loops.iter().map(|a_loop| a_loop.index).zip(indices.iter().copied()).collect()
 }
 
 pub fn extents(loops: &[Loop]) -> Vec<Value> {
-    loops.iter().map(|each| each.extent).collect()
+    loops.iter().map(|a_loop| a_loop.extent).collect()
 }
 
 /// What to compute inside the levels of a contribution.
@@ -65,6 +68,7 @@ pub struct Query<'a> {
     pub otherwise: &'a [Value],
 }
 
+/// Emits the code inside all the levels that a [`Query`] enters.
 pub type Innermost<'a> = &'a mut dyn FnMut(&mut Builder, &mut Replay) -> Vec<Value>;
 
 impl Contribution {
@@ -75,17 +79,20 @@ impl Contribution {
 
     /// Adds each element of `array` at its own index.
     pub fn of_array(b: &mut Builder, array: Value) -> Self {
-        Self::of_part(b, array, &[], 0)
+        Self::of_subarray(b, array, &[], 0)
     }
 
-    /// The same within the subarray at `outer`, and moved along the first axis of that by `shift`.
-    pub fn of_part(b: &mut Builder, array: Value, outer: &[Value], shift: i64) -> Self {
+    /// Adds each `array[i, ..]` at the index `[outer, i + shift, ..]`.
+    pub fn of_subarray(b: &mut Builder, array: Value, outer: &[Value], shift: i64) -> Self {
         let shape = b.shape(array).to_vec();
         let inner = b.open_indexed(shape.len());
-        let (value, first) = (b.index(array, &inner), b.add_constant(inner[0], shift));
+        let value = b.index(array, &inner);
+        let shifted = b.add_constant(inner[0], shift);
         b.close(Vec::new());
-        let (levels, needs) = (Level::loops(&inner, &shape), [&shape[..], outer, &[array]].concat());
-        Contribution { levels, needs, ..Contribution::of_element([outer, &[first], &inner[1..]].concat(), value) }
+        let index = [outer, &[shifted], &inner[1..]].concat();
+        let levels = Level::loops(&inner, &shape);
+        let needs = [&shape[..], outer, &[array]].concat();
+        Contribution { levels, needs, ..Contribution::of_element(index, value) }
     }
 
     /// Makes it depend on `condition`, a value of an open region.
@@ -95,7 +102,13 @@ impl Contribution {
     }
 
     pub fn loops(&self) -> Vec<Loop> {
-        self.levels.iter().filter_map(|level| if let Level::Loop(each) = level { Some(*each) } else { None }).collect()
+        let mut loops = Vec::new();
+        for level in &self.levels {
+            if let Level::Loop(a_loop) = level {
+                loops.push(*a_loop);
+            }
+        }
+        loops
     }
 
     pub fn replay(&self, bindings: &[(Value, Value)]) -> Replay<'_> {

@@ -11,6 +11,7 @@ use crate::analysis::Polynomial;
 use crate::derivatives::arrays::{self, pick};
 use crate::ir::expr::Formula;
 use crate::ir::{BinaryOp, Builder, Op, Region, Value};
+use rustc_hash::FxHashSet;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The tables of a block should stay in the caches.
@@ -30,11 +31,13 @@ type Element<'a, 's, 'f> = &'a dyn Fn(&mut Sweep<'s, 'f>, &[Value]);
 /// What the runs of a region add to values from outside it.
 #[derive(Default)]
 pub(super) struct Outflow {
-    /// To a scalar, or to the element of an array at an index that is the same for all.
+    /// The additions to a scalar, or to an element whose index is the same in every run.
     pub sums: Vec<Summand>,
-    pub parts: Vec<(Value, Exported)>,
+    /// All other additions, each with the old array whose adjoint it goes to.
+    pub contributions: Vec<(Value, Exported)>,
 }
 
+/// One run's `adjoint(target)[index] += term`. The index of a scalar is empty.
 pub(super) struct Summand {
     pub target: Value,
     pub index: Vec<Value>,
@@ -42,33 +45,35 @@ pub(super) struct Summand {
 }
 
 impl<'s, 'f> Sweep<'s, 'f> {
-    /// Sorts what is left of the `adjoints` of the current region, which is that of the innermost level.
+    /// Divides the `adjoints` that are left at the end of the innermost level into sums and exported contributions.
     pub(super) fn outflow(&mut self, adjoints: Adjoints, shape: &[Value]) -> (Exporter, Outflow) {
-        let (mut outflow, mut parts, depth) = (Outflow::default(), Vec::new(), self.r.b.depth());
-        for (target, Adjoint { whole, parts: own_parts }) in adjoints {
+        let mut outflow = Outflow::default();
+        let mut contributions = Vec::new();
+        let depth = self.r.b.depth();
+        for (target, Adjoint { dense, contributions: own_contributions }) in adjoints {
             let b = &mut self.r.b;
-            match whole {
+            match dense {
                 Some(term) if !b.is_array(term) => outflow.sums.push(Summand { target, index: Vec::new(), term }),
-                Some(array) => parts.push((target, Contribution::of_array(b, array))),
+                Some(array) => contributions.push((target, Contribution::of_array(b, array))),
                 None => {}
             }
-            for part in with_rows_merged(b, own_parts, &mut self.recordings.tables) {
-                let is_outside = |&point: &Value| b.depth_of(point).is_some_and(|own| own < depth);
-                if part.loops().is_empty() && part.index.iter().all(is_outside) {
-                    outflow.sums.push(Summand { target, term: part.term(b, &[]), index: part.index });
+            for contribution in with_rows_merged(b, own_contributions, &mut self.recordings.tables) {
+                let is_outside = |&subscript: &Value| b.depth_of(subscript).is_some_and(|own| own < depth);
+                if contribution.loops().is_empty() && contribution.index.iter().all(is_outside) {
+                    outflow.sums.push(Summand { target, term: contribution.term(b, &[]), index: contribution.index });
                 } else {
-                    parts.push((target, part));
+                    contributions.push((target, contribution));
                 }
             }
         }
         let index = &self.levels.last().expect("a level is open").index;
         let mut exporter = Exporter::new(&self.r.b, index, shape, &self.recordings.tables);
-        for (target, part) in parts {
+        for (target, contribution) in contributions {
             let array = self.r.get(target);
             let home = self.r.b.depth_of(array);
             let outermost = self.levels.iter().position(|level| level.is_parallel && Some(level.depth) > home);
             let around = &self.levels[outermost.unwrap_or(self.levels.len())..];
-            outflow.parts.push((target, exporter.export(&self.r.b, part, around)));
+            outflow.contributions.push((target, exporter.export(&self.r.b, contribution, around)));
         }
         (exporter, outflow)
     }
@@ -87,20 +92,20 @@ impl<'s, 'f> Sweep<'s, 'f> {
                 shape = vec![self.r.b.size(&shape)];
             }
             let is_inside = arrays::is_inside(&mut self.r.b, &index, &shape);
-            let mut part = Contribution::of_element(index, total);
-            part.guard(is_inside);
-            self.add_part(target, part);
+            let mut contribution = Contribution::of_element(index, total);
+            contribution.guard(is_inside);
+            self.add_contribution(target, contribution);
         }
-        for (target, exported) in outflow.parts {
-            let part = exporter.complete(&self.r.b, exported, tables);
-            self.add_part(target, part);
+        for (target, exported) in outflow.contributions {
+            let contribution = exporter.complete(&self.r.b, exported, tables);
+            self.add_contribution(target, contribution);
         }
     }
 
-    /// Runs `element`, which sweeps, at each index of `shape`.
+    /// Emits a parallel loop over `shape`, in which `element` sweeps through the code of one index.
     pub(super) fn in_parallel(&mut self, shape: &[Value], element: impl Fn(&mut Self, &[Value])) {
         let swept = self.sweep_elements(shape, &element);
-        let has_large_tables = swept.outflow.parts.iter().any(|(_, exported)| exported.has_large_tables);
+        let has_large_tables = swept.outflow.contributions.iter().any(|(_, exported)| exported.has_large_tables);
         if has_large_tables && !self.levels.iter().any(|level| level.is_parallel) {
             self.in_blocks(shape, &swept, &element);
         } else {
@@ -111,16 +116,16 @@ impl<'s, 'f> Sweep<'s, 'f> {
     fn sweep_elements(&mut self, shape: &[Value], element: Element<'_, 's, 'f>) -> Swept {
         let index = self.r.b.open_indexed(shape.len());
         self.levels.push(OpenLevel { index: index.clone(), depth: self.r.b.depth(), is_parallel: true });
-        let (adjoints, ()) = self.nested(Adjoints::new(), |sweep| element(sweep, &index));
+        let (adjoints, ()) = self.with_fresh_adjoints(|sweep| element(sweep, &index));
         let (exporter, outflow) = self.outflow(adjoints, shape);
         self.levels.pop();
         Swept { body: self.r.b.close(Vec::new()), exporter, outflow }
     }
 
     fn push_elements(&mut self, shape: &[Value], Swept { body, mut exporter, outflow }: Swept) {
-        let places: Vec<usize> = outflow.sums.iter().map(|sum| exporter.want(sum.term)).collect();
+        let places: Vec<usize> = outflow.sums.iter().map(|sum| exporter.request_table(sum.term)).collect();
         let b = &mut self.r.b;
-        let tables = tables::push_with_tables(b, Op::Generate { shape: shape.to_vec(), body }, &exporter.wanted);
+        let tables = tables::push_with_tables(b, Op::Generate { shape: shape.to_vec(), body }, &exporter.to_store);
         let mut totals = Vec::new();
         if !places.is_empty() {
             let terms = pick(&tables, &places);
@@ -131,31 +136,31 @@ impl<'s, 'f> Sweep<'s, 'f> {
         self.receive(&exporter, outflow, &totals, &tables);
     }
 
-    /// Sweeps anew, in a loop over blocks of the outermost axis that carries the adjoints. `trial` shows which those
-    /// are.
+    /// Sweeps the elements again, in a loop over blocks of the outermost axis. The loop carries the adjoints that the
+    /// first sweep, `trial`, added to.
     fn in_blocks(&mut self, shape: &[Value], trial: &Swept, element: Element<'_, 's, 'f>) {
-        let Outflow { sums, parts } = &trial.outflow;
+        let Outflow { sums, contributions } = &trial.outflow;
         let targets: BTreeSet<Value> =
-            sums.iter().map(|sum| sum.target).chain(parts.iter().map(|part| part.0)).collect();
+            sums.iter().map(|sum| sum.target).chain(contributions.iter().map(|&(target, _)| target)).collect();
         let targets: Vec<Value> = targets.into_iter().collect();
-        let init = self.take_all(&targets);
+        let init = self.take_all_or_zeros(&targets);
 
         let b = &mut self.r.b;
-        let rows = block_rows(b, &shape[1..], &trial.exporter.wanted);
+        let rows = block_rows(b, &shape[1..], &trial.exporter.to_store);
         let blocks = b.div_ceil(shape[0], rows);
         let (block, carried) = b.open_loop(&init, |_, _| false);
         let start = b.mul(block, rows);
-        let left = b.sub(shape[0], start);
-        let block_shape = [&[b.binary(BinaryOp::Min, left, rows)], &shape[1..]].concat();
+        let remaining = b.sub(shape[0], start);
+        let block_shape = [&[b.binary(BinaryOp::Min, remaining, rows)], &shape[1..]].concat();
         self.levels.push(OpenLevel { index: vec![block], depth: self.r.b.depth(), is_parallel: false });
-        let (_, next) = self.nested(Adjoints::new(), |sweep| {
+        let (_, next) = self.with_fresh_adjoints(|sweep| {
             sweep.add_all(&targets, &carried);
             let swept = sweep.sweep_elements(&block_shape, &|sweep, index| {
                 let row = sweep.r.b.add(start, index[0]);
                 element(sweep, &[&[row], &index[1..]].concat());
             });
             sweep.push_elements(&block_shape, swept);
-            sweep.take_all(&targets)
+            sweep.take_all_or_zeros(&targets)
         });
         self.levels.pop();
         let body = self.r.b.close(next);
@@ -179,22 +184,30 @@ fn block_rows(b: &mut Builder, shape: &[Value], values: &[Value]) -> Value {
     (row_bytes.constant(BLOCK_BYTES) / row_bytes).max(MIN_BLOCK_ROWS).value
 }
 
-/// Contributions to fixed columns of a row that was looked up become one, so that a single scatter makes them. The
-/// vectors of their terms join the `tables`.
-fn with_rows_merged(b: &mut Builder, parts: Vec<Contribution>, tables: &mut impl Extend<Value>) -> Vec<Contribution> {
-    let (mut merged, mut rows) = (Vec::new(), BTreeMap::<Vec<Value>, Vec<(i64, Contribution)>>::new());
-    for part in parts {
-        let is_looked_up = |&point: &Value| {
-            Polynomial::of(b, point)
-                .atoms()
-                .any(|atom| matches!(b.producing_op(atom), Some(Op::Index { .. } | Op::Convert(..))))
-        };
-        let (&last, row) = part.index.split_last().expect("an index has a component");
-        match b.integer(last) {
-            Some(column) if part.levels.is_empty() && row.iter().any(is_looked_up) => {
-                rows.entry(row.to_vec()).or_default().push((column, part))
-            }
-            _ => merged.push(part),
+/// Whether `subscript` comes from a read or a conversion, rather than from arithmetic on loop indices.
+fn is_data_dependent(b: &Builder, subscript: Value) -> bool {
+    let is_data = |atom: Value| matches!(b.producing_op(atom), Some(Op::Index { .. } | Op::Convert(..)));
+    Polynomial::of(b, subscript).atoms().any(is_data)
+}
+
+/// Merges the contributions to constant columns of one data-dependent row, such as `a[k[i], 0]` and `a[k[i], 1]`, so
+/// that a single scatter makes them. The vectors of their terms are added to `tables`.
+fn with_rows_merged(
+    b: &mut Builder,
+    contributions: Vec<Contribution>,
+    tables: &mut FxHashSet<Value>,
+) -> Vec<Contribution> {
+    let mut merged = Vec::new();
+    let mut rows: BTreeMap<Vec<Value>, Vec<(i64, Contribution)>> = BTreeMap::new();
+    for contribution in contributions {
+        let (&last, row) = contribution.index.split_last().expect("an index has a component");
+        if let Some(column) = b.integer(last)
+            && contribution.levels.is_empty()
+            && row.iter().any(|&subscript| is_data_dependent(b, subscript))
+        {
+            rows.entry(row.to_vec()).or_default().push((column, contribution));
+        } else {
+            merged.push(contribution);
         }
     }
     for (row, mut members) in rows {
@@ -202,21 +215,19 @@ fn with_rows_merged(b: &mut Builder, parts: Vec<Contribution>, tables: &mut impl
         let (first, last) = (members[0].0, members[members.len() - 1].0);
         let is_mostly_gaps = last.abs_diff(first) >= 2 * members.len() as u64;
         if members.len() == 1 || is_mostly_gaps {
-            merged.extend(members.into_iter().map(|(_, part)| part));
+            merged.extend(members.into_iter().map(|(_, contribution)| contribution));
             continue;
         }
-        let mut terms = vec![b.zero(b.scalar(members[0].1.value)); last.abs_diff(first) as usize + 1];
-        for (column, part) in members {
+        let zero = b.zero(b.scalar(members[0].1.value));
+        let mut terms = vec![zero; last.abs_diff(first) as usize + 1];
+        for (column, contribution) in members {
             let term = &mut terms[column.abs_diff(first) as usize];
-            *term = if b.constant(*term).is_some_and(|known| known.bits() == 0) {
-                part.value
-            } else {
-                b.add(*term, part.value)
-            };
+            let is_zero = b.constant(*term).is_some_and(|known| known.bits() == 0);
+            *term = if is_zero { contribution.value } else { b.add(*term, contribution.value) };
         }
         let terms = b.pure(Op::Vector(terms));
-        tables.extend([terms]);
-        merged.push(Contribution::of_part(b, terms, &row, first));
+        tables.insert(terms);
+        merged.push(Contribution::of_subarray(b, terms, &row, first));
     }
     merged
 }

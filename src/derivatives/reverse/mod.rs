@@ -68,14 +68,14 @@ pub fn adjoints(r: &mut Rewriter, request: &Request, recordings: &mut Recordings
     };
     sweep.add_all(request.outputs, &request.seeds);
     sweep.sweep(&request.activity.slice);
-    sweep.take_all(request.variables)
+    sweep.take_all_or_zeros(request.variables)
 }
 
-/// The sum of `whole` and `parts`. A scalar has no parts.
+/// An adjoint that is still being collected: the sum of `dense` and `contributions`. A scalar has only `dense`.
 #[derive(Default)]
 struct Adjoint {
-    whole: Option<Value>,
-    parts: Vec<Contribution>,
+    dense: Option<Value>,
+    contributions: Vec<Contribution>,
 }
 
 /// Ordered, so that the same program always gives the same code.
@@ -91,29 +91,29 @@ struct Sweep<'a, 'f> {
     levels: Vec<OpenLevel>,
     ties: Ties,
     zeros: Zeros,
-    /// Old arrays whose updates have been undone, each with what it stood for before.
+    /// The old arrays whose updates have been undone, each with the new value that it was mapped to before.
     restored: Vec<(Value, Value)>,
-    /// Old reads whose share is in the adjoint of their array already.
+    /// The old reads to skip, because the adjoint of their array already includes what they would add.
     bypassed: FxHashSet<Inst>,
-    /// By the new scalar that each stands for.
+    /// The chain that each new scalar adjoint belongs to, if any.
     chains: FxHashMap<Value, Chain>,
 }
 
 impl Sweep<'_, '_> {
-    /// Adds `term`, which is like `value`, to its adjoint.
+    /// Adds `term` to the adjoint of the old `value`, whose type and shape it has.
     fn add(&mut self, value: Value, term: Value) {
         if !self.activity.is_active(value) {
             return;
         }
-        let whole = match self.adjoints.get(&value).and_then(|adjoint| adjoint.whole) {
+        let dense = match self.adjoints.get(&value).and_then(|adjoint| adjoint.dense) {
             None => term,
             Some(_) if self.r.b.is_array(term) => {
-                let part = Contribution::of_array(&mut self.r.b, term);
-                return self.add_part(value, part);
+                let contribution = Contribution::of_array(&mut self.r.b, term);
+                return self.add_contribution(value, contribution);
             }
             Some(sum) => self.add_terms(sum, term),
         };
-        self.adjoints.entry(value).or_default().whole = Some(whole);
+        self.adjoints.entry(value).or_default().dense = Some(dense);
     }
 
     fn add_all(&mut self, values: &[Value], terms: &[Value]) {
@@ -122,32 +122,36 @@ impl Sweep<'_, '_> {
         }
     }
 
-    fn add_part(&mut self, array: Value, part: Contribution) {
-        self.adjoints.entry(array).or_default().parts.push(part);
+    fn add_contribution(&mut self, array: Value, contribution: Contribution) {
+        self.adjoints.entry(array).or_default().contributions.push(contribution);
     }
 
-    /// Removes the adjoint of `value`, and gives it as one scalar or array unless it is zero.
+    /// Removes the adjoint of `value`, and returns it as one scalar or array. `None` means zero.
     fn take(&mut self, value: Value) -> Option<Value> {
-        let Adjoint { whole, parts } = self.adjoints.remove(&value)?;
-        if parts.is_empty() {
-            return whole;
+        let Adjoint { dense, contributions } = self.adjoints.remove(&value)?;
+        if contributions.is_empty() {
+            return dense;
         }
         let old = self.r.old;
-        let is_updated = matches!(old.producing_op(value), Some(Op::Update { .. } | Op::Permute { .. }));
-        let in_place = whole.is_some() && (self.is_in_loop() || is_updated);
-        let target = Target { scalar: old.scalar(value), shape: self.r.get_all(old.shape(value)), whole, in_place };
-        Some(target.accumulate(&mut self.r.b, parts))
+        let is_updated = old.producing_op(value).is_some_and(is_write);
+        let in_place = dense.is_some() && (self.is_in_loop() || is_updated);
+        let target = Target { scalar: old.scalar(value), shape: self.r.get_all(old.shape(value)), dense, in_place };
+        Some(target.accumulate(&mut self.r.b, contributions))
     }
 
-    fn take_dense(&mut self, value: Value) -> Value {
+    fn take_each(&mut self, values: &[Value]) -> Vec<Option<Value>> {
+        values.iter().map(|&value| self.take(value)).collect()
+    }
+
+    fn take_or_zeros(&mut self, value: Value) -> Value {
         self.take(value).unwrap_or_else(|| {
             let shape = self.r.get_all(self.r.old.shape(value));
             self.r.b.zeros(self.r.old.scalar(value), &shape)
         })
     }
 
-    fn take_all(&mut self, values: &[Value]) -> Vec<Value> {
-        values.iter().map(|&value| self.take_dense(value)).collect()
+    fn take_all_or_zeros(&mut self, values: &[Value]) -> Vec<Value> {
+        values.iter().map(|&value| self.take_or_zeros(value)).collect()
     }
 
     fn is_in_loop(&self) -> bool {
@@ -161,9 +165,9 @@ impl Sweep<'_, '_> {
         innermost.is_none_or(|level| self.r.b.depth_of(array) >= Some(level.depth))
     }
 
-    /// Runs `work` on adjoints of its own, which start as `first`, and returns what is left of them.
-    fn nested<T>(&mut self, first: Adjoints, work: impl FnOnce(&mut Self) -> T) -> (Adjoints, T) {
-        let outer = std::mem::replace(&mut self.adjoints, first);
+    /// Runs `work` on an empty set of adjoints, and returns those that it leaves, with its own result.
+    fn with_fresh_adjoints<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> (Adjoints, T) {
+        let outer = std::mem::take(&mut self.adjoints);
         let result = work(self);
         (std::mem::replace(&mut self.adjoints, outer), result)
     }
@@ -194,7 +198,8 @@ impl Sweep<'_, '_> {
     }
 
     fn sweep(&mut self, insts: &[Inst]) {
-        let (old, outer) = (self.r.old, self.r.b.position);
+        let old = self.r.old;
+        let outer = self.r.b.position;
         for &inst in insts.iter().rev() {
             // The program has grown too large, which `expand` will report.
             if self.r.b.inst_count() > MAX_OPERATIONS {
@@ -216,18 +221,20 @@ impl Sweep<'_, '_> {
 
     fn reverse(&mut self, inst: Inst) {
         let old = self.r.old;
-        let (op, result) = (old.op(inst), old.results(inst)[0]);
+        let op = old.op(inst);
+        let result = old.results(inst)[0];
         match op {
             _ if op.is_arithmetic() => self.reverse_arithmetic(inst),
             Op::Index { .. } if self.bypassed.contains(&inst) => {
                 self.adjoints.remove(&result);
             }
             Op::Index { array, index } => {
-                let (index, adjoint) = (self.r.get_all(index), self.take_dense(result));
-                self.add_part(*array, Contribution::of_element(index, adjoint));
+                let index = self.r.get_all(index);
+                let adjoint = self.take_or_zeros(result);
+                self.add_contribution(*array, Contribution::of_element(index, adjoint));
             }
             Op::Vector(items) => {
-                let adjoint = self.take_dense(result);
+                let adjoint = self.take_or_zeros(result);
                 for (place, &item) in items.iter().enumerate() {
                     let place = self.r.b.i64(place as i64);
                     let term = self.r.b.index(adjoint, &[place]);
@@ -235,21 +242,21 @@ impl Sweep<'_, '_> {
                 }
             }
             Op::Variable(source) | Op::Copy(source) => {
-                let adjoint = self.take_dense(result);
+                let adjoint = self.take_or_zeros(result);
                 self.add(*source, adjoint);
             }
             Op::Compute(source) => {
-                let adjoint = self.take_dense(result);
+                let adjoint = self.take_or_zeros(result);
                 let stored = self.r.b.push(Op::Compute(adjoint))[0];
                 self.add(*source, stored);
             }
             Op::Fft { array, axis, sense } => {
-                let adjoint = self.take_dense(result);
+                let adjoint = self.take_or_zeros(result);
                 let term = self.conjugate_transform(adjoint, *axis, *sense);
                 self.add(*array, term);
             }
             Op::CustomDerivative { arguments, values, .. } => {
-                let adjoints = self.take_all(old.results(inst));
+                let adjoints = self.take_all_or_zeros(old.results(inst));
                 self.add_all(values, &adjoints);
                 if arguments.iter().any(|&argument| self.activity.is_active(argument)) {
                     let terms = custom::apply(self.r, inst, Mode::Reverse, adjoints);
@@ -269,10 +276,11 @@ impl Sweep<'_, '_> {
     fn conjugate_transform(&mut self, array: Value, axis: usize, sense: Sense) -> Value {
         let b = &mut self.r.b;
         let opposite = if sense == Sense::Forward { Sense::Backward } else { Sense::Forward };
-        let (transformed, shape) = (b.push(Op::Fft { array, axis, sense: opposite })[0], b.shape(array).to_vec());
+        let transformed = b.push(Op::Fft { array, axis, sense: opposite })[0];
         if sense != Sense::Inverse {
             return transformed;
         }
+        let shape = b.shape(array).to_vec();
         let length = b.convert(b.scalar(array), shape[axis]);
         arrays::tabulate(b, &shape, |b, index| {
             let element = b.index(transformed, index);
@@ -280,16 +288,17 @@ impl Sweep<'_, '_> {
         })
     }
 
-    /// An `Update` or a `Permute`. In a loop it is also undone, so that the old array needs no copy.
+    /// Reverses an `Update` or a `Permute`. In a loop it is also undone, so that the old array needs no copy.
     fn reverse_write(&mut self, inst: Inst, has_adjoint: bool) {
         let old = self.r.old;
-        let adjoints: Vec<Option<Value>> = old.results(inst).iter().map(|&result| self.take(result)).collect();
+        let adjoints = self.take_each(old.results(inst));
         if self.is_in_loop() {
             self.undo(inst);
         }
         match (old.op(inst), adjoints[0]) {
             (Op::Update { array, index, value }, Some(adjoint)) => {
-                let (index, zero) = (self.r.get_all(index), self.r.b.zero(old.scalar(*value)));
+                let index = self.r.get_all(index);
+                let zero = self.r.b.zero(old.scalar(*value));
                 let term = self.r.b.index(adjoint, &index);
                 self.add(*value, term);
                 let rest = arrays::update(&mut self.r.b, adjoint, &index, zero);

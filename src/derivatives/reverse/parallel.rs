@@ -4,11 +4,11 @@
 use super::Sweep;
 use crate::analysis::{Polynomial, is_loop};
 use crate::derivatives::arrays::{self, Writes};
-use crate::ir::{BinaryOp, Definition, Function, Inst, Op, Region, Value};
+use crate::ir::{BinaryOp, Definition, Function, Inst, Op, PermuteYields, Region, Value};
 use crate::passes::rewrite::Verbatim;
 
 impl Sweep<'_, '_> {
-    /// Adds to the adjoint of each of `values` what lies at `index` of the array that goes with it.
+    /// Adds `arrays[k][index]` to the adjoint of each `values[k]`. A missing array is zero.
     pub(super) fn add_elements(&mut self, values: &[Value], arrays: &[Option<Value>], index: &[Value]) {
         for (&value, &array) in values.iter().zip(arrays) {
             if let Some(array) = array {
@@ -22,7 +22,7 @@ impl Sweep<'_, '_> {
     pub(super) fn reverse_generate(&mut self, inst: Inst) {
         let old = self.r.old;
         let Op::Generate { shape, body } = old.op(inst) else { unreachable!("it is a generate") };
-        let adjoints: Vec<Option<Value>> = old.results(inst).iter().map(|&result| self.take(result)).collect();
+        let adjoints = self.take_each(old.results(inst));
         let (shape, results) = (self.r.get_all(shape), self.r.get_all(old.results(inst)));
         self.in_parallel(&shape, |sweep, index| {
             sweep.run_again(*body, index);
@@ -39,11 +39,11 @@ impl Sweep<'_, '_> {
         });
     }
 
-    /// A fold whose active fields are sums.
+    /// Reverses a fold whose active fields are sums.
     pub(super) fn reverse_sum(&mut self, inst: Inst) {
         let old = self.r.old;
         let Op::Fold { length, seed, element, .. } = old.op(inst) else { unreachable!("it is a fold") };
-        let adjoints: Vec<Option<Value>> = old.results(inst).iter().map(|&result| self.take(result)).collect();
+        let adjoints = self.take_each(old.results(inst));
         self.add_elements(seed.as_deref().unwrap_or_default(), &adjoints, &[]);
         let length = self.r.get(*length);
         self.in_parallel(&[length], |sweep, index| {
@@ -53,68 +53,89 @@ impl Sweep<'_, '_> {
         });
     }
 
-    /// A permute whose active fields are sums, or whose writes are distinct. `adjoints` are those of its results.
+    /// Reverses a permute whose active fields are sums, or whose writes are distinct, given the adjoints of its
+    /// results.
     pub(super) fn reverse_permute(&mut self, inst: Inst, adjoints: &[Option<Value>]) {
         let old = self.r.old;
         let Op::Permute { targets, shape, element, operator, .. } = old.op(inst) else { unreachable!("a permute") };
-        let (shape, mut written) = (self.r.get_all(shape), vec![None; targets.len()]);
-        for (k, &target) in targets.iter().enumerate() {
-            let Some(mut adjoint) = adjoints[k] else { continue };
-            // This array takes the elements out before the adjoint is updated in place.
-            let index = self.r.b.open_indexed(shape.len());
-            let write = self.r.inline(&mut Verbatim, *element, &index);
-            let term = arrays::read_if(&mut self.r.b, write[0], adjoint, &write[1..2]);
-            let body = self.r.b.close(vec![term]);
-            written[k] = Some(self.r.b.push(Op::Generate { shape: shape.clone(), body })[0]);
-            if operator.is_none()
-                && let Some(read) = self.read_of_old_elements(inst, k)
-            {
-                // What would be cleared here would come back through that read.
-                self.bypassed.insert(read);
-            } else if operator.is_none() && self.activity.is_active(target) {
-                let index = self.r.b.open_indexed(shape.len());
-                let (write, zero) = (self.r.inline(&mut Verbatim, *element, &index), self.r.b.zero(old.scalar(target)));
-                adjoint = Writes::distinct(&[adjoint], &shape).close(&mut self.r.b, vec![write[0], write[1], zero])[0];
+        let shape = self.r.get_all(shape);
+        let mut field_adjoints = vec![None; targets.len()];
+        for (field, &target) in targets.iter().enumerate() {
+            let Some(mut adjoint) = adjoints[field] else { continue };
+            // The gather must come before the adjoint is cleared in place.
+            field_adjoints[field] = Some(self.gather_written_elements(adjoint, *element, &shape));
+            // An element that was overwritten has no effect on the result, so its adjoint is zero.
+            if operator.is_none() {
+                if let Some(read) = self.read_of_old_elements(inst, field) {
+                    // What would be cleared here would come back through that read.
+                    self.bypassed.insert(read);
+                } else if self.activity.is_active(target) {
+                    let index = self.r.b.open_indexed(shape.len());
+                    let yields = self.r.inline(&mut Verbatim, *element, &index);
+                    let zero = self.r.b.zero(old.scalar(target));
+                    let clear = PermuteYields { fields: &[zero], ..PermuteYields::new(&yields) }.to_vec();
+                    adjoint = Writes::distinct(&[adjoint], &shape).close(&mut self.r.b, clear)[0];
+                }
             }
             self.add(target, adjoint);
         }
         self.in_parallel(&shape, |sweep, index| {
             sweep.run_again(*element, index);
-            sweep.add_elements(&old.yields(*element)[2..], &written, index);
+            sweep.add_elements(PermuteYields::new(old.yields(*element)).fields, &field_adjoints, index);
             sweep.sweep_region(*element);
         });
     }
 
-    /// If the write `inst` only adds to field `k` of its targets, as `a[1..] += b` does: its read of the old elements.
-    fn read_of_old_elements(&mut self, inst: Inst, k: usize) -> Option<Inst> {
+    /// For each index of `shape`, the element of `array` that the `element` region of a permute addresses.
+    fn gather_written_elements(&mut self, array: Value, element: Region, shape: &[Value]) -> Value {
+        let index = self.r.b.open_indexed(shape.len());
+        let yields = self.r.inline(&mut Verbatim, element, &index);
+        let gathered = arrays::read_at_write(&mut self.r.b, array, PermuteYields::new(&yields));
+        let body = self.r.b.close(vec![gathered]);
+        self.r.b.push(Op::Generate { shape: shape.to_vec(), body })[0]
+    }
+
+    /// If the permute `inst` only adds to the target of this `field`, as `a[1..] += b` does, returns the instruction
+    /// that reads the old elements. The pattern is:
+    ///
+    /// ```text
+    /// sums = generate(shape, |i| target[offset(i)] + term(i))
+    /// permute(target, shape, |i| (true, offset(i), sums[i]))
+    /// ```
+    fn read_of_old_elements(&mut self, inst: Inst, field: usize) -> Option<Inst> {
         let f = self.r.old;
         let Op::Permute { targets, shape, element, .. } = f.op(inst) else { unreachable!("it is a permute") };
-        let (yields, region) = (f.yields(*element), f.region_of(inst));
-        let Op::Index { array, index } = f.producing_op(yields[2 + k])? else { return None };
-        let Definition::Result(producer, field) = f.definition(*array) else { return None };
-        let Op::Generate { shape: own_shape, body } = f.op(producer) else { return None };
-        let sum = f.yields(*body)[field];
-        let is_old =
-            |term: Value| matches!(f.producing_op(term), Some(Op::Index { array, .. }) if *array == targets[k]);
-        let old = match *f.producing_op(sum)? {
-            Op::Binary(BinaryOp::Add | BinaryOp::Sub, old, _) if is_old(old) => old,
-            Op::Binary(BinaryOp::Add, _, old) if is_old(old) => old,
+        let target = targets[field];
+        let write = PermuteYields::new(f.yields(*element));
+        let Op::Index { array: sums, index } = f.producing_op(write.fields[field])? else { return None };
+        let Definition::Result(producer, place) = f.definition(*sums) else { return None };
+        let Op::Generate { shape: sums_shape, body } = f.op(producer) else { return None };
+        let sum = f.yields(*body)[place];
+        let reads_target =
+            |term: Value| matches!(f.producing_op(term), Some(Op::Index { array, .. }) if *array == target);
+        let old_element = match *f.producing_op(sum)? {
+            Op::Binary(BinaryOp::Add | BinaryOp::Sub, left, _) if reads_target(left) => left,
+            Op::Binary(BinaryOp::Add, _, right) if reads_target(right) => right,
             _ => return None,
         };
-        let is_whole = index == f.parameters(*element) && own_shape == shape && f.constant(yields[0])?.is_true();
-        let uses = [(old, *body), (sum, *body), (*array, region), (yields[2 + k], *element)];
-        if !is_whole || !uses.into_iter().all(|(value, region)| is_used_once(f, value, region)) {
+        let writes_every_sum =
+            index == f.parameters(*element) && sums_shape == shape && f.constant(write.keep)?.is_true();
+        let uses = [(old_element, *body), (sum, *body), (*sums, f.region_of(inst)), (write.fields[field], *element)];
+        if !writes_every_sum || !uses.into_iter().all(|(value, region)| is_used_once(f, value, region)) {
             return None;
         }
 
+        // Emit both offsets for one index, in a region that is thrown away, to compare them.
         let index = self.r.b.open_indexed(shape.len());
-        let written = self.r.inline(&mut Verbatim, *element, &index)[1];
+        let written_offset = PermuteYields::new(&self.r.inline(&mut Verbatim, *element, &index)).offset;
         self.r.inline(&mut Verbatim, *body, &index);
-        let (read, target) = (self.r.get_all(&f.producing_op(old)?.operands()[1..]), self.r.get(targets[k]));
+        let read_index = self.r.get_all(&f.producing_op(old_element)?.operands()[1..]);
+        let target = self.r.get(target);
         let target_shape = self.r.b.shape(target).to_vec();
-        let read = self.r.b.offset(&read, &target_shape);
+        let read_offset = self.r.b.offset(&read_index, &target_shape);
         self.r.b.close(Vec::new());
-        f.producer(old).filter(|_| Polynomial::of(&self.r.b, read) == Polynomial::of(&self.r.b, written))
+        let is_same_element = Polynomial::of(&self.r.b, read_offset) == Polynomial::of(&self.r.b, written_offset);
+        if is_same_element { f.producer(old_element) } else { None }
     }
 }
 

@@ -13,10 +13,10 @@ use crate::ir::{Inst, Op, Value};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// By old instruction, of the latest copy of it.
+/// The maps are keyed by old instruction, and describe the latest copy of it that was emitted.
 #[derive(Default)]
 pub struct Recordings {
-    /// In any of the sweeps that will use the recordings.
+    /// The values that are active in any of the sweeps that will use the recordings.
     pub active: ActiveValues,
     pub(super) loops: FxHashMap<Inst, RecordedLoop>,
     /// For each target of an `Update` or a `Permute`, the elements that it overwrote.
@@ -35,7 +35,9 @@ pub(super) enum RecordedLoop {
 
 impl Recordings {
     fn record_loop(&self, r: &mut Rewriter, inst: Inst) -> RecordedLoop {
-        let (old, body, active) = (r.old, r.old.op(inst).regions()[0], &self.active);
+        let old = r.old;
+        let body = old.op(inst).regions()[0];
+        let active = &self.active;
         let accumulators = accumulators(old, inst, active);
         let active_count = old.parameters(body).iter().filter(|carried| active.contains(carried)).count();
         // The sweep undoes the writes of each trip, so it can't go on from there to the next.
@@ -46,7 +48,7 @@ impl Recordings {
             r.copy(&mut Verbatim, inst);
             return RecordedLoop::Trips { accumulators, tape: None };
         }
-        if !is_counted || sensitivities::suit(old, inst, active, sensitivities::MAX_INPUTS) {
+        if !is_counted || sensitivities::suits_forward_mode(old, inst, active) {
             return RecordedLoop::Sensitivities(sensitivities::record(r, inst, active));
         }
         let tape = Tape::record(r, inst, &Needs::of(old, inst, active));

@@ -6,7 +6,7 @@
 use crate::ir::{Builder, Definition, Inst, Op, Region, Value};
 use rustc_hash::FxHashMap;
 
-/// A scalar or an array lies in `table` at the index `outer`. Both may belong to closed regions themselves.
+/// A scalar or an array that is stored as `table[outer]`. The table and the index may belong to closed regions too.
 #[derive(Clone)]
 pub struct Stored {
     pub table: Value,
@@ -15,7 +15,7 @@ pub struct Stored {
 
 pub struct Replay<'a> {
     stored: &'a FxHashMap<Value, Stored>,
-    /// An entry lapses when the region of its copy closes.
+    /// The latest copy of each value. A copy can be used only while its region is open.
     copies: FxHashMap<Value, Value>,
 }
 
@@ -24,12 +24,17 @@ impl<'a> Replay<'a> {
         Replay { stored, copies: bindings.iter().copied().collect() }
     }
 
-    fn at_hand(&self, b: &Builder, value: Value) -> Option<Value> {
-        self.copies.get(&value).into_iter().chain([&value]).copied().find(|&value| b.depth_of(value).is_some())
+    /// The copy of `value` if that is in scope, or else `value` itself if that is.
+    fn in_scope(&self, b: &Builder, value: Value) -> Option<Value> {
+        match self.copies.get(&value) {
+            Some(&copy) if b.depth_of(copy).is_some() => Some(copy),
+            _ if b.depth_of(value).is_some() => Some(value),
+            _ => None,
+        }
     }
 
     pub fn value(&mut self, b: &mut Builder, value: Value) -> Value {
-        if let Some(copy) = self.at_hand(b, value) {
+        if let Some(copy) = self.in_scope(b, value) {
             return copy;
         }
         if let Some(Stored { table, outer }) = self.stored.get(&value) {
@@ -40,7 +45,7 @@ impl<'a> Replay<'a> {
         }
         let inst = b.producer(value).expect("what is neither bound nor stored can be computed");
         if !b.op(inst).regions().is_empty() {
-            // Inside a branch, these would have to be computed once more for what follows it.
+            // Compute the captured scalars first. Copies made inside a branch would be out of scope after it.
             let scalars: Vec<Value> = b.free_values(inst).into_iter().filter(|&used| !b.is_array(used)).collect();
             self.values(b, &scalars);
         }
@@ -54,7 +59,7 @@ impl<'a> Replay<'a> {
 
     /// The element of `array` at `index`, which is in scope.
     fn read(&mut self, b: &mut Builder, array: Value, index: &[Value]) -> Value {
-        if let Some(array) = self.at_hand(b, array) {
+        if let Some(array) = self.in_scope(b, array) {
             return b.index(array, index);
         }
         let mut index = index.to_vec();
@@ -112,20 +117,9 @@ impl<'a> Replay<'a> {
         op.map_operands(|operand| self.value(b, operand));
         let mut copies = Vec::new();
         for region in op.regions() {
-            let parameters = b.parameters(region).to_vec();
             let arguments = match &op {
-                Op::If { .. } => {
-                    b.open_branch();
-                    Vec::new()
-                }
-                Op::Loop { init, .. } => {
-                    let resized = |&carried: &Value| b.own_extents(carried).map(|(axis, _)| axis).collect();
-                    let resized: Vec<Vec<usize>> = parameters[1..].iter().map(resized).collect();
-                    let (counter, carried) = b.open_loop(init, |k, axis| resized[k].contains(&axis));
-                    [vec![counter], carried].concat()
-                }
                 Op::CustomDerivative { mode, arguments, values, .. } => b.open_rule(*mode, arguments, values),
-                _ => b.open_element(&b.scalar_types(&parameters)),
+                _ => b.open_like(region, &op),
             };
             let yields = self.inline(b, region, &arguments);
             copies.push(b.close(yields));

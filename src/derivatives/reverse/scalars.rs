@@ -23,20 +23,25 @@ pub struct Chain {
 impl Sweep<'_, '_> {
     pub(super) fn reverse_arithmetic(&mut self, inst: Inst) {
         let old = self.r.old;
-        let (op, result) = (old.op(inst), old.results(inst)[0]);
-        let (operands, adjoint) = (self.r.get_all(&op.operands()), self.take_dense(result));
-        let keeps_zeros = self.activity.may_be_discarded(result) && !is_term_of_matrix_product(old, inst);
-        let zeros = if keeps_zeros { self.zeros } else { Zeros::Lost };
+        let op = old.op(inst);
+        let result = old.results(inst)[0];
+        let operands = self.r.get_all(&op.operands());
+        let adjoint = self.take_or_zeros(result);
+        let needs_strong_zero = self.activity.may_be_discarded(result) && !is_term_of_matrix_product(old, inst);
+        let zeros = if needs_strong_zero { self.zeros } else { Zeros::Ieee };
         let tested = Arithmetic { op, operands: &operands, result: self.r.get(result), ties: self.ties, zeros };
-        let chain = (zeros == Zeros::Kept && continues_chain(op)).then(|| self.chain_of(adjoint));
+        let chain = if zeros == Zeros::Strong && continues_chain(op) { Some(self.chain_of(adjoint)) } else { None };
         for (place, operand) in op.operands().into_iter().enumerate() {
             if !self.activity.is_active(operand) {
                 continue;
             }
-            let (b, scalar) = (&mut self.r.b, old.scalar(operand));
+            let b = &mut self.r.b;
+            let scalar = old.scalar(operand);
             let Some(mut term) = tested.chain(b, place, adjoint, scalar) else { continue };
-            if let Some(Chain { root, untested }) = chain.filter(|_| term != adjoint) {
-                let untested = Arithmetic { zeros: Zeros::Lost, ..tested }.chain(b, place, untested, scalar);
+            if let Some(Chain { root, untested }) = chain
+                && term != adjoint
+            {
+                let untested = Arithmetic { zeros: Zeros::Ieee, ..tested }.chain(b, place, untested, scalar);
                 let longer = Chain { root, untested: untested.expect("the partial derivative is not zero") };
                 // The first product keeps the test on its factor, and so can still fuse with a sum.
                 if root == adjoint {
@@ -52,17 +57,21 @@ impl Sweep<'_, '_> {
     /// The sum of two terms of the adjoint of a scalar.
     pub(super) fn add_terms(&mut self, first: Value, second: Value) -> Value {
         let (one, other) = (self.chain_of(first), self.chain_of(second));
-        if one.root != other.root || !self.chains.contains_key(&first) && !self.chains.contains_key(&second) {
+        let has_chain = self.chains.contains_key(&first) || self.chains.contains_key(&second);
+        if one.root != other.root || !has_chain {
             return rules::add(&mut self.r.b, first, second);
         }
         let untested = self.r.b.add(one.untested, other.untested);
         self.end_chain(Chain { root: one.root, untested })
     }
 
+    /// The chain that `adjoint` ends, if that is still in scope. Otherwise `adjoint` is the root of a new one.
     fn chain_of(&self, adjoint: Value) -> Chain {
-        let is_in_scope =
-            |chain: &Chain| [chain.root, chain.untested].iter().all(|&value| self.r.b.depth_of(value).is_some());
-        self.chains.get(&adjoint).copied().filter(is_in_scope).unwrap_or(Chain { root: adjoint, untested: adjoint })
+        let is_in_scope = |value: Value| self.r.b.depth_of(value).is_some();
+        match self.chains.get(&adjoint) {
+            Some(&chain) if is_in_scope(chain.root) && is_in_scope(chain.untested) => chain,
+            _ => Chain { root: adjoint, untested: adjoint },
+        }
     }
 
     /// The adjoint that `chain` stands for. If the chain goes on, nothing will use this, and it is pruned.
@@ -81,8 +90,8 @@ fn continues_chain(op: &Op) -> bool {
     matches!(op, Op::Binary(Add | Sub | Mul, ..) | Op::Fma(..) | Op::Unary(UnaryOp::Neg, _))
 }
 
-/// Whether `inst` is the product that a fold sums up, of two reads that each ignore another of the loops around the
-/// fold. A test of each such term would cost several times the product.
+/// Whether `inst` is a term such as `a[i, k] * b[k, j]` of a fold: a product of two reads, each of which uses an outer
+/// index that the other does not. Testing each such term for zero would cost several times the product.
 fn is_term_of_matrix_product(f: &Function, inst: Inst) -> bool {
     let region = f.region_of(inst);
     let Op::Binary(BinaryOp::Mul, left, right) = *f.op(inst) else { return false };
@@ -96,7 +105,7 @@ fn is_term_of_matrix_product(f: &Function, inst: Inst) -> bool {
         outer.any(|region| f.parameters(region).iter().any(|own| index.contains(own) && !other.contains(own)))
     };
     f.yields(region).contains(&f.results(inst)[0])
-        && f.owner(region).is_some_and(|owner| matches!(f.op(owner), Op::Fold { .. }))
+        && matches!(f.owning_op(region), Some(Op::Fold { .. }))
         && has_own_loop(left, right)
         && has_own_loop(right, left)
 }

@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 /// loop. Where the extents of an array change from run to run, its table has room for the greatest.
 pub fn push_with_tables(b: &mut Builder, op: Op, values: &[Value]) -> Vec<Value> {
     let body = op.regions()[0];
-    let (own_results, rank) = (b.yields(body).len(), op.space().map_or(1, <[Value]>::len));
+    let own_results = b.yields(body).len();
+    let outer_rank = op.space().map_or(1, <[Value]>::len);
     let ragged_extents = |b: &Builder, value: Value| -> Vec<Value> {
         b.shape(value).iter().copied().filter(|&extent| b.home(extent) == body).collect()
     };
@@ -22,10 +23,8 @@ pub fn push_with_tables(b: &mut Builder, op: Op, values: &[Value]) -> Vec<Value>
 
     // The greatest extents are known only now, so the ragged arrays take a second run.
     if let Some(&first) = extent_tables.first() {
-        let runs = b.shape(first)[..rank].to_vec();
-        let greatest = arrays::reduce(b, BinaryOp::Max, &runs, &mut |b, index| {
-            extent_tables.iter().map(|&table| b.index(table, index)).collect()
-        });
+        let runs = b.shape(first)[..outer_rank].to_vec();
+        let greatest = arrays::reduce(b, BinaryOp::Max, &runs, &mut |b, index| b.index_all(&extent_tables, index));
         let greatest: FxHashMap<Value, Value> = extents.into_iter().zip(greatest).collect();
         let nothing_stored = FxHashMap::default();
         let mut replay = Replay::new(&nothing_stored, &[]);
@@ -33,8 +32,9 @@ pub fn push_with_tables(b: &mut Builder, op: Op, values: &[Value]) -> Vec<Value>
         let padded = reopened(b, again.regions()[0], |b, _| {
             let mut padded = Vec::new();
             for &array in &ragged {
-                let room: Vec<Value> = b.shape(array).iter().map(|own| *greatest.get(own).unwrap_or(own)).collect();
-                padded.push(padded_to(b, replay.copy_of(array), &room));
+                let padded_shape: Vec<Value> =
+                    b.shape(array).iter().map(|own| *greatest.get(own).unwrap_or(own)).collect();
+                padded.push(padded_to(b, replay.copy_of(array), &padded_shape));
             }
             padded
         });
@@ -54,23 +54,25 @@ pub fn reopened<T>(b: &mut Builder, region: Region, work: impl FnOnce(&mut Build
     result
 }
 
-/// Lets the loop `op`, which is not added yet, carry one more value. `step` makes the next of it.
+/// Adds a carried value to the loop `op`, which is not pushed yet. It starts as `first`, and each trip applies `step`.
 pub fn carry(b: &mut Builder, op: &mut Op, first: Value, step: impl FnOnce(&mut Builder, Value) -> Value) {
     let Op::Loop { init, body, .. } = op else { unreachable!("only loops carry values") };
     init.push(first);
     b.carry(*body, first, first);
-    let (carried, last) = (b.parameters(*body)[init.len()], init.len() - 1);
+    let last = init.len() - 1;
+    let carried = b.carried(*body)[last];
     reopened(b, *body, |b, yields| yields[last] = step(b, carried));
 }
 
-fn padded_to(b: &mut Builder, array: Value, room: &[Value]) -> Value {
+fn padded_to(b: &mut Builder, array: Value, padded_shape: &[Value]) -> Value {
     let shape = b.shape(array).to_vec();
-    arrays::tabulate(b, room, |b, index| {
+    arrays::tabulate(b, padded_shape, |b, index| {
         let is_inside = arrays::is_inside(b, index, &shape);
         arrays::read_if(b, is_inside, array, index)
     })
 }
 
+/// [`push_with_tables`] for `values` whose shapes are the same in every run.
 fn push_with_regular_tables(b: &mut Builder, mut op: Op, values: &[Value]) -> Vec<Value> {
     let body = op.regions()[0];
     let Op::Loop { trips: Some(trips), .. } = op else {
@@ -80,7 +82,7 @@ fn push_with_regular_tables(b: &mut Builder, mut op: Op, values: &[Value]) -> Ve
     let counter = b.parameters(body)[0];
     for &value in values {
         let shape = [&[trips], b.shape(value)].concat();
-        let blank = arrays::blank_table(b, b.scalar(value), &shape);
+        let blank = arrays::zeroed_table(b, b.scalar(value), &shape);
         carry(b, &mut op, blank, |b, table| arrays::write_row(b, table, counter, value));
     }
     b.push(op)
