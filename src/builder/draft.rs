@@ -1,7 +1,8 @@
-//! Checks each step as it arrives, and finds its type.
+//! Type-checks each step as it arrives.
 //!
-//! The steps are evaluated side by side in a program that is never run. What a region would get or give is stood in
-//! for by an unknown value of the same type, so no step is evaluated twice, however deeply it is nested.
+//! The steps are evaluated one after another in a scratch program that is never run, and that has no nesting. The
+//! parameters and results of a region are replaced by new inputs of the same types. So no step is evaluated twice,
+//! however deeply it is nested.
 
 use super::step::{Input, Item, named, terms};
 use crate::error::{Error, ErrorKind, Result};
@@ -11,7 +12,8 @@ use crate::ops::{Arm, Branch, Context, Extent, Function, Kind, NamedExtents, Ter
 use std::cell::RefCell;
 use std::rc::Rc;
 
-/// A closure that has been traced, by its types.
+/// A finished closure, of which only the types are kept. Calling it checks the arguments, and emits nothing of its
+/// body.
 struct Traced {
     parameters: Term,
     result: Term,
@@ -20,11 +22,12 @@ struct Traced {
 impl Function for Traced {
     fn call(&self, cx: &mut Context, arguments: &[Term]) -> Result<Term> {
         let parameters = self.parameters.components();
-        let mut fits = |(argument, parameter): (&Term, &Term)| {
-            let (array, like) = (argument.extended_array(), parameter.extended_array());
-            array.is_some() == like.is_some()
-                && cx.conform(array.unwrap_or(argument), like.unwrap_or(parameter)).is_ok()
-        };
+        let mut fits =
+            |(argument, parameter): (&Term, &Term)| match (argument.extended_array(), parameter.extended_array()) {
+                (Some(array), Some(like)) => cx.conform(array, like).is_ok(),
+                (None, None) => cx.conform(argument, parameter).is_ok(),
+                _ => false,
+            };
         if arguments.len() != parameters.len() || !arguments.iter().zip(parameters).all(&mut fits) {
             let given = cx.describe(&Term::tuple(Kind::Plain, arguments.to_vec())?);
             fail!(Type, "a closure that was built for {} is given {given}", cx.describe(&self.parameters));
@@ -37,7 +40,7 @@ impl Function for Traced {
     }
 }
 
-/// Takes the place of a closure that is still to come. It stops the operation, and keeps what it was given.
+/// Takes the place of a closure that is not built yet. Calling it records the arguments, and aborts the operation.
 #[derive(Clone, Default)]
 struct Probe(Rc<RefCell<Option<Vec<Term>>>>);
 
@@ -52,17 +55,22 @@ pub fn input(cx: &mut Context, input: &Input) -> Result<Term> {
     cx.input(&input.name, &input.declared_type(|_| Extent::Any), &mut NamedExtents::default())
 }
 
-/// The tuple of what the operation `name` passes to the first of its `arguments` that is missing.
+/// The tuple of parameters of the closure that is the first missing one of `arguments`. It is found by calling the
+/// operation `name` with a [`Probe`] in that place.
 pub fn parameters(cx: &mut Context, name: &str, arguments: &[Option<Item>]) -> Result<Term> {
     let Some(missing) = arguments.iter().position(Option::is_none) else {
         fail!(Argument, "the arguments of `{name}` have no 0 in the place of the closure");
     };
     let probe = Probe::default();
-    let filled = arguments.iter().enumerate().map(|(k, argument)| match argument {
-        Some(item) => Ok(item.clone()),
-        None => Term::function(if k == missing { probe.clone() } else { Probe::default() }).map(Item::Term),
-    });
-    let arguments = terms(cx, &filled.collect::<Result<Vec<_>>>()?)?;
+    let mut filled = Vec::new();
+    for (k, argument) in arguments.iter().enumerate() {
+        filled.push(match argument {
+            Some(item) => item.clone(),
+            None if k == missing => Item::Term(Term::function(probe.clone())?),
+            None => Item::Term(Term::function(Probe::default())?),
+        });
+    }
+    let arguments = terms(cx, &filled)?;
     // A boundary is called only when its array is read.
     let outcome = match (name, missing, &arguments[..]) {
         ("extend", 1, [array, boundary]) | ("stencil", 1, [_, boundary, array]) => read_outside(cx, array, boundary),
@@ -86,7 +94,7 @@ pub fn closure(cx: &Context, parameters: Term, result: Term) -> Result<Term> {
     Term::function(Traced { parameters, result })
 }
 
-/// The result of a branch whose arms give these.
+/// A term with the type of a branch whose arms give `then` and `otherwise`.
 pub fn either(cx: &mut Context, then: Term, otherwise: Term) -> Result<Term> {
     let condition = cx.ir.input(Scalar::Bool, &[]);
     let mut branch = Branch::new(cx, condition);
@@ -97,14 +105,14 @@ pub fn either(cx: &mut Context, then: Term, otherwise: Term) -> Result<Term> {
     Ok(branch.join(cx, &[[Some(then), Some(otherwise)]])?.remove(0))
 }
 
-/// What a loop carries, if it starts with `first`.
+/// A term with the type of the carried value of a loop that starts with `first`.
 pub fn carried(cx: &mut Context, first: &Term) -> Result<Term> {
-    cx.require_data(first)?;
-    let first = cx.settle(first)?;
+    let first = cx.typed_data(first)?;
     cx.unknown_like(&first)
 }
 
 pub fn counter(cx: &mut Context, range: &Item) -> Result<Term> {
-    let (integers, trip) = (cx.progression(range.range(cx)?)?, cx.ir.input(Scalar::I64, &[]));
+    let integers = cx.progression(range.range(cx)?)?;
+    let trip = cx.ir.input(Scalar::I64, &[]);
     Ok(integers.at(cx, trip).into())
 }

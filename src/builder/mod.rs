@@ -1,7 +1,11 @@
 //! The front end for programs that are built by calls, without callbacks.
 //!
-//! A [`Builder`] records each call as a step of a trace. `draft` types the step at once, so that the caller can ask
-//! what it has made. `replay` makes the IR at the end, running the steps of a closure as often as `ops` applies it.
+//! A [`Builder`] records each call as a step of a trace, and evaluates the trace twice. `draft` type-checks each step
+//! as it arrives, so that the caller can ask for the type of its result. `replay` makes the IR at the end, and runs the
+//! steps of a closure each time that `ops` applies it.
+//!
+//! The first error is kept, and makes every later call do nothing. A value can be used only while the region in which
+//! it was made is open.
 
 mod draft;
 mod regions;
@@ -22,17 +26,19 @@ use regions::Open;
 use std::sync::atomic::{AtomicU64, Ordering};
 use step::{Id, Item, Node, Step};
 
-/// An operation takes a few steps, for its constants and fields.
+/// The most calls that a builder records. An operation takes a few steps, for its constants and fields.
 const MAX_STEPS: usize = 4 * MAX_OPERATIONS;
 
-/// A handle has the step in these low bits, and the builder's serial number above them.
+/// A handle has the step's index in this many low bits, which is enough for `MAX_STEPS`, and the builder's serial
+/// number above them.
 const STEP_BITS: u32 = 24;
 
-/// Typing a step recurses through its tuples, and bisects a list of arrays. Within these bounds, any stack will do.
-const SHALLOW_TUPLES: usize = 4;
-const SHALLOW_OPERANDS: usize = 32;
+/// Type-checking a step recurses through nested tuples, and to bisect a list of operands. Up to this depth and this
+/// number, it runs on the caller's stack. Beyond them it runs on a helper thread, which is slower.
+const MAX_SHALLOW_DEPTH: usize = 4;
+const MAX_SHALLOW_OPERANDS: usize = 32;
 
-/// What starting a thread counts as against the limits.
+/// Starting a helper thread counts as this many steps against the limits, which bounds how many a build can start.
 const THREAD_STEPS: usize = 64;
 
 /// A value, as the caller holds it. It is never 0.
@@ -42,11 +48,11 @@ pub type Handle = u64;
 pub enum ValueKind {
     /// A scalar or an array.
     Typed(Element),
-    /// With the type that it gets where it meets none.
+    /// An untyped constant, with its default type.
     Untyped(Element),
-    /// With the number of its fields.
+    /// A tuple, with the number of its fields.
     Tuple(usize),
-    /// With the type of its elements, unless they are tuples.
+    /// An extended array, with the type of its elements unless they are tuples.
     Extended(Option<Element>),
     Function,
     Boundary,
@@ -59,24 +65,24 @@ pub struct Builder {
     serial: u64,
     pub position: Position,
     trace: Vec<Node>,
-    /// One for each step.
+    /// The type-checked result of each step of `trace`.
     drafts: Vec<Draft>,
     /// The program in which the steps are typed.
     scratch: Context,
-    /// Outermost first.
+    /// The open regions, outermost first.
     open: Vec<Open>,
     failure: Option<Error>,
 }
 
 struct Draft {
     item: Item,
-    /// The innermost region around the value, unless that can be used everywhere.
+    /// The region in which the value was made, or `None` if it can be used everywhere.
     home: Option<Home>,
 }
 
 #[derive(Clone, Copy)]
 struct Home {
-    /// Its place in `Builder::open`, for as long as it is open.
+    /// The region's index in `Builder::open`, for as long as it is open.
     depth: usize,
     /// The step that opened it.
     begin: Id,
@@ -101,12 +107,13 @@ impl Builder {
         }
     }
 
-    /// The first error.
+    /// Returns the first error, if there has been one.
     pub fn status(&self) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    /// Does `work` unless something has failed, and keeps its error. The other methods are to be called through this.
+    /// Runs `work` unless an earlier call has failed, and keeps its error. Callers wrap each of the other methods in
+    /// this.
     pub fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
         if self.failure.is_some() {
             return None;
@@ -144,7 +151,8 @@ impl Builder {
         let id = self.id(handle)?;
         self.with_stack_for(&[id], |builder| {
             let Item::Term(term) = &builder.drafts[id].item else { return Ok((ValueKind::Range, 1)) };
-            let (cx, array) = (&builder.scratch, term.extended_array().unwrap_or(term));
+            let cx = &builder.scratch;
+            let array = term.extended_array().unwrap_or(term);
             let kind = match (term, cx.element_type(array)) {
                 (Term::Extended(_), element) => ValueKind::Extended(element),
                 (_, Some(element)) if term.is_constant() => ValueKind::Untyped(element),
@@ -164,33 +172,41 @@ impl Builder {
         if let Some(open) = self.open.last() {
             fail!(Argument, "{} is still open", open.name());
         }
-        if let Some(entry) = options.entry.as_ref().filter(|&entry| *entry != self.name) {
+        if let Some(entry) = &options.entry
+            && *entry != self.name
+        {
             fail!(Argument, "there is no entry point `{entry}`; this builder's is `{}`", self.name);
         }
-        let (trace, name, result) = (&self.trace, &self.name, self.in_scope(&[result])?[0]);
+        let result = self.id_in_scope(result)?;
+        let (trace, name) = (&self.trace, &self.name);
         thread::on_stack("accel-build", thread::stack_for(trace.len()), || replay::replay(trace, name, result))
     }
 
     fn id(&self, handle: Handle) -> Result<Id> {
-        let id = (handle % (1 << STEP_BITS)) as Id;
-        match handle >> STEP_BITS {
-            _ if handle == 0 => fail!(Argument, "a value is needed, but 0 is given"),
-            serial if serial == self.serial && id < self.trace.len() => Ok(id),
-            _ => fail!(Argument, "the value {handle:#x} is not from this builder"),
+        if handle == 0 {
+            fail!(Argument, "a value is needed, but 0 is given");
         }
+        let serial = handle >> STEP_BITS;
+        let id = (handle % (1 << STEP_BITS)) as Id;
+        if serial != self.serial || id >= self.trace.len() {
+            fail!(Argument, "the value {handle:#x} is not from this builder");
+        }
+        Ok(id)
+    }
+
+    fn id_in_scope(&self, handle: Handle) -> Result<Id> {
+        let id = self.id(handle)?;
+        if let Some(home) = self.drafts[id].home {
+            let is_open = self.open.get(home.depth).is_some_and(|open| open.begin == home.begin);
+            if !is_open {
+                fail!(Argument, "a value is used outside the closure, branch or loop that it was made in");
+            }
+        }
+        Ok(id)
     }
 
     fn in_scope(&self, handles: &[Handle]) -> Result<Vec<Id>> {
-        let resolve = |&handle: &Handle| {
-            let id = self.id(handle)?;
-            match self.drafts[id].home {
-                Some(Home { depth, begin }) if self.open.get(depth).is_none_or(|open| open.begin != begin) => {
-                    fail!(Argument, "a value is used outside the closure, branch or loop that it was made in")
-                }
-                _ => Ok(id),
-            }
-        };
-        handles.iter().map(resolve).collect()
+        handles.iter().map(|&handle| self.id_in_scope(handle)).collect()
     }
 
     fn items(&self, ids: &[Id]) -> Vec<Item> {
@@ -210,13 +226,14 @@ impl Builder {
 
     /// Does `work` on the values `ids`, on a helper thread if the caller's stack might be too small.
     fn with_stack_for<T: Send>(&mut self, ids: &[Id], work: impl FnOnce(&mut Self) -> Result<T> + Send) -> Result<T> {
-        if ids.len() <= SHALLOW_OPERANDS && ids.iter().all(|&id| self.drafts[id].is_shallow()) {
+        if ids.len() <= MAX_SHALLOW_OPERANDS && ids.iter().all(|&id| self.drafts[id].is_shallow()) {
             return work(self);
         }
         self.on_helper_thread(work)
     }
 
-    /// The same for a call. Inlining library code recurses as deep as that nests.
+    /// Like [`Self::with_stack_for`], but a call that may inline library code always gets a helper thread, since that
+    /// recurses as deeply as the code nests.
     fn with_stack_for_call<T: Send>(
         &mut self,
         callee: &str,
@@ -241,7 +258,7 @@ impl Builder {
 
 impl Draft {
     fn is_shallow(&self) -> bool {
-        let is_shallow = |term: &Term| term.depth() <= SHALLOW_TUPLES;
+        let is_shallow = |term: &Term| term.depth() <= MAX_SHALLOW_DEPTH;
         match &self.item {
             Item::Term(term) => is_shallow(term),
             Item::Range(range) => [&range.start, &range.end, &range.step].into_iter().flatten().all(is_shallow),

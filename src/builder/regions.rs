@@ -36,11 +36,13 @@ impl Open {
 impl Builder {
     /// Opens the closure for the first of the `arguments` of `name` that is 0, and gives the tuple of its parameters.
     pub fn begin_closure(&mut self, name: &str, arguments: &[Handle]) -> Result<Handle> {
-        let given = self.in_scope(&arguments.iter().copied().filter(|&handle| handle != 0).collect::<Vec<_>>())?;
+        let given: Vec<Handle> = arguments.iter().copied().filter(|&handle| handle != 0).collect();
+        let given = self.in_scope(&given)?;
         self.with_stack_for_call(name, &given, |builder| {
             let mut items = builder.items(&given).into_iter();
             let items: Vec<_> = arguments.iter().map(|&handle| if handle == 0 { None } else { items.next() }).collect();
             let parameters = draft::parameters(&mut builder.scratch, name, &items)?;
+            // `end_closure` fills in the end.
             builder.begin(Region::Closure, Step::Closure { end: 0 }, Vec::new(), parameters)
         })
     }
@@ -70,24 +72,33 @@ impl Builder {
 
     /// Gives the carried value, and the counter if there is a range.
     pub fn begin_loop(&mut self, first: Handle, range: Option<Handle>) -> Result<(Handle, Option<Handle>)> {
-        let operands = self.in_scope(&[first].into_iter().chain(range).collect::<Vec<_>>())?;
+        let mut operands = vec![self.id_in_scope(first)?];
+        if let Some(range) = range {
+            operands.push(self.id_in_scope(range)?);
+        }
         self.with_stack_for(&operands.clone(), |builder| {
-            let (items, cx) = (builder.items(&operands), &mut builder.scratch);
+            let items = builder.items(&operands);
+            let cx = &mut builder.scratch;
             let counter = items.get(1).map(|range| draft::counter(cx, range)).transpose()?;
-            let carried = items[0].term(cx).and_then(|first| draft::carried(cx, &first))?;
+            let first = items[0].term(cx)?;
+            let carried = draft::carried(cx, &first)?;
             let region = Region::Loop { has_range: range.is_some(), has_condition: false };
             let carried = builder.begin(region, Step::Loop, operands, carried)?;
-            let counter = counter.map(|counter| builder.record(Step::Counter, Vec::new(), Item::Term(counter)));
-            Ok((carried, counter.transpose()?))
+            let counter = match counter {
+                Some(counter) => Some(builder.record(Step::Counter, Vec::new(), Item::Term(counter))?),
+                None => None,
+            };
+            Ok((carried, counter))
         })
     }
 
     pub fn proceed_while(&mut self, condition: Handle) -> Result<()> {
         self.innermost("give a loop its condition", |region| matches!(region, Region::Loop { .. }))?;
-        if let Some(Open { region: Region::Loop { has_condition, .. }, .. }) = self.open.last_mut()
-            && std::mem::replace(has_condition, true)
-        {
-            fail!(Argument, "this loop has a condition already");
+        if let Some(Open { region: Region::Loop { has_condition, .. }, .. }) = self.open.last_mut() {
+            if *has_condition {
+                fail!(Argument, "this loop has a condition already");
+            }
+            *has_condition = true;
         }
         let condition = self.condition(condition)?;
         self.record(Step::While, vec![condition], Item::Term(Term::unit())).map(drop)
@@ -102,7 +113,7 @@ impl Builder {
     }
 
     fn condition(&mut self, handle: Handle) -> Result<Id> {
-        let id = self.in_scope(&[handle])?[0];
+        let id = self.id_in_scope(handle)?;
         self.with_stack_for(&[id], |builder| {
             let term = builder.drafts[id].item.term(&mut builder.scratch)?;
             builder.scratch.condition(&term).map(|_| id)
@@ -126,14 +137,15 @@ impl Builder {
         self.record(step, operands, Item::Term(given))
     }
 
-    /// Closes the innermost region. Its result is the `outcome` of an `earlier` value and the one that it yields.
+    /// Closes the innermost region, which yields `yielded`. `outcome` finds the type of the result from that value and
+    /// the `earlier` one: a closure's parameters, the result of a branch's first arm, or a loop's carried value.
     fn end(
         &mut self,
         earlier: Id,
         yielded: Handle,
         outcome: impl FnOnce(&mut Context, Term, Term) -> Result<Term> + Send,
     ) -> Result<Handle> {
-        let ids = [earlier, self.in_scope(&[yielded])?[0]];
+        let ids = [earlier, self.id_in_scope(yielded)?];
         self.with_stack_for(&ids, |builder| {
             let [earlier, yielded] = ids.map(|id| builder.drafts[id].item.term(&mut builder.scratch));
             let result = outcome(&mut builder.scratch, earlier?, yielded?)?;

@@ -14,15 +14,16 @@ pub fn replay(trace: &[Node], name: &str, result: Id) -> Result<ir::Program> {
     let replay = Rc::new(Replay { trace: trace.to_vec(), items, resizes: RefCell::default() });
     let mut cx = Context::default();
     let program = replay.program(&mut cx, name, result);
-    // The closures among them hold the replay.
+    // The closures among the items refer to the replay, so this breaks a reference cycle.
     replay.items.take();
     program.map_err(|error| error.at(cx.ir.position.locate(&[])))
 }
 
 struct Replay {
     trace: Vec<Node>,
-    /// What each step gave when it last ran. A closure can't reach itself, so that is all that is ever needed.
+    /// The value that each step gave when it last ran. A closure can't call itself, so no earlier value is needed.
     items: RefCell<Vec<Option<Item>>>,
+    /// The extents that each loop changes, by the step that opens the loop.
     resizes: RefCell<FxHashMap<Id, Resizes>>,
 }
 
@@ -79,6 +80,7 @@ impl Replay {
         Ok((self.operand(cx, end)?, end))
     }
 
+    /// Runs the steps from `id` to the end of their region. Returns the step that ends it, or the length of the trace.
     fn steps(self: &Rc<Self>, cx: &mut Context, mut id: Id, mut enclosing: Enclosing) -> Result<Id> {
         while let Some(node) = self.trace.get(id) {
             cx.ir.position = node.position;
@@ -107,6 +109,7 @@ impl Replay {
         Ok(id)
     }
 
+    /// Runs the `If` at `id`, and returns the step that ends its second arm.
     fn branch(self: &Rc<Self>, cx: &mut Context, mut id: Id) -> Result<Id> {
         let condition = self.operand(cx, id)?;
         let mut branch = Branch::new(cx, cx.condition(&condition)?);
@@ -122,25 +125,28 @@ impl Replay {
         Ok(id)
     }
 
-    /// The body is built again until the guess holds which extents change. Returns the step that ends it.
+    /// Runs the `Loop` at `begin`, and returns the step that ends it. The body is built again for as long as it changes
+    /// an extent that was guessed to stay.
     fn repeat(self: &Rc<Self>, cx: &mut Context, begin: Id) -> Result<Id> {
-        let range = self.trace[begin].operands.get(1).map(|&range| self.get(range));
-        let integers = range.map(|range| cx.progression(range.range(cx)?)).transpose()?;
+        let integers = match self.trace[begin].operands.get(1) {
+            Some(&range) => Some(cx.progression(self.get(range).range(cx)?)?),
+            None => None,
+        };
         let first = [self.operand(cx, begin)?];
         loop {
             let depth = cx.ir.depth();
             let known = self.resizes.borrow().get(&begin).cloned().unwrap_or_default();
             let trips = integers.map(|integers| integers.count);
-            let mut repetition = Loop::begin(cx, trips, &first, |k, axis| known.includes(k, axis))?;
-            self.set(begin, repetition.carried[0].clone());
+            let mut open_loop = Loop::begin(cx, trips, &first, |k, axis| known.includes(k, axis))?;
+            self.set(begin, open_loop.carried[0].clone());
             if let Some(integers) = integers {
-                self.set(begin + 1, integers.at(cx, repetition.counter).into());
+                self.set(begin + 1, integers.at(cx, open_loop.counter).into());
             }
-            let (next, end) = self.region(cx, begin + 1, Some(&mut repetition))?;
-            let next = [cx.conform(&next, &repetition.carried[0])?];
-            let resized = repetition.unannounced_resizes(cx, &next);
+            let (next, end) = self.region(cx, begin + 1, Some(&mut open_loop))?;
+            let next = [cx.conform(&next, &open_loop.carried[0])?];
+            let resized = open_loop.unexpected_resizes(cx, &next);
             if resized.is_empty() {
-                self.set(end, repetition.end(cx, &next, &[])?.remove(0));
+                self.set(end, open_loop.end(cx, &next, &[])?.remove(0));
                 return Ok(end);
             }
             cx.abandon_regions(depth);

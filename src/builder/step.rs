@@ -1,4 +1,4 @@
-//! What a builder records.
+//! The steps that a builder records, and the evaluation of those that `draft` and `replay` treat alike.
 
 use crate::error::Result;
 use crate::fail;
@@ -8,7 +8,7 @@ use crate::ops::limits::TEXT_BYTES_PER_STEP;
 use crate::ops::{Context, Extent, Kind, Range, Record, Subscript, Term, Type, Untyped};
 use std::rc::Rc;
 
-/// A step, and the value that it gives, by its place in the trace.
+/// The index of a step in the trace, which also names the value that the step gives.
 pub type Id = usize;
 
 #[derive(Clone)]
@@ -35,6 +35,7 @@ pub enum Step {
     Loop,
     /// Directly after a `Loop` that has a range: gives the integer that the trip has reached.
     Counter,
+    /// Ends the innermost loop unless its operand is true.
     While,
     /// Yields its operand from the innermost region, and gives the closure, or the result of the `If` or `Loop`.
     End,
@@ -68,13 +69,13 @@ pub enum Expression {
     Data(Element, Vec<usize>, Vec<Constant>),
     Text(String),
     Builtin(String),
-    /// The operands, in this shape.
+    /// An array of this shape, whose items are the operands.
     Array(Vec<usize>),
     Tuple,
-    /// Its name, and those of its fields.
+    /// A struct with this name and these field names, whose fields are the operands.
     Struct(String, Vec<String>),
     Field(usize),
-    /// The operands are the parts that it has, in this order.
+    /// The operands are the start, the end and the step, as far as the range has them.
     Range {
         has_start: bool,
         has_end: bool,
@@ -131,11 +132,12 @@ pub fn terms(cx: &mut Context, items: &[Item]) -> Result<Vec<Term>> {
 impl Expression {
     pub fn evaluate(&self, cx: &mut Context, operands: &[Item]) -> Result<Item> {
         cx.spend(1 + operands.len())?;
-        let (values, subscripts) = operands.split_at(match self {
+        let first_subscript = match self {
             Expression::Index => 1,
             Expression::Update => 2,
             _ => operands.len(),
-        });
+        };
+        let (values, subscripts) = operands.split_at(first_subscript);
         let terms = terms(cx, values)?;
         let subscripts: Vec<Subscript> = subscripts.iter().map(Item::subscript).collect();
         let term = match self {

@@ -9,7 +9,8 @@ use std::rc::Rc;
 
 pub type Name = Rc<str>;
 
-/// A local is known by where it is declared. So those from outside a construct are the ones that precede it.
+/// A local is identified by the position of its declaration. So a local comes from outside a closure, loop or branch
+/// exactly if its position is less than the construct's.
 pub type Local = Position;
 
 /// All files of a program. An item of a module is known as `module::name`.
@@ -20,9 +21,9 @@ pub struct Module {
     pub public: FxHashSet<Name>,
     /// The items that did not parse, and so are missing.
     pub malformed: FxHashSet<Name>,
-    /// Each use of a name that is no local.
+    /// Each use of a name that is not a local.
     pub mentions: Vec<Mention>,
-    /// The variables that get their type from a number without one.
+    /// The variables whose type comes from a number without a suffix, as in `var s = 0;`.
     pub untyped_variables: FxHashMap<Local, Name>,
     /// The `pub fn`s of the first file, in order.
     pub entries: Vec<Rc<Function>>,
@@ -37,7 +38,7 @@ pub struct Module {
 pub struct Mention {
     pub name: Name,
     pub position: Position,
-    /// The item that it stands in.
+    /// The item whose source contains the use.
     pub item: Name,
 }
 
@@ -58,7 +59,7 @@ pub enum Item {
 
 pub struct Enum {
     pub enumeration: Rc<Enumeration>,
-    /// A tuple for each variant, or for one with named fields the struct whose name is its path.
+    /// The payload of each variant: a tuple, or for named fields a struct that is named as in `Shape::Circle`.
     pub payloads: Vec<Type>,
 }
 
@@ -74,12 +75,13 @@ pub struct Struct {
 }
 
 pub struct Function {
-    /// A closure has none.
+    /// `None` for a closure.
     pub name: Option<Name>,
     pub position: Position,
     pub parameters: Vec<Binding>,
     pub result: Option<Type>,
     pub body: Expr,
+    /// The function's part of [`Module::reads`].
     pub reads: Range<usize>,
     pub linkage: Linkage,
 }
@@ -88,19 +90,26 @@ pub struct Function {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Linkage {
     Source,
-    /// The host. The body is empty.
+    /// The host provides it, and the body is empty.
     Foreign,
-    /// The host, and otherwise the body.
+    /// The host may provide it, and the body is the fallback.
     ForeignOrSource,
 }
 
 /// What a `let`, a `var` or a parameter declares.
 pub struct Binding {
     pub pattern: Pattern,
-    pub mutable: bool,
+    pub mutability: Mutability,
     pub declared: Option<Type>,
     /// What a parameter is if the call leaves it out.
     pub default: Option<Expr>,
+}
+
+/// Whether a local is declared with `var`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mutability {
+    Immutable,
+    Mutable,
 }
 
 pub struct Pattern {
@@ -121,9 +130,9 @@ pub enum PatternKind {
     /// A literal, or the name of a constant.
     Equals(Box<Expr>),
     Range(Box<RangeExpr>),
-    /// With the pattern of its payload.
+    /// A variant, and the pattern of its payload.
     Variant(Path, Box<Pattern>),
-    /// They bind the same names, and the first declares them.
+    /// `a | b`. All the alternatives bind the same names, and the first declares them.
     Alternatives(Box<[Pattern]>),
 }
 
@@ -154,7 +163,8 @@ pub struct ComputedExtent {
     /// The formula as it is written, which is the extent's name.
     pub text: Name,
     pub formula: Expr,
-    /// Where the formula is a new name plus a number, those two. The name is declared at the formula's position.
+    /// For a formula that is a new name plus a constant, that name and constant. The name is declared at the formula's
+    /// position, with the value that solves the formula.
     pub solves: Option<(Name, i64)>,
 }
 
@@ -190,7 +200,7 @@ pub enum ExprKind {
     Match(Box<Match>),
     Loop(Box<Loop>),
     Jump(Target, Option<Box<Expr>>),
-    /// Well formed but wrong, which matters only if the entry point reaches it.
+    /// An expression that parses but is wrong. Its error is reported only if the entry point reaches it.
     Invalid(Box<Error>),
 }
 
@@ -202,7 +212,7 @@ pub struct Number {
 
 pub struct StructLiteral {
     pub name: Name,
-    /// If there is one, `name` is that of its enum.
+    /// The variant, if the literal makes an enum. `name` is then the name of the enum.
     pub variant: Option<Name>,
     pub fields: Vec<(Name, Expr)>,
     /// `..base`
@@ -216,6 +226,7 @@ pub struct RangeExpr {
     pub step: Option<Expr>,
 }
 
+/// An operator of an [`ExprKind::Chain`], with its right operand.
 pub struct Link {
     pub operator: &'static str,
     pub position: Position,
@@ -240,9 +251,9 @@ pub enum Statement {
         binding: Box<Binding>,
         value: Expr,
     },
-    /// Its value is dropped by a `;`.
+    /// An expression whose value is dropped by a `;`.
     Dropped(Expr),
-    /// It ends at its closing brace, and must have no value.
+    /// An expression such as an `if`, which ends at its closing brace without a `;`. It must have no value.
     Braced(Expr),
 }
 
@@ -267,14 +278,15 @@ pub struct Case {
 /// `for`, `while` or `loop`. A trip binds the pattern, runs `prelude`, tests `condition`, and runs `body`.
 pub struct Loop {
     pub over: Option<(Pattern, Expr)>,
-    /// Neither this nor the condition assigns or jumps.
+    /// The statements before the condition. Neither they nor the condition assign or jump.
     pub prelude: Vec<Statement>,
     pub condition: Option<Expr>,
     pub body: Expr,
+    /// The loop's part of [`Module::writes`].
     pub writes: Range<usize>,
     /// Whether the body may jump out of the loop.
     pub leaves_early: bool,
-    /// Whether this is `loop`, which only a `break` gets past.
+    /// Whether this is a `loop` without a condition, so that only a `break` reaches the code after it.
     pub endless: bool,
 }
 

@@ -22,7 +22,8 @@ pub struct Diagnostic {
     pub error: Error,
 }
 
-/// In the order of their places, with one for each. This needs a large stack, as [`super::compile`] does.
+/// Returns the diagnostics in source order, at most one for each location. This needs a large stack, as
+/// [`super::compile`] does.
 pub fn check(sources: &Sources) -> Vec<Diagnostic> {
     let (module, syntax_faults) = parser::parse_all(sources);
     let module = Rc::new(module);
@@ -40,13 +41,13 @@ pub fn check(sources: &Sources) -> Vec<Diagnostic> {
     for entry in &module.entries {
         let name = entry.name.as_ref().expect("an entry point has a name");
         let reached = reachable(&mentioned, name);
-        let is_whole = reached.iter().all(|&item| !module.malformed.contains(item));
+        let has_parsed = reached.iter().all(|&item| !module.malformed.contains(item));
         used.extend(reached);
         if let Some(untyped) = entry.parameters.iter().find(|parameter| parameter.declared.is_none()) {
             let message = format!("`{name}` can be imported but not run, since this parameter has no type");
             let fault = Fault { error: Error::new(ErrorKind::Type, message), position: untyped.pattern.position };
             report(Severity::Warning, sources.render(fault, &[]));
-        } else if is_whole {
+        } else if has_parsed {
             let findings = eval::check(&module, sources, entry);
             for (fault, calls) in findings.errors {
                 report(Severity::Error, sources.render(fault, &calls));
@@ -57,7 +58,8 @@ pub fn check(sources: &Sources) -> Vec<Diagnostic> {
         }
     }
     for (item, fault) in unknown_names(&module) {
-        report(if used.contains(item) { Severity::Error } else { Severity::Warning }, sources.render(fault, &[]));
+        let severity = if used.contains(item) { Severity::Error } else { Severity::Warning };
+        report(severity, sources.render(fault, &[]));
     }
 
     found.sort_by(|a, b| (&a.error.location, a.severity).cmp(&(&b.error.location, b.severity)));
@@ -67,7 +69,8 @@ pub fn check(sources: &Sources) -> Vec<Diagnostic> {
 
 /// `start`, and all that it mentions directly or through others.
 fn reachable<'m>(mentioned: &FxHashMap<&'m Name, Vec<&'m Name>>, start: &'m Name) -> FxHashSet<&'m Name> {
-    let (mut reached, mut pending) = (FxHashSet::default(), vec![start]);
+    let mut reached = FxHashSet::default();
+    let mut pending = vec![start];
     while let Some(item) = pending.pop() {
         if reached.insert(item) {
             pending.extend(mentioned.get(item).into_iter().flatten());
@@ -76,12 +79,13 @@ fn reachable<'m>(mentioned: &FxHashMap<&'m Name, Vec<&'m Name>>, start: &'m Name
     reached
 }
 
-/// Each with the item that it stands in.
+/// An error for each use of an unknown name, with the item that contains the use.
 fn unknown_names(module: &Module) -> Vec<(&Name, Fault)> {
     let mut unknown = Vec::new();
     for mention in &module.mentions {
-        let is_excused = module.malformed.contains(&mention.name) || module.malformed.contains(&mention.item);
-        if !is_excused && !eval::is_known(module, &mention.name) && unknown.len() < super::MAX_ERRORS {
+        let involves_syntax_error =
+            module.malformed.contains(&mention.name) || module.malformed.contains(&mention.item);
+        if !involves_syntax_error && !eval::is_known(module, &mention.name) && unknown.len() < super::MAX_ERRORS {
             let error = eval::unknown_name(module, &mention.name, mention.position);
             unknown.push((&mention.item, Fault { error, position: mention.position }));
         }

@@ -5,7 +5,7 @@ use super::{MAX_NAME_BYTES, MAX_TOKENS};
 use crate::error::ErrorKind;
 use crate::ir::Position;
 
-/// A symbol comes before those that it begins with.
+/// The first match wins, so each symbol comes before its own prefixes.
 const SYMBOLS: [&str; 45] = [
     "(", ")", ",", ";", "[", "]", "{", "}", "::", ":", "=>", "<<=", ">>=", "..=", "..", "->", "==", "!=", "<=", ">=",
     "&&", "||", "<<", ">>", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "+", "-", "*", "/", "%", "&", "|", "^",
@@ -39,8 +39,9 @@ pub struct Token<'s> {
 pub struct Lexer<'s> {
     rest: &'s str,
     position: Position,
-    /// After a `.`, `0.1` is two fields.
+    /// Whether the last token was a `.`, after which `0.1` is two field numbers and not a float.
     after_dot: bool,
+    /// The number of tokens so far.
     count: usize,
 }
 
@@ -85,7 +86,7 @@ impl<'s> Lexer<'s> {
         Ok(Token { kind, text: self.take(length), position })
     }
 
-    /// Passes over stray characters. After any other fault there is nothing more to read.
+    /// The next token, skipping stray characters. Returns `None` after any other fault, since nothing more can be read.
     pub fn next_valid(&mut self) -> Option<Token<'s>> {
         loop {
             match self.next() {
@@ -109,12 +110,13 @@ impl<'s> Lexer<'s> {
     }
 
     fn take(&mut self, length: usize) -> &'s str {
-        let (taken, bytes) = (&self.rest[..length], self.rest.as_bytes());
+        let taken = &self.rest[..length];
+        let bytes = self.rest.as_bytes();
         for (k, byte) in taken.bytes().enumerate() {
             match byte {
                 b'\r' if bytes.get(k + 1) == Some(&b'\n') => {}
                 b'\n' | b'\r' => self.position = Position { line: self.position.line + 1, column: 1, ..self.position },
-                // Columns count characters, and these bytes continue one.
+                // Columns count characters, so the continuation bytes of UTF-8 don't count.
                 0x80..0xc0 => {}
                 _ => self.position.column += 1,
             }
@@ -139,7 +141,8 @@ impl<'s> Lexer<'s> {
 
     /// Comments nest, as in Rust.
     fn comment_length(&self) -> Parsed<usize> {
-        let (mut depth, mut length) = (1, 2);
+        let mut depth = 1;
+        let mut length = "/*".len();
         while depth > 0 {
             (depth, length) = match self.rest.as_bytes()[length..] {
                 [b'/', b'*', ..] => (depth + 1, length + 2),
@@ -166,14 +169,15 @@ impl<'s> Lexer<'s> {
         Err(fault!(Syntax, self.position, "this text is never closed with `\"`{advice}"))
     }
 
-    /// Where the letters, digits and underscores from byte `start` on end.
+    /// The end of the run of letters, digits and underscores that begins at byte `start`.
     fn name_end(&self, start: usize) -> usize {
         self.rest[start..].find(|c| !continues_name(c)).map_or(self.rest.len(), |length| start + length)
     }
 
     /// Takes in any letters that follow, so that a bad suffix is reported as such.
     fn number_length(&self) -> usize {
-        let (bytes, mut length) = (self.rest.as_bytes(), self.name_end(0));
+        let bytes = self.rest.as_bytes();
+        let mut length = self.name_end(0);
         if self.after_dot || self.rest.starts_with("0x") {
             return length;
         }
@@ -187,7 +191,7 @@ impl<'s> Lexer<'s> {
     }
 }
 
-/// Word processors and web pages put in characters that look like the right ones.
+/// The fault for a character that begins no token. Word processors and web pages put in some that look right.
 fn stray(character: char, position: Position) -> Fault {
     let (what, advice) = match character {
         '\u{a0}' | '\u{2007}' | '\u{202f}' => ("a non-breaking space", "; replace it with a plain space"),

@@ -68,7 +68,7 @@ pub fn library_names() -> impl Iterator<Item = &'static str> {
     DEFINITIONS.values().filter(|definition| definition.is_public).map(|definition| definition.name)
 }
 
-/// What has this name in library code.
+/// The meaning of `name` in library code, which also sees the intrinsics and the private functions.
 pub(super) fn predefined_for_library(name: &str) -> Option<Term> {
     builtin(name).or_else(|| intrinsic(name)).or_else(|| DEFINITIONS.get(name).map(Definition::parse))
 }
@@ -94,6 +94,7 @@ impl Function for Definition {
         }
         cx.attribute_to(Some(call));
         let result = cx.apply(&self.parse(), &given);
+        // A callback that fails leaves the attribution off, and its error is passed on unchanged.
         let ended_in_library = cx.attribute_to(None).is_some();
         if !ended_in_library {
             return result;
@@ -106,7 +107,7 @@ impl Function for Definition {
     }
 }
 
-/// A program's function that the library calls, and that answers for its own errors.
+/// A program's function that the library calls. Its instructions and errors are attributed to its own source.
 struct Callback {
     function: Rc<dyn Function>,
     call: LibraryCall,

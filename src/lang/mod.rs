@@ -1,6 +1,8 @@
-//! The text front end: `sources` reads the files, `lexer` and `parser` make one syntax tree of them all, and `eval` walks
-//! it from one entry point, calling `ops` as it goes. Nothing else checks types, so code that the walk misses need only
-//! parse.
+//! The text front end.
+//!
+//! `sources` reads the files, `lexer` and `parser` make one syntax tree of them all, and `eval` walks that tree from
+//! one entry point, calling `ops` as it goes. There is no separate type checker, so code that the walk does not reach
+//! need only parse.
 
 mod ast;
 mod check;
@@ -31,10 +33,10 @@ pub const MAX_TOKENS: usize = 8_000_000;
 
 pub const MAX_NAME_BYTES: usize = 1024;
 
-/// The least source that an operation takes, as in `+x`.
+/// The fewest bytes of source that an operation takes, as in `+x`. Callers size the stack by it.
 pub const BYTES_PER_OPERATION: usize = 2;
 
-/// Each stage of [`check`] gives up after this many.
+/// Each stage of [`check`] gives up after this many errors.
 const MAX_ERRORS: usize = 200;
 
 /// Builds the entry point that `options` chooses. This recurses as deep as the source nests, so it needs the stack of
@@ -45,7 +47,7 @@ pub fn compile_sources(sources: &Sources, options: &Options) -> Result<ir::Progr
     eval::build(module, sources, &entry).map_err(|(fault, calls)| sources.render(fault, &calls))
 }
 
-/// The same for a string.
+/// [`compile_sources`] for source that is given as a string.
 pub fn compile(source: &str, options: &Options) -> Result<ir::Program> {
     compile_sources(&Sources::from_text(source.as_bytes(), &options.search_path)?, options)
 }

@@ -13,16 +13,16 @@ const CONTEXT: usize = 80;
 /// Room for both sides and the margin, so that the renderer cuts no more.
 const RENDERED_WIDTH: usize = 3 * CONTEXT;
 
-/// Of more calls than twice this, the middle ones are left out.
+/// A long chain of calls is shown as this many at each end, without the middle.
 const CALLS_AT_EACH_END: usize = 3;
 
 impl Sources {
-    /// By [`Position::file`].
+    /// The name of each file, indexed by [`Position::file`].
     pub(super) fn names(&self) -> Vec<String> {
         self.files.iter().map(|file| file.name.clone()).collect()
     }
 
-    /// `calls` is outermost first.
+    /// Adds the excerpt and the chain of `calls`, which are given outermost first, to the message of a fault.
     pub(super) fn render(&self, Fault { mut error, position }: Fault, calls: &[Call]) -> Error {
         let names = self.names();
         let excerpt =
@@ -44,7 +44,7 @@ impl Sources {
         Some(line_of(self.text_of(location)?, location.line))
     }
 
-    /// That line with its number, and a caret under the column.
+    /// The line of `location` with its number, and a caret under the column.
     pub fn excerpt_at(&self, location: &Location) -> Option<String> {
         Some(excerpt(self.text_of(location)?, location.line, location.column))
     }

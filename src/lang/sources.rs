@@ -18,17 +18,17 @@ const MAX_MODULE_DEPTH: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Sources {
-    /// By [`Position::file`]. The host's own is the first.
+    /// Indexed by [`Position::file`]. The main file, which the host names, is the first.
     pub(super) files: Vec<SourceFile>,
-    /// Their numbers, with each after the modules that it uses.
+    /// The indices of the files, with each after the modules that it uses.
     pub(super) order: Vec<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct SourceFile {
-    /// As messages show it. It is empty for a string.
+    /// The path as messages show it. It is empty for source that is given as a string.
     pub name: String,
-    /// What `use` calls it. It is empty for the host's own.
+    /// The name by which `use` loads the file. It is empty for the main file.
     pub module: String,
     pub text: String,
     pub imports: Vec<String>,
@@ -45,12 +45,12 @@ impl Sources {
         Loader::load(Some(path), &bytes, search_path)
     }
 
-    /// The host's own.
+    /// The text of the main file.
     pub fn text(&self) -> &str {
         &self.files[0].text
     }
 
-    /// Those of the files that were read.
+    /// The paths of the files that were read.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().filter(|file| !file.name.is_empty()).map(|file| Path::new(&file.name))
     }
@@ -60,7 +60,7 @@ impl Sources {
     }
 }
 
-/// Reads just enough to tell that a file is too large.
+/// Reads a file, but at most one byte more than a source may have.
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     fs::File::open(path)?.take(MAX_SOURCE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
@@ -71,7 +71,7 @@ struct Loader<'a> {
     sources: Sources,
     search_path: &'a [PathBuf],
     /// For each file, its path with all links resolved.
-    identities: Vec<Option<PathBuf>>,
+    canonical_paths: Vec<Option<PathBuf>>,
     /// The files that are being loaded, outermost first.
     open: Vec<usize>,
 }
@@ -79,7 +79,7 @@ struct Loader<'a> {
 impl Loader<'_> {
     fn load(path: Option<&Path>, bytes: &[u8], search_path: &[PathBuf]) -> Result<Sources> {
         let sources = Sources { files: Vec::new(), order: Vec::new() };
-        let mut loader = Loader { sources, search_path, identities: Vec::new(), open: Vec::new() };
+        let mut loader = Loader { sources, search_path, canonical_paths: Vec::new(), open: Vec::new() };
         loader.add(path, "", bytes)?;
         Ok(loader.sources)
     }
@@ -93,7 +93,7 @@ impl Loader<'_> {
         let name = path.map(|path| path.display().to_string()).unwrap_or_default();
         let text = String::from_utf8_lossy(bytes).into_owned();
         self.sources.files.push(SourceFile { name, module: module.into(), text, imports: Vec::new() });
-        self.identities.push(path.and_then(|path| path.canonicalize().ok()));
+        self.canonical_paths.push(path.and_then(|path| path.canonicalize().ok()));
         if let Some(fault) = encoding_fault(bytes, number as u32) {
             return Err(self.sources.render(fault, &[]));
         }
@@ -136,10 +136,12 @@ impl Loader<'_> {
         fail!(Type, "cannot find the module `{module}`: there is no file {}", tried.join(" or "))
     }
 
-    /// Fails if the module can be neither shared nor loaded.
+    /// Whether this file is loaded already as `module`. Fails on a cycle, on too long a chain, or if another file has
+    /// that name.
     fn is_loaded(&self, module: &str, path: &Path) -> Result<bool> {
-        let (files, identity) = (&self.sources.files, path.canonicalize().ok());
-        let is_same_file = |number: usize| identity.is_some() && self.identities[number] == identity;
+        let files = &self.sources.files;
+        let canonical = path.canonicalize().ok();
+        let is_same_file = |number: usize| canonical.is_some() && self.canonical_paths[number] == canonical;
         if let Some(start) = self.open.iter().position(|&number| is_same_file(number)) {
             let cycle = self.open[start..].iter().chain(iter::once(&self.open[start]));
             let names: Vec<&str> = cycle.map(|&number| files[number].name.as_str()).collect();
@@ -163,7 +165,8 @@ fn imports(text: &str, file: u32) -> Vec<(String, Position)> {
     if !text.contains("use") {
         return found;
     }
-    let (mut lexer, mut follows_use) = (Lexer::new(text, file), false);
+    let mut lexer = Lexer::new(text, file);
+    let mut follows_use = false;
     while let Some(token) = lexer.next_valid().filter(|token| token.kind != Kind::End) {
         if follows_use && token.kind == Kind::Name && lexer.clone().next().is_ok_and(|next| next.text == ";") {
             found.push((token.text.into(), token.position));
@@ -180,7 +183,7 @@ fn encoding_fault(bytes: &[u8], file: u32) -> Option<Fault> {
         return Some(fault!(Syntax, start, "the source is UTF-16, but must be saved as UTF-8"));
     }
     if bytes.len() < 2 && file == 0 {
-        // That is where the first zero byte of UTF-16 ends a C string.
+        // UTF-16 that is passed as a C string ends at its first zero byte, and so looks this short.
         return Some(fault!(
             Syntax,
             start,
@@ -188,9 +191,11 @@ fn encoding_fault(bytes: &[u8], file: u32) -> Option<Fault> {
         ));
     }
     let chunk = bytes.utf8_chunks().next()?;
-    let (good, bad) = (chunk.valid(), chunk.invalid().first()?);
+    let good = chunk.valid();
+    let bad = chunk.invalid().first()?;
     let before = good.rsplit('\n').next().unwrap_or_default();
-    let (line, column) = (1 + good.matches('\n').count() as u32, 1 + before.chars().count() as u32);
+    let line = 1 + good.matches('\n').count() as u32;
+    let column = 1 + before.chars().count() as u32;
     let position = Position { file, line, column };
     Some(fault!(Syntax, position, "the byte {bad:#04x} is not valid UTF-8, which the source must be saved as"))
 }

@@ -1,5 +1,6 @@
 //! Operators, conversions and functions of real scalars.
 
+use super::elementwise::ConstantsAs;
 use super::{Context, Term, Untyped, complex};
 use crate::error::{ErrorKind, Result};
 use crate::fail;
@@ -9,7 +10,7 @@ use crate::ir::{BinaryOp, Direction, MathFn, Op, Scalar, UnaryOp, Value};
 /// Up to this exponent, the roundings of repeated products stay within the error that `pow` may have.
 const MAX_MULTIPLIED_FLOAT_POWER: u64 = 4;
 
-const ENUM_OPENED: &str = "a number: take the enum apart with `match`";
+const ENUM_ADVICE: &str = "a number: take the enum apart with `match`";
 
 /// The real types that an operation takes.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +34,7 @@ impl Domain {
         }
     }
 
+    /// The end of the message for an operand outside the domain.
     fn wanted(self) -> &'static str {
         match self {
             Domain::Numbers => "a number: convert it, as in i32(..)",
@@ -54,22 +56,30 @@ pub(super) struct Rule {
 
 impl Rule {
     pub fn apply(self, cx: &mut Context, operands: &[Term]) -> Result<Term> {
-        cx.with_one_type(operands, self.domain == Domain::Floats, |cx, typed| {
+        let constants = if self.domain == Domain::Floats { ConstantsAs::F64 } else { ConstantsAs::Carrier };
+        cx.with_one_type(operands, constants, |cx, typed| {
             let values: Vec<Value> = typed.iter().flat_map(Term::leaves).collect();
-            match (typed[0].as_complex(), self.complex) {
-                _ if typed[0].as_enum().is_some() => Err(cx.needs(ENUM_OPENED, &typed[0])),
-                (Some(_), Some(define)) => Ok(define(cx, &values)),
-                (Some(_), None) => Err(cx.needs(complex::REAL_WANTED, &typed[0])),
-                _ if self.domain.has(cx.ir.scalar(values[0])) => Ok((self.real)(cx, &values).into()),
-                _ if cx.operation == "^" => {
-                    Err(cx.needs("integers, being exclusive or: a power is pow(a, b)", &typed[0]))
-                }
-                _ => Err(cx.needs(self.domain.wanted(), &typed[0])),
+            let first = &typed[0];
+            if first.as_enum().is_some() {
+                return Err(cx.needs(ENUM_ADVICE, first));
             }
+            if first.as_complex().is_some() {
+                let Some(define) = self.complex else { return Err(cx.needs(complex::REAL_WANTED, first)) };
+                return Ok(define(cx, &values));
+            }
+            if !self.domain.has(cx.ir.scalar(values[0])) {
+                let wanted = match cx.operation {
+                    "^" => "integers, being exclusive or: a power is pow(a, b)",
+                    _ => self.domain.wanted(),
+                };
+                return Err(cx.needs(wanted, first));
+            }
+            Ok((self.real)(cx, &values).into())
         })
     }
 }
 
+/// An explicit conversion such as `f32(x)`. Converting an enum to an integer gives its tag.
 pub(super) fn convert(cx: &mut Context, term: &Term, to: Scalar) -> Result<Value> {
     let value = match *term {
         Term::Typed(value) => value,
@@ -81,7 +91,7 @@ pub(super) fn convert(cx: &mut Context, term: &Term, to: Scalar) -> Result<Value
         },
         _ => match term.as_enum() {
             Some(value) if to.is_integer() => value.tag,
-            Some(_) => return Err(cx.needs(ENUM_OPENED, term)),
+            Some(_) => return Err(cx.needs(ENUM_ADVICE, term)),
             None => return Err(cx.needs(complex::REAL_WANTED, term)),
         },
     };
@@ -102,7 +112,7 @@ pub(super) fn from_bits(cx: &mut Context, operands: &[Term]) -> Result<Term> {
         _ => return Err(wrong_type(cx)),
     };
     let result = cx.ir.pure(Op::Bitcast(float, bits));
-    Ok(cx.constant_if_made_of_them(operands, result.into()))
+    Ok(cx.untyped_if_operands_are(operands, result.into()))
 }
 
 pub(super) fn select(cx: &mut Context, operands: &[Term]) -> Result<Term> {
@@ -154,8 +164,8 @@ pub(super) fn div_floor(cx: &mut Context, operands: &[Value]) -> Value {
     })
 }
 
-/// The quotient may have been rounded up to a whole number. The sign of what that leaves, which a fused multiply-add
-/// gets right, shows whether it was.
+/// The floor of the exact `a / b`. The computed `quotient` may have been rounded up to a whole number. The sign of the
+/// remainder shows whether it was, and a fused multiply-add gets that sign right.
 fn floor_of_floats(cx: &mut Context, a: Value, b: Value, quotient: Value) -> Value {
     let whole = cx.ir.unary(UnaryOp::Floor, quotient);
     let negated = cx.ir.unary(UnaryOp::Neg, whole);
@@ -195,7 +205,7 @@ pub(super) fn is_finite(cx: &mut Context, operands: &[Value]) -> Value {
     cx.ir.formula([operands[0]], |[x]| x.finite())
 }
 
-/// Repeats `step` on `state` for as long as the first of them is not zero.
+/// Emits a loop that applies `step` to `state` until `state[0]` is zero, and returns the final state.
 fn until_zero<const N: usize>(
     cx: &mut Context,
     state: [Value; N],
@@ -209,7 +219,7 @@ fn until_zero<const N: usize>(
     cx.ir.push(Op::Loop { trips: None, init: state.to_vec(), body })
 }
 
-/// The magnitudes of two integers, which even for the least one fit in the unsigned type.
+/// The absolute values of two integers, as unsigned, so that the most negative integer has one too.
 fn magnitudes(cx: &mut Context, operands: &[Value]) -> [Value; 2] {
     cx.ir.formulas([operands[0], operands[1]], |x| x.map(|x| x.abs().convert(x.scalar().unsigned())))
 }
@@ -221,7 +231,8 @@ pub(super) fn gcd(cx: &mut Context, operands: &[Value]) -> Value {
 }
 
 pub(super) fn lcm(cx: &mut Context, operands: &[Value]) -> Value {
-    let ([a, b], scalar) = (magnitudes(cx, operands), cx.ir.scalar(operands[0]));
+    let [a, b] = magnitudes(cx, operands);
+    let scalar = cx.ir.scalar(operands[0]);
     let divisor = gcd(cx, &[a, b]);
     cx.ir.formula([a, b, divisor], |[a, b, divisor]| (a / divisor * b).convert(scalar))
 }
@@ -261,19 +272,21 @@ pub(super) fn pow(cx: &mut Context, operands: &[Value]) -> Value {
     if scalar.is_signed() {
         let holds = cx.ir.formula([operands[0], operands[1]], |[base, exponent]| base.ne(0) | exponent.ge(0));
         cx.check(holds, ErrorKind::Arithmetic, "division by zero: a negative power of 0", &[]);
+        // A negative power is zero unless the base is 1 or -1, and then only the parity of the exponent matters.
         state = cx.ir.formulas(state, |[exponent, base, one]| {
             let vanishes = exponent.lt(0) & base.ne(1) & base.ne(-1);
             [exponent.lt(0).select(exponent & 1, exponent), base, (!vanishes).select(one, 0)]
         });
     }
-    until_zero(cx, state, |[rest, base, result]| {
-        [rest >> 1, base * base, (rest & 1).ne(0).select(result * base, result)]
-    })[2]
+    let square_and_multiply = until_zero(cx, state, |[exponent, base, result]| {
+        [exponent >> 1, base * base, (exponent & 1).ne(0).select(result * base, result)]
+    });
+    square_and_multiply[2]
 }
 
 /// The operands of a shift or a rotation, whose types have nothing to do with each other.
 fn integer_and_count(cx: &mut Context, operands: &[Term]) -> Result<[Value; 2]> {
-    let mut integer = |operand: &Term| match cx.settle(operand)? {
+    let mut integer = |operand: &Term| match cx.with_default_types(operand)? {
         Term::Typed(value) if cx.ir.scalar(value).is_integer() => Ok(value),
         _ => Err(cx.needs(Domain::Integers.wanted(), operand)),
     };
@@ -284,14 +297,15 @@ fn integer_and_count(cx: &mut Context, operands: &[Term]) -> Result<[Value; 2]> 
 fn shift(cx: &mut Context, operands: &[Term], op: BinaryOp) -> Result<Term> {
     let values = integer_and_count(cx, operands)?;
     let shifted = cx.ir.formula(values, |[x, count]| {
-        let (count, width) = (count.convert(count.scalar().unsigned()), i64::from(x.scalar().bits()));
+        let count = count.convert(count.scalar().unsigned());
+        let width = i64::from(x.scalar().bits());
         if op == BinaryOp::Shr && x.scalar().is_signed() {
             x >> count.min(width - 1).convert(x.scalar())
         } else {
             count.lt(width).select(x.binary(op, count.convert(x.scalar())), 0)
         }
     });
-    Ok(cx.constant_if_made_of_them(operands, shifted.into()))
+    Ok(cx.untyped_if_operands_are(operands, shifted.into()))
 }
 
 pub(super) fn shift_left(cx: &mut Context, operands: &[Term]) -> Result<Term> {
@@ -308,5 +322,5 @@ pub(super) fn rotate(cx: &mut Context, operands: &[Term], direction: Direction) 
         let count = count.convert(x.scalar());
         x.binary(BinaryOp::Rotl, if direction == Direction::Left { count } else { -count })
     });
-    Ok(cx.constant_if_made_of_them(operands, rotated.into()))
+    Ok(cx.untyped_if_operands_are(operands, rotated.into()))
 }

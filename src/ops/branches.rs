@@ -1,4 +1,7 @@
-//! Branches over terms. One is opened and closed by separate calls, so a front end needs no callbacks.
+//! Branches over terms.
+//!
+//! A [`Branch`] is opened and closed by separate calls, so a front end needs no callbacks. Joining it gives the results
+//! of the two arms a common type. It emits an `If`, or only selects if both arms are cheap.
 
 use super::{Context, Term};
 use crate::error::Result;
@@ -6,7 +9,8 @@ use crate::fail;
 use crate::ir::{BinaryOp, Function, Op, Region, UnaryOp, Value};
 use rustc_hash::FxHashMap;
 
-/// Arms with no more cheap operations than this are both computed, and a select picks the result.
+/// If the two arms together have at most this many instructions, all cheap, both are computed and a select picks the
+/// result. A higher limit removes more branches, and does more work that is thrown away.
 const SPECULATED_OPERATIONS: usize = 6;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +38,7 @@ pub type Choice = [Option<Term>; 2];
 /// Under a constant condition the live arm is built in place, and the other is checked and dropped.
 pub struct Branch {
     condition: Value,
+    /// The arm that is always taken, if the condition is a constant.
     live: Option<Arm>,
     regions: [Option<Region>; 2],
 }
@@ -79,7 +84,7 @@ impl Branch {
         Ok(likes.iter().map(|like| like.with_leaves(&mut results)).collect())
     }
 
-    /// What `arm` gives for each leaf of `likes`, if anything.
+    /// The value that `arm` gives for each leaf of `likes`, or `None` where it gives no result.
     fn given_leaves(
         &mut self,
         cx: &mut Context,
@@ -99,7 +104,7 @@ impl Branch {
         Ok(given)
     }
 
-    /// A leaf in `arm` for each of `likes`: its `own` where it gives one, and else one that nothing will read.
+    /// Completes the leaves that `arm` gives, `own`, with a value that is never read wherever it gives none.
     fn fill_gaps(
         &mut self,
         cx: &mut Context,
@@ -113,22 +118,24 @@ impl Branch {
         for (k, like) in likes.iter().flat_map(Term::leaves).enumerate() {
             let mut leaf = own[k];
             if leaf.is_none() && cx.ir.is_array(like) && other[k].is_some() {
-                // An array that is returned is often a variable's too. One result then serves for both.
-                leaf = (0..own.len()).filter(|&twin| other[twin] == other[k]).find_map(|twin| own[twin]);
+                // The other arm may give the same array for another leaf, as when it returns a variable. Repeating
+                // this arm's value for that leaf lets the two share one result.
+                leaf = (0..own.len()).filter(|&j| other[j] == other[k]).find_map(|j| own[j]);
             }
-            leaves.push(leaf.unwrap_or_else(|| cx.stand_in(&like.into()).first_leaf()));
+            leaves.push(leaf.unwrap_or_else(|| cx.dummy_like(&like.into()).first_leaf()));
         }
         self.leave(cx, arm);
         leaves
     }
 
-    /// Ends the branch, whose arms have been left, by running them both whatever the condition is.
-    pub fn dissolve(&self, cx: &mut Context) {
+    /// Ends the branch, whose arms have been left, by moving both into the current region so that they always run.
+    pub fn speculate(&self, cx: &mut Context) {
         for region in self.regions.into_iter().flatten() {
             cx.ir.lift(region, |_| true);
         }
     }
 
+    /// The result of `choice` under a constant condition. The dead arm still takes part in choosing its type.
     fn take_live(&mut self, cx: &mut Context, live: Arm, choice: &Choice) -> Result<Term> {
         let dead = live.opposite();
         match (&choice[live as usize], &choice[dead as usize]) {
@@ -140,7 +147,7 @@ impl Branch {
                 cx.conform(term, &like)
             }
             (Some(term), _) => Ok(term.clone()),
-            (None, _) => cx.type_of_choice(choice).map(|like| cx.stand_in(&like)),
+            (None, _) => cx.type_of_choice(choice).map(|like| cx.dummy_like(&like)),
         }
     }
 
@@ -150,7 +157,7 @@ impl Branch {
         let pairs: Vec<[Value; 2]> = then.iter().zip(otherwise).map(|(&a, &b)| [a, b]).collect();
         let chooses_arrays = pairs.iter().any(|&[a, b]| a != b && cx.ir.is_array(a));
         if !chooses_arrays && are_cheap(&cx.ir, regions) {
-            self.dissolve(cx);
+            self.speculate(cx);
             return cx.ir.select_all(self.condition, then, otherwise);
         }
 
@@ -159,7 +166,10 @@ impl Branch {
         let mut yielded = Vec::new();
         let mut result_of = FxHashMap::default();
         for &pair @ [a, b] in &pairs {
-            if a != b && (must_be_yielded(a) || must_be_yielded(b)) && !result_of.contains_key(&pair) {
+            if a == b || result_of.contains_key(&pair) {
+                continue;
+            }
+            if must_be_yielded(a) || must_be_yielded(b) {
                 result_of.insert(pair, yielded.len());
                 yielded.push(pair);
             }
@@ -237,14 +247,15 @@ impl Context {
     }
 
     /// A term that is in scope, has the type of `like`, and is never read.
-    fn stand_in(&mut self, like: &Term) -> Term {
+    fn dummy_like(&mut self, like: &Term) -> Term {
         like.map_leaves(&mut |leaf| match self.ir.depth_of(leaf) {
             Some(_) if !self.ir.is_array(leaf) => leaf,
             _ => self.placeholder(leaf),
         })
     }
 
-    /// In an element function, an array whose shape does not depend on the path taken can have a copy in each lane.
+    /// A value of the type of `like` that is never read. In an element function an array keeps its shape, since only an
+    /// array whose shape does not depend on the path taken can have a copy in each lane.
     pub(super) fn placeholder(&mut self, like: Value) -> Value {
         let keeps_shape = self.ir.is_array(like) && self.in_element_function();
         self.ir.placeholder(like, keeps_shape)

@@ -1,4 +1,7 @@
 //! The program under construction, its budget, and its run-time checks.
+//!
+//! Inlining can make a short source into a huge program. So every piece of work that the source can repeat is counted
+//! with [`Context::spend`], which fails the build once the [limits](super::limits) are reached.
 
 use super::exact::Truncation;
 use super::limits::{MAX_DEPTH, REGIONS_PER_STEP, STEPS_PER_OPERATION, STEPS_PER_TUPLE, TEXT_BYTES_PER_STEP};
@@ -10,14 +13,14 @@ use crate::ir::{Builder, Failure, MAX_OPERATIONS, Port, Position, Region, Value}
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
-/// How many of the calls that led to it an error at run time names.
+/// An error at run time lists at most this many of the calls that led to it.
 const MAX_CALLS_IN_CHAIN: usize = 12;
-/// So much of that chain's text counts against the limits as one step does.
+/// This many bytes of that list count as one step against the limits.
 const CHAIN_BYTES_PER_STEP: usize = 256;
 
 /// A function of the source that is being inlined.
 pub struct Call {
-    /// A closure has none.
+    /// The function's name, or `None` for a closure.
     pub callee: Option<Rc<str>>,
     pub site: Position,
 }
@@ -25,7 +28,7 @@ pub struct Call {
 pub struct Context {
     /// A front end sets `ir.position` before each operation.
     pub ir: Builder,
-    /// Outermost first. An error leaves them here.
+    /// The calls that are being inlined, outermost first. They stay here after an error, so that it can list them.
     pub calls: Vec<Call>,
     pub(super) inputs: Vec<Port>,
     /// The name of the operation that is being defined, for messages.
@@ -34,19 +37,19 @@ pub struct Context {
     pub(super) nesting: Nesting,
     /// Whether the function of a derivative is being built.
     pub(super) is_differentiating: bool,
-    /// Extents that a check has shown to equal an older one, for as long as the region is open.
+    /// For an extent, the older one that a check has shown it to equal. That holds while the check's region is open.
     pub(super) equal_extents: FxHashMap<Value, (Value, Region)>,
-    /// The range that each of these vectors was made from, which is what it means as a subscript.
+    /// For each vector that was made from a range, that range. As a subscript, the vector means the range.
     pub(super) named_ranges: FxHashMap<Value, Range>,
-    /// Conditions on shapes that have been checked, for as long as the region is open.
-    established: FxHashMap<Value, Region>,
-    /// The divisions of integer constants that dropped a remainder.
-    pub(super) divisions: Vec<Truncation>,
+    /// The conditions on shapes that have been checked. While the check's region is open, they need no other.
+    checked_conditions: FxHashMap<Value, Region>,
+    /// The operations on integer constants that dropped a fraction, kept for the error if a result is used as a float.
+    pub(super) truncations: Vec<Truncation>,
     /// The work so far, in the unit of [`super::limits`].
     steps: usize,
     /// How many of the builder's values `steps` includes.
     counted_values: usize,
-    /// That of the front end's recursion.
+    /// How many calls of [`Self::descend`] are in progress.
     depth: usize,
 }
 
@@ -62,8 +65,8 @@ impl Default for Context {
             is_differentiating: false,
             equal_extents: FxHashMap::default(),
             named_ranges: FxHashMap::default(),
-            established: FxHashMap::default(),
-            divisions: Vec::new(),
+            checked_conditions: FxHashMap::default(),
+            truncations: Vec::new(),
             steps: 0,
             counted_values: 0,
             depth: 0,
@@ -94,7 +97,7 @@ impl Context {
         self.apply(function, &index.iter().copied().map(Term::Typed).collect::<Vec<_>>())
     }
 
-    /// Counts work against the limits.
+    /// Counts `steps`, and the values made since the last call, against the limits.
     pub fn spend(&mut self, steps: usize) -> Result<()> {
         let new_values = self.ir.value_count() - self.counted_values;
         self.counted_values = self.ir.value_count();
@@ -108,7 +111,7 @@ impl Context {
         Ok(())
     }
 
-    /// Counts the making of something like `term`, apart from its fields.
+    /// Counts the cost of making one term like `term`, not including its fields.
     pub fn spend_on(&mut self, term: &Term) -> Result<()> {
         self.spend(if let Term::Tuple(_) = term { STEPS_PER_TUPLE } else { 1 })
     }
@@ -139,7 +142,7 @@ impl Context {
         result
     }
 
-    /// After an error, closes and forgets the regions that are open below `depth`.
+    /// Closes and forgets the innermost regions until only `depth` are open, after an error or a wrong guess.
     pub fn abandon_regions(&mut self, depth: usize) {
         while self.ir.depth() > depth {
             self.ir.close(Vec::new());
@@ -152,26 +155,30 @@ impl Context {
             return;
         }
         if matches!(kind, ErrorKind::Shape | ErrorKind::Memory) {
-            if self.established.get(&holds).is_some_and(|&region| self.ir.is_open(region)) {
+            if self.checked_conditions.get(&holds).is_some_and(|&region| self.ir.is_open(region)) {
                 return;
             }
-            self.established.insert(holds, self.ir.current());
+            self.checked_conditions.insert(holds, self.ir.current());
         }
         self.fail_unless(holds, Failure::new(kind, message), details);
     }
 
-    /// The same for an index, which `checks=off` leaves unchecked.
+    /// Emits a bounds check, which the option `checks=off` removes.
     pub(super) fn check_optionally(&mut self, holds: Value, message: &str, details: &[Value]) {
         self.fail_unless(holds, Failure { is_optional: true, ..Failure::new(ErrorKind::Bounds, message) }, details);
     }
 
+    /// Emits a check, after adding the current position and the chain of calls to its `failure`.
     pub(super) fn fail_unless(&mut self, holds: Value, mut failure: Failure, details: &[Value]) {
         if let Some(call) = self.library_call {
             failure.text[0].insert_str(0, &format!("in `{}`: ", call.name));
         }
-        failure.location = self.library_call.map_or(self.ir.position, |call| call.site).locate(self.ir.files());
+        let position = self.library_call.map_or(self.ir.position, |call| call.site);
+        failure.location = position.locate(self.ir.files());
         failure.calls = self.chain_of_calls();
-        self.steps += failure.calls.as_ref().map_or(0, |calls| calls.len() / CHAIN_BYTES_PER_STEP);
+        if let Some(calls) = &failure.calls {
+            self.steps += calls.len() / CHAIN_BYTES_PER_STEP;
+        }
         self.ir.check(holds, failure, details.to_vec());
     }
 
@@ -190,7 +197,7 @@ impl Context {
     }
 }
 
-/// The places in a check's message for a shape or an index.
-pub(super) fn slots(rank: usize) -> String {
+/// The part of a check's message that shows a shape or an index: `[{}, {}]` for rank 2.
+pub(super) fn placeholders(rank: usize) -> String {
     format!("[{}]", vec!["{}"; rank].join(", "))
 }

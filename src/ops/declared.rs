@@ -1,4 +1,7 @@
 //! Declared types, and the checks that a term has one.
+//!
+//! Element types and ranks are checked during the build, and extents at run time. In `(f32[n], i64[n])`, the first `n`
+//! binds the name to an extent of the term, and the second emits a check against it.
 
 use super::shapes::require_rank;
 use super::term::axes;
@@ -17,7 +20,8 @@ pub enum Extent {
     Named(Rc<str>),
 }
 
-/// The extents that names are bound to. The fields of a struct have names of their own.
+/// The extent that each name is bound to. The types inside a struct, an enum or an alias have a separate scope of
+/// names.
 pub type NamedExtents = FxHashMap<Rc<str>, Value>;
 
 #[derive(Clone)]
@@ -26,7 +30,7 @@ pub enum Type {
     /// Plain, a record or an enum.
     Tuple(Kind, Vec<Type>),
     Array(Box<Type>, Vec<Extent>),
-    /// Like a record, this has names of its own for its extents.
+    /// An alias of an array type. Like a record, it has its own scope for the names of extents.
     Alias(Box<Type>),
 }
 
@@ -51,7 +55,7 @@ pub fn element_named(name: &str) -> Option<Element> {
     }
 }
 
-/// An axis around the leaves of a type. The first leaf that has it fixes its value for the others.
+/// An axis of an array type. The first leaf inside that type fixes its extent for the other leaves.
 pub(super) struct Axis {
     pub value: Option<Value>,
     pub name: Option<Rc<str>>,
@@ -59,16 +63,16 @@ pub(super) struct Axis {
 
 /// The state of a walk over the leaves of a type.
 pub(super) struct TypeWalk<'a> {
-    /// Those around the current leaf, outermost first.
+    /// The axes of the array types around the current leaf, outermost first.
     pub axes: Vec<Axis>,
-    /// Where in `axes` those begin whose names are in `names`.
-    scope: usize,
+    /// The index in `axes` of the first axis of the current scope, whose names are those in `names`.
+    scope_start: usize,
     names: &'a mut NamedExtents,
 }
 
 impl<'a> TypeWalk<'a> {
     pub fn new(names: &'a mut NamedExtents) -> Self {
-        TypeWalk { axes: Vec::new(), scope: 0, names }
+        TypeWalk { axes: Vec::new(), scope_start: 0, names }
     }
 
     pub fn enter(&mut self, cx: &mut Context, extents: &[Extent]) -> Result<()> {
@@ -89,37 +93,39 @@ impl<'a> TypeWalk<'a> {
         self.axes.truncate(self.axes.len() - extents.len());
     }
 
+    /// Visits the fields of a tuple, in a new scope of names unless the tuple is plain.
     pub fn in_fields<T>(&mut self, kind: &Kind, visit: impl FnOnce(&mut Self) -> T) -> T {
         if *kind == Kind::Plain { visit(self) } else { self.with_own_names(visit) }
     }
 
     pub fn with_own_names<T>(&mut self, visit: impl FnOnce(&mut Self) -> T) -> T {
-        let outer_scope = std::mem::replace(&mut self.scope, self.axes.len());
+        let outer_scope = std::mem::replace(&mut self.scope_start, self.axes.len());
         let outer_names = std::mem::take(self.names);
         let result = visit(self);
-        self.scope = outer_scope;
+        self.scope_start = outer_scope;
         *self.names = outer_names;
-        self.publish();
+        self.bind_known_names();
         result
     }
 
-    /// An earlier axis that must have the extent of this one.
-    pub fn twin(&self, axis: usize) -> Option<usize> {
+    /// An earlier axis with the same name, and so the same extent, as `axis`.
+    pub fn same_named_axis(&self, axis: usize) -> Option<usize> {
         let name = self.axes[axis].name.as_ref()?;
-        let start = if axis < self.scope { 0 } else { self.scope };
+        let start = if axis < self.scope_start { 0 } else { self.scope_start };
         (start..axis).find(|&earlier| self.axes[earlier].name.as_ref() == Some(name))
     }
 
+    /// Fixes the extent of each axis that has none yet, from the `shape` of a leaf.
     pub fn bind(&mut self, shape: &[Value]) {
         for (axis, &extent) in self.axes.iter_mut().zip(shape) {
             axis.value.get_or_insert(extent);
         }
-        self.publish();
+        self.bind_known_names();
     }
 
     /// Binds the names of the axes whose values are now known.
-    fn publish(&mut self) {
-        for axis in &self.axes[self.scope..] {
+    fn bind_known_names(&mut self) {
+        for axis in &self.axes[self.scope_start..] {
             if let (Some(name), Some(value)) = (&axis.name, axis.value) {
                 self.names.entry(name.clone()).or_insert(value);
             }
@@ -171,10 +177,11 @@ impl Context {
         let term = self.conform_elements(term, &like)?;
         let shape = self.shape_of(&term);
         for (k, &extent) in shape.iter().enumerate() {
-            if let Some(required) = walk.axes[k].value.or(walk.twin(k).map(|twin| shape[twin])) {
+            let earlier_extent = walk.same_named_axis(k).map(|earlier| shape[earlier]);
+            if let Some(required) = walk.axes[k].value.or(earlier_extent) {
                 let name = walk.axes[k].name.as_ref().map_or(String::new(), |name| format!("`{name}` = "));
                 let message = format!("axis {k} has extent {{}}, but its type says {name}{{}}");
-                self.equal_extent(extent, required, &message, &[extent, required]);
+                self.check_equal_extents(extent, required, &message, &[extent, required]);
             }
         }
         walk.bind(&shape);
@@ -184,13 +191,19 @@ impl Context {
     /// Checks at run time that the integer `variable` equals the extent that has its name.
     pub fn require_extent(&mut self, name: &str, variable: &Term, extent: Value) -> Result<()> {
         let value = self.count_value(variable, &format!("`{name}` names an extent, so it"))?;
-        self.equal_extent(extent, value, &format!("`{name}` is {{}}, but that extent is {{}}"), &[value, extent]);
+        self.check_equal_extents(
+            extent,
+            value,
+            &format!("`{name}` is {{}}, but that extent is {{}}"),
+            &[value, extent],
+        );
         Ok(())
     }
 
     /// The `m` for which `extent` is `m + offset`, as the `formula` in its type says.
     pub fn solve_extent(&mut self, formula: &str, extent: Value, offset: i64) -> Term {
-        let (least, solution) = (self.ir.i64(offset), self.ir.add_constant(extent, -offset));
+        let least = self.ir.i64(offset);
+        let solution = self.ir.add_constant(extent, -offset);
         let holds = self.ir.compare(CompareOp::Le, least, extent);
         self.check(holds, ErrorKind::Shape, &format!("an extent of {{}} is too small to be `{formula}`"), &[extent]);
         solution.into()

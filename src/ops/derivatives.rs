@@ -25,14 +25,15 @@ impl Application {
         let outer = std::mem::replace(&mut cx.is_differentiating, true);
         let value = function(cx, point.clone());
         cx.is_differentiating = outer;
-        Ok(Application { point, value: cx.data(&value?)? })
+        Ok(Application { point, value: cx.typed_data(&value?)? })
     }
 
     fn of(cx: &mut Context, function: &Term, point: &Term) -> Result<Self> {
         Self::new(cx, point, |cx, point| cx.apply(function, &[point]))
     }
 
-    /// The derivative for `seeds`, which are like the floats of the point in forward mode, and else of the value.
+    /// Emits the derivative. There is a seed for each float of the point in forward mode, and for each float of the
+    /// value in reverse mode.
     fn derivative(&self, cx: &mut Context, mode: Mode, seeds: Vec<Value>) -> Vec<Value> {
         let (variables, outputs) = (floats(cx, &self.point), floats(cx, &self.value));
         cx.ir.push(Op::Derivative { mode, variables, outputs, seeds })
@@ -55,11 +56,12 @@ impl Application {
         let one = Constant::from_integer(cx.ir.scalar(value), 1);
         let one = cx.ir.literal(one);
         let adjoints = self.derivative(cx, Mode::Reverse, vec![one]);
-        Ok(with_floats(cx, &self.point, adjoints))
+        Ok(derivative_term(cx, &self.point, adjoints))
     }
 
-    /// For each float of the value and each of the point, an array with the axes of both. In forward mode the
-    /// derivative is taken once per element of the point, and in reverse mode once per element of the value.
+    /// The blocks of the Jacobian: for each float of the value and each float of the point, an array with the axes of
+    /// both. Forward mode takes a derivative for each element of the point, and reverse mode for each element of the
+    /// value.
     fn blocks(&self, cx: &mut Context, mode: Mode) -> Result<Term> {
         let (variables, outputs) = (floats(cx, &self.point), floats(cx, &self.value));
         let seeded = if mode == Mode::Forward { &variables } else { &outputs };
@@ -80,14 +82,14 @@ impl Application {
         for row in 0..outputs.len() {
             for (column, &variable) in variables.iter().enumerate() {
                 let block = block(cx, row, column)?;
-                // The two modes agree in the type too, where that of the value differs from that of the point.
+                // Both modes give the float type of the point, even if the value has another.
                 blocks.push(cx.call(cx.ir.scalar(variable).name(), &[block])?);
             }
         }
         Term::tuple(Kind::Plain, blocks)
     }
 
-    /// `blocks` in the form of the value, each field of which has the form of the point.
+    /// Arranges `blocks` in the form of the value, with each of its leaves replaced by the form of the point.
     fn nested(&self, blocks: &Term) -> Term {
         let mut blocks = blocks.leaves().into_iter();
         self.value.map_parts(&mut |_| self.point.with_leaves(&mut blocks))
@@ -95,7 +97,8 @@ impl Application {
 
     fn require_real_floats(&self, cx: &mut Context) -> Result<()> {
         for term in [&self.point, &self.value] {
-            if floats(cx, term).len() < term.leaves().len() || term.contains(&|part| part.as_complex().is_some()) {
+            let has_only_floats = floats(cx, term).len() == term.leaves().len();
+            if !has_only_floats || term.contains(&|part| part.as_complex().is_some()) {
                 return Err(cx.needs("real floats only, in the argument and in the function's result", term));
             }
         }
@@ -108,19 +111,23 @@ fn floats(cx: &Context, term: &Term) -> Vec<Value> {
     term.leaves().into_iter().filter(|&leaf| cx.ir.scalar(leaf).is_float()).collect()
 }
 
+/// `term` with the instruction `mark` applied to each of its floats.
 fn marked(cx: &mut Context, term: &Term, mark: fn(Value) -> Op) -> Term {
     term.map_leaves(&mut |leaf| if cx.ir.scalar(leaf).is_float() { cx.ir.push(mark(leaf))[0] } else { leaf })
 }
 
 /// A derivative in the form of `like`: these floats, the same variant of each enum, and zeros elsewhere.
-fn with_floats(cx: &mut Context, like: &Term, floats: Vec<Value>) -> Term {
+fn derivative_term(cx: &mut Context, like: &Term, floats: Vec<Value>) -> Term {
     let mut are_tags = Vec::new();
     note_tags(like, &mut are_tags);
     let (mut floats, mut are_tags) = (floats.into_iter(), are_tags.into_iter());
-    like.map_leaves(&mut |leaf| match (cx.ir.scalar(leaf), are_tags.next()) {
-        (_, Some(true)) => leaf,
-        (scalar, _) if scalar.is_float() => floats.next().expect("there is a derivative for each float"),
-        (scalar, _) => {
+    like.map_leaves(&mut |leaf| {
+        let scalar = cx.ir.scalar(leaf);
+        if are_tags.next() == Some(true) {
+            leaf
+        } else if scalar.is_float() {
+            floats.next().expect("there is a derivative for each float")
+        } else {
             let shape = cx.ir.shape(leaf).to_vec();
             cx.ir.zeros(scalar, &shape)
         }
@@ -151,7 +158,7 @@ fn floats_like(cx: &mut Context, term: &Term, like: &Term, rule: &str) -> Result
     Ok(given)
 }
 
-/// Zeros like each of `like`, but for a one at `index` of the `chosen`.
+/// A basis vector: an array of zeros for each of `like`, except for a one at `index` of `like[chosen]`.
 fn unit_seeds(cx: &mut Context, like: &[Value], chosen: usize, index: &[Value]) -> Result<Vec<Value>> {
     let mut seeds = Vec::new();
     for (k, &leaf) in like.iter().enumerate() {
@@ -190,38 +197,38 @@ fn element_count(cx: &mut Context, term: &Term) -> Value {
 }
 
 pub(super) fn grad(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let point = cx.data(&arguments[1])?;
+    let point = cx.typed_data(&arguments[1])?;
     Application::of(cx, &arguments[0], &point)?.gradient(cx)
 }
 
 pub(super) fn value_and_grad(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let point = cx.data(&arguments[1])?;
+    let point = cx.typed_data(&arguments[1])?;
     let application = Application::of(cx, &arguments[0], &point)?;
     let gradient = application.gradient(cx)?;
     Ok(Term::pair(application.value, gradient))
 }
 
 pub(super) fn jvp(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let point = cx.data(&arguments[1])?;
+    let point = cx.typed_data(&arguments[1])?;
     let application = Application::of(cx, &arguments[0], &point)?;
     let seeds = floats_like(cx, &arguments[2], &point, "the direction must be like the argument")?;
     let tangents = application.derivative(cx, Mode::Forward, seeds);
-    let tangent = with_floats(cx, &application.value, tangents);
+    let tangent = derivative_term(cx, &application.value, tangents);
     Ok(Term::pair(application.value, tangent))
 }
 
 pub(super) fn vjp(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let point = cx.data(&arguments[1])?;
+    let point = cx.typed_data(&arguments[1])?;
     let application = Application::of(cx, &arguments[0], &point)?;
     let seeds = floats_like(cx, &arguments[2], &application.value, "the seed must be like the function's result")?;
     let adjoints = application.derivative(cx, Mode::Reverse, seeds);
-    let cotangent = with_floats(cx, &point, adjoints);
+    let cotangent = derivative_term(cx, &point, adjoints);
     Ok(Term::pair(application.value, cotangent))
 }
 
 /// Takes the mode that needs fewer derivatives, at run time if only the shapes can tell.
 pub(super) fn jacobian(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let point = cx.data(&arguments[1])?;
+    let point = cx.typed_data(&arguments[1])?;
     let application = Application::of(cx, &arguments[0], &point)?;
     application.require_real_floats(cx)?;
     let is_forward = if cx.rank(&point) == 0 && cx.rank(&application.value) > 0 {
@@ -238,7 +245,7 @@ pub(super) fn jacobian(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
 }
 
 pub(super) fn hessian(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let point = cx.data(&arguments[1])?;
+    let point = cx.typed_data(&arguments[1])?;
     let application =
         Application::new(cx, &point, |cx, point| Application::of(cx, &arguments[0], &point)?.gradient(cx))?;
     application.require_real_floats(cx)?;
@@ -253,10 +260,10 @@ pub(super) fn stop_gradient(cx: &mut Context, arguments: &[Term]) -> Result<Term
 
 /// `custom_jvp(f, rule, x)` or `custom_vjp(f, rule, x)`, as `mode` says.
 pub(super) fn custom(cx: &mut Context, mode: Mode, arguments: &[Term]) -> Result<Term> {
-    let point = cx.data(&arguments[2])?;
+    let point = cx.typed_data(&arguments[2])?;
     let constant = marked(cx, &point, Op::StopGradient);
     let value = cx.apply(&arguments[0], &[constant])?;
-    let value = cx.data(&value)?;
+    let value = cx.typed_data(&value)?;
     let (seeded, derived, requirement) = match mode {
         Mode::Forward => (&point, &value, "the rule must give something like the function's result"),
         Mode::Reverse => (&value, &point, "the rule must give something like the argument"),
@@ -264,7 +271,7 @@ pub(super) fn custom(cx: &mut Context, mode: Mode, arguments: &[Term]) -> Result
 
     let (variables, values) = (floats(cx, &point), floats(cx, &value));
     let mut results = cx.ir.open_rule(mode, &variables, &values);
-    let seed = with_floats(cx, seeded, results.split_off(values.len()));
+    let seed = derivative_term(cx, seeded, results.split_off(values.len()));
     let result = replacing_floats(cx, &value, results);
     let derivative = cx.apply(&arguments[1], &[point.clone(), result, seed])?;
     let yields = floats_like(cx, &derivative, derived, requirement)?;
@@ -274,15 +281,15 @@ pub(super) fn custom(cx: &mut Context, mode: Mode, arguments: &[Term]) -> Result
     Ok(replacing_floats(cx, &value, results))
 }
 
-/// The same for the standard library, where a program without derivatives must not pay for building the rule.
+/// [`custom`] for the standard library. It builds the rule only inside a derivative, so other programs don't pay for
+/// it.
 pub(super) fn library_rule(cx: &mut Context, mode: Mode, arguments: &[Term]) -> Result<Term> {
     if cx.is_differentiating { custom(cx, mode, arguments) } else { cx.apply(&arguments[0], &arguments[2..]) }
 }
 
 fn replacing_floats(cx: &Context, term: &Term, floats: Vec<Value>) -> Term {
     let mut floats = floats.into_iter();
-    term.map_leaves(&mut |leaf| match cx.ir.scalar(leaf).is_float() {
-        true => floats.next().expect("there is a replacement for each float"),
-        false => leaf,
+    term.map_leaves(&mut |leaf| {
+        if cx.ir.scalar(leaf).is_float() { floats.next().expect("there is a replacement for each float") } else { leaf }
     })
 }

@@ -7,6 +7,14 @@ use crate::ir::Scalar;
 
 type Define<'a> = &'a dyn Fn(&mut Context, &[Term]) -> Result<Term>;
 
+/// The type in which an operation computes with constants that meet no typed operand.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ConstantsAs {
+    F64,
+    /// Their [`Untyped::carrier`], which keeps integers as integers.
+    Carrier,
+}
+
 /// Applies `define` to the elements at each index.
 pub(super) fn by_element(cx: &mut Context, operands: &[Term], define: Define) -> Result<Term> {
     if let Some(other) = operands.iter().find(|operand| !operand.is_data()) {
@@ -29,7 +37,10 @@ pub(super) fn by_field(cx: &mut Context, operands: &[Term], define: Define) -> R
 
 /// Whether the fields of `term` are all scalars, or all arrays whose extents are the same values.
 fn has_one_shape(cx: &Context, term: &Term) -> bool {
-    let (Some(_), Some(&first)) = (term.as_tuple(), term.leaves().first()) else { return true };
+    if term.as_tuple().is_none() {
+        return true;
+    }
+    let Some(&first) = term.leaves().first() else { return true };
     !term.contains(&|part| match part {
         Term::Tuple(_) => false,
         Term::Typed(value) => cx.ir.shape(*value) != cx.ir.shape(first),
@@ -44,11 +55,13 @@ fn innermost_fields(cx: &mut Context, operands: &[Term], define: Define) -> Resu
     each_field(cx, operands, &|cx, fields| innermost_fields(cx, fields, define))
 }
 
-/// The tuple of `define` of each field of `operands`, at least one of which is a tuple. The others are repeated.
+/// Applies `define` to the first field of each operand, then to the second, and so on, and returns the tuple of the
+/// results. At least one operand is a tuple, and one that is not is passed whole each time.
 fn each_field(cx: &mut Context, operands: &[Term], define: Define) -> Result<Term> {
     let mut tuples = operands.iter().filter_map(|operand| Some((operand, operand.as_tuple()?)));
     let (first, like) = tuples.next().expect("an operand is a tuple");
-    let (mut kind, count) = (like.kind.clone(), like.fields.len());
+    let mut kind = like.kind.clone();
+    let count = like.fields.len();
     for (operand, tuple) in tuples {
         match common_kind(&kind, &tuple.kind) {
             Some(common) if tuple.fields.len() == count => kind = common,
@@ -65,34 +78,37 @@ fn each_field(cx: &mut Context, operands: &[Term], define: Define) -> Result<Ter
 }
 
 impl Context {
-    /// Applies `define` to the scalar `operands`, once they have one type. Constants that meet no type are computed
-    /// in the widest, a float if `floats` says so, and a result of constants alone is a constant too.
+    /// Gives the scalar `operands` their common type, and applies `define` to them. If they are all untyped constants,
+    /// so is the result.
     pub(super) fn with_one_type(
         &mut self,
         operands: &[Term],
-        floats: bool,
+        constants: ConstantsAs,
         define: impl FnOnce(&mut Self, &[Term]) -> Result<Term>,
     ) -> Result<Term> {
         let like = self.common_type_of_all(&operands[0], &operands[1..])?;
         let like = like.map_parts(&mut |part| match *part {
-            Term::Untyped(_) if floats => self.ir.zero(Scalar::F64).into(),
+            Term::Untyped(_) if constants == ConstantsAs::F64 => self.ir.zero(Scalar::F64).into(),
             Term::Untyped(constant) => self.ir.zero(Untyped::carrier(&[constant])).into(),
             _ => part.clone(),
         });
         let typed = operands.iter().map(|operand| self.conform_elements(operand, &like));
         let typed = typed.collect::<Result<Vec<_>>>()?;
         let result = define(self, &typed)?;
-        Ok(self.constant_if_made_of_them(operands, result))
+        Ok(self.untyped_if_operands_are(operands, result))
     }
 
-    /// `result` without its types, if none of `operands` has any.
-    pub(super) fn constant_if_made_of_them(&self, operands: &[Term], result: Term) -> Term {
+    /// Removes the types from `result` if all of `operands` are untyped constants.
+    pub(super) fn untyped_if_operands_are(&self, operands: &[Term], result: Term) -> Term {
         if !operands.iter().all(Term::is_constant) {
             return result;
         }
-        let known = operands.iter().all(|operand| operand.leaves().is_empty());
-        result.map_parts(&mut |part| {
-            if let Term::Typed(value) = part { self.untyped(*value, known) } else { part.clone() }
+        // The only constants that have leaves are those that a branch chooses at run time.
+        let are_all_known = operands.iter().all(|operand| operand.leaves().is_empty());
+        result.map_parts(&mut |part| match *part {
+            Term::Typed(value) if are_all_known => self.untyped_known(value),
+            Term::Typed(value) => self.untyped_chosen(value),
+            _ => part.clone(),
         })
     }
 }

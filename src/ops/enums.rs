@@ -1,10 +1,12 @@
 //! Enums, as tuples that the user can take apart only by matching.
 //!
 //! The fields are a `u8` tag, which numbers the variant, and then a tuple of fields for each variant, its *payload*.
-//! Every payload but that of the tag is all zeros. So comparing field by field orders enums as Rust does, and operations
-//! that move or sort elements need to know nothing of them. Values from the host are made so as they arrive.
+//! The payloads of the variants that the tag does not select are all zeros. So comparing field by field orders enums as
+//! Rust does, and operations that move or sort elements need to know nothing of them. Enums from the host are brought
+//! into this form as they arrive.
 //!
-//! A `None` that has met no `Some` yet has a payload of [`Kind::Unknown`], which becomes zeros of the type that it meets.
+//! A `None` that has met no `Some` yet has a payload of [`Kind::Unknown`], which becomes zeros of the type that it
+//! meets.
 
 use super::term::{Tuple, axes};
 use super::{Context, Kind, Term, Type, elementwise};
@@ -25,6 +27,7 @@ pub struct Enumeration {
 }
 
 impl Enumeration {
+    /// The number of values that a tag can have.
     pub const MAX_VARIANTS: usize = 1 << 8;
 
     pub fn option() -> Rc<Enumeration> {
@@ -37,7 +40,7 @@ impl Enumeration {
         if *self == *Self::option() { name.to_string() } else { format!("{}::{name}", self.name) }
     }
 
-    /// The type of this enum, from that of each variant's payload.
+    /// The type of this enum, given the type of each variant's payload.
     pub fn with_payloads(self: &Rc<Self>, mut payloads: Vec<Type>) -> Type {
         payloads.insert(0, Type::Element(Element::Real(TAG)));
         Type::Tuple(Kind::Enum(self.clone()), payloads)
@@ -52,7 +55,7 @@ pub struct Tagged<'t> {
     pub payloads: &'t [Term],
 }
 
-/// The enum of this `tag`.
+/// Assembles an enum from its tag and the payloads of all its variants.
 fn tagged(enumeration: &Rc<Enumeration>, tag: Value, mut payloads: Vec<Term>) -> Result<Term> {
     payloads.insert(0, tag.into());
     Term::tuple(Kind::Enum(enumeration.clone()), payloads)
@@ -75,16 +78,16 @@ impl Term {
         }
     }
 
-    /// Whether this is the payload of a `Some` that can't occur.
+    /// Whether this is the `Some` payload of a `None` whose type is not known yet.
     pub fn is_unknown(&self) -> bool {
         matches!(self, Term::Tuple(tuple) if tuple.kind == Kind::Unknown)
     }
 
-    /// Whether `other` gives a type to a `None` in this.
-    pub fn is_completed_by(&self, other: &Term) -> bool {
+    /// Whether this contains a `None` of unknown type for which `other` has a type.
+    pub fn has_none_typed_by(&self, other: &Term) -> bool {
         match (self, other) {
             _ if self.is_unknown() => !other.is_unknown(),
-            (Term::Tuple(a), Term::Tuple(b)) => a.fields.iter().zip(&b.fields).any(|(a, b)| a.is_completed_by(b)),
+            (Term::Tuple(a), Term::Tuple(b)) => a.fields.iter().zip(&b.fields).any(|(a, b)| a.has_none_typed_by(b)),
             _ => false,
         }
     }
@@ -126,20 +129,20 @@ impl Context {
         })
     }
 
-    /// Scalar zeros with the form of `like`, which have no type where that has none.
-    pub(super) fn blank(&mut self, like: &Term) -> Term {
+    /// Scalar zeros in the form of `like`. They are untyped wherever `like` is.
+    pub(super) fn scalar_zeros(&mut self, like: &Term) -> Term {
         like.map_parts(&mut |part| match *part {
             Term::Typed(value) => self.ir.zero(self.ir.scalar(value)).into(),
             _ => Term::integer(0),
         })
     }
 
-    /// The enum `value`, with zeros for a payload that only `like` has the type of.
+    /// The enum `value`, with each payload of unknown type replaced by zeros of the type that it has in `like`.
     pub(super) fn with_payloads_of(&mut self, value: Tagged, like: Tagged) -> Result<Term> {
         let mut payloads = value.payloads.to_vec();
         for (payload, like) in payloads.iter_mut().zip(like.payloads) {
             if payload.is_unknown() && !like.is_unknown() {
-                *payload = self.blank(like);
+                *payload = self.scalar_zeros(like);
                 let shape = self.ir.shape(value.tag).to_vec();
                 if !shape.is_empty() {
                     *payload = self.tabulate(&shape, |_, _| Ok(payload.clone()))?;
@@ -149,9 +152,9 @@ impl Context {
         value.with_payloads(payloads)
     }
 
-    /// The variable or array `stored`, with the types that `value` gives to its `None`s.
-    pub fn completed(&mut self, stored: &Term, value: &Term) -> Result<Term> {
-        if !stored.is_completed_by(value) {
+    /// The variable or array `stored`, with each `None` of unknown type given the type that it has in `value`.
+    pub fn infer_none_types(&mut self, stored: &Term, value: &Term) -> Result<Term> {
+        if !stored.has_none_typed_by(value) {
             return Ok(stored.clone());
         }
         let like = self.common_type(stored, value)?;
@@ -162,22 +165,23 @@ impl Context {
         self.conform_elements(stored, &like)
     }
 
-    /// What the host has given, with each tag checked and the unused payloads cleared.
-    pub(super) fn received(&mut self, term: &Term) -> Result<Term> {
+    /// Checks the tag of each enum in a `term` from the host, and clears the payloads that the tag does not select.
+    pub(super) fn validate_enums(&mut self, term: &Term) -> Result<Term> {
         match term {
             _ if !term.contains(&|part| part.as_enum().is_some()) => Ok(term.clone()),
             Term::Tuple(tuple) if term.as_enum().is_none() => {
-                let fields = tuple.fields.iter().map(|field| self.received(field)).collect::<Result<_>>()?;
+                let fields = tuple.fields.iter().map(|field| self.validate_enums(field)).collect::<Result<_>>()?;
                 Term::tuple(tuple.kind.clone(), fields)
             }
             _ => elementwise::by_element(self, std::slice::from_ref(term), &|cx, element| {
-                cx.received_element(element[0].as_enum().expect("the elements are enums"))
+                cx.validate_enum(element[0].as_enum().expect("the elements are enums"))
             }),
         }
     }
 
-    fn received_element(&mut self, value: Tagged) -> Result<Term> {
-        let (last, number) = (value.payloads.len() - 1, self.ir.convert(Scalar::I64, value.tag));
+    fn validate_enum(&mut self, value: Tagged) -> Result<Term> {
+        let last = value.payloads.len() - 1;
+        let number = self.ir.convert(Scalar::I64, value.tag);
         let last_tag = self.tag(last);
         let holds = self.ir.compare(CompareOp::Le, value.tag, last_tag);
         let message = format!("a tag is {{}}, but those of {} run from 0 to {last}", value.enumeration.name);
@@ -189,13 +193,14 @@ impl Context {
                 let zero = self.ir.zero(self.ir.scalar(leaf));
                 self.ir.select(is_used, leaf, zero)
             });
-            payloads.push(self.received(&cleared)?);
+            payloads.push(self.validate_enums(&cleared)?);
         }
         value.with_payloads(payloads)
     }
 
     pub(super) fn describe_enum(&self, value: Tagged) -> String {
-        let (name, axes) = (&value.enumeration.name, axes(self.ir.rank(value.tag)));
+        let name = &value.enumeration.name;
+        let axes = axes(self.ir.rank(value.tag));
         if *value.enumeration != Enumeration::option() {
             return format!("{name}{axes}");
         }

@@ -1,6 +1,6 @@
 //! Arithmetic on integer constants, which never wraps.
 
-use super::untyped::Division;
+use super::untyped::TruncationId;
 use super::{Context, Term, Untyped};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fail;
@@ -27,8 +27,8 @@ impl Truncation {
         }
     }
 
-    /// The error for a result that is used as that `float`.
-    pub fn meets(self, float: Scalar) -> Error {
+    /// The error for using the truncated result as a `float`.
+    pub fn error_for_use_as(self, float: Scalar) -> Error {
         let (written, whole, fraction) = match self {
             Truncation::Quotient { dividend, divisor } => {
                 (format!("{dividend} / {divisor}"), dividend / divisor, format!("{dividend}.0 / {divisor}"))
@@ -46,47 +46,55 @@ impl Truncation {
 }
 
 /// `value` as a constant that remembers whether it, or one of its `operands`, has lost a fraction.
-fn result(cx: &mut Context, value: i128, truncation: Option<Truncation>, operands: &[Term]) -> Term {
+fn untyped_result(cx: &mut Context, value: i128, truncation: Option<Truncation>, operands: &[Term]) -> Term {
     for operand in operands {
-        if let Term::Untyped(Untyped::Truncated(_, division)) = *operand {
-            return Term::Untyped(Untyped::Truncated(value, division));
+        if let Term::Untyped(Untyped::Truncated(_, origin)) = *operand {
+            return Term::Untyped(Untyped::Truncated(value, origin));
         }
     }
     let Some(truncation) = truncation else { return Term::integer(value) };
-    cx.divisions.push(truncation);
-    Term::Untyped(Untyped::Truncated(value, Division(cx.divisions.len() as u32 - 1)))
+    cx.truncations.push(truncation);
+    Term::Untyped(Untyped::Truncated(value, TruncationId(cx.truncations.len() as u32 - 1)))
 }
 
-/// The result, if all of `operands` are integer constants.
+/// The exact result of the operation `name`, or `None` if it must be computed in the IR instead.
 pub(super) fn compute(cx: &mut Context, name: &str, define: Define, operands: &[Term]) -> Result<Option<Term>> {
     let integer = |term: &Term| if let Term::Untyped(constant) = term { constant.integer() } else { None };
     let Some(integers) = operands.iter().map(integer).collect::<Option<Vec<_>>>() else { return Ok(None) };
     match define(&integers) {
-        Some(value) => Ok(Some(result(cx, value, Truncation::of(name, &integers), operands))),
-        // A zero can't overflow. Dividing by it fails only if it is reached, when the program runs.
+        Some(value) => Ok(Some(untyped_result(cx, value, Truncation::of(name, &integers), operands))),
+        // With a zero operand this is no overflow but a division by zero, which fails only if a run reaches it.
         None if integers.contains(&0) => Ok(None),
         None => fail!(Type, "the constant that `{name}` gives here needs more than 128 bits; use a float"),
     }
 }
 
 pub(super) fn shift_left(operands: &[i128]) -> Option<i128> {
-    if operands[0] == 0 || operands[1] < 0 { Some(0) } else { operands[0].checked_mul(pow(&[2, operands[1]])?) }
+    let (value, count) = (operands[0], operands[1]);
+    if value == 0 || count < 0 {
+        return Some(0);
+    }
+    value.checked_mul(pow(&[2, count])?)
 }
 
+/// As for typed integers, the count is taken as unsigned, so a negative one shifts everything out.
 pub(super) fn shift_right(operands: &[i128]) -> Option<i128> {
-    Some(operands[0] >> (operands[1] as u128).min(127))
+    let count = (operands[1] as u128).min(u128::from(i128::BITS - 1));
+    Some(operands[0] >> count)
 }
 
 pub(super) fn div_floor(operands: &[i128]) -> Option<i128> {
-    Some(
-        operands[0].checked_div(operands[1])?
-            - i128::from(operands[0] % operands[1] != 0 && (operands[0] < 0) != (operands[1] < 0)),
-    )
+    let (dividend, divisor) = (operands[0], operands[1]);
+    let quotient = dividend.checked_div(divisor)?;
+    let was_rounded_up = dividend % divisor != 0 && (dividend < 0) != (divisor < 0);
+    Some(if was_rounded_up { quotient - 1 } else { quotient })
 }
 
 pub(super) fn mod_floor(operands: &[i128]) -> Option<i128> {
-    let rest = operands[0].checked_rem(operands[1])?;
-    Some(if rest != 0 && (rest < 0) != (operands[1] < 0) { rest + operands[1] } else { rest })
+    let (dividend, divisor) = (operands[0], operands[1]);
+    let remainder = dividend.checked_rem(divisor)?;
+    let has_wrong_sign = remainder != 0 && (remainder < 0) != (divisor < 0);
+    Some(if has_wrong_sign { remainder + divisor } else { remainder })
 }
 
 pub(super) fn pow(operands: &[i128]) -> Option<i128> {

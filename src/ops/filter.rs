@@ -1,4 +1,4 @@
-//! Vectors whose length depends on the elements of another array.
+//! `filter`, `compact` and `expand`, which make vectors whose length depends on the elements of another array.
 
 use super::permute::Write;
 use super::shapes::Array;
@@ -7,7 +7,7 @@ use crate::error::{ErrorKind, Result};
 use crate::ir::{MAX_ELEMENTS, Op, Value};
 
 /// The elements of `array` for which `keep`, given the row-major offset and the element, holds.
-fn kept(
+fn keep_where(
     cx: &mut Context,
     array: &Array,
     keep: impl FnOnce(&mut Context, Value, &Term) -> Result<Term>,
@@ -24,19 +24,20 @@ fn kept(
 
 pub(super) fn filter(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     let array = cx.array_with_axes(&arguments[1])?;
-    kept(cx, &array, |cx, _, element| cx.apply(&arguments[0], std::slice::from_ref(element)))
+    keep_where(cx, &array, |cx, _, element| cx.apply(&arguments[0], std::slice::from_ref(element)))
 }
 
 pub(super) fn compact(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let (keep, array) = (cx.array(&arguments[0])?, cx.array(&arguments[1])?);
-    let shape = cx.agree(&keep.shape, &array.shape);
+    let keep = cx.array(&arguments[0])?;
+    let array = cx.array(&arguments[1])?;
+    let shape = cx.unify_shapes(&keep.shape, &array.shape);
     let mut repeated =
         |array: Array| if array.rank() < shape.len() { cx.restricted(&array.term, &shape) } else { Ok(array.term) };
     let (keep, term) = (repeated(keep)?, repeated(array)?);
-    kept(cx, &Array { term, shape }, |cx, offset, _| Ok(cx.read(&keep, &[offset])))
+    keep_where(cx, &Array { term, shape }, |cx, offset, _| Ok(cx.read(&keep, &[offset])))
 }
 
-/// For each element of `vector`, the sum of the counts before it, and last the sum of all.
+/// The exclusive prefix sum of the `count` of each element of `vector`, followed by the total.
 fn starts_of_results(cx: &mut Context, count: &Term, vector: &Array) -> Result<Value> {
     let count_before = |cx: &mut Context, j: Value| {
         let previous = cx.ir.add_constant(j, -1);
@@ -54,7 +55,7 @@ fn starts_of_results(cx: &mut Context, count: &Term, vector: &Array) -> Result<V
     // The sum saturates, so that it can't wrap round to a length that seems valid.
     let saturating_add = |cx: &mut Context, a, b| cx.ir.formula([a, b], |[a, b]| (a + b).min(MAX_ELEMENTS));
     let length = cx.ir.add_constant(vector.shape[0], 1);
-    cx.running(length, element, saturating_add)
+    cx.scan_integers(length, element, saturating_add)
 }
 
 /// For each of the `total` results, which of the `length` elements it comes from. Each element marks where its results
@@ -67,7 +68,7 @@ fn owners_of_results(cx: &mut Context, starts: Value, length: Value, total: Valu
         let (start, end) = (cx.ir.index(starts, index), cx.ir.index(starts, &[next]));
         Ok(Write { keep: cx.ir.less(start, end), offset: start, element: index[0].into() })
     })?;
-    cx.running(total, |cx, k| Ok(cx.ir.index(marks.first_leaf(), &[k])), |cx, a, b| cx.ir.max(a, b))
+    cx.scan_integers(total, |cx, k| Ok(cx.ir.index(marks.first_leaf(), &[k])), |cx, a, b| cx.ir.max(a, b))
 }
 
 pub(super) fn expand(cx: &mut Context, arguments: &[Term]) -> Result<Term> {

@@ -1,6 +1,6 @@
 //! Folds, and the operators that folds, scans and permutes combine elements with.
 
-use super::context::slots;
+use super::context::placeholders;
 use super::shapes::{Array, inserted, removed};
 use super::{Context, Term, builtin};
 use crate::error::{Error, ErrorKind, Result};
@@ -51,13 +51,16 @@ impl Context {
     fn check_not_empty(&mut self, array: &Array, axis: usize) {
         let zero = self.ir.i64(0);
         let holds = self.ir.less(zero, array.shape[axis]);
-        let message =
-            format!("`{}` needs an element, but axis {axis} of shape {} is empty", self.operation, slots(array.rank()));
+        let message = format!(
+            "`{}` needs an element, but axis {axis} of shape {} is empty",
+            self.operation,
+            placeholders(array.rank())
+        );
         self.check(holds, ErrorKind::Shape, &message, &array.shape);
     }
 }
 
-/// `subject` is the array and, optionally, the axis.
+/// Folds along one axis. `subject` is the array and, optionally, the axis.
 pub(super) fn fold(cx: &mut Context, function: &Term, seed: Option<&Term>, subject: &[Term]) -> Result<Term> {
     let (array, axis) = cx.array_along(&subject[0], subject.get(1))?;
     if seed.is_none() {
@@ -74,7 +77,7 @@ pub(super) fn fold_all(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     cx.fold(&arguments[0], Some(&arguments[1]), size, |cx, k| Ok(cx.read(&array.term, &[k])))
 }
 
-pub(super) fn named(operator: &str) -> Term {
+pub(super) fn builtin_operator(operator: &str) -> Term {
     builtin(operator).expect("the operator is in the table")
 }
 
@@ -87,7 +90,7 @@ pub(super) fn numbers(cx: &mut Context, operator: &str, seed: i128, subject: &[T
     if subject[0].leaves().iter().any(|leaf| holds_bool(cx, leaf)) {
         return Err(cx.needs("numbers: convert it, as in i64(..)", &subject[0]));
     }
-    fold(cx, &named(operator), Some(&Term::integer(seed)), subject)
+    fold(cx, &builtin_operator(operator), Some(&Term::integer(seed)), subject)
 }
 
 /// `all` or `any`.
@@ -97,19 +100,20 @@ pub(super) fn bools(cx: &mut Context, operator: &str, seed: bool, subject: &[Ter
         return Err(cx.needs("bools: compare it, as in x != 0", &subject[0]));
     }
     let seed = array.term.map_leaves(&mut |_| cx.ir.bool(seed));
-    fold(cx, &named(operator), Some(&seed), subject)
+    fold(cx, &builtin_operator(operator), Some(&seed), subject)
 }
 
 /// `minimum` or `maximum`.
 pub(super) fn extreme(cx: &mut Context, operator: &str, subject: &[Term]) -> Result<Term> {
     cx.require_order(&subject[0])?;
-    if let Some(second) = subject.get(1)
-        && (cx.rank(second) > 0 || cx.element_type(second).is_some_and(|element| element.part().is_float()))
-    {
-        let wanted = format!("an axis as its second argument: element by element, write {operator}(a, b)");
-        return Err(cx.needs(&wanted, second));
+    if let Some(second) = subject.get(1) {
+        let is_float = cx.element_type(second).is_some_and(|element| element.part().is_float());
+        if cx.rank(second) > 0 || is_float {
+            let wanted = format!("an axis as its second argument: element by element, write {operator}(a, b)");
+            return Err(cx.needs(&wanted, second));
+        }
     }
-    fold(cx, &named(operator), None, subject)
+    fold(cx, &builtin_operator(operator), None, subject)
 }
 
 /// `argmin` or `argmax`. The lower index wins a tie, whichever side it is on, so the operator is commutative.
@@ -119,7 +123,7 @@ pub(super) fn index_of_extreme(cx: &mut Context, op: BinaryOp, subject: &[Term])
     cx.check_not_empty(&array, axis);
     let fields = array.term.leaves();
     let worst = fields.iter().map(|&field| op.identity(cx.ir.scalar(field)));
-    // If nothing beats the worst value the answer is 0, so that pair is as good as neutral. No index comes before it.
+    // The worst value at index 0 can serve as the identity: if no element beats that value, all tie and 0 is right.
     let identity = worst.chain([BinaryOp::Add.identity(Scalar::I64)]).collect();
     cx.tabulate(&removed(&array.shape, axis), |cx, outer| {
         let k = cx.open_indexed(1)[0];

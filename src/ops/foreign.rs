@@ -23,8 +23,8 @@ pub(super) fn has_foreign(cx: &mut Context, arguments: &[Term]) -> Result<Term> 
 /// `foreign("name", like, arguments)`
 pub(super) fn foreign(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     let name = name(cx, &arguments[0])?;
-    let like = cx.data(&arguments[1])?;
-    let given = cx.data(&arguments[2])?;
+    let like = cx.typed_data(&arguments[1])?;
+    let given = cx.typed_data(&arguments[2])?;
     let results = stored_fields(cx, &like)?;
     let given = stored_fields(cx, &given)?;
     if results.is_empty() {
@@ -50,7 +50,7 @@ pub(super) fn foreign(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     for (array, stored) in results.iter().zip(stored_results) {
         leaves.extend(from_stored(cx, stored, array)?.leaves());
     }
-    cx.received(&like.with_leaves(leaves))
+    cx.validate_enums(&like.with_leaves(leaves))
 }
 
 /// The real and the complex arrays in `term`, depth first.
@@ -63,7 +63,8 @@ fn stored_fields(cx: &mut Context, term: &Term) -> Result<Vec<Array>> {
     Ok(arrays)
 }
 
-// These three follow the convention of `Op::Foreign`.
+// The next three functions follow the calling convention of `Op::Foreign`: a complex array is interleaved along a last
+// axis of two, and a real scalar result is returned in a vector of one element.
 
 fn operands_for(cx: &mut Context, argument: &Array) -> Vec<Value> {
     if argument.term.as_complex().is_some() && argument.rank() > 0 {
@@ -85,7 +86,7 @@ fn stored_shape(cx: &mut Context, result: &Array) -> Vec<Value> {
 
 fn from_stored(cx: &mut Context, stored: Value, like: &Array) -> Result<Term> {
     if like.term.as_complex().is_some() {
-        cx.separated(stored)
+        cx.deinterleaved(stored)
     } else if like.rank() == 0 {
         let zero = cx.ir.i64(0);
         Ok(cx.ir.index(stored, &[zero]).into())

@@ -11,5 +11,5 @@ pub(super) fn fft(cx: &mut Context, sense: Sense, arguments: &[Term]) -> Result<
     }
     let array = cx.interleaved(&array.term);
     let result = cx.ir.push(Op::Fft { array, axis, sense })[0];
-    cx.separated(result)
+    cx.deinterleaved(result)
 }

@@ -14,22 +14,22 @@ impl Context {
     ) -> Result<Term> {
         if shape.is_empty() {
             let only = element(self, &[])?;
-            return self.data(&only);
+            return self.typed_data(&only);
         }
         let index = self.open_indexed(shape.len());
         let element = element(self, &index)?;
-        let element = self.data(&element)?;
+        let element = self.typed_data(&element)?;
         require_rank(shape.len() + self.rank(&element))?;
         let mut leaves = element.leaves();
         if leaves.is_empty() {
-            // A body that only asserts must still be part of some array.
+            // A `Generate` needs a result, even if its body is there only for its assertions.
             leaves.push(self.ir.bool(true));
         }
         let body = self.ir.close(leaves);
         let body = self.with_one_shape(body, shape)?;
         for leaf in self.ir.yields(body).to_vec() {
             let inner = self.ir.shape(leaf).to_vec();
-            // Given extents have been checked by now. That of a range is checked only where there are elements.
+            // Only the length of a range can still be negative: its check is in the body, which may never run.
             for &extent in &inner {
                 self.check_not_negative(extent, ErrorKind::Bounds, "a range of length {} ends before it starts");
             }
@@ -82,7 +82,7 @@ impl Context {
             return self.tabulate(&outer, |_, _| Ok(Term::integer(0)));
         };
         let like = self.common_type_of_all(first, rest)?;
-        let like = self.data(&like)?;
+        let like = self.typed_data(&like)?;
         let rows = items.iter().map(|item| self.leaves_like(item, &like)).collect::<Result<Vec<_>>>()?;
         let mut arrays = Vec::new();
         for k in 0..rows[0].len() {
@@ -92,6 +92,7 @@ impl Context {
         Ok(like.with_leaves(arrays))
     }
 
+    /// The array whose subarrays, in row-major order over the `outer` axes, are `items`.
     fn stack(&mut self, outer: &[Value], items: Vec<Value>) -> Result<Term> {
         if !self.ir.is_array(items[0]) {
             let flat = self.ir.pure(Op::Vector(items));
@@ -122,7 +123,7 @@ impl Context {
         )
     }
 
-    /// `operands`, which have one rank, and the smallest of their extents.
+    /// Requires `operands` to be arrays of one rank. Returns them typed, with the smallest extent along each axis.
     fn intersect(&mut self, operands: &[Term]) -> Result<(Vec<Term>, Vec<Value>)> {
         let rank = self.rank(&operands[0]);
         let arrays = operands.iter().map(|operand| self.array_of_rank(operand, rank)).collect::<Result<Vec<_>>>()?;
@@ -157,7 +158,7 @@ pub(super) fn iota(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
 }
 
 pub(super) fn map(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let operands = arguments[1..].iter().map(|operand| cx.data(operand)).collect::<Result<Vec<_>>>()?;
+    let operands = arguments[1..].iter().map(|operand| cx.typed_data(operand)).collect::<Result<Vec<_>>>()?;
     cx.map_elements(&operands, |cx, elements| cx.apply(&arguments[0], elements))
 }
 
@@ -176,12 +177,12 @@ pub(super) fn zip(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
 
 pub(super) fn unzip(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     match arguments[0].as_tuple() {
-        Some(_) => cx.data(&arguments[0]),
+        Some(_) => cx.typed_data(&arguments[0]),
         None => Err(cx.needs("an array of tuples", &arguments[0])),
     }
 }
 
 pub(super) fn compute(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let term = cx.data(&arguments[0])?;
+    let term = cx.typed_data(&arguments[0])?;
     Ok(term.map_leaves(&mut |leaf| if cx.ir.is_array(leaf) { cx.ir.push(Op::Compute(leaf))[0] } else { leaf }))
 }

@@ -1,23 +1,25 @@
-//! Complex arrays as callers and libraries store them, with their parts along a further axis.
+//! Converts complex arrays between two layouts. A term has one array for each part, while callers and libraries
+//! interleave the parts along a last axis of two.
 
 use super::{Context, Term};
 use crate::error::Result;
 use crate::ir::{Function, Op, Value};
 
 impl Context {
-    pub(super) fn separated(&mut self, array: Value) -> Result<Term> {
+    pub(super) fn deinterleaved(&mut self, array: Value) -> Result<Term> {
         let shape = self.ir.shape(array)[..self.ir.rank(array) - 1].to_vec();
         let mut part = |k| self.view(&array.into(), &shape, |cx, index| [index, &[cx.ir.i64(k)]].concat());
         Ok(Term::complex(part(0)?, part(1)?))
     }
 
     pub(super) fn interleaved(&mut self, complex: &Term) -> Value {
-        let (shape, parts) = (self.shape_of(complex), complex.leaves());
+        let shape = self.shape_of(complex);
+        let parts = complex.leaves();
         if shape.is_empty() {
             return self.ir.pure(Op::Vector(parts));
         }
-        if let Some(array) = source(&self.ir, parts[0], 0)
-            && source(&self.ir, parts[1], 1) == Some(array)
+        if let Some(array) = interleaved_source(&self.ir, parts[0], 0)
+            && interleaved_source(&self.ir, parts[1], 1) == Some(array)
         {
             return array;
         }
@@ -29,8 +31,8 @@ impl Context {
     }
 }
 
-/// The interleaved array of which `part` is just the `k`-th part.
-fn source(function: &Function, part: Value, k: usize) -> Option<Value> {
+/// The interleaved array that `part` is a view of, if it is exactly `array[.., k]`.
+fn interleaved_source(function: &Function, part: Value, k: usize) -> Option<Value> {
     let Op::Generate { shape, body } = function.producing_op(part)? else { return None };
     let (&[read], &[element]) = (function.insts(*body), function.yields(*body)) else { return None };
     let Op::Index { array, index } = function.op(read) else { return None };

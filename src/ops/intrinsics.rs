@@ -1,5 +1,7 @@
-//! What the standard library may use besides the operations: questions about types and ranks, whose answers are
-//! constants, and errors in its own words. No program can name these, so their arguments are trusted.
+//! The functions that only the standard library can call.
+//!
+//! They answer questions about types and ranks with constants, and report errors under the name of the library
+//! function. No program can name them, so their arguments are trusted.
 
 use super::shapes::replaced;
 use super::{Context, Function, Term, derivatives};
@@ -32,14 +34,14 @@ pub fn intrinsic(name: &str) -> Option<Term> {
     let intrinsic = Intrinsic(match name {
         // Types, ranks and axes
         "rank" => |cx, x| Ok(Term::integer(cx.rank(&x[0]) as i128)),
-        "axis_of" => |cx, x| Ok(Term::integer(cx.array_along(&x[0], Some(&x[1]))?.1 as i128)),
+        "axis_of" => axis_of,
         "is" => |cx, x| answer(cx, |cx| is(cx, &x[0], text(&x[1]))),
         "is_given" => |cx, x| answer(cx, |_| !x[0].is_unit()),
         "is_text" => |cx, x| answer(cx, |_| matches!(&x[0], Term::Text(given) if &**given == text(&x[1]))),
         "is_known" => |cx, x| answer(cx, |cx| x[0].leaves().iter().all(|&leaf| cx.ir.constant(leaf).is_some())),
         "is_nested" => |cx, _| answer(cx, Context::in_element_function),
         "like" => like,
-        "zero_like" => |cx, x| cx.data(&x[0]).map(|typed| cx.zeros_like(&typed)),
+        "zero_like" => |cx, x| cx.typed_data(&x[0]).map(|typed| cx.zeros_like(&typed)),
         // Indices of any rank
         "generate_at" => generate_at,
         "with_axis" => with_axis,
@@ -69,7 +71,7 @@ fn answer(cx: &mut Context, question: impl FnOnce(&mut Context) -> bool) -> Resu
     Ok(cx.ir.bool(holds).into())
 }
 
-/// Whether the elements of `term` belong to a class, or have the named type as theirs or as that of their parts.
+/// Whether `term` belongs to `class`. The name of a scalar type matches real and complex elements of that type.
 fn is(cx: &Context, term: &Term, class: &str) -> bool {
     let element = cx.element_type(term);
     match class {
@@ -81,6 +83,12 @@ fn is(cx: &Context, term: &Term, class: &str) -> bool {
         "integer" => element.is_some_and(|element| element.part().is_integer()),
         _ => element.is_some_and(|element| element.part().name() == class),
     }
+}
+
+/// `axis_of(a, axis)` is the number of that axis of `a`, counted from the start.
+fn axis_of(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+    let (_, axis) = cx.array_along(&arguments[0], Some(&arguments[1]))?;
+    Ok(Term::integer(axis as i128))
 }
 
 /// `like(a, x)` is `x` converted to the type of the elements of `a`.
@@ -97,7 +105,7 @@ fn generate_at(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
 
 /// `with_axis(index, axis, f)` is an index or a shape with `f` applied to one component.
 fn with_axis(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let index = cx.points(&arguments[0])?;
+    let index = cx.index_components(&arguments[0])?;
     let axis = cx.axis(&arguments[1], index.len())?;
     let component = cx.apply(&arguments[2], &[index[axis].into()])?;
     Ok(Term::from_axes(&replaced(&index, axis, cx.index_value(&component, "an index")?)))
@@ -110,7 +118,8 @@ fn needs(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     Err(Error::new(ErrorKind::Type, message))
 }
 
-/// The arguments are a condition that fails the run unless it holds, a message, and an integer for each `{}` in that.
+/// `require_*(condition, message, details...)` fails the run unless the condition holds. There is an integer detail for
+/// each `{}` in the message.
 fn require(cx: &mut Context, kind: ErrorKind, arguments: &[Term]) -> Result<Term> {
     let holds = cx.condition(&arguments[0])?;
     let mut details: Vec<Value> = Vec::new();
@@ -122,8 +131,8 @@ fn require(cx: &mut Context, kind: ErrorKind, arguments: &[Term]) -> Result<Term
 }
 
 impl Context {
-    /// Charges the instructions and errors that follow to `call`, or else to their own positions. Returns what they
-    /// were charged to before.
+    /// Attributes the instructions and errors that follow to `call`, or with `None` to their own positions. Returns the
+    /// previous setting.
     pub fn attribute_to(&mut self, call: Option<LibraryCall>) -> Option<LibraryCall> {
         self.ir.pinned_position = call.map(|call| call.site);
         std::mem::replace(&mut self.library_call, call)

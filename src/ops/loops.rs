@@ -1,4 +1,8 @@
-//! Sequential loops over terms. One is opened and closed by separate calls, so a front end needs no callbacks.
+//! Sequential loops over terms.
+//!
+//! A [`Loop`] is opened and closed by separate calls, so a front end needs no callbacks. Its body is first built on the
+//! guess that the carried arrays keep their extents, which saves shape checks and allocations. If the body does change
+//! one, the front end records that in [`Resizes`], abandons the body, and builds it again.
 
 use super::{Context, Term};
 use crate::error::Result;
@@ -6,23 +10,24 @@ use crate::fail;
 use crate::ir::{Op, Region, Value};
 use rustc_hash::FxHashSet;
 
-/// The extents that a loop has been seen to change. The others are taken to stay, which spares the body their checks
-/// and the run its allocations; if that proves wrong, the body is built again.
+/// The extents that a loop has been seen to change.
 #[derive(Clone, Default)]
 pub struct Resizes {
+    /// Pairs of a carried leaf and one of its axes.
     axes: FxHashSet<(usize, usize)>,
     wrong_guesses: usize,
 }
 
 impl Resizes {
-    /// After this many wrong guesses about a loop, all its extents are taken to change.
-    const GUESSES: usize = 3;
+    /// After this many wrong guesses, all the loop's extents are taken to change. This bounds how often its body is
+    /// built again, at the price of treating some fixed extents as variable.
+    const MAX_WRONG_GUESSES: usize = 3;
 
     pub fn includes(&self, leaf: usize, axis: usize) -> bool {
-        self.wrong_guesses >= Self::GUESSES || self.axes.contains(&(leaf, axis))
+        self.wrong_guesses >= Self::MAX_WRONG_GUESSES || self.axes.contains(&(leaf, axis))
     }
 
-    /// Notes what [`Loop::unannounced_resizes`] found.
+    /// Notes what [`Loop::unexpected_resizes`] found.
     pub fn add(&mut self, resized: Vec<(usize, usize)>) {
         self.axes.extend(resized);
         self.wrong_guesses += 1;
@@ -36,6 +41,7 @@ pub struct Loop {
     /// The carried values as this trip begins.
     pub carried: Vec<Term>,
     trips: Option<Value>,
+    /// The initial value of each carried leaf.
     first: Vec<Value>,
     body: Region,
     has_condition: bool,
@@ -49,10 +55,11 @@ impl Loop {
         init: &[Term],
         resizes: impl Fn(usize, usize) -> bool,
     ) -> Result<Self> {
-        let init = init.iter().map(|term| cx.data(term)).collect::<Result<Vec<_>>>()?;
+        let init = init.iter().map(|term| cx.typed_data(term)).collect::<Result<Vec<_>>>()?;
         let first: Vec<Value> = init.iter().flat_map(Term::leaves).collect();
         let (counter, parameters) = cx.ir.open_loop(&first, resizes);
-        let (body, mut parameters) = (cx.ir.current(), parameters.into_iter());
+        let mut parameters = parameters.into_iter();
+        let body = cx.ir.current();
         cx.nesting.loops.insert(body);
         let carried = init.iter().map(|term| term.with_leaves(&mut parameters)).collect();
         Ok(Loop { counter, carried, trips, first, body, has_condition: false })
@@ -70,19 +77,23 @@ impl Loop {
     }
 
     /// The leaves and axes whose extents `next` changes although [`Self::begin`] was told that they stay.
-    pub fn unannounced_resizes(&self, cx: &Context, next: &[Term]) -> Vec<(usize, usize)> {
+    pub fn unexpected_resizes(&self, cx: &Context, next: &[Term]) -> Vec<(usize, usize)> {
         let current = cx.ir.carried(self.body);
         let mut resized = Vec::new();
         for (k, next) in next.iter().flat_map(Term::leaves).enumerate() {
             let [first, current, next] = [self.first[k], current[k], next].map(|array| cx.ir.shape(array));
-            let axes = (0..first.len()).filter(|&axis| current[axis] == first[axis] && next[axis] != first[axis]);
-            resized.extend(axes.map(|axis| (k, axis)));
+            for axis in 0..first.len() {
+                let was_taken_to_stay = current[axis] == first[axis];
+                if was_taken_to_stay && next[axis] != first[axis] {
+                    resized.push((k, axis));
+                }
+            }
         }
         resized
     }
 
-    /// Closes the body, which gives a `next` for each carried value. Returns those as they are at the end, followed
-    /// by `last` as the last trip left it. Without any trip, the scalars in `last` are zero.
+    /// Closes the body, which gives a `next` for each carried value. Returns the final carried values, followed by the
+    /// values that `last` had in the last trip. If there is no trip, the scalars in `last` are zero.
     pub fn end(mut self, cx: &mut Context, next: &[Term], last: &[Term]) -> Result<Vec<Term>> {
         if next.len() != self.carried.len() {
             fail!(Argument, "the loop carries {} values, but its body gives {}", self.carried.len(), next.len());
@@ -92,12 +103,12 @@ impl Loop {
             yields.extend(cx.leaves_like(next, carried)?);
         }
         cx.ir.close(yields);
-        // The number of the result for each leaf.
-        let mut places: Vec<usize> = (0..self.first.len()).collect();
+
+        let mut result_of_leaf: Vec<usize> = (0..self.first.len()).collect();
         for term in last {
             cx.require_choosable(term)?;
             for leaf in term.leaves() {
-                places.push(self.carry_out(cx, leaf));
+                result_of_leaf.push(self.carry_out(cx, leaf));
             }
         }
         let mut results = cx.ir.push(Op::Loop { trips: self.trips, init: self.first.clone(), body: self.body });
@@ -107,11 +118,12 @@ impl Loop {
                 *result = self.first[k];
             }
         }
-        let mut results = places.into_iter().map(|place| results[place]);
+        let mut results = result_of_leaf.into_iter().map(|place| results[place]);
         Ok(self.carried.iter().chain(last).map(|term| term.with_leaves(&mut results)).collect())
     }
 
-    /// Makes a value of the closed body a result, and returns its number. An array that is carried anyway has one.
+    /// Makes `value`, from the closed body, a result of the loop, and returns the index of that result. An array that
+    /// is already carried keeps its result.
     fn carry_out(&mut self, cx: &mut Context, value: Value) -> usize {
         if cx.ir.is_array(value)
             && let Some(place) = cx.ir.yields(self.body).iter().position(|&next| next == value)

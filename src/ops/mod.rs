@@ -1,13 +1,17 @@
 //! The language without its syntax: values, type rules, and each operation's definition over the IR.
 //!
-//! A front end makes a [`Context`], declares the inputs, combines [`Term`]s through [`Context::call`] and the
-//! methods for indexing and control flow, and ends with [`Context::finish`]. Errors carry no position: after a
-//! failure, `ir.position` is still that of the operation that failed.
+//! A front end makes a [`Context`], declares the inputs, combines [`Term`]s through [`Context::call`] and the methods
+//! for indexing and control flow, and ends with [`Context::finish`]. Errors carry no position: after a failure,
+//! `ir.position` is still that of the operation that failed.
 //!
-//! Each operation has a row in [`table`], which names its definition. That is a function from the context, always called
-//! `cx`, and the arguments to a term. It may rely on the number of its arguments, and must check all else: types at
-//! once, and shapes and indices by emitting checks, since the IR's reads are unchecked. It mostly builds its result with
-//! `cx.tabulate` and `cx.read`, and leaves it to fusion to remove the arrays in between. `views::reverse` is a short one.
+//! Each operation has a row in [`table`], which names its definition: a function that takes the context, always called
+//! `cx`, and the arguments, and returns a term. A definition may rely on the number of its arguments, and must check
+//! everything else. It checks types at once, and shapes and indices by emitting checks, since the IR's reads are
+//! unchecked. It mostly builds its result with `cx.tabulate` and `cx.read`, and leaves it to fusion to remove the
+//! arrays in between. `views::reverse` is a short example.
+//!
+//! Two conventions hold throughout. A function named `require_*` mostly fails the build, while one named `check_*`
+//! emits a check that fails the run. A parameter named `like` is a term that is passed only for its type.
 
 mod arithmetic;
 mod branches;

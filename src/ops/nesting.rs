@@ -1,4 +1,5 @@
-//! Element functions. Arrays inside one may have any shape, but those that it returns must have one for all elements.
+//! Element functions. Arrays inside one may have any shape, but those that it returns must have the same shape for all
+//! elements. This module tracks which regions are element functions, and makes their results regular.
 
 use super::{Context, Term};
 use crate::error::{ErrorKind, Result};
@@ -14,10 +15,12 @@ pub(super) struct Nesting {
     pub loops: FxHashSet<Region>,
 }
 
-/// Stacks of regions, whose closed ones are dropped on the next look.
+/// Stacks of regions, outermost first. Closing a region does not pop it: that is left to the next query.
 #[derive(Default)]
 pub(super) struct OpenRegions {
+    /// The element functions.
     elements: Vec<Region>,
+    /// The arms that a constant condition rules out.
     pub unreachable: Vec<Region>,
 }
 
@@ -48,30 +51,36 @@ impl Context {
         !unreachable.is_empty()
     }
 
-    /// The closed `body` of a `Generate` over `shape`, or a copy of it, whose arrays have extents from outside it.
+    /// Takes the closed `body` of a `Generate` over `shape`, and returns it, or a copy of it, such that the extents of
+    /// the arrays that it yields are all defined outside it.
     ///
-    /// An extent that may depend on the index is computed ahead for the first element, or is 0 if there is none, and
-    /// each element checks that it has the same. Passes drop what the first does not need for that.
+    /// An extent that may depend on the index is computed beforehand by a copy of the body for the first element, or is
+    /// 0 if there is no element. Each element then checks that it has the same extent. Later passes remove the rest of
+    /// that copy.
     pub(super) fn with_one_shape(&mut self, body: Region, shape: &[Value]) -> Result<Region> {
         self.lift_shape_work(body);
         // The number of the yield, and the axis, of each extent that may depend on the index.
-        let mut doubtful = Vec::new();
+        let mut varying = Vec::new();
         for (k, &array) in self.ir.yields(body).iter().enumerate() {
-            let axes = (0..self.ir.rank(array)).filter(|&axis| self.ir.home(self.ir.shape(array)[axis]) == body);
-            doubtful.extend(axes.map(|axis| (k, axis)));
+            for (axis, &extent) in self.ir.shape(array).iter().enumerate() {
+                if self.ir.home(extent) == body {
+                    varying.push((k, axis));
+                }
+            }
         }
-        if doubtful.is_empty() {
+        if varying.is_empty() {
             return Ok(body);
         }
-        let (zero, size) = (self.ir.i64(0), self.ir.size(shape));
+        let zero = self.ir.i64(0);
+        let size = self.ir.size(shape);
         let has_elements = self.ir.less(zero, size);
         let extents_of_first = self.ir.branch(
             has_elements,
             |b| {
                 let arrays = b.duplicate(body, &vec![zero; shape.len()]);
-                doubtful.iter().map(|&(k, axis)| b.shape(arrays[k])[axis]).collect()
+                varying.iter().map(|&(k, axis)| b.shape(arrays[k])[axis]).collect()
             },
-            |_| vec![zero; doubtful.len()],
+            |_| vec![zero; varying.len()],
         );
         let index = self.open_indexed(shape.len());
         let arrays = self.ir.duplicate(body, &index);
@@ -81,16 +90,16 @@ impl Context {
              for another. `flat_map` joins vectors of different lengths",
             self.operation
         );
-        for (&(k, axis), first) in doubtful.iter().zip(extents_of_first) {
+        for (&(k, axis), first) in varying.iter().zip(extents_of_first) {
             let own = std::mem::replace(&mut shapes[k][axis], first);
-            self.equal_extent(first, own, &message, &[first, own]);
+            self.check_equal_extents(first, own, &message, &[first, own]);
         }
         let mut yields = Vec::new();
         for (array, shape) in arrays.into_iter().zip(shapes) {
             yields.extend(self.restricted(&Term::Typed(array), &shape)?.leaves());
         }
         let body = self.ir.close(yields);
-        self.spend(doubtful.len())?;
+        self.spend(varying.len())?;
         Ok(body)
     }
 
@@ -112,7 +121,7 @@ fn checks_shape(function: &Function, inst: Inst) -> bool {
     matches!(check_kind(function, inst), Some(ErrorKind::Shape | ErrorKind::Memory))
 }
 
-/// The instructions of `body` that don't depend on its index, each with those of `body` that it uses.
+/// The instructions of `body` that don't depend on its index, each mapped to the instructions of `body` that it uses.
 fn invariant_insts(function: &Function, body: Region) -> FxHashMap<Inst, Vec<Inst>> {
     let mut invariant = FxHashMap::default();
     'insts: for &inst in function.insts(body) {
@@ -143,14 +152,15 @@ fn shape_work(function: &Function, body: Region) -> FxHashSet<Inst> {
     let mut lifted: FxHashSet<Inst> =
         extents.iter().filter_map(|&extent| function.producer(function.defining_value(extent))).collect();
     lifted.retain(|inst| invariant.contains_key(inst));
-    // A read that moves takes along the checks before it, one of which guards it.
+    // If a read is lifted, the checks before it are lifted too, since one of them may guard it.
     let mut lifts_later_read = false;
     for &inst in function.insts(body).iter().rev() {
         let Some(used) = invariant.get(&inst) else { continue };
         let kind = check_kind(function, inst);
         let may_guard_read = lifts_later_read && kind.is_some_and(|kind| kind != ErrorKind::Assert);
         if lifted.contains(&inst) || checks_shape(function, inst) || may_guard_read {
-            lifts_later_read |= kind.is_none() && !function.op(inst).is_arithmetic();
+            let may_read = kind.is_none() && !function.op(inst).is_arithmetic();
+            lifts_later_read |= may_read;
             lifted.insert(inst);
             lifted.extend(used);
         }

@@ -20,14 +20,14 @@ enum Definition {
     Elements(Define),
     /// One field of an element of each array.
     Fields(Define),
-    /// As for `Fields`, and all of one type.
+    /// Like `Fields`, after the operands have been given one type.
     Arithmetic(Rule),
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Operation {
     pub name: &'static str,
-    /// As a message shows them. One that ends in `?` is optional, and one that ends in `...` may repeat.
+    /// The parameters as messages show them. One that ends in `?` is optional, and with `...` it may repeat.
     parameters: &'static str,
     definition: Definition,
     exact: Option<exact::Define>,
@@ -74,21 +74,22 @@ impl Operation {
         let listed = self.parameters.split(',').count();
         let least = listed - self.parameters.matches('?').count();
         let repeats = self.parameters.ends_with("...");
-        if given < least || (given > listed && !repeats) {
-            let wanted = match listed - least {
-                _ if repeats => format!("{least} or more arguments"),
-                0 if least == 1 => "1 argument".into(),
-                0 => format!("{least} arguments"),
-                _ => format!("{least} to {listed} arguments"),
-            };
-            let advice = match (self.name, given) {
-                ("max", 1) => "; the greatest element of an array is maximum(a)",
-                ("min", 1) => "; the least element of an array is minimum(a)",
-                _ => "",
-            };
-            fail!(Type, "`{}` takes {wanted} ({}), not {given}{advice}", self.name, self.parameters.replace('?', ""));
+        let most = if repeats { usize::MAX } else { listed };
+        if (least..=most).contains(&given) {
+            return Ok(());
         }
-        Ok(())
+        let wanted = match listed - least {
+            _ if repeats => format!("{least} or more arguments"),
+            0 if least == 1 => "1 argument".into(),
+            0 => format!("{least} arguments"),
+            _ => format!("{least} to {listed} arguments"),
+        };
+        let advice = match (self.name, given) {
+            ("max", 1) => "; the greatest element of an array is maximum(a)",
+            ("min", 1) => "; the least element of an array is minimum(a)",
+            _ => "",
+        };
+        fail!(Type, "`{}` takes {wanted} ({}), not {given}{advice}", self.name, self.parameters.replace('?', ""))
     }
 
     fn define(&self, cx: &mut Context, arguments: &[Term]) -> Result<Term> {

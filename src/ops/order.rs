@@ -1,5 +1,6 @@
-//! Comparisons, minima and maxima. Tuples are ordered by their first field that differs.
+//! Comparisons, minima and maxima. Tuples are ordered lexicographically.
 
+use super::elementwise::ConstantsAs;
 use super::{Context, Term, complex};
 use crate::error::Result;
 use crate::ir::{BinaryOp, CompareOp, Value};
@@ -16,11 +17,11 @@ pub(super) fn compare(cx: &mut Context, op: CompareOp, a: &Term, b: &Term) -> Re
         };
         return Ok(cx.ir.bool(holds).into());
     }
-    cx.with_one_type(&[a.clone(), b.clone()], false, |cx, typed| {
+    cx.with_one_type(&[a.clone(), b.clone()], ConstantsAs::Carrier, |cx, typed| {
         if matches!(op, CompareOp::Lt | CompareOp::Le) {
             cx.require_order(&typed[0])?;
         }
-        // From the last field on, `holds` is the outcome if all the fields before are equal.
+        // This works backwards from the last field. `holds` is the result if all earlier fields are equal.
         let mut pairs = typed[0].leaves().into_iter().zip(typed[1].leaves()).rev();
         let mut holds = match pairs.next() {
             Some((a, b)) => cx.ir.compare(op, a, b),
@@ -39,11 +40,11 @@ pub(super) fn compare(cx: &mut Context, op: CompareOp, a: &Term, b: &Term) -> Re
 
 /// `min` or `max`, as `op` says.
 pub(super) fn extreme(cx: &mut Context, op: BinaryOp, operands: &[Term]) -> Result<Term> {
-    cx.with_one_type(operands, false, |cx, typed| cx.pick(op, &typed[0], &typed[1]))
+    cx.with_one_type(operands, ConstantsAs::Carrier, |cx, typed| cx.pick(op, &typed[0], &typed[1]))
 }
 
 pub(super) fn clamp(cx: &mut Context, operands: &[Term]) -> Result<Term> {
-    cx.with_one_type(operands, false, |cx, typed| {
+    cx.with_one_type(operands, ConstantsAs::Carrier, |cx, typed| {
         let raised = cx.pick(BinaryOp::Max, &typed[0], &typed[1])?;
         cx.pick(BinaryOp::Min, &raised, &typed[2])
     })
@@ -57,6 +58,7 @@ impl Context {
         Ok(())
     }
 
+    /// The minimum or the maximum of two typed scalars or tuples. Of two tuples that tie, it is `a`.
     fn pick(&mut self, op: BinaryOp, a: &Term, b: &Term) -> Result<Term> {
         self.require_order(a)?;
         let (first, second) = (a.leaves(), b.leaves());
@@ -72,16 +74,17 @@ impl Context {
     pub(super) fn beats(&mut self, op: BinaryOp, a: &[Value], b: &[Value], on_a_tie: Value) -> Value {
         let mut outcome = on_a_tie;
         for (&a, &b) in a.iter().zip(b).rev() {
-            let wins = self.beats_alone(op, a, b);
-            let loses = self.beats_alone(op, b, a);
+            let wins = self.scalar_beats(op, a, b);
+            let loses = self.scalar_beats(op, b, a);
             outcome = self.ir.formula([wins, loses, outcome], |[wins, loses, rest]| wins | (!loses & rest));
         }
         outcome
     }
 
-    fn beats_alone(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
+    fn scalar_beats(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
         self.ir.formula([a, b], |[a, b]| {
             let no_better = if op == BinaryOp::Min { a.ge(b) } else { a.le(b) };
+            // Only NaN differs from itself.
             !no_better & a.eq(a)
         })
     }

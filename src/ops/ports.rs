@@ -22,7 +22,7 @@ impl Context {
     pub fn input(&mut self, name: &str, declared: &Type, names: &mut NamedExtents) -> Result<Term> {
         self.at_top_level(|cx| {
             let given = cx.inputs_of(name, declared, &mut TypeWalk::new(names))?;
-            cx.received(&given)
+            cx.validate_enums(&given)
         })
     }
 
@@ -45,10 +45,11 @@ impl Context {
         }
     }
 
+    /// Adds one input, whose axes are those that `walk` is inside.
     fn port(&mut self, name: &str, element: Element, walk: &mut TypeWalk) -> Result<Term> {
         let dimension = |(k, axis): (usize, &Axis)| {
             let definition = axis.value.map(|value| self.ir.definition(value));
-            match (definition, walk.twin(k)) {
+            match (definition, walk.same_named_axis(k)) {
                 (Some(Definition::Constant(fixed)), _) => Dimension::Fixed(fixed.as_i64()),
                 (Some(Definition::Extent(array, axis)), _) => match self.ir.definition(array) {
                     Definition::Parameter(_, input) => Dimension::Same { input, axis },
@@ -70,12 +71,12 @@ impl Context {
         if let Element::Real(_) = element {
             return Ok(input.into());
         }
-        self.separated(input)
+        self.deinterleaved(input)
     }
 
     /// Ends the program, with an output for each scalar field of `result`. Every region must be closed.
     pub fn finish(&mut self, name: &str, result: &Term) -> Result<ir::Program> {
-        let result = self.data(result)?;
+        let result = self.typed_data(result)?;
         let mut outputs = Vec::new();
         self.outputs_of("", &result, &mut outputs)?;
         let (outputs, values) = outputs.into_iter().unzip();

@@ -1,11 +1,12 @@
 //! `print` and `assert`, whose texts have a `{}` for each value that follows them.
 
+use super::term::Tuple;
 use super::{Context, Kind, Term, Untyped};
 use crate::error::{ErrorKind, Result};
 use crate::fail;
 use crate::ir::{BinaryOp, Builder, CompareOp, Failure, Op, Scalar, Value};
 
-/// An array of more elements is printed with only the ends of its axes.
+/// An array with more elements than this is abbreviated: each long axis shows only `ITEMS_AT_EACH_END` at either end.
 const MAX_WHOLE_ARRAY: i64 = 1000;
 const ITEMS_AT_EACH_END: i64 = 3;
 
@@ -23,7 +24,7 @@ pub(super) fn print(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     Ok(Term::unit())
 }
 
-/// Prints `message`, and then an array or an enum, whose text only the run can tell.
+/// Prints `message` so far, and then an array or an enum, which takes loops or branches to print.
 fn print_varying(cx: &mut Context, message: &mut Message, term: &Term) -> Result<()> {
     std::mem::take(message).print(&mut cx.ir);
     let Some(value) = term.as_enum() else {
@@ -36,7 +37,7 @@ fn print_varying(cx: &mut Context, message: &mut Message, term: &Term) -> Result
     for (variant, payload) in value.payloads.iter().enumerate().filter(|(_, payload)| !payload.is_unknown()) {
         let print_variant = |cx: &mut Context| {
             let mut message = Message::default();
-            // Named fields are a struct that has the variant's name.
+            // A payload with named fields is a struct, which prints the variant's name itself.
             if payload.as_tuple().is_some_and(|tuple| tuple.kind == Kind::Plain) {
                 message.write(&value.enumeration.path(variant));
             }
@@ -72,7 +73,7 @@ pub(super) fn assert(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     if values.len() > Failure::MAX_DETAILS {
         fail!(Limit, "the message of an `assert` holds at most {} scalars, not {}", Failure::MAX_DETAILS, values.len());
     }
-    let types = (!values.is_empty()).then(|| values.iter().map(|&value| cx.ir.scalar(value)).collect());
+    let types = if values.is_empty() { None } else { Some(values.iter().map(|&value| cx.ir.scalar(value)).collect()) };
     let details: Vec<Value> = values.iter().map(|&value| bits_of(&mut cx.ir, value)).collect();
     cx.fail_unless(holds, Failure { text, types, ..Failure::new(ErrorKind::Assert, "") }, &details);
     Ok(Term::unit())
@@ -122,17 +123,7 @@ impl Message {
 
     fn write_term(&mut self, cx: &mut Context, term: &Term, on_array: &mut OnArray) -> Result<()> {
         if let Some(tuple) = term.as_tuple() {
-            let record = if let Kind::Record(record) = &tuple.kind { Some(record) } else { None };
-            self.write(&record.map_or("(".into(), |record| format!("{} {{ ", record.name)));
-            for (k, field) in tuple.fields.iter().enumerate() {
-                self.write(if k == 0 { "" } else { ", " });
-                if let Some(record) = record {
-                    self.write(&format!("{}: ", record.fields[k]));
-                }
-                self.write_term(cx, field, on_array)?;
-            }
-            self.write(if record.is_some() { " }" } else { ")" });
-            return Ok(());
+            return self.write_tuple(cx, tuple, on_array);
         }
         match term {
             Term::Text(text) => {
@@ -141,8 +132,27 @@ impl Message {
             }
             Term::Untyped(Untyped::Integer(integer)) => self.write(&integer.to_string()),
             _ if cx.rank(term) > 0 || term.as_enum().is_some() => on_array(cx, self, term)?,
-            _ => self.write_number(&cx.data(term)?.leaves()),
+            _ => self.write_number(&cx.typed_data(term)?.leaves()),
         }
+        Ok(())
+    }
+
+    fn write_tuple(&mut self, cx: &mut Context, tuple: &Tuple, on_array: &mut OnArray) -> Result<()> {
+        let record = if let Kind::Record(record) = &tuple.kind { Some(record) } else { None };
+        match record {
+            Some(record) => self.write(&format!("{} {{ ", record.name)),
+            None => self.write("("),
+        }
+        for (k, field) in tuple.fields.iter().enumerate() {
+            if k > 0 {
+                self.write(", ");
+            }
+            if let Some(record) = record {
+                self.write(&format!("{}: ", record.fields[k]));
+            }
+            self.write_term(cx, field, on_array)?;
+        }
+        self.write(if record.is_some() { " }" } else { ")" });
         Ok(())
     }
 
@@ -191,10 +201,12 @@ fn print_text(b: &mut Builder, text: &str) -> Vec<Value> {
 }
 
 fn print_array(b: &mut Builder, parts: &[Value]) {
-    let (shape, one) = (b.shape(parts[0]).to_vec(), b.i64(1));
-    // Empty rows take room too.
+    let shape = b.shape(parts[0]).to_vec();
+    let one = b.i64(1);
+    // An empty row is printed as `[]`, so it counts as an element.
     let extents: Vec<Value> = shape.iter().map(|&extent| b.binary(BinaryOp::Max, extent, one)).collect();
-    let (size, most) = (b.size(&extents), b.i64(MAX_WHOLE_ARRAY));
+    let size = b.size(&extents);
+    let most = b.i64(MAX_WHOLE_ARRAY);
     let is_large = b.less(most, size);
     print_block(b, parts, &[], is_large);
 }
@@ -206,7 +218,9 @@ fn print_block(b: &mut Builder, parts: &[Value], outer: &[Value], is_large: Valu
         message.write_number(&parts.iter().map(|&part| b.index(part, outer)).collect::<Vec<_>>());
         return message.print(b);
     };
-    let [zero, one_end, both_ends] = [0, 1, 2].map(|ends| b.i64(ends * ITEMS_AT_EACH_END));
+    let zero = b.i64(0);
+    let one_end = b.i64(ITEMS_AT_EACH_END);
+    let both_ends = b.i64(2 * ITEMS_AT_EACH_END);
     let is_long = b.less(both_ends, extent);
     let is_cut = b.and(is_large, is_long);
     let count = b.select(is_cut, both_ends, extent);
@@ -218,8 +232,9 @@ fn print_block(b: &mut Builder, parts: &[Value], outer: &[Value], is_large: Valu
         let is_middle = b.compare(CompareOp::Eq, item, one_end);
         let is_at_cut = b.and(is_cut, is_middle);
         b.branch(is_at_cut, |b| print_text(b, "..., "), |_| Vec::new());
-        let (is_early, late) = (b.less(item, one_end), b.add(item, left_out));
-        let index = b.select(is_early, item, late);
+        let is_before_cut = b.less(item, one_end);
+        let index_after_cut = b.add(item, left_out);
+        let index = b.select(is_before_cut, item, index_after_cut);
         print_block(b, parts, &[outer, &[index]].concat(), is_large);
         Vec::new()
     });

@@ -7,9 +7,11 @@ use crate::ir::expr::Expr;
 use crate::ir::{MathFn, Scalar, UnaryOp, Value};
 use std::f64::consts::TAU;
 
+// These three are part of the definition of Philox4x32-10.
 const ROUNDS: usize = 10;
 const MULTIPLIERS: [i64; 2] = [0xD251_1F53, 0xCD9E_8D57];
 const KEY_STEPS: [i64; 2] = [0x9E37_79B9, 0xBB67_AE85];
+
 const LOW_HALF: i64 = 0xFFFF_FFFF;
 
 /// Each word is the low half of a `u64`, whose high half may hold anything. That is what SIMD's widening multiplies
@@ -38,7 +40,8 @@ pub(super) fn philox(cx: &mut Context, operands: &[Term]) -> Result<Term> {
     Term::tuple(Kind::Plain, result.map(Term::Typed).to_vec())
 }
 
-/// The 128 bits for `(seed, counter)`. Each is split into two words, the low one first.
+/// The 128 random bits for `(seed, counter)`. The seed is Philox's key and the counter the first half of its counter,
+/// each split into two words with the low one first.
 fn draw(cx: &mut Context, operands: &[Term]) -> Result<[Value; 2]> {
     let seed = word(cx, &operands[0], U64)?;
     let counter = match operands[1] {

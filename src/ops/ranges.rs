@@ -1,4 +1,5 @@
-//! `a..b by s`, in views and in `for`.
+//! Ranges, `a..b by s`. In a subscript a range must lie inside its axis. In a `for`, or as a vector, it may be empty or
+//! run downwards.
 
 use super::{Context, Term};
 use crate::analysis::Polynomial;
@@ -7,7 +8,8 @@ use crate::fail;
 use crate::ir::{BinaryOp, Op, Scalar, Value};
 use std::rc::Rc;
 
-/// How far into an index expression to look.
+/// How many levels of an expression `is_small` looks through. Each can double the magnitude, and the leaves are at most
+/// [`MAX_ELEMENTS`](crate::ir::MAX_ELEMENTS), so this depth leaves room in an `i64` for a difference.
 const SEARCH_DEPTH: usize = 4;
 
 #[derive(Clone, Default)]
@@ -18,7 +20,7 @@ pub struct Range {
     pub step: Option<Term>,
 }
 
-/// `count` integers of the type of `start`.
+/// An arithmetic progression of `count` integers, which have the type of `start`.
 #[derive(Clone, Copy)]
 pub struct Progression {
     start: Value,
@@ -47,7 +49,8 @@ impl Context {
             let message = "the range {}..{} is out of bounds for an extent of {}";
             self.check(holds, ErrorKind::Bounds, message, &[start, end, extent]);
         }
-        let (mut count, step) = (self.difference(end, start), self.step(range)?);
+        let mut count = self.difference(end, start);
+        let step = self.step(range)?;
         if self.ir.integer(step) != Some(1) {
             let forward = self.ir.less(zero, step);
             self.check(forward, ErrorKind::Bounds, "the step of a view can't be negative, and is {}", &[step]);
@@ -62,7 +65,7 @@ impl Context {
             fail!(Type, "the range of a `for` needs a start and an end");
         };
         let like = self.common_type(start, end)?;
-        let like = self.settle(&like)?;
+        let like = self.with_default_types(&like)?;
         self.index_value(&like, "a bound of `for`")?;
         let (start, end) = (self.leaves_like(start, &like)?[0], self.leaves_like(end, &like)?[0]);
         let step = self.step(range)?;
@@ -76,12 +79,16 @@ impl Context {
         Ok(Progression { start, step, count })
     }
 
-    /// The count in a form that range analysis sees through, so that it can drop the checks of the loop's indices.
+    /// The count for a step of 1 or -1, in a form that range analysis understands, so that it can remove the checks of
+    /// the loop's indices. Returns `None` if that form might overflow.
     fn count_of_unit_steps(&mut self, low: Value, high: Value, includes_end: bool) -> Option<Value> {
         let (low, high) = (self.ir.convert(Scalar::I64, low), self.ir.convert(Scalar::I64, high));
         let is_small = self.is_small(low, SEARCH_DEPTH) && self.is_small(high, SEARCH_DEPTH);
         if includes_end {
-            return is_small.then(|| self.ir.formula([low, high], |[low, high]| (high + 1).max(low) - low));
+            if !is_small {
+                return None;
+            }
+            return Some(self.ir.formula([low, high], |[low, high]| (high + 1).max(low) - low));
         }
         if self.ir.integer(low) == Some(0) && self.is_extent(high) {
             return Some(high);
@@ -93,7 +100,7 @@ impl Context {
         }))
     }
 
-    /// The distance is taken as unsigned, where it can't overflow, and the count saturates.
+    /// The count for any step. The distance is computed as unsigned, where it can't overflow, and the count saturates.
     fn count_of_any_steps(&mut self, start: Value, end: Value, step: Value, includes_end: bool) -> Value {
         self.ir.formula([start, end, step], |[start, end, step]| {
             let is_downward = step.lt(0);
@@ -125,6 +132,7 @@ impl Context {
         Ok(vector)
     }
 
+    /// The range that `term` was made from, if it came from [`Self::range_term`].
     pub fn range_of(&self, term: &Term) -> Option<Range> {
         match term {
             Term::Typed(vector) => self.named_ranges.get(vector).cloned(),

@@ -1,6 +1,7 @@
-//! Scans. Each is an inclusive scan, whose first element brings in the seed.
+//! Scans. The primitive is an inclusive scan without a seed, so the other kinds bring in the seed with their first
+//! element, and read the array shifted by one where they need to.
 
-use super::fold::named;
+use super::fold::builtin_operator;
 use super::shapes::{inserted, removed, replaced};
 use super::{Context, Kind, Term};
 use crate::error::Result;
@@ -8,20 +9,22 @@ use crate::ir::{CompareOp, Direction, Op, Scalar, Value};
 
 /// Which of the running totals a scan keeps.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Seeding {
-    /// That after each element, without a seed.
+pub(super) enum ScanKind {
+    /// The total after each element, without a seed, as in `scanl1`.
     Unseeded,
-    Before,
-    After,
-    /// That before each element, and the last.
-    Both,
+    /// The total before each element, as in `prescanl`.
+    Exclusive,
+    /// The total after each element, as in `postscanl`.
+    Inclusive,
+    /// The total before each element and the final one, as in `scanl`.
+    Complete,
 }
 
 /// What a plain and a segmented scan have in common.
 pub(super) struct Scanner<'a> {
     pub function: &'a Term,
     pub direction: Direction,
-    seeding: Seeding,
+    kind: ScanKind,
     seed: Option<Term>,
 }
 
@@ -30,28 +33,28 @@ impl<'a> Scanner<'a> {
     pub fn new(
         cx: &mut Context,
         direction: Direction,
-        seeding: Seeding,
+        kind: ScanKind,
         arguments: &'a [Term],
     ) -> Result<(Self, &'a [Term])> {
-        let (given, rest) = arguments.split_at(if seeding == Seeding::Unseeded { 1 } else { 2 });
+        let (given, rest) = arguments.split_at(if kind == ScanKind::Unseeded { 1 } else { 2 });
         let array = cx.array_with_axes(&rest[0])?;
         let seed = given.get(1).map(|seed| cx.conform_to_element(seed, &array.term)).transpose()?;
-        Ok((Scanner { function: &given[0], direction, seeding, seed }, rest))
+        Ok((Scanner { function: &given[0], direction, kind, seed }, rest))
     }
 
-    /// How far from a place in the result the element lies that is scanned there.
-    pub fn lag(&self) -> i64 {
-        match (self.seeding, self.direction) {
-            (Seeding::Before | Seeding::Both, Direction::Left) => -1,
-            (Seeding::Before, Direction::Right) => 1,
+    /// The offset from an index of the result to the element of the array that is scanned there.
+    pub fn source_offset(&self) -> i64 {
+        match (self.kind, self.direction) {
+            (ScanKind::Exclusive | ScanKind::Complete, Direction::Left) => -1,
+            (ScanKind::Exclusive, Direction::Right) => 1,
             _ => 0,
         }
     }
 
-    /// What is scanned at one place, where `starts` says whether the scan begins.
+    /// The value to scan at one index. `starts` says whether the scan begins there, and `read` reads the array.
     pub fn element(&self, cx: &mut Context, starts: Value, read: impl FnOnce(&mut Context) -> Term) -> Result<Term> {
         let Some(seed) = &self.seed else { return Ok(read(cx)) };
-        if self.seeding != Seeding::After {
+        if self.kind != ScanKind::Inclusive {
             return cx.branch(starts, |_| Ok(seed.clone()), |cx| Ok(read(cx)));
         }
         let element = read(cx);
@@ -88,8 +91,8 @@ impl Context {
         Ok(kept.with_leaves(self.ir.push(scan)))
     }
 
-    /// The running totals, from the left, of a vector of `i64`.
-    pub(super) fn running(
+    /// The inclusive scan, from the left, of the integers `element(0)` to `element(length - 1)`.
+    pub(super) fn scan_integers(
         &mut self,
         length: Value,
         element: impl FnOnce(&mut Self, Value) -> Result<Value>,
@@ -105,26 +108,27 @@ impl Context {
     }
 }
 
-pub(super) fn scan(cx: &mut Context, direction: Direction, seeding: Seeding, arguments: &[Term]) -> Result<Term> {
-    let (scanner, subject) = Scanner::new(cx, direction, seeding, arguments)?;
+pub(super) fn scan(cx: &mut Context, direction: Direction, kind: ScanKind, arguments: &[Term]) -> Result<Term> {
+    let (scanner, subject) = Scanner::new(cx, direction, kind, arguments)?;
     let (array, axis) = cx.array_along(&subject[0], subject.get(1))?;
     let mut shape = array.shape.clone();
-    if seeding == Seeding::Both {
+    if kind == ScanKind::Complete {
         shape[axis] = cx.ir.add_constant(shape[axis], 1);
         cx.check_size(&shape);
     }
     let first = if direction == Direction::Left { cx.ir.i64(0) } else { cx.ir.add_constant(shape[axis], -1) };
     let element = |cx: &mut Context, index: &[Value]| {
         let starts = cx.ir.compare(CompareOp::Eq, index[axis], first);
-        let source = cx.ir.add_constant(index[axis], scanner.lag());
+        let source = cx.ir.add_constant(index[axis], scanner.source_offset());
         scanner.element(cx, starts, |cx| cx.read(&array.term, &replaced(index, axis, source)))
     };
     let lines = Lines { shape: &shape, axis, direction };
     cx.scan(lines, element, |cx, a, b| cx.combine(scanner.function, a, b), Term::clone)
 }
 
+/// `prescanl_total` or `prescanr_total`: the exclusive scan and the total, as two views of one complete scan.
 pub(super) fn with_total(cx: &mut Context, direction: Direction, arguments: &[Term]) -> Result<Term> {
-    let all = scan(cx, direction, Seeding::Both, arguments)?;
+    let all = scan(cx, direction, ScanKind::Complete, arguments)?;
     let (array, axis) = cx.array_along(&arguments[2], arguments.get(3))?;
     let (skipped, total_at) = if direction == Direction::Left { (0, array.shape[axis]) } else { (1, cx.ir.i64(0)) };
     let before =
@@ -135,5 +139,5 @@ pub(super) fn with_total(cx: &mut Context, direction: Direction, arguments: &[Te
 
 pub(super) fn offsets(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     let lengths = cx.call("i64", arguments)?;
-    scan(cx, Direction::Left, Seeding::Both, &[named("+"), Term::integer(0), lengths])
+    scan(cx, Direction::Left, ScanKind::Complete, &[builtin_operator("+"), Term::integer(0), lengths])
 }

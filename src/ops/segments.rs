@@ -1,7 +1,10 @@
 //! Folds and scans of the segments that a vector of offsets cuts from the innermost axis.
+//!
+//! Segment `j` is `offsets[j]..offsets[j + 1]`. A segmented fold is a `Fold` inside a `Generate`. A segmented scan is
+//! one flat `Scan` over pairs of a head flag and an element.
 
-use super::fold::named;
-use super::scan::{Lines, Scanner, Seeding};
+use super::fold::builtin_operator;
+use super::scan::{Lines, ScanKind, Scanner};
 use super::shapes::{Array, replaced};
 use super::{Context, Term};
 use crate::error::{ErrorKind, Result};
@@ -10,7 +13,7 @@ use crate::ir::{Constant, Direction, Op, PermuteYields, Scalar, Value};
 /// An array, and offsets whose values are not checked yet.
 struct Segments {
     array: Array,
-    /// The innermost.
+    /// The array's innermost axis.
     axis: usize,
     offsets: Value,
     count: Value,
@@ -36,7 +39,8 @@ impl Segments {
 
     /// The first and the last offset, checked.
     fn span(&self, cx: &mut Context) -> [Value; 2] {
-        let (zero, extent) = (cx.ir.i64(0), self.array.shape[self.axis]);
+        let zero = cx.ir.i64(0);
+        let extent = self.array.shape[self.axis];
         let (first, last) = (self.offset(cx, zero), self.offset(cx, self.count));
         let holds = cx.ir.formula([first, last, extent], |[first, last, n]| first.ge(0) & first.le(last) & last.le(n));
         let message = "the offsets run from {} to {}, but must not decrease or leave 0..={}";
@@ -58,13 +62,15 @@ impl Segments {
 
     /// Checks that no offset is less than the one before it, nor equal if each segment `needs_element`.
     fn check_order(&self, cx: &mut Context, needs_element: bool) -> Result<()> {
-        // The least sign of any segment's length.
-        let least = cx.fold(&named("min"), Some(&Term::integer(1)), self.count, |cx, j| {
+        // This is -1 if some segment has a negative length, 0 if some segment is empty, and otherwise 1.
+        let least = cx.fold(&builtin_operator("min"), Some(&Term::integer(1)), self.count, |cx, j| {
             let next = cx.ir.add_constant(j, 1);
             let ends = [self.offset(cx, j), self.offset(cx, next)];
-            let sign = cx
-                .ir
-                .formula(ends, |[start, end]| end.gt(start).convert(Scalar::I64) - end.lt(start).convert(Scalar::I64));
+            let sign = cx.ir.formula(ends, |[start, end]| {
+                let is_positive = end.gt(start).convert(Scalar::I64);
+                let is_negative = end.lt(start).convert(Scalar::I64);
+                is_positive - is_negative
+            });
             Ok(sign.into())
         })?;
         let [ordered, filled] = cx.ir.formulas([least.first_leaf()], |[least]| [least.ge(0), least.gt(0)]);
@@ -76,43 +82,44 @@ impl Segments {
     }
 }
 
-/// A bit for each place of a scan. They are numbered in its direction, so that the lanes of a vector share a word.
-struct Marks {
+/// A bit for each index of a scan, set where a segment begins. The bits are numbered in the direction of the scan, so
+/// that the lanes of a vector share a word.
+struct HeadFlags {
     words: Value,
     length: Value,
     direction: Direction,
 }
 
-impl Marks {
+impl HeadFlags {
     const WORD: Scalar = Scalar::U32;
     const WORD_SHIFT: i64 = u32::BITS.ilog2() as i64;
 
-    /// `entry` says for each number below `count` whether to mark a place, and which.
+    /// For each of the `count` segments, `head` gives whether it sets a flag, and the index of that flag.
     fn new(
         cx: &mut Context,
         length: Value,
         direction: Direction,
         count: Value,
-        entry: impl FnOnce(&mut Context, Value) -> [Value; 2],
+        head: impl FnOnce(&mut Context, Value) -> [Value; 2],
     ) -> Result<Self> {
         let word_count = cx.ir.formula([length], |[length]| (length >> Self::WORD_SHIFT) + 1);
         let zero = cx.ir.zero(Self::WORD);
         let blank = cx.tabulate(&[word_count], |_, _| Ok(zero.into()))?;
-        let marks = Marks { words: blank.first_leaf(), length, direction };
+        let flags = HeadFlags { words: blank.first_leaf(), length, direction };
         let number = cx.open_indexed(1)[0];
-        let [is_marked, place] = entry(cx, number);
-        let [word, bit] = marks.word_and_bit(cx, place);
+        let [is_marked, place] = head(cx, number);
+        let [word, bit] = flags.word_and_bit(cx, place);
         let element = cx.ir.close(PermuteYields { keep: is_marked, offset: word, fields: &[bit] }.to_vec());
         let operator = cx.operator(&zero.into(), |cx, a, b| Ok(cx.ir.or(a.first_leaf(), b.first_leaf()).into()))?;
         let marking = Op::Permute {
-            targets: vec![marks.words],
+            targets: vec![flags.words],
             shape: vec![count],
             element,
             operator: Some(operator),
             distinct: false,
             in_place: false,
         };
-        Ok(Marks { words: cx.ir.push(marking)[0], ..marks })
+        Ok(HeadFlags { words: cx.ir.push(marking)[0], ..flags })
     }
 
     fn word_and_bit(&self, cx: &mut Context, place: Value) -> [Value; 2] {
@@ -139,7 +146,7 @@ pub(super) fn fold(cx: &mut Context, function: &Term, seed: Option<&Term>, subje
     if axis > 0 {
         cx.check_size(&shape);
     }
-    // Each element of the result checks its own segment. Where there is none, the offsets can still be wrong.
+    // Each element of the result checks its own segment. If the result is empty, the offsets are checked here.
     let size = cx.ir.size(&shape);
     let is_empty = cx.equals(size, 0);
     let check_offsets = |cx: &mut Context| {
@@ -165,39 +172,43 @@ pub(super) fn fold(cx: &mut Context, function: &Term, seed: Option<&Term>, subje
     })
 }
 
-/// One scan of pairs: whether a segment starts among the elements so far, and their total since it did.
-pub(super) fn scan(cx: &mut Context, direction: Direction, seeding: Seeding, arguments: &[Term]) -> Result<Term> {
-    let (scanner, subject) = Scanner::new(cx, direction, seeding, arguments)?;
+/// Scans pairs of a flag and a total. The flag says whether a segment starts among the elements so far, and the total
+/// is that of the elements since the last such start.
+pub(super) fn scan(cx: &mut Context, direction: Direction, kind: ScanKind, arguments: &[Term]) -> Result<Term> {
+    let (scanner, subject) = Scanner::new(cx, direction, kind, arguments)?;
     let segments = Segments::new(cx, subject)?;
     let Segments { ref array, axis, count, .. } = segments;
     let span @ [first, last] = segments.span(cx);
-    // Each segment then has a place for its seed.
-    let grows = seeding == Seeding::Both;
+    // A complete scan makes each segment one longer, for its seed.
+    let inserts_seeds = kind == ScanKind::Complete;
     let mut length = cx.ir.sub(last, first);
-    if grows {
+    if inserts_seeds {
         length = cx.ir.add(length, count);
     }
     let shape = replaced(&array.shape, axis, length);
-    if grows {
+    if inserts_seeds {
         cx.check_size(&shape);
     }
 
-    let yes = cx.ir.bool(true);
-    let starts = Marks::new(cx, length, direction, count, |cx, j| {
+    let always = cx.ir.bool(true);
+    let starts = HeadFlags::new(cx, length, direction, count, |cx, j| {
         let [start, end] = segments.bounds(cx, j, span);
-        cx.ir.formulas([start, end, first, j, yes], |[start, end, first, j, yes]| match (grows, direction) {
-            (true, Direction::Left) => [yes, start - first + j],
-            (true, Direction::Right) => [yes, end - first + j],
-            (false, Direction::Left) => [start.lt(end), start - first],
-            (false, Direction::Right) => [start.lt(end), end - first - 1],
+        cx.ir.formulas([start, end, first, j, always], |[start, end, first, j, always]| {
+            match (inserts_seeds, direction) {
+                (true, Direction::Left) => [always, start - first + j],
+                (true, Direction::Right) => [always, end - first + j],
+                (false, Direction::Left) => [start.lt(end), start - first],
+                (false, Direction::Right) => [start.lt(end), end - first - 1],
+            }
         })
     })?;
-    // Where each segment has a place for its seed, the elements lag by the seeds so far.
+    // In a complete scan, an element is shifted by the number of seeds that have been inserted up to its index.
     let one_if_seed = |cx: &mut Context, k| {
         let is_seed = starts.has(cx, k);
         Ok(cx.ir.convert(Scalar::I64, is_seed))
     };
-    let seeds = if grows { Some(cx.running(length, one_if_seed, |cx, a, b| cx.ir.add(a, b))?) } else { None };
+    let seeds =
+        if inserts_seeds { Some(cx.scan_integers(length, one_if_seed, |cx, a, b| cx.ir.add(a, b))?) } else { None };
 
     let element = |cx: &mut Context, index: &[Value]| {
         let k = index[axis];
@@ -205,7 +216,7 @@ pub(super) fn scan(cx: &mut Context, direction: Direction, seeding: Seeding, arg
         let element = scanner.element(cx, starts, |cx| {
             let lag = match seeds {
                 Some(seeds) => cx.ir.index(seeds, &[k]),
-                None => cx.ir.i64(-scanner.lag()),
+                None => cx.ir.i64(-scanner.source_offset()),
             };
             let source = cx.ir.formula([first, k, lag], |[first, k, lag]| first + k - lag);
             cx.read(&array.term, &replaced(index, axis, source))

@@ -1,6 +1,10 @@
 //! Shapes: which are valid, when two agree, and reading at an index.
+//!
+//! Shapes are aligned at their innermost axes, and an array of lower rank is repeated along the outer ones.
+//! Broadcasting also repeats an axis whose extent is the constant 1. An extent that is 1 only at run time does not
+//! broadcast.
 
-use super::context::slots;
+use super::context::placeholders;
 use super::{Context, Term};
 use crate::error::{ErrorKind, Result};
 use crate::fail;
@@ -42,8 +46,9 @@ pub(super) fn require_rank(rank: usize) -> Result<()> {
 impl Context {
     /// `term` as an array of any rank, 0 included.
     pub(super) fn array(&mut self, term: &Term) -> Result<Array> {
-        let typed = self.settle(term)?;
-        let (leaves, rank) = (typed.leaves(), self.rank(term));
+        let typed = self.with_default_types(term)?;
+        let leaves = typed.leaves();
+        let rank = self.rank(term);
         if !term.is_data() || leaves.is_empty() || leaves.iter().any(|&leaf| self.ir.rank(leaf) != rank) {
             return Err(self.needs("an array", term));
         }
@@ -76,7 +81,7 @@ impl Context {
         self.array(term)
     }
 
-    /// One of `count` axes. A negative number counts from the end.
+    /// The axis that the constant `term` names, out of `count`. A negative number counts from the end.
     pub(super) fn axis(&self, term: &Term, count: usize) -> Result<usize> {
         let known = match *term {
             Term::Untyped(axis) => axis.integer(),
@@ -115,43 +120,43 @@ impl Context {
         let mut common = Vec::new();
         for leaf in terms.iter().flat_map(Term::leaves) {
             let shape = self.ir.shape(leaf).to_vec();
-            common = self.agree(&common, &shape);
+            common = self.unify_shapes(&common, &shape);
         }
         common
     }
 
-    /// Checks that the shorter shape is the inner part of the longer one, and returns that.
-    pub(super) fn agree(&mut self, a: &[Value], b: &[Value]) -> Vec<Value> {
+    /// Checks that the shorter shape equals the inner axes of the longer one, and returns the longer.
+    pub(super) fn unify_shapes(&mut self, a: &[Value], b: &[Value]) -> Vec<Value> {
         let longer = if a.len() >= b.len() { a } else { b };
         let mut shape = longer.to_vec();
         for ((extent, &x), &y) in shape.iter_mut().rev().zip(a.iter().rev()).zip(b.iter().rev()) {
             if x != y {
-                let message = format!("the shapes {} and {} don't match", slots(a.len()), slots(b.len()));
-                *extent = self.equal_extent(x, y, &message, &[a, b].concat());
+                let message = format!("the shapes {} and {} don't match", placeholders(a.len()), placeholders(b.len()));
+                *extent = self.check_equal_extents(x, y, &message, &[a, b].concat());
             }
         }
         shape
     }
 
-    /// As [`Self::agree`], but an axis whose extent is the constant 1 takes the extent of the other shape.
-    pub(super) fn agree_by_stretching(&mut self, a: &[Value], b: &[Value]) -> Vec<Value> {
-        let (a, b) = (self.stretched_to(a, b), self.stretched_to(b, a));
-        self.agree(&a, &b)
+    /// As [`Self::unify_shapes`], but an axis whose extent is the constant 1 takes the extent of the other shape.
+    pub(super) fn broadcast_shapes(&mut self, a: &[Value], b: &[Value]) -> Vec<Value> {
+        let (a, b) = (self.broadcast_to(a, b), self.broadcast_to(b, a));
+        self.unify_shapes(&a, &b)
     }
 
     /// `shape`, with each constant 1 replaced by the extent that it meets in `other`.
-    pub(super) fn stretched_to(&self, shape: &[Value], other: &[Value]) -> Vec<Value> {
-        let mut stretched = shape.to_vec();
-        for (extent, &met) in stretched.iter_mut().rev().zip(other.iter().rev()) {
+    pub(super) fn broadcast_to(&self, shape: &[Value], other: &[Value]) -> Vec<Value> {
+        let mut broadcast = shape.to_vec();
+        for (extent, &met) in broadcast.iter_mut().rev().zip(other.iter().rev()) {
             if self.ir.integer(*extent) == Some(1) {
                 *extent = met;
             }
         }
-        stretched
+        broadcast
     }
 
-    /// Where an array of `shape` is read for `index` of a shape that it is repeated or stretched to.
-    pub(super) fn stretched_index(&mut self, shape: &[Value], index: &[Value]) -> Vec<Value> {
+    /// The index at which to read an array of `shape`, for `index` of the shape that it is broadcast to.
+    pub(super) fn broadcast_index(&mut self, shape: &[Value], index: &[Value]) -> Vec<Value> {
         let mut inner = index[index.len() - shape.len()..].to_vec();
         for (point, &extent) in inner.iter_mut().zip(shape) {
             if self.ir.integer(extent) == Some(1) {
@@ -161,7 +166,7 @@ impl Context {
         inner
     }
 
-    /// The array of `define` of the elements of `operands` at each index, with their shapes stretched to agree.
+    /// Broadcasts `operands` to one shape, and applies `define` to their elements at each index.
     pub(super) fn map_elements(
         &mut self,
         operands: &[Term],
@@ -170,7 +175,7 @@ impl Context {
         let shapes: Vec<Vec<Value>> = operands.iter().map(|operand| self.shape_of(operand)).collect();
         let mut common = Vec::new();
         for shape in &shapes {
-            common = self.agree_by_stretching(&common, shape);
+            common = self.broadcast_shapes(&common, shape);
         }
         // Two operands may each supply an axis, so that the result is larger than either.
         if shapes.iter().flatten().any(|&extent| self.ir.integer(extent) == Some(1)) {
@@ -179,15 +184,16 @@ impl Context {
         self.tabulate(&common, |cx, index| {
             let mut elements = Vec::new();
             for (operand, shape) in operands.iter().zip(&shapes) {
-                let index = cx.stretched_index(shape, index);
+                let index = cx.broadcast_index(shape, index);
                 elements.push(cx.read(operand, &index));
             }
             define(cx, &elements)
         })
     }
 
-    /// Checks that two extents are equal, and returns the one that is known further out.
-    pub(super) fn equal_extent(&mut self, a: Value, b: Value, message: &str, details: &[Value]) -> Value {
+    /// Checks that two extents are equal, and returns the one to use from now on: a constant if there is one, and
+    /// otherwise the one that is defined further out.
+    pub(super) fn check_equal_extents(&mut self, a: Value, b: Value, message: &str, details: &[Value]) -> Value {
         let mut pair = [a, b].map(|extent| self.representative(extent));
         pair.sort_by_key(|&extent| (self.ir.constant(extent).is_none(), self.ir.depth_of(extent), extent));
         let [older, newer] = pair;
@@ -199,7 +205,7 @@ impl Context {
         older
     }
 
-    /// The same value for all extents that are known here to be equal.
+    /// The one value that stands for all the extents that open checks have shown to equal `extent`.
     pub(super) fn representative(&self, mut extent: Value) -> Value {
         while let Some(&(older, region)) = self.equal_extents.get(&extent)
             && self.ir.is_open(region)
@@ -209,7 +215,7 @@ impl Context {
         extent
     }
 
-    /// A shape that the user gives, checked.
+    /// The extents of a shape that the user gives, with checks that it is valid.
     pub(super) fn given_shape(&mut self, term: &Term) -> Result<Vec<Value>> {
         require_rank(term.components().len())?;
         let extents = term.components().iter().map(|extent| self.count_value(extent, "an extent"));
@@ -249,23 +255,30 @@ impl Context {
                 let limit = self.ir.i64(MAX_ELEMENTS);
                 self.ir.less(extent, limit)
             }
-            _ => {
-                // In floating point, the product can't wrap round to a small number.
-                let limit = self.ir.literal(Constant::from_integer(Scalar::F64, MAX_ELEMENTS.into()));
-                let mut size = self.ir.literal(Constant::from_integer(Scalar::F64, 1));
-                let one = self.ir.i64(1);
-                for &extent in shape {
-                    let factor = self.ir.max(extent, one);
-                    let factor = self.ir.convert(Scalar::F64, factor);
-                    size = self.ir.mul(size, factor);
-                }
-                self.ir.less(size, limit)
-            }
+            _ => self.has_valid_size(shape),
         };
-        self.check(holds, ErrorKind::Memory, &format!("an array of shape {} is too large", slots(shape.len())), shape);
+        self.check(
+            holds,
+            ErrorKind::Memory,
+            &format!("an array of shape {} is too large", placeholders(shape.len())),
+            shape,
+        );
     }
 
-    /// Whether some array has all of `extents`, each at least as often. Their product is then valid.
+    /// Whether the product of the non-zero extents is below the limit. In floating point, it can't wrap round.
+    fn has_valid_size(&mut self, shape: &[Value]) -> Value {
+        let limit = self.ir.literal(Constant::from_integer(Scalar::F64, MAX_ELEMENTS.into()));
+        let mut size = self.ir.literal(Constant::from_integer(Scalar::F64, 1));
+        let one = self.ir.i64(1);
+        for &extent in shape {
+            let factor = self.ir.max(extent, one);
+            let factor = self.ir.convert(Scalar::F64, factor);
+            size = self.ir.mul(size, factor);
+        }
+        self.ir.less(size, limit)
+    }
+
+    /// Whether the shape of an existing array includes all of `extents`, counting repeats. Their product is then valid.
     fn is_part_of_a_shape(&self, extents: &[Value]) -> bool {
         let count = |shape: &[Value], extent: Value| shape.iter().filter(|&&other| other == extent).count();
         let has_all = |shape: &[Value]| extents.iter().all(|&extent| count(extents, extent) <= count(shape, extent));

@@ -11,13 +11,14 @@ fn keys(cx: &mut Context, term: &Term) -> Result<Array> {
     Ok(keys)
 }
 
-/// Each row of `source`, rearranged as that of `order` says.
+/// Gathers along the rows: element `j` of each row of the result is element `order[j]` of that row of `source`.
 fn arranged(cx: &mut Context, source: &Term, order: Value) -> Result<Term> {
     let shape = cx.ir.shape(order).to_vec();
     cx.view(source, &shape, |cx, index| replaced(index, shape.len() - 1, cx.ir.index(order, index)))
 }
 
-/// The first field of `keys`, sorted, and where each of its elements came from.
+/// Sorts by each field in turn, which relies on the primitive being stable. Returns the first field sorted, and the
+/// index that each of its elements came from.
 fn order(cx: &mut Context, keys: &Array) -> Result<[Value; 2]> {
     let places = cx.tabulate(&keys.shape, |_, index| Ok(index[index.len() - 1].into()))?.first_leaf();
     let (mut sorted_field, mut order) = (places, places);
@@ -39,7 +40,8 @@ fn sorted_with_order(cx: &mut Context, keys: &Array) -> Result<(Term, Value)> {
     Ok((keys.term.with_leaves(fields), order))
 }
 
-/// Applies a sort of innermost rows to the first `count` arguments, along the axis that may follow them.
+/// Applies `sort_rows`, which sorts along the innermost axis, to the first `count` arguments. If an axis follows them,
+/// it is transposed to the innermost place and back.
 pub(super) fn along_axis(
     cx: &mut Context,
     arguments: &[Term],
@@ -76,7 +78,7 @@ pub(super) fn argsort(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
 pub(super) fn sort_by_key(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     let keys = keys(cx, &arguments[0])?;
     let values = cx.array_of_rank(&arguments[1], keys.rank())?;
-    cx.agree(&keys.shape, &values.shape);
+    cx.unify_shapes(&keys.shape, &values.shape);
     if let (&[key], &[value]) = (&keys.term.leaves()[..], &values.term.leaves()[..]) {
         let results = cx.ir.push(Op::Sort { keys: key, payload: Some(value) });
         return Ok(Term::tuple(Kind::Plain, vec![keys.term, values.term])?.with_leaves(results));

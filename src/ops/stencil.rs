@@ -1,6 +1,9 @@
-//! Arrays that can be read outside their bounds.
+//! Extended arrays, which can be read outside their bounds, and the stencils that are built on them.
+//!
+//! A boundary says what lies outside. An [`Edge`] maps the index to one inside the array, a function computes an
+//! element from the index, and any other term is itself that element.
 
-use super::context::slots;
+use super::context::placeholders;
 use super::shapes::Array;
 use super::{Context, Term};
 use crate::error::Result;
@@ -8,7 +11,8 @@ use crate::fail;
 use crate::ir::{BinaryOp, Definition, MAX_ELEMENTS, Op, UnaryOp, Value};
 use std::rc::Rc;
 
-/// A sum of indices and extents of this depth is far from overflow.
+/// How many levels of an expression `is_small_offset` looks through. Each can double the magnitude, and the leaves are at
+/// most [`MAX_ELEMENTS`], so this depth leaves room in an `i64` to add an index.
 const OFFSET_DEPTH: u32 = 5;
 
 /// A boundary that maps an outside index to an inside one.
@@ -23,7 +27,7 @@ pub struct Extended {
     array: Array,
     /// An edge, a function or an element.
     boundary: Term,
-    /// Where index 0 lies, in a stencil.
+    /// In a stencil, the index that subscripts are relative to.
     centre: Option<Vec<Value>>,
 }
 
@@ -41,7 +45,7 @@ impl Extended {
         &self.array.term
     }
 
-    /// The same array, with nothing else that belongs to a region.
+    /// The same array with the boundary `Clamp` and no centre, so that it holds no other values of a region.
     pub(super) fn clamped(&self) -> Term {
         Term::Extended(Rc::new(Extended { array: self.array.clone(), boundary: Term::Edge(Edge::Clamp), centre: None }))
     }
@@ -70,7 +74,7 @@ impl Extended {
         let may_be_outside = cx.ir.integer(given) != Some(0);
         let mut offset = given;
         let mut huge_offset = None;
-        if !is_moderate(cx, given, OFFSET_DEPTH) {
+        if !is_small_offset(cx, given, OFFSET_DEPTH) {
             match self.boundary {
                 Term::Edge(Edge::Clamp) => offset = cx.ir.formula([given], |[offset]| offset.min(MAX_ELEMENTS)),
                 _ => huge_offset = Some(given),
@@ -86,7 +90,7 @@ impl Extended {
         if self.centre.is_none() {
             let origin = vec![cx.ir.i64(0); shape.len()];
             let holds = cx.is_inside(&origin, shape);
-            let message = format!("an extended array of shape {} has no element to read", slots(shape.len()));
+            let message = format!("an extended array of shape {} has no element to read", placeholders(shape.len()));
             cx.check_optionally(holds, &message, shape);
         }
         let mut index = Vec::new();
@@ -123,12 +127,13 @@ impl Extended {
 struct Point {
     index: Value,
     may_be_outside: bool,
-    /// The offset from the centre, if it may be so large that the sum wraps. A wrapped index is negative, and so outside
-    /// as the true one is, and it is less than this offset.
+    /// The offset from the centre, if it may be so large that the sum overflows. The index is then negative, and so out
+    /// of bounds like the true sum. The overflow shows as an index that is less than the offset.
     huge_offset: Option<Value>,
 }
 
 impl Point {
+    /// The index, or `i64::MAX` if computing it overflowed.
     fn saturated(self, cx: &mut Context) -> Value {
         let Some(offset) = self.huge_offset else { return self.index };
         cx.ir.formula([self.index, offset], |[i, offset]| i.unless(i.lt(offset), i64::MAX))
@@ -136,13 +141,14 @@ impl Point {
 }
 
 /// Whether `offset` is plainly too small to overflow when an index is added to it.
-fn is_moderate(cx: &Context, offset: Value, depth: u32) -> bool {
-    let holds_for = |part: Value| depth > 0 && is_moderate(cx, part, depth - 1);
+fn is_small_offset(cx: &Context, offset: Value, depth: u32) -> bool {
+    let holds_for = |part: Value| depth > 0 && is_small_offset(cx, part, depth - 1);
     match cx.ir.definition(offset) {
         Definition::Constant(constant) => constant.as_integer().abs() <= MAX_ELEMENTS.into(),
         Definition::Extent(..) => true,
         Definition::Parameter(region, place) => {
-            cx.nesting.index_regions.contains(&region) || (place == 0 && cx.nesting.loops.contains(&region))
+            let is_loop_counter = place == 0 && cx.nesting.loops.contains(&region);
+            is_loop_counter || cx.nesting.index_regions.contains(&region)
         }
         Definition::Result(inst, _) => match *cx.ir.op(inst) {
             Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Min | BinaryOp::Max, a, b) => {
@@ -164,7 +170,7 @@ impl Edge {
         }
         let outside = |cx: &mut Context| {
             let period = cx.ir.formula([extent], |[n]| if self == Edge::Wrap { n } else { (n * 2 - 2).max(1) });
-            // The centre is within a period, so one period less undoes the overflow.
+            // The centre is less than a period, so subtracting one period undoes an overflow.
             let point = huge_offset.map_or(point, |offset| {
                 cx.ir.formula([point, offset, period], |[i, offset, period]| i.lt(offset).select(i - period, i))
             });

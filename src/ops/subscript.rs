@@ -1,6 +1,7 @@
-//! `a[...]`, read and written.
+//! `a[...]`, read and written. Subscripts select a [`Part`] of the array. Reading it makes a view, and writing it makes
+//! an `Update` of one element or a `Permute` of several.
 
-use super::context::slots;
+use super::context::placeholders;
 use super::permute::Write;
 use super::shapes::{Array, require_rank};
 use super::{Context, Progression, Range, Term};
@@ -27,7 +28,7 @@ enum Axis {
     Spanned(Progression),
 }
 
-/// A checked part of an array.
+/// A part of an array, as the index or the range that is taken from each axis. Its bounds have been checked.
 struct Part(Vec<Axis>);
 
 impl Part {
@@ -56,15 +57,15 @@ impl Context {
                 extended.read(cx, &place)
             });
         }
-        let array = self.indexed(source)?;
+        let array = self.indexable_array(source)?;
         let part = self.part(&array, subscripts)?;
         self.view(&array.term, &part.shape(), |cx, index| part.locate(cx, index))
     }
 
     /// `target` with `value` written over a part of it.
     pub fn update(&mut self, target: &Term, subscripts: &[Subscript], value: &Term) -> Result<Term> {
-        let target = self.completed(target, value)?;
-        let array = self.indexed(&target)?;
+        let target = self.infer_none_types(target, value)?;
+        let array = self.indexable_array(&target)?;
         let part = self.part(&array, subscripts)?;
         let shape = part.shape();
         let like = self.zeros_like(&array.term);
@@ -75,25 +76,29 @@ impl Context {
         let (targets, values) = (array.term.leaves(), value.leaves());
         if shape.is_empty() {
             let index = part.locate(self, &[]);
-            let update = |(array, value)| self.ir.push(Op::Update { array, index: index.clone(), value })[0];
-            return Ok(array.term.with_leaves(targets.into_iter().zip(values).map(update)));
+            let mut updated = Vec::new();
+            for (array, value) in targets.into_iter().zip(values) {
+                updated.push(self.ir.push(Op::Update { array, index: index.clone(), value })[0]);
+            }
+            return Ok(array.term.with_leaves(updated));
         }
         let given = self.shape_of(&value);
-        let shape = self.agree(&shape, &self.stretched_to(&given, &shape));
+        let shape = self.unify_shapes(&shape, &self.broadcast_to(&given, &shape));
         self.write_distinct(&array, &shape, |cx, index| {
             let place = part.locate(cx, index);
-            let source = cx.stretched_index(&given, index);
+            let source = cx.broadcast_index(&given, index);
             let offset = cx.ir.offset(&place, &array.shape);
             Ok(Write { keep: cx.ir.bool(true), offset, element: cx.read(&value, &source) })
         })
     }
 
-    /// The element of an array or an extended array at `index`, whose first `given` components are the user's.
+    /// The element of an array or an extended array at `index`. Only the first `given` components come from the user,
+    /// and so need a check.
     pub(super) fn element(&mut self, source: &Term, index: &[Value], given: usize) -> Result<Term> {
         if let Term::Extended(extended) = source {
             return extended.read(self, index);
         }
-        let array = self.indexed(source)?;
+        let array = self.indexable_array(source)?;
         self.require_axes(&array, index.len())?;
         self.check_index(&index[..given], &array.shape, None);
         Ok(self.read(&array.term, index))
@@ -112,7 +117,7 @@ impl Context {
     }
 
     /// The components of an index, as `i64`.
-    pub(super) fn points(&mut self, index: &Term) -> Result<Vec<Value>> {
+    pub(super) fn index_components(&mut self, index: &Term) -> Result<Vec<Value>> {
         if self.rank(index) > 0 {
             let advice = if self.element_type(index) == Some(Element::Real(Scalar::Bool)) {
                 "compact(mask, a) reads where a mask is true, and a = select(mask, x, a) writes there"
@@ -124,14 +129,16 @@ impl Context {
         index.components().iter().map(|point| self.index_value(point, "an index")).collect()
     }
 
-    /// Checks an index into the outer axes of `shape`, unless `wanted` is false.
+    /// Checks an index into the outer axes of `shape`. If there is a condition `wanted`, the check applies only where
+    /// it holds.
     pub(super) fn check_index(&mut self, index: &[Value], shape: &[Value], wanted: Option<Value>) {
         let mut holds = self.is_inside(index, shape);
         if let Some(wanted) = wanted {
             let unwanted = self.ir.unary(UnaryOp::Not, wanted);
             holds = self.ir.or(unwanted, holds);
         }
-        let message = format!("index {} is out of bounds for shape {}", slots(index.len()), slots(shape.len()));
+        let message =
+            format!("index {} is out of bounds for shape {}", placeholders(index.len()), placeholders(shape.len()));
         self.check_optionally(holds, &message, &[index, shape].concat());
     }
 
@@ -151,9 +158,10 @@ impl Context {
         Ok(())
     }
 
-    fn indexed(&mut self, source: &Term) -> Result<Array> {
+    fn indexable_array(&mut self, source: &Term) -> Result<Array> {
         let rank = self.rank(source);
-        if rank == 0 || source.contains(&|part| !matches!(part, Term::Tuple(_)) && self.rank(part) != rank) {
+        let has_other_rank = |part: &Term| !matches!(part, Term::Tuple(_)) && self.rank(part) != rank;
+        if rank == 0 || source.contains(&has_other_rank) {
             let advice =
                 if source.as_tuple().is_some() { "; the fields of a tuple are t.0, t.1 and so on" } else { "" };
             fail!(Type, "only arrays can be indexed, not {}{advice}", self.describe(source));
@@ -166,7 +174,7 @@ impl Context {
         let mut axes = Vec::new();
         for subscript in subscripts {
             match subscript {
-                Subscript::Point(point) => axes.extend(self.points(point)?.into_iter().map(Axis::Fixed)),
+                Subscript::Point(point) => axes.extend(self.index_components(point)?.into_iter().map(Axis::Fixed)),
                 Subscript::Range(range) if range.start.is_none() || range.end.is_none() => {
                     fail!(Type, "an extended array has no ends, so a range in it needs both, as in -1..=1")
                 }
@@ -181,7 +189,7 @@ impl Context {
         let mut axes = Vec::new();
         for subscript in subscripts {
             match subscript {
-                Subscript::Point(point) => axes.extend(self.points(point)?.into_iter().map(Axis::Fixed)),
+                Subscript::Point(point) => axes.extend(self.index_components(point)?.into_iter().map(Axis::Fixed)),
                 Subscript::Range(range) => {
                     self.require_axes(array, axes.len() + 1)?;
                     axes.push(Axis::Spanned(self.span(range, array.shape[axes.len()])?));
@@ -189,19 +197,25 @@ impl Context {
             }
             self.require_axes(array, axes.len())?;
         }
+        self.check_fixed_axes(array, &axes);
+        for &extent in &array.shape[axes.len()..] {
+            axes.push(Axis::Spanned(self.span(&Range::default(), extent)?));
+        }
+        Ok(Part(axes))
+    }
+
+    /// The indices before the first range share one check. Each later one has its own, which names its axis.
+    fn check_fixed_axes(&mut self, array: &Array, axes: &[Axis]) {
         let fixed = |axis: &Axis| if let Axis::Fixed(point) = axis { Some(*point) } else { None };
         let leading: Vec<Value> = axes.iter().map_while(fixed).collect();
         self.check_index(&leading, &array.shape, None);
         for (k, axis) in axes.iter().enumerate().skip(leading.len()) {
             if let Some(point) = fixed(axis) {
                 let holds = self.ir.in_bounds(point, array.shape[k]);
-                let message = format!("index {{}} is out of bounds for axis {k} of shape {}", slots(array.rank()));
+                let message =
+                    format!("index {{}} is out of bounds for axis {k} of shape {}", placeholders(array.rank()));
                 self.check_optionally(holds, &message, &[&[point], &array.shape[..]].concat());
             }
         }
-        for &extent in &array.shape[axes.len()..] {
-            axes.push(Axis::Spanned(self.span(&Range::default(), extent)?));
-        }
-        Ok(Part(axes))
     }
 }

@@ -5,7 +5,7 @@
 
 use super::arithmetic::{self, Domain::*};
 use super::operation::{Operation, arithmetic, arrays, elements, fields};
-use super::scan::Seeding::{After, Before, Both, Unseeded};
+use super::scan::ScanKind::{Complete, Exclusive, Inclusive, Unseeded};
 use super::stencil::Edge;
 use super::{Term, complex, derivatives, exact, filter, fold, foreign, fourier, generate, matmul, order};
 use super::{permute, print, random, scan, segments, sort, stencil, views};
@@ -183,28 +183,28 @@ static OPERATIONS: &[Operation] = &[
     arrays("argmax", "a, axis?", |cx, x| fold::index_of_extreme(cx, BinaryOp::Max, x)),
     arrays("matmul", "a, b", matmul::matmul),
     // Scans
-    arrays("scanl", "f, z, a, axis?", |cx, x| scan::scan(cx, Left, Both, x)),
-    arrays("scanr", "f, z, a, axis?", |cx, x| scan::scan(cx, Right, Both, x)),
+    arrays("scanl", "f, z, a, axis?", |cx, x| scan::scan(cx, Left, Complete, x)),
+    arrays("scanr", "f, z, a, axis?", |cx, x| scan::scan(cx, Right, Complete, x)),
     arrays("scanl1", "f, a, axis?", |cx, x| scan::scan(cx, Left, Unseeded, x)),
     arrays("scanr1", "f, a, axis?", |cx, x| scan::scan(cx, Right, Unseeded, x)),
-    arrays("prescanl", "f, z, a, axis?", |cx, x| scan::scan(cx, Left, Before, x)),
-    arrays("prescanr", "f, z, a, axis?", |cx, x| scan::scan(cx, Right, Before, x)),
-    arrays("postscanl", "f, z, a, axis?", |cx, x| scan::scan(cx, Left, After, x)),
-    arrays("postscanr", "f, z, a, axis?", |cx, x| scan::scan(cx, Right, After, x)),
+    arrays("prescanl", "f, z, a, axis?", |cx, x| scan::scan(cx, Left, Exclusive, x)),
+    arrays("prescanr", "f, z, a, axis?", |cx, x| scan::scan(cx, Right, Exclusive, x)),
+    arrays("postscanl", "f, z, a, axis?", |cx, x| scan::scan(cx, Left, Inclusive, x)),
+    arrays("postscanr", "f, z, a, axis?", |cx, x| scan::scan(cx, Right, Inclusive, x)),
     arrays("prescanl_total", "f, z, a, axis?", |cx, x| scan::with_total(cx, Left, x)),
     arrays("prescanr_total", "f, z, a, axis?", |cx, x| scan::with_total(cx, Right, x)),
     arrays("offsets", "lengths", scan::offsets),
     // Segments
     arrays("fold_seg", "f, z, a, offsets", |cx, x| segments::fold(cx, &x[0], Some(&x[1]), &x[2..])),
     arrays("fold1_seg", "f, a, offsets", |cx, x| segments::fold(cx, &x[0], None, &x[1..])),
-    arrays("scanl_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Left, Both, x)),
-    arrays("scanr_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Right, Both, x)),
+    arrays("scanl_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Left, Complete, x)),
+    arrays("scanr_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Right, Complete, x)),
     arrays("scanl1_seg", "f, a, offsets", |cx, x| segments::scan(cx, Left, Unseeded, x)),
     arrays("scanr1_seg", "f, a, offsets", |cx, x| segments::scan(cx, Right, Unseeded, x)),
-    arrays("prescanl_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Left, Before, x)),
-    arrays("prescanr_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Right, Before, x)),
-    arrays("postscanl_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Left, After, x)),
-    arrays("postscanr_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Right, After, x)),
+    arrays("prescanl_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Left, Exclusive, x)),
+    arrays("prescanr_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Right, Exclusive, x)),
+    arrays("postscanl_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Left, Inclusive, x)),
+    arrays("postscanr_seg", "f, z, a, offsets", |cx, x| segments::scan(cx, Right, Inclusive, x)),
     // Moving elements
     arrays("permute", "f, defaults, indices, values, keep?", |cx, x| permute::permute(cx, Some(&x[0]), &x[1..])),
     arrays("scatter", "defaults, indices, values, keep?", |cx, x| permute::permute(cx, None, x)),

@@ -1,4 +1,8 @@
-//! The values of the language. Only their leaves reach the IR.
+//! The values of the language.
+//!
+//! A [`Term`] is a tree whose inner nodes are tuples. Its *parts* are the nodes that are not tuples, and its *leaves*
+//! are the IR values among those. Only the leaves reach the IR: tuples, functions and texts exist only during the
+//! build.
 
 use super::limits::{MAX_DEPTH, MAX_FIELDS};
 use super::stencil::{Edge, Extended};
@@ -32,7 +36,7 @@ pub enum Term {
     Edge(Edge),
     Extended(Rc<Extended>),
     Text(Rc<str>),
-    /// A range that lacks an end, and so can only be a subscript. Any other is a vector.
+    /// A range that lacks a start or an end, and so can only be a subscript. A range that has both is a vector.
     OpenRange(Rc<Range>),
 }
 
@@ -79,7 +83,8 @@ impl Term {
 
     pub fn tuple(kind: Kind, fields: Vec<Term>) -> Result<Term> {
         let tuple = Term::assemble(kind, fields);
-        if tuple.weight() > MAX_FIELDS + 1 {
+        let field_count = tuple.weight() - 1;
+        if field_count > MAX_FIELDS {
             fail!(Limit, "this tuple has more than {MAX_FIELDS} fields, counting those of the tuples in it");
         }
         Ok(tuple)
@@ -115,7 +120,7 @@ impl Term {
         Term::Tuple(Rc::new(Tuple { kind, fields, weight, depth }))
     }
 
-    /// The cost of visiting every part.
+    /// The number of nodes in the tree, which is the cost of visiting it.
     pub fn weight(&self) -> usize {
         if let Term::Tuple(tuple) = self { tuple.weight } else { 1 }
     }
@@ -130,7 +135,7 @@ impl Term {
         }
     }
 
-    /// The tuple, if this is one to the user.
+    /// The tuple, if the user sees this as one. A complex number or an enum is not.
     pub fn as_tuple(&self) -> Option<&Tuple> {
         match self {
             Term::Tuple(tuple) if matches!(tuple.kind, Kind::Plain | Kind::Record(_)) => Some(tuple),
@@ -167,7 +172,7 @@ impl Term {
         self.as_tuple().is_some_and(|tuple| tuple.fields.is_empty())
     }
 
-    /// The components of a shape or an index.
+    /// The fields of a tuple, or else the term itself, as a shape or an index of rank 1 is written.
     pub fn components(&self) -> &[Term] {
         self.as_tuple().map_or(std::slice::from_ref(self), |tuple| &tuple.fields)
     }
@@ -196,7 +201,7 @@ impl Term {
         leaves
     }
 
-    /// Of a term that is known to have a leaf.
+    /// Panics if the term has no leaf.
     pub(super) fn first_leaf(&self) -> Value {
         self.leaves()[0]
     }
@@ -219,7 +224,7 @@ impl Term {
         })
     }
 
-    /// A term of the same form, with as many of `leaves` as that takes.
+    /// A term of the same form, whose leaves are taken in order from `leaves`. Any further ones are left unread.
     pub(super) fn with_leaves(&self, leaves: impl IntoIterator<Item = Value>) -> Term {
         let mut leaves = leaves.into_iter();
         self.map_leaves(&mut |_| leaves.next().expect("there is a value for each leaf"))
@@ -262,7 +267,7 @@ impl Context {
         }
     }
 
-    /// Where in `term` the field is that has this name or number.
+    /// The index of the field of `term` that has this name or number.
     pub fn field_index(&self, term: &Term, name: &str) -> Result<usize> {
         let Some(tuple) = term.as_tuple() else {
             let advice = if term.as_enum().is_some() { "; take an enum apart with `match`" } else { "" };

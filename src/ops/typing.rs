@@ -11,22 +11,22 @@ use crate::ir::{Dimension, Element, Scalar, Type, Value};
 
 impl Context {
     /// Gives each constant in `term` its default type.
-    pub fn settle(&mut self, term: &Term) -> Result<Term> {
+    pub fn with_default_types(&mut self, term: &Term) -> Result<Term> {
         self.spend_on(term)?;
         match term {
             Term::Untyped(constant) => Ok(self.typed(*constant, constant.default_type())?.into()),
             Term::Tuple(tuple) => {
-                let fields = tuple.fields.iter().map(|field| self.settle(field)).collect::<Result<_>>()?;
+                let fields = tuple.fields.iter().map(|field| self.with_default_types(field)).collect::<Result<_>>()?;
                 Term::tuple(tuple.kind.clone(), fields)
             }
             _ => Ok(term.clone()),
         }
     }
 
-    /// Settles a term that is to be stored.
-    pub fn data(&mut self, term: &Term) -> Result<Term> {
+    /// Prepares `term` to be stored: requires it to consist of numbers, and gives its constants their default types.
+    pub fn typed_data(&mut self, term: &Term) -> Result<Term> {
         self.require_data(term)?;
-        self.settle(term)
+        self.with_default_types(term)
     }
 
     pub fn require_data(&self, term: &Term) -> Result<()> {
@@ -36,7 +36,7 @@ impl Context {
         Ok(())
     }
 
-    /// The type of a scalar or an array, or that which a constant gets by default.
+    /// The element type of a real or complex scalar or array. For a constant, it is the default type.
     pub fn element_type(&self, term: &Term) -> Option<Element> {
         let scalar = |term: &Term| match *term {
             Term::Typed(value) => Some(self.ir.scalar(value)),
@@ -98,13 +98,13 @@ impl Context {
                 Untyped::Integer(value) if other.is_float() => Term::Untyped(Untyped::Float(value as f64)),
                 Untyped::Chosen(..) | Untyped::Truncated(..) if other.is_float() => {
                     let value = self.typed(*constant, Scalar::F64)?;
-                    self.untyped(value, false)
+                    self.untyped_chosen(value)
                 }
                 _ => term.clone(),
             }),
             (Term::Typed(a), Term::Typed(b)) if self.ir.scalar(*a) == self.ir.scalar(*b) => Ok(term.clone()),
             (_, Term::Tuple(tuple)) => {
-                let (kind, fields) = spread(term, tuple).ok_or_else(|| self.unexpected(term, like))?;
+                let (kind, fields) = as_fields_of(term, tuple).ok_or_else(|| self.unexpected(term, like))?;
                 let fields = fields.iter().zip(&tuple.fields).map(|(field, like)| self.conform_elements(field, like));
                 Term::tuple(kind, fields.collect::<Result<_>>()?)
             }
@@ -117,7 +117,7 @@ impl Context {
         self.spend(1)?;
         match (a, b) {
             (unknown, known) | (known, unknown) if unknown.is_unknown() && !known.is_unknown() => {
-                let zeros = self.blank(known);
+                let zeros = self.scalar_zeros(known);
                 self.common_type(known, &zeros)
             }
             (Term::Untyped(a), Term::Untyped(b)) => Ok(Term::Untyped(self.either(*a, *b))),
@@ -126,7 +126,7 @@ impl Context {
                 Ok(typed.clone())
             }
             (Term::Tuple(tuple), other) | (other, Term::Tuple(tuple)) => {
-                let (kind, fields) = spread(other, tuple).ok_or_else(|| self.mismatch(a, b))?;
+                let (kind, fields) = as_fields_of(other, tuple).ok_or_else(|| self.mismatch(a, b))?;
                 let fields = tuple.fields.iter().zip(&fields).map(|(a, b)| self.common_type(a, b));
                 Term::tuple(kind, fields.collect::<Result<_>>()?)
             }
@@ -142,7 +142,8 @@ impl Context {
         Ok(like)
     }
 
-    /// The leaves of `term` as a run-time choice of type `like` holds them, one for each leaf of `like`.
+    /// Conforms `term` to `like`, and returns an IR value for each leaf of `like`. A constant becomes one only where
+    /// `like` is typed, or is chosen at run time.
     pub(super) fn leaves_like(&mut self, term: &Term, like: &Term) -> Result<Vec<Value>> {
         fn collect(cx: &mut Context, term: &Term, like: &Term, leaves: &mut Vec<Value>) -> Result<()> {
             match (term, like) {
@@ -159,7 +160,8 @@ impl Context {
             }
             Ok(())
         }
-        let (conformed, mut leaves) = (self.conform(term, like)?, Vec::new());
+        let conformed = self.conform(term, like)?;
+        let mut leaves = Vec::new();
         collect(self, &conformed, like, &mut leaves)?;
         Ok(leaves)
     }
@@ -197,6 +199,7 @@ impl Context {
         )
     }
 
+    /// The value of `term`, which must be a scalar `bool`.
     pub fn condition(&self, term: &Term) -> Result<Value> {
         match *term {
             Term::Typed(value) if self.ir.type_of(value) == (Type { scalar: Scalar::Bool, rank: 0 }) => Ok(value),
@@ -235,10 +238,11 @@ impl Context {
     }
 }
 
-/// `term` as the fields of a tuple like `like`, and the kind that the two share. A constant is repeated, or is a
-/// real part.
-fn spread(term: &Term, like: &Tuple) -> Option<(Kind, Vec<Term>)> {
-    let (kind, count) = (&like.kind, like.fields.len());
+/// Splits `term` into one field for each of `like`, and returns the kind that the two share too. A constant is repeated
+/// in each field, except that in a complex number it is the real part.
+fn as_fields_of(term: &Term, like: &Tuple) -> Option<(Kind, Vec<Term>)> {
+    let kind = &like.kind;
+    let count = like.fields.len();
     match term {
         Term::Untyped(_) if *kind == Kind::Complex => Some((Kind::Complex, vec![term.clone(), Term::integer(0)])),
         Term::Untyped(_) if count > 0 && !matches!(kind, Kind::Enum(_)) => {
@@ -251,10 +255,11 @@ fn spread(term: &Term, like: &Tuple) -> Option<(Kind, Vec<Term>)> {
     }
 }
 
-/// A struct is a tuple too, but not another struct.
+/// The kind that two tuples share. A plain tuple can be taken for a struct, but one struct not for another.
 pub(super) fn common_kind(a: &Kind, b: &Kind) -> Option<Kind> {
     match (a, b) {
         (Kind::Plain, record @ Kind::Record(_)) | (record @ Kind::Record(_), Kind::Plain) => Some(record.clone()),
-        _ => (a == b).then(|| a.clone()),
+        _ if a == b => Some(a.clone()),
+        _ => None,
     }
 }

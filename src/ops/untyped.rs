@@ -1,8 +1,10 @@
 //! Numbers that have no type until they meet one.
+//!
+//! In `x + 1`, the constant takes the type of `x`, and it is an error if it does not fit. Arithmetic on constants alone
+//! gives another constant, and so does a branch that chooses between two.
 
 use super::{Context, Term};
-use crate::error::Result;
-use crate::fail;
+use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Constant, Op, Scalar, Value, eval};
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -10,16 +12,17 @@ use std::fmt;
 #[derive(Clone, Copy, Debug)]
 pub enum Untyped {
     Integer(i128),
-    /// An integer that owes its value to a dropped remainder. It fits no float, where a fraction was surely meant.
-    Truncated(i128, Division),
+    /// An integer whose computation dropped a fraction, as `1 / 3` does. Using it as a float is an error, since the
+    /// fraction was surely meant.
+    Truncated(i128, TruncationId),
     Float(f64),
     /// One of several constants, picked by a branch at run time. It is held as `i64`, `u64` or `f64`.
     Chosen(Value, Fits),
 }
 
-/// A place in [`Context::divisions`].
+/// An index into [`Context::truncations`].
 #[derive(Clone, Copy, Debug)]
-pub struct Division(pub(super) u32);
+pub struct TruncationId(pub(super) u32);
 
 /// The set of scalar types that can hold a constant.
 #[derive(Clone, Copy, Debug)]
@@ -27,11 +30,15 @@ pub struct Fits(u16);
 
 impl Fits {
     fn all_that(test: impl Fn(Scalar) -> bool) -> Fits {
-        Fits(Scalar::ALL.into_iter().filter(|&scalar| test(scalar)).map(|scalar| 1 << scalar as u16).sum())
+        Fits(Scalar::ALL.into_iter().filter(|&scalar| test(scalar)).map(Self::bit).sum())
     }
 
     fn has(self, scalar: Scalar) -> bool {
-        self.0 >> scalar as u16 & 1 == 1
+        self.0 & Self::bit(scalar) != 0
+    }
+
+    fn bit(scalar: Scalar) -> u16 {
+        1 << scalar as u16
     }
 }
 
@@ -83,22 +90,7 @@ impl Context {
     /// Gives `constant` a type, which must be able to hold it.
     pub fn typed(&mut self, constant: Untyped, scalar: Scalar) -> Result<Value> {
         if !constant.fits(scalar) {
-            if let (Untyped::Truncated(_, division), true) = (constant, scalar.is_float()) {
-                return Err(self.divisions[division.0 as usize].meets(scalar));
-            }
-            let advice = match scalar {
-                Scalar::Bool => "; write true or false".into(),
-                _ if constant.is_float() && scalar.is_integer() => {
-                    format!("; convert the {scalar} with f32(..) or f64(..), or the constant with {scalar}(..)")
-                }
-                Scalar::F32 | Scalar::F64 if !constant.is_float() && matches!(constant, Untyped::Chosen(..)) => {
-                    format!(
-                        ", since a division of integers dropped a remainder; write 1.0 / 3 for 1 / 3, or convert with {scalar}(..)"
-                    )
-                }
-                _ => String::new(),
-            };
-            fail!(Type, "{constant} does not fit in {scalar}{advice}");
+            return Err(self.does_not_fit(constant, scalar));
         }
         Ok(match constant {
             Untyped::Integer(value) | Untyped::Truncated(value, _) => {
@@ -116,7 +108,28 @@ impl Context {
         })
     }
 
-    /// A stand-in for a constant that is either `a` or `b`.
+    fn does_not_fit(&self, constant: Untyped, scalar: Scalar) -> Error {
+        if let Untyped::Truncated(_, truncation) = constant
+            && scalar.is_float()
+        {
+            return self.truncations[truncation.0 as usize].error_for_use_as(scalar);
+        }
+        let advice = match scalar {
+            Scalar::Bool => "; write true or false".into(),
+            _ if constant.is_float() && scalar.is_integer() => {
+                format!("; convert the {scalar} with f32(..) or f64(..), or the constant with {scalar}(..)")
+            }
+            Scalar::F32 | Scalar::F64 if !constant.is_float() && matches!(constant, Untyped::Chosen(..)) => {
+                format!(
+                    ", since a division of integers dropped a remainder; write 1.0 / 3 for 1 / 3, or convert with {scalar}(..)"
+                )
+            }
+            _ => String::new(),
+        };
+        Error::new(ErrorKind::Type, format!("{constant} does not fit in {scalar}{advice}"))
+    }
+
+    /// The type of a constant that is either `a` or `b`. If they differ, the result's value is only an example.
     pub(super) fn either(&mut self, a: Untyped, b: Untyped) -> Untyped {
         match (a, b) {
             (Untyped::Integer(x), _) if b.integer() == Some(x) => b,
@@ -129,22 +142,30 @@ impl Context {
         }
     }
 
-    /// Takes the type off a number that was computed from constants alone. `known` says that none was chosen.
-    pub(super) fn untyped(&self, value: Value, known: bool) -> Term {
+    /// Takes the type off a number that was computed from known constants, and folds it if possible.
+    pub(super) fn untyped_known(&self, value: Value) -> Term {
         let scalar = self.ir.scalar(value);
         if scalar == Scalar::Bool {
             return value.into();
         }
-        let constant = if known { self.evaluate(value) } else { None };
-        Term::Untyped(match constant {
-            Some(constant) if scalar.is_float() => Untyped::Float(constant.as_float()),
-            Some(constant) => Untyped::Integer(constant.as_integer()),
-            None if scalar.is_float() => Untyped::Chosen(value, Fits::all_that(Scalar::is_float)),
-            None => Untyped::Chosen(value, Fits::all_that(|to| to != Scalar::Bool)),
-        })
+        match self.evaluate(value) {
+            Some(constant) if scalar.is_float() => Term::Untyped(Untyped::Float(constant.as_float())),
+            Some(constant) => Term::integer(constant.as_integer()),
+            None => self.untyped_chosen(value),
+        }
     }
 
-    /// Unlike the builder, this folds math functions too.
+    /// Takes the type off a number that was computed from constants, some of which are chosen at run time.
+    pub(super) fn untyped_chosen(&self, value: Value) -> Term {
+        let fits = match self.ir.scalar(value) {
+            Scalar::Bool => return value.into(),
+            scalar if scalar.is_float() => Fits::all_that(Scalar::is_float),
+            _ => Fits::all_that(|scalar| scalar != Scalar::Bool),
+        };
+        Term::Untyped(Untyped::Chosen(value, fits))
+    }
+
+    /// Folds `value` to a constant. Unlike the builder's folding, this evaluates math functions too.
     fn evaluate(&self, value: Value) -> Option<Constant> {
         if let Some(constant) = self.ir.constant(value) {
             return Some(constant);

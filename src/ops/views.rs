@@ -1,6 +1,6 @@
 //! Operations that measure an array or rearrange its elements.
 
-use super::context::slots;
+use super::context::placeholders;
 use super::shapes::{Array, inserted, removed, replaced};
 use super::{Context, Term};
 use crate::error::{ErrorKind, Result};
@@ -22,10 +22,12 @@ pub(super) fn extent(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
 }
 
 pub(super) fn reshape(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let (shape, array) = (cx.given_shape(&arguments[0])?, cx.array(&arguments[1])?);
+    let shape = cx.given_shape(&arguments[0])?;
+    let array = cx.array(&arguments[1])?;
     let (new_size, old_size) = (cx.ir.size(&shape), cx.ir.size(&array.shape));
     let holds = cx.ir.compare(CompareOp::Eq, new_size, old_size);
-    let message = format!("can't reshape {} to {}: the sizes differ", slots(array.rank()), slots(shape.len()));
+    let message =
+        format!("can't reshape {} to {}: the sizes differ", placeholders(array.rank()), placeholders(shape.len()));
     cx.check(holds, ErrorKind::Shape, &message, &[&array.shape[..], &shape].concat());
     cx.reshaped(&array.term, &shape)
 }
@@ -37,7 +39,8 @@ pub(super) fn flatten(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
 }
 
 pub(super) fn replicate(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let (count, array) = (cx.count_value(&arguments[0], "the number of copies")?, cx.array(&arguments[1])?);
+    let count = cx.count_value(&arguments[0], "the number of copies")?;
+    let array = cx.array(&arguments[1])?;
     let axis = arguments.get(2).map_or(Ok(0), |axis| cx.axis(axis, array.rank() + 1))?;
     let shape = inserted(&array.shape, axis, count);
     cx.check_not_negative(count, ErrorKind::Shape, "the number of copies, {}, is negative");
@@ -68,23 +71,25 @@ pub(super) fn concat(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     let b = cx.array_of_rank(&arguments[1], a.rank())?;
     cx.common_type(&a.term, &b.term)?;
     let both = [&a.shape[..], &b.shape].concat();
-    let message = format!("can't concat {0} and {0} along axis {axis}: the other extents differ", slots(a.rank()));
+    let message =
+        format!("can't concat {0} and {0} along axis {axis}: the other extents differ", placeholders(a.rank()));
     let mut shape = a.shape.clone();
     for (k, extent) in shape.iter_mut().enumerate() {
         if k == axis {
             *extent = cx.ir.add(*extent, b.shape[k]);
         } else if *extent != b.shape[k] {
-            *extent = cx.equal_extent(*extent, b.shape[k], &message, &both);
+            *extent = cx.check_equal_extents(*extent, b.shape[k], &message, &both);
         }
     }
     cx.check_size(&shape);
     cx.tabulate(&shape, |cx, index| {
-        let (in_first, rest) = (cx.ir.less(index[axis], a.shape[axis]), cx.ir.sub(index[axis], a.shape[axis]));
+        let in_first = cx.ir.less(index[axis], a.shape[axis]);
+        let rest = cx.ir.sub(index[axis], a.shape[axis]);
         cx.branch(in_first, |cx| Ok(cx.read(&a.term, index)), |cx| Ok(cx.read(&b.term, &replaced(index, axis, rest))))
     })
 }
 
-/// The array, the axis, and the count clamped to its extent.
+/// The arguments of `take` or `drop`: the array, the axis, and the count clamped to that axis's extent.
 fn split(cx: &mut Context, arguments: &[Term]) -> Result<(Array, usize, Value)> {
     let mut count = cx.count_value(&arguments[0], "the number of elements")?;
     let (array, axis) = cx.array_along(&arguments[1], arguments.get(2))?;
@@ -116,9 +121,10 @@ pub(super) fn backpermute(cx: &mut Context, arguments: &[Term]) -> Result<Term> 
 }
 
 pub(super) fn gather(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
-    let (indices, source) = (cx.data(&arguments[0])?, &arguments[1]);
+    let indices = cx.typed_data(&arguments[0])?;
+    let source = &arguments[1];
     let outer = cx.shape_of(&indices);
-    // Subarrays are gathered in one flat space.
+    // A short index selects a subarray, whose axes become the inner axes of the same `Generate`.
     let inner = match source {
         Term::Extended(_) => Vec::new(),
         _ => cx.array_with_axes(source)?.shape.into_iter().skip(indices.components().len()).collect(),
@@ -130,7 +136,7 @@ pub(super) fn gather(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     cx.tabulate(&shape, |cx, index| {
         let (which, within) = index.split_at(outer.len());
         let chosen = cx.read(&indices, which);
-        let chosen = cx.points(&chosen)?;
+        let chosen = cx.index_components(&chosen)?;
         cx.element(source, &[&chosen, within].concat(), chosen.len())
     })
 }

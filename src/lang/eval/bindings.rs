@@ -5,7 +5,7 @@ use super::{Flow, Frame, reject};
 use crate::error::Result;
 use crate::fail;
 use crate::ir::{Position, Value};
-use crate::lang::ast::{self, Binding, ComputedExtent, Item, Name, Struct, StructLiteral};
+use crate::lang::ast::{self, Binding, ComputedExtent, Item, Mutability, Name, Struct, StructLiteral};
 use crate::lang::spelling::suggestion;
 use crate::ops::{Context, Extent, Kind, NamedExtents, Term, Type};
 use rustc_hash::FxHashMap;
@@ -27,11 +27,12 @@ impl Frame {
     pub(super) fn bind(&mut self, cx: &mut Context, bindings: &[Binding], values: &[Term]) -> Result<()> {
         self.bind_with(cx, bindings, |cx, k, declared, names| {
             let value = ascribe_if_declared(cx, &values[k], declared, names)?;
-            if bindings[k].mutable { cx.data(&value) } else { Ok(value) }
+            if bindings[k].mutability == Mutability::Mutable { cx.typed_data(&value) } else { Ok(value) }
         })
     }
 
-    /// `value_of` gets the number of each binding and its type, whose named extents it must bind.
+    /// Declares the names of each binding for the value that `value_of` gives. That is called with the index of the
+    /// binding and its declared type, and must bind the named extents of that type.
     pub(super) fn bind_with(
         &mut self,
         cx: &mut Context,
@@ -82,6 +83,7 @@ impl Frame {
         Ok(())
     }
 
+    /// Solves a formula such as `m + 1` for its new name, or else checks that `extent` equals it.
     fn bind_formula(&mut self, cx: &mut Context, computed: &ComputedExtent, extent: Value) -> Result<()> {
         let ComputedExtent { text, formula, solves } = computed;
         if let Some((name, offset)) = solves {
@@ -89,6 +91,7 @@ impl Frame {
                 self.locals.insert(formula.position, cx.solve_extent(text, extent, *offset));
                 return Ok(());
             }
+            // The parser took the name for a new one, but it is a constant.
             self.locals.insert(formula.position, self.global(cx, name)?);
         }
         let value = self.value_of(cx, formula)?;
@@ -102,7 +105,7 @@ impl Frame {
         }
     }
 
-    /// The fields of `code` as the struct of that name.
+    /// Evaluates the fields of `code` as a value of the struct `name`.
     pub(super) fn record(
         &mut self,
         cx: &mut Context,
@@ -113,14 +116,14 @@ impl Frame {
         let session = self.session.clone();
         let Struct { record, types } = struct_named(&session.module, name)?;
         let types = Resolver::new(&session.module).fields(cx, &record.name, types)?;
-        let places: FxHashMap<&Name, usize> = record.fields.iter().zip(0..).collect();
+        let field_indices: FxHashMap<&Name, usize> = record.fields.iter().zip(0..).collect();
         let mut fields = vec![None; types.len()];
         for (name, expr) in &code.fields {
-            if let Some(&k) = places.get(name) {
-                self.expect_type(expr, &types[k]);
+            if let Some(&k) = field_indices.get(name) {
+                self.propagate_type(expr, &types[k]);
             }
             let value = self.eval(cx, expr)?;
-            let Some(&k) = places.get(name) else {
+            let Some(&k) = field_indices.get(name) else {
                 let advice = suggestion(name, record.fields.iter().map(|field| &**field));
                 reject!("{} has no field `{name}`{advice}", record.name);
             };

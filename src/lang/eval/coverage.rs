@@ -12,7 +12,7 @@ use std::ops::RangeInclusive;
 #[derive(Clone)]
 pub(super) enum Cover {
     Anything,
-    /// None that can be counted on.
+    /// No value is sure to match, as with a float or a constant that only the run knows.
     Unknown,
     /// `false` and `true` are 0 and 1.
     Integers(RangeInclusive<i128>),
@@ -21,7 +21,7 @@ pub(super) enum Cover {
     Either(Vec<Cover>),
 }
 
-/// The next column is the last.
+/// The covers of one case, with the columns reversed so that the next one can be popped.
 type Row<'c> = Vec<&'c Cover>;
 
 /// A pattern for some values that `subject` might have and that no case covers.
@@ -30,7 +30,7 @@ pub(super) fn uncovered(cx: &mut Context, cases: &[Cover], subject: &Term) -> Re
     Ok(search(cx, rows, &[subject])?.and_then(|mut example| example.pop()))
 }
 
-/// Gives a pattern for each of `columns`.
+/// Looks for values of `columns` that no row covers, and returns a pattern for each column if there are any.
 fn search(cx: &mut Context, rows: Vec<Row>, columns: &[&Term]) -> Result<Option<Vec<String>>> {
     cx.spend(rows.len() * columns.len())?;
     if rows.iter().any(|row| row.iter().all(|cover| matches!(cover, Cover::Anything))) {
@@ -43,20 +43,26 @@ fn search(cx: &mut Context, rows: Vec<Row>, columns: &[&Term]) -> Result<Option<
         table.add(head, &row);
     }
     let is_tested = table.heads.iter().any(|(head, _)| !matches!(head, Cover::Anything | Cover::Unknown));
-    let scalar = match cx.element_type(column) {
-        Some(Element::Real(scalar)) if !scalar.is_float() => Some(scalar),
-        _ => None,
-    };
-    cx.descend(|cx| match scalar {
-        Some(scalar) if is_tested => table.search_integers(cx, scalar),
-        _ if is_tested && column.as_enum().is_some() => table.search_variants(cx, column),
-        _ if is_tested && column.as_tuple().is_some() => table.search_fields(cx, column),
-        _ => table.search_class(cx, &[], |_| None, |_| "_".into()),
+    cx.descend(|cx| {
+        if is_tested {
+            if let Some(Element::Real(scalar)) = cx.element_type(column)
+                && !scalar.is_float()
+            {
+                return table.search_integers(cx, scalar);
+            }
+            if column.as_enum().is_some() {
+                return table.search_variants(cx, column);
+            }
+            if column.as_tuple().is_some() {
+                return table.search_fields(cx, column);
+            }
+        }
+        table.search_class(cx, &[], |_| None, |_| "_".into())
     })
 }
 
 struct Table<'a> {
-    /// What each row has in the first column, and in the others.
+    /// For each row, its cover for the column that is being split, and its covers for the `rest`.
     heads: Vec<(&'a Cover, Row<'a>)>,
     rest: &'a [&'a Term],
 }
@@ -69,20 +75,21 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Goes on with the rows that take one class of the first column, whose `parts` become columns. `open` gives what a
-    /// head has for those if it takes the class, and `show` writes the class with examples of them.
+    /// Specialises the table to one class of values of the split column, and searches that. The `parts` of the class
+    /// become new columns. If a cover takes the class, `specialise` gives its covers for those parts. `show` writes the
+    /// class as a pattern, given a pattern for each part.
     fn search_class(
         &self,
         cx: &mut Context,
         parts: &[Term],
-        open: impl Fn(&'a Cover) -> Option<&'a [Cover]>,
+        specialise: impl Fn(&'a Cover) -> Option<&'a [Cover]>,
         show: impl FnOnce(Vec<String>) -> String,
     ) -> Result<Option<Vec<String>>> {
         cx.spend(self.heads.len())?;
         let mut rows = Vec::new();
         for (head, tail) in &self.heads {
             let mut row = tail.clone();
-            match (head, open(head)) {
+            match (head, specialise(head)) {
                 (Cover::Anything, _) => row.extend(parts.iter().map(|_| *head)),
                 (_, Some(covers)) => row.extend(covers.iter().rev()),
                 (_, None) => continue,
@@ -97,20 +104,22 @@ impl<'a> Table<'a> {
     }
 
     fn search_fields(&self, cx: &mut Context, tuple: &Term) -> Result<Option<Vec<String>>> {
-        let open = |head: &'a Cover| if let Cover::Fields(covers) = head { Some(&covers[..]) } else { None };
-        self.search_class(cx, tuple.components(), open, |fields| match tuple.as_tuple().map(|tuple| &tuple.kind) {
-            Some(Kind::Record(record)) => {
-                let named = record.fields.iter().zip(fields).map(|(name, field)| format!("{name}: {field}"));
-                format!("{} {{ {} }}", record.name, named.collect::<Vec<_>>().join(", "))
+        let specialise = |head: &'a Cover| if let Cover::Fields(covers) = head { Some(&covers[..]) } else { None };
+        self.search_class(cx, tuple.components(), specialise, |fields| {
+            match tuple.as_tuple().map(|tuple| &tuple.kind) {
+                Some(Kind::Record(record)) => {
+                    let named = record.fields.iter().zip(fields).map(|(name, field)| format!("{name}: {field}"));
+                    format!("{} {{ {} }}", record.name, named.collect::<Vec<_>>().join(", "))
+                }
+                _ => format!("({})", fields.join(", ")),
             }
-            _ => format!("({})", fields.join(", ")),
         })
     }
 
     fn search_variants(&self, cx: &mut Context, value: &Term) -> Result<Option<Vec<String>>> {
         let tagged = value.as_enum().expect("the column is an enum");
         for (number, payload) in tagged.payloads.iter().enumerate().filter(|(_, payload)| !payload.is_unknown()) {
-            let open = |head: &'a Cover| match head {
+            let specialise = |head: &'a Cover| match head {
                 Cover::Variant(own, payload) if *own == number => Some(std::slice::from_ref(&**payload)),
                 _ => None,
             };
@@ -121,7 +130,7 @@ impl<'a> Table<'a> {
                 named if !named.starts_with('(') => named.into(),
                 listed => path + listed,
             };
-            if let Some(example) = self.search_class(cx, std::slice::from_ref(payload), open, show)? {
+            if let Some(example) = self.search_class(cx, std::slice::from_ref(payload), specialise, show)? {
                 return Ok(Some(example));
             }
         }
@@ -130,6 +139,7 @@ impl<'a> Table<'a> {
 
     fn search_integers(&self, cx: &mut Context, scalar: Scalar) -> Result<Option<Vec<String>>> {
         let (least, greatest) = scalar.range();
+        // No range begins or ends between two neighbouring starts, so each start stands for a whole class.
         let mut starts = vec![least, 0];
         for (head, _) in &self.heads {
             if let Cover::Integers(range) = head {
@@ -141,10 +151,12 @@ impl<'a> Table<'a> {
         starts.sort_by_key(|&start| (start < 0, start.abs()));
         starts.dedup();
         for start in starts {
-            let open =
-                |head: &'a Cover| matches!(head, Cover::Integers(range) if range.contains(&start)).then_some(&[][..]);
+            let specialise = |head: &'a Cover| match head {
+                Cover::Integers(range) if range.contains(&start) => Some(&[][..]),
+                _ => None,
+            };
             let show = |_| if scalar == Scalar::Bool { (start == 1).to_string() } else { start.to_string() };
-            if let Some(example) = self.search_class(cx, &[], open, show)? {
+            if let Some(example) = self.search_class(cx, &[], specialise, show)? {
                 return Ok(Some(example));
             }
         }

@@ -14,7 +14,7 @@ use std::rc::Rc;
 struct Constructor {
     path: String,
     field_count: usize,
-    /// The enum and the number of the variant, or nothing for `Some`.
+    /// The enum and the number of the variant, or `None` for `Some`, which takes its type from its argument.
     declared: Option<(Type, usize)>,
 }
 
@@ -44,7 +44,7 @@ pub(super) fn option_variant(cx: &mut Context, name: &str) -> Option<Result<Term
 pub(super) struct Variant<'m> {
     pub enumeration: Rc<Enumeration>,
     pub number: usize,
-    /// As it is declared, which that of an `Option` is not.
+    /// The declared type of the payload. The variants of `Option` have none.
     payload: Option<&'m ast::Type>,
 }
 
@@ -72,7 +72,8 @@ impl Frame {
     pub(super) fn variant(&self, cx: &mut Context, path: &Path) -> Result<Term> {
         let Variant { enumeration, number, payload } = self.variant_at(&path.enumeration, &path.variant)?;
         let Some(payload) = payload else { return option_variant(cx, &path.variant).expect("Option has the variant") };
-        let (declared, path) = (self.type_of_enum(cx, &enumeration)?, enumeration.path(number));
+        let declared = self.type_of_enum(cx, &enumeration)?;
+        let path = enumeration.path(number);
         match &payload.kind {
             TypeKind::Tuple(fields) if fields.is_empty() => cx.variant(&declared, number, &Term::unit()),
             TypeKind::Tuple(fields) => {
@@ -93,7 +94,8 @@ impl Frame {
         let Some(TypeKind::Named(fields)) = payload.map(|payload| &payload.kind) else {
             reject!("{} has no named fields", enumeration.path(number));
         };
-        let (fields, declared) = (fields.clone(), self.type_of_enum(cx, &enumeration)?);
+        let fields = fields.clone();
+        let declared = self.type_of_enum(cx, &enumeration)?;
         let payload = self.record(cx, &fields, code, position)?;
         Ok(cx.variant(&declared, number, &payload)?)
     }
@@ -106,7 +108,7 @@ impl Frame {
     }
 }
 
-/// For a name that is unknown: how to write it, if some enum has such a variant.
+/// The path of a variant called `name`, if some enum has one. It is suggested when `name` alone is unknown.
 pub(super) fn path_to(module: &Module, name: &str) -> Option<String> {
     let paths = module.items.values().filter_map(|item| {
         let Item::Enum(ast::Enum { enumeration, .. }) = item else { return None };

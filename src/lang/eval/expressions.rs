@@ -6,9 +6,10 @@ use crate::error::Result;
 use crate::ir::Position;
 use crate::lang::ast::{Block, Expr, ExprKind, Link, Number, RangeExpr, Statement};
 use crate::ops::limits::FIELDS_PER_STEP;
-use crate::ops::{Context, Kind, Range, Subscript, Term, builtin};
+use crate::ops::{Context, Kind, NamedExtents, Range, Subscript, Term, builtin};
+use rustc_hash::FxHashMap;
 
-/// `tuple.name`, with the search for the name counted.
+/// `tuple.name`, with the search for the name counted against the limits.
 fn field(cx: &mut Context, tuple: &Term, name: &str) -> Result<Term> {
     cx.spend(tuple.components().len() / FIELDS_PER_STEP)?;
     cx.field(tuple, name)
@@ -42,7 +43,7 @@ impl Frame {
             ExprKind::Bool(truth) => cx.ir.bool(*truth).into(),
             ExprKind::Text(text) => Term::Text(text.clone()),
             ExprKind::Local(local) => {
-                self.require_sound(*local)?;
+                self.require_not_poisoned(*local)?;
                 self.locals[local].clone()
             }
             ExprKind::Global(name) => self.global(cx, name)?,
@@ -87,18 +88,18 @@ impl Frame {
                 outcome => outcome.map(|()| Term::unit())?,
             },
             ExprKind::Block(block) => self.block(cx, block)?,
-            ExprKind::If(branch) => self.branch(cx, branch, position)?,
-            ExprKind::Match(code) => self.matching(cx, code, position)?,
-            ExprKind::Loop(repetition) => self.repeat(cx, repetition, position)?,
+            ExprKind::If(branch) => self.eval_if(cx, branch, position)?,
+            ExprKind::Match(code) => self.eval_match(cx, code, position)?,
+            ExprKind::Loop(repetition) => self.eval_loop(cx, repetition, position)?,
             ExprKind::Jump(target, value) => {
                 let value = self.eval_or_unit(cx, value.as_deref())?;
-                return Err(Stop::Left(vec![Jump { target: *target, taken: cx.ir.bool(true), value }]));
+                return Err(Stop::Jumped(vec![Jump { target: *target, taken: cx.ir.bool(true), value }]));
             }
             ExprKind::Invalid(error) => return Err((**error).clone().into()),
         })
     }
 
-    /// Evaluates an operand of the operation at `position`, which comes next.
+    /// Evaluates an operand, and then moves the position back to that of its operation.
     fn operand(&mut self, cx: &mut Context, expr: &Expr, position: Position) -> Flow<Term> {
         let term = self.eval(cx, expr)?;
         cx.ir.position = position;
@@ -133,7 +134,7 @@ impl Frame {
         Ok(cx.call(link.operator, &[left, right])?)
     }
 
-    /// Literals that nest evenly make one table.
+    /// An array literal. Nested literals whose rows have equal lengths are flattened into one array of higher rank.
     fn array(&mut self, cx: &mut Context, items: &[Expr], position: Position) -> Flow<Term> {
         let mut extents = vec![items.len()];
         let mut items: Vec<&Expr> = items.iter().collect();
@@ -143,15 +144,17 @@ impl Frame {
             cx.spend(items.len())?;
         }
         let mut items = self.eval_all(cx, items, position)?;
-        if let Some(element) = self.literal_elements.get(&position).filter(|element| element.rank() == 0) {
+        if let Some(element) = self.literal_elements.get(&position)
+            && element.rank() == 0
+        {
             if items.is_empty() {
                 let shape = Term::tuple(Kind::Plain, extents.iter().map(|&n| Term::integer(n as i128)).collect())?;
-                let zero = cx.zeros_of(element, &Default::default())?;
+                let zero = cx.zeros_of(element, &FxHashMap::default())?;
                 return Ok(cx.call("fill", &[shape, zero])?);
             }
             for item in &mut items {
                 if cx.rank(item) == 0 {
-                    *item = cx.ascribe(item, element, &mut Default::default())?;
+                    *item = cx.ascribe(item, element, &mut NamedExtents::default())?;
                 }
             }
         }
@@ -205,7 +208,7 @@ impl Frame {
     fn statement(&mut self, cx: &mut Context, statement: &Statement) -> Flow<()> {
         match statement {
             Statement::Let { binding, value } => {
-                self.expect(cx, value, binding.declared.as_ref())?;
+                self.propagate_declared(cx, value, binding.declared.as_ref())?;
                 let value = self.eval(cx, value)?;
                 self.bind(cx, std::slice::from_ref(binding), &[value])?;
             }

@@ -1,8 +1,18 @@
 //! Branches and jumps.
 //!
-//! The IR has no jumps. After `if c { return x; }` the other arm simply stays open, as a [`Guard`], and the rest of
-//! the function is built inside it. Only a jump that leaves a loop, or an arm that it does not always leave, needs a
-//! flag.
+//! The IR has no jumps. When one arm of a branch always jumps, the other arm stays open as a [`Guard`], and the code
+//! that follows is built inside it:
+//!
+//! ```text
+//! if c { return x; }          if c { x } else {
+//! let y = g(x);         =>        let y = g(x);
+//! y + 1                           y + 1
+//!                             }
+//! ```
+//!
+//! Only a jump that leaves a loop, or that an arm takes on some paths but not all, needs a flag that says whether it
+//! was taken. Assignments are recorded in [`Frame::undo_log`], and are undone at the end of each arm and collected in
+//! its [`Outcome`].
 
 use super::{Flow, Frame, Stop, reject};
 use crate::error::Result;
@@ -17,7 +27,7 @@ type Code<'a> = &'a dyn Fn(&mut Frame, &mut Context) -> Flow<Term>;
 #[derive(Clone)]
 pub struct Jump {
     pub target: Target,
-    /// Whether it is this jump that happens.
+    /// The run-time condition that this jump is the one taken.
     pub taken: Value,
     pub value: Term,
 }
@@ -25,9 +35,9 @@ pub struct Jump {
 /// The ways in which a piece of code may end.
 #[derive(Default)]
 pub struct Outcome {
-    /// Its value, if it may end without a jump.
-    pub onward: Option<Term>,
-    /// At most one per target.
+    /// The value with which it reaches its end, or `None` if it always jumps.
+    pub fallthrough: Option<Term>,
+    /// The jumps that it may take, at most one for each target.
     pub jumps: Vec<Jump>,
     /// The new values of the variables from outside it.
     pub changes: BTreeMap<Local, Term>,
@@ -35,17 +45,17 @@ pub struct Outcome {
 
 impl Outcome {
     fn of_value(value: Term) -> Outcome {
-        Outcome { onward: Some(value), ..Outcome::default() }
+        Outcome { fallthrough: Some(value), ..Outcome::default() }
     }
 
     fn of_jumps(jumps: Vec<Jump>) -> Outcome {
         Outcome { jumps, ..Outcome::default() }
     }
 
-    /// In code that always jumps, makes the jump to `target` the ordinary end.
-    pub fn arrive(&mut self, target: Option<Target>) {
+    /// The code has reached `target`, so a jump there becomes its ordinary end. This is for code that always jumps.
+    pub fn land_jump_to(&mut self, target: Option<Target>) {
         if let Some(k) = self.jumps.iter().position(|jump| Some(jump.target) == target) {
-            self.onward = Some(self.jumps.remove(k).value);
+            self.fallthrough = Some(self.jumps.remove(k).value);
         }
     }
 
@@ -59,8 +69,9 @@ pub struct Guard {
     branch: Branch,
     position: Position,
     open: Arm,
+    /// The outcome of the arm that is not `open`.
     jumped: Outcome,
-    /// The length of the journal before the branch.
+    /// The length of the undo_log before the branch.
     mark: usize,
 }
 
@@ -73,7 +84,7 @@ pub fn any_taken(cx: &mut Context, jumps: &[Jump]) -> Value {
     any
 }
 
-/// The outcomes of a branch's arms in their order, from that of `arm` and that of the other.
+/// Orders the outcome of `arm` and that of the other arm as `[then, otherwise]`.
 fn in_order(arm: Arm, own: Outcome, other: Outcome) -> [Outcome; 2] {
     match arm {
         Arm::Then => [own, other],
@@ -84,31 +95,33 @@ fn in_order(arm: Arm, own: Outcome, other: Outcome) -> [Outcome; 2] {
 impl Frame {
     pub(super) fn assign(&mut self, local: Local, value: Term) {
         if let Some(old) = self.locals.insert(local, value) {
-            self.journal.push((local, old));
+            self.undo_log.push((local, old));
         }
     }
 
-    /// Runs `work`, the code from `start` on, up to an end that jumps to `target` arrive at too. Closes the guards
-    /// that it opens, and leaves the variables as they were.
-    pub(super) fn enclosed(
+    /// Runs `work`, which evaluates the code that begins at `start`, and returns how that code ends. A jump to `target`
+    /// counts as reaching the end. The guards that `work` opens are closed, and the variables get their old values
+    /// back.
+    pub(super) fn eval_scope(
         &mut self,
         cx: &mut Context,
         start: Position,
         target: Option<Target>,
         work: impl FnOnce(&mut Self, &mut Context) -> Flow<Term>,
     ) -> Result<Outcome> {
-        let (mark, outer_guards) = (self.journal.len(), self.guards.len());
+        let mark = self.undo_log.len();
+        let outer_guards = self.guards.len();
         let mut outcome = match work(self, cx) {
             Ok(value) => Outcome::of_value(value),
-            Err(Stop::Left(jumps)) => Outcome::of_jumps(jumps),
+            Err(Stop::Jumped(jumps)) => Outcome::of_jumps(jumps),
             Err(Stop::Failed(error)) => return Err(error),
         };
-        outcome.arrive(target);
+        outcome.land_jump_to(target);
         for guard in self.guards.split_off(outer_guards).into_iter().rev() {
             self.undo(guard.mark, start, &mut outcome);
             guard.branch.leave(cx, guard.open);
             let mut jumped = guard.jumped;
-            jumped.arrive(target);
+            jumped.land_jump_to(target);
             jumped.changes.retain(|&local, _| local < start);
             cx.ir.position = guard.position;
             outcome = self.join(cx, guard.branch, in_order(guard.open, outcome, jumped))?;
@@ -117,20 +130,22 @@ impl Frame {
         Ok(outcome)
     }
 
-    /// Moves the assignments since `mark` to `outcome`, as far as anything after it can see them.
+    /// Undoes the assignments since `mark`. Those that later code can see, which are the ones to variables from before
+    /// `start`, are recorded in `outcome`.
     fn undo(&mut self, mark: usize, start: Position, outcome: &mut Outcome) {
-        let goes_on = outcome.onward.is_some() || outcome.jumps.iter().any(|jump| jump.target != Target::Return);
-        for (local, old) in self.journal.drain(mark..).rev() {
+        let stays_in_function =
+            outcome.fallthrough.is_some() || outcome.jumps.iter().any(|jump| jump.target != Target::Return);
+        for (local, old) in self.undo_log.drain(mark..).rev() {
             let new = self.locals.insert(local, old).expect("the variable was assigned");
-            if goes_on && local < start {
+            if stays_in_function && local < start {
                 outcome.changes.entry(local).or_insert(new);
             }
         }
     }
 
-    /// Carries on after code that ended with `outcome`.
+    /// Continues after code that ended with `outcome`. If that may have jumped, what follows is built under a guard.
     pub(super) fn resume(&mut self, cx: &mut Context, outcome: Outcome) -> Flow<Term> {
-        let Outcome { onward, mut jumps, changes } = outcome;
+        let Outcome { fallthrough, mut jumps, changes } = outcome;
         for (local, value) in changes {
             self.assign(local, value);
         }
@@ -138,7 +153,7 @@ impl Frame {
         if let [only] = &mut jumps[..] {
             only.taken = cx.ir.bool(true);
         }
-        let Some(value) = onward else { return Err(Stop::Left(jumps)) };
+        let Some(value) = fallthrough else { return Err(Stop::Jumped(jumps)) };
         if !jumps.is_empty() {
             let branch = Branch::new(cx, jumps_away);
             self.guard(cx, branch, cx.ir.position, Arm::Otherwise, Outcome::of_jumps(jumps));
@@ -148,18 +163,18 @@ impl Frame {
 
     fn guard(&mut self, cx: &mut Context, mut branch: Branch, position: Position, open: Arm, jumped: Outcome) {
         branch.enter(cx, open);
-        self.guards.push(Guard { branch, position, open, jumped, mark: self.journal.len() });
+        self.guards.push(Guard { branch, position, open, jumped, mark: self.undo_log.len() });
     }
 
     fn arm(&mut self, cx: &mut Context, branch: &mut Branch, arm: Arm, start: Position, code: Code) -> Result<Outcome> {
         branch.enter(cx, arm);
-        let outcome = self.enclosed(cx, start, None, code)?;
+        let outcome = self.eval_scope(cx, start, None, code)?;
         branch.leave(cx, arm);
         cx.ir.position = start;
         Ok(outcome)
     }
 
-    pub(super) fn branch(&mut self, cx: &mut Context, code: &If, position: Position) -> Flow<Term> {
+    pub(super) fn eval_if(&mut self, cx: &mut Context, code: &If, position: Position) -> Flow<Term> {
         let condition = self.eval(cx, &code.condition)?;
         let condition = cx.condition(&condition)?;
         let then = |frame: &mut Frame, cx: &mut Context| frame.eval(cx, &code.then);
@@ -171,6 +186,7 @@ impl Frame {
         }
     }
 
+    /// Builds an `if` from its condition and the code of its arms.
     pub(super) fn choose(
         &mut self,
         cx: &mut Context,
@@ -187,7 +203,7 @@ impl Frame {
         }
         let mut branch = Branch::new(cx, condition);
         let then = self.arm(cx, &mut branch, Arm::Then, position, then)?;
-        let otherwise = match (&then.onward, otherwise) {
+        let otherwise = match (&then.fallthrough, otherwise) {
             (None, otherwise) => {
                 self.guard(cx, branch, position, Arm::Otherwise, then);
                 return otherwise.map_or(Ok(Term::unit()), |otherwise| otherwise(self, cx));
@@ -196,7 +212,7 @@ impl Frame {
             (Some(value), None) if value.is_unit() => Outcome::of_value(Term::unit()),
             (Some(value), None) => reject!("this `if` gives {}, so it needs an `else`", cx.describe(value)),
         };
-        if otherwise.onward.is_none() {
+        if otherwise.fallthrough.is_none() {
             self.guard(cx, branch, position, Arm::Then, otherwise);
             return self.resume(cx, then);
         }
@@ -216,9 +232,9 @@ impl Frame {
         let mut branch = Branch::new(cx, left);
         let arm = if operator == "&&" { Arm::Then } else { Arm::Otherwise };
         let evaluated = self.arm(cx, &mut branch, arm, position, &|frame, cx| frame.eval(cx, right))?;
-        if evaluated.onward.as_ref().is_some_and(|right| cx.condition(right).is_err()) {
-            // Element by element, nothing is skipped.
-            branch.dissolve(cx);
+        if evaluated.fallthrough.as_ref().is_some_and(|right| cx.condition(right).is_err()) {
+            // The right operand is not one `bool`, so the operator applies element by element and skips nothing.
+            branch.speculate(cx);
             let right = self.resume(cx, evaluated)?;
             return Ok(cx.call(operator, &[left.into(), right])?);
         }
@@ -229,14 +245,19 @@ impl Frame {
 
     /// The outcome of a branch, from those of its arms.
     fn join(&mut self, cx: &mut Context, branch: Branch, arms: [Outcome; 2]) -> Result<Outcome> {
-        let goes_on = arms.iter().any(|arm| arm.onward.is_some());
+        let falls_through = arms.iter().any(|arm| arm.fallthrough.is_some());
         let locals: BTreeSet<Local> = arms.iter().flat_map(|arm| arm.changes.keys()).copied().collect();
-        let only_second = arms[1].jumps.iter().filter(|jump| arms[0].jump_to(jump.target).is_none());
-        let targets: Vec<Target> = arms[0].jumps.iter().chain(only_second).map(|jump| jump.target).collect();
+        let mut targets: Vec<Target> = arms[0].jumps.iter().map(|jump| jump.target).collect();
+        for jump in &arms[1].jumps {
+            if arms[0].jump_to(jump.target).is_none() {
+                targets.push(jump.target);
+            }
+        }
         cx.spend(targets.len().pow(2))?;
 
+        // The branch has these results: the value, each changed variable, and a flag and a value for each target.
         let choice = |pick: &dyn Fn(&Outcome) -> Option<Term>| -> Choice { arms.each_ref().map(pick) };
-        let mut choices = vec![choice(&|arm| arm.onward.clone())];
+        let mut choices = vec![choice(&|arm| arm.fallthrough.clone())];
         for local in &locals {
             choices.push(choice(&|arm| arm.changes.get(local).or(self.locals.get(local)).cloned()));
         }
@@ -254,6 +275,6 @@ impl Frame {
         for target in targets {
             jumps.push(Jump { target, taken: cx.condition(&next())?, value: next() });
         }
-        Ok(Outcome { onward: goes_on.then_some(value), changes, jumps })
+        Ok(Outcome { fallthrough: falls_through.then_some(value), changes, jumps })
     }
 }

@@ -19,7 +19,7 @@ impl Frame {
         let mut given = Vec::new();
         self.bind_with(cx, &code.parameters, |cx, k, declared, names| {
             let value = ascribe_if_declared(cx, &arguments[k], declared, names)?;
-            let value = cx.data(&value)?;
+            let value = cx.typed_data(&value)?;
             given.push(value.clone());
             Ok(value)
         })?;

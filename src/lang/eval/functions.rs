@@ -14,7 +14,7 @@ use crate::ops::{Call, Context, Function, Term, Untyped, builtin, builtin_names,
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
-const NUMBERS: [(&str, f64); 3] = [("pi", std::f64::consts::PI), ("inf", f64::INFINITY), ("nan", f64::NAN)];
+const NAMED_NUMBERS: [(&str, f64); 3] = [("pi", std::f64::consts::PI), ("inf", f64::INFINITY), ("nan", f64::NAN)];
 
 /// A function of the source as a term.
 struct Closure {
@@ -29,9 +29,10 @@ impl Closure {
         Closure { session: session.clone(), code: code.clone(), captured: FxHashMap::default(), depth: 0 }
     }
 
-    /// Gives nothing if the function never returns.
+    /// Inlines a call, and returns its result, or `None` if the function never returns.
     fn inline(&self, cx: &mut Context, arguments: &[Term]) -> Result<Option<Term>> {
-        let (code, site) = (&self.code, cx.ir.position);
+        let code = &self.code;
+        let site = cx.ir.position;
         require_argument_count(code, arguments.len())?;
         cx.spend(self.captured.len())?;
         let outer_calls = cx.calls.len();
@@ -108,9 +109,10 @@ impl Frame {
     }
 
     pub(super) fn body(&mut self, cx: &mut Context, code: &ast::Function) -> Result<Option<Term>> {
-        self.expect(cx, &code.body, code.result.as_ref())?;
-        let outcome = self.enclosed(cx, code.position, Some(Target::Return), |frame, cx| frame.eval(cx, &code.body))?;
-        match (outcome.onward, &code.result) {
+        self.propagate_declared(cx, &code.body, code.result.as_ref())?;
+        let outcome =
+            self.eval_scope(cx, code.position, Some(Target::Return), |frame, cx| frame.eval(cx, &code.body))?;
+        match (outcome.fallthrough, &code.result) {
             (Some(result), Some(declared)) => self.ascribe(cx, &result, declared).map(Some),
             (result, _) => Ok(result),
         }
@@ -118,8 +120,8 @@ impl Frame {
 
     /// Evaluates an expression that stands outside any body.
     pub(super) fn value_of(&mut self, cx: &mut Context, expr: &Expr) -> Result<Term> {
-        let outcome = self.enclosed(cx, expr.position, Some(Target::Return), |frame, cx| frame.eval(cx, expr))?;
-        Ok(outcome.onward.unwrap_or_else(Term::unit))
+        let outcome = self.eval_scope(cx, expr.position, Some(Target::Return), |frame, cx| frame.eval(cx, expr))?;
+        Ok(outcome.fallthrough.unwrap_or_else(Term::unit))
     }
 
     pub(super) fn closure(&self, cx: &mut Context, code: &Rc<ast::Function>) -> Result<Term> {
@@ -136,19 +138,20 @@ impl Frame {
             && let Some(Item::Function(code)) = session.module.items.get(name)
         {
             for (argument, parameter) in arguments.iter().zip(&code.parameters) {
-                self.expect(cx, argument, parameter.declared.as_ref())?;
+                self.propagate_declared(cx, argument, parameter.declared.as_ref())?;
             }
             let arguments = self.eval_all(cx, arguments, site)?;
             // Recursion ends where a constant condition rules the next call out.
             if cx.is_unreachable() && !session.is_library {
                 cx.spend(cx.calls.len() / OPEN_ITEMS_PER_STEP)?;
                 if cx.calls.iter().any(|call| call.site == site && call.callee == code.name) {
-                    return Err(Stop::Left(Vec::new()));
+                    return Err(Stop::Jumped(Vec::new()));
                 }
             }
-            return Closure::of_item(&session, code).inline(cx, &arguments)?.ok_or(Stop::Left(Vec::new()));
+            return Closure::of_item(&session, code).inline(cx, &arguments)?.ok_or(Stop::Jumped(Vec::new()));
         }
-        let (callee, arguments) = (self.eval(cx, callee)?, self.eval_all(cx, arguments, site)?);
+        let callee = self.eval(cx, callee)?;
+        let arguments = self.eval_all(cx, arguments, site)?;
         Ok(cx.apply(&callee, &arguments)?)
     }
 
@@ -170,10 +173,10 @@ impl Frame {
         }
     }
 
-    /// What a name means that no item has.
+    /// The meaning of a name that is not an item: a number, an operation, a library function, `Some` or `None`.
     fn predefined(&self, cx: &mut Context, name: &Name) -> Result<Term> {
         let own = unqualified(name);
-        if let Some((_, value)) = NUMBERS.into_iter().find(|&(known, _)| known == own) {
+        if let Some((_, value)) = NAMED_NUMBERS.into_iter().find(|&(known, _)| known == own) {
             return Ok(Term::Untyped(Untyped::Float(value)));
         }
         let function = if self.session.is_library { predefined_for_library(own) } else { predefined(own) };
@@ -201,7 +204,7 @@ impl Frame {
 pub fn is_known(module: &Module, name: &str) -> bool {
     let own = unqualified(name);
     module.items.contains_key(name)
-        || NUMBERS.iter().any(|(number, _)| *number == own)
+        || NAMED_NUMBERS.iter().any(|(number, _)| *number == own)
         || builtin(own).is_some()
         || is_in_library(own)
         || matches!(own, "Option" | "Some" | "None")
@@ -212,7 +215,7 @@ pub fn unknown_name(module: &Module, name: &str, position: Position) -> Error {
     let (prefix, name) = name.split_at(name.len() - unqualified(name).len());
     let locals = module.scopes.iter().filter(|(_, scope)| scope.contains(&position)).map(|(name, _)| &**name);
     let items = module.items.keys().filter_map(|item| item.strip_prefix(prefix));
-    let mut built_in: Vec<&str> = NUMBERS.iter().map(|&(name, _)| name).collect();
+    let mut built_in: Vec<&str> = NAMED_NUMBERS.iter().map(|&(name, _)| name).collect();
     built_in.extend(builtin_names().chain(library_names()).collect::<Vec<_>>());
     let advice = if let Some(replacement) = hints::replacement(name) {
         format!("; write {replacement}")
@@ -226,9 +229,10 @@ pub fn unknown_name(module: &Module, name: &str, position: Position) -> Error {
     Error::new(ErrorKind::Type, format!("unknown name `{name}`{advice}"))
 }
 
-/// Inlining without end shows as a limit that is reached with the same call open again and again. Fewer repeats tell
-/// for a named function than for closures, where one piece of code may compose many functions.
+/// Turns the error for a limit into one about recursion, if the same call is open several times in `calls`.
 pub(super) fn blame_recursion(error: Error, calls: &[Call]) -> Error {
+    /// A named function is recursive if it repeats at all. A closure may repeat without recursion, since one piece of
+    /// code can compose many functions, so it is blamed only beyond this many repeats.
     const CLOSURE_REPEATS: usize = 200;
     if error.kind != ErrorKind::Limit {
         return error;

@@ -41,7 +41,9 @@ pub fn replacement(name: &str) -> Option<&'static str> {
 pub fn refuse_negative_subscripts(cx: &mut Context, subscripts: &[Expr]) -> Result<()> {
     for subscript in subscripts {
         let ends = match &subscript.kind {
-            ExprKind::Range(range) => [range.start.as_ref(), range.end.as_ref().filter(|_| !range.includes_end)],
+            // `0..=-1` is a valid empty range.
+            ExprKind::Range(range) if range.includes_end => [range.start.as_ref(), None],
+            ExprKind::Range(range) => [range.start.as_ref(), range.end.as_ref()],
             _ => [Some(subscript), None],
         };
         for end in ends.into_iter().flatten() {
@@ -62,19 +64,23 @@ pub fn refuse_negative_subscripts(cx: &mut Context, subscripts: &[Expr]) -> Resu
 }
 
 impl Frame {
-    /// `error` arose in the assignment to `place` at `position`. After `var s = 0;` a conversion would make it
-    /// compile, but it is the declaration that is wrong.
+    /// Improves the `error` of the assignment to `place` at `position`. After `var s = 0;`, adding an `f32` to `s`
+    /// advises a conversion. That would compile, but the mistake is in the declaration, so the advice is replaced.
     pub(super) fn blame_declaration(&self, cx: &Context, error: Error, place: &Expr, position: Position) -> Error {
         let ExprKind::Local(local) = place.kind else { return error };
-        let (Some(name), Some(own)) = (self.session.module.untyped_variables.get(&local), self.locals.get(&local))
-        else {
+        let Some(name) = self.session.module.untyped_variables.get(&local) else { return error };
+        let Some(value) = self.locals.get(&local) else { return error };
+        let is_on_same_line = cx.ir.position.file == position.file && cx.ir.position.line == position.line;
+        if !is_on_same_line {
             return error;
-        };
-        let is_here = (cx.ir.position.file, cx.ir.position.line) == (position.file, position.line);
-        let Some((cause, _)) = error.message.split_once("; convert").filter(|_| is_here) else { return error };
-        let own = cx.describe(own);
+        }
+        let Some((cause, _)) = error.message.split_once("; convert") else { return error };
+        let own = cx.describe(value);
+        if !cause.contains(&own) {
+            return error;
+        }
         let mut others = Scalar::ALL.into_iter().map(Scalar::name).filter(|&scalar| scalar != own);
-        let Some(wanted) = others.find(|&scalar| cause.contains(scalar) && cause.contains(&own)) else { return error };
+        let Some(wanted) = others.find(|&scalar| cause.contains(scalar)) else { return error };
         let advice =
             format!("`{name}` is {own} since it starts from a plain number, so write `var {name}: {wanted} = ..`");
         Error::new(ErrorKind::Type, format!("{cause}; {advice}"))

@@ -42,20 +42,20 @@ struct Header<'a> {
     code: &'a ast::Loop,
     position: Position,
     sequence: Option<Sequence>,
-    /// Those that the loop carries.
+    /// The variables that the loop carries.
     variables: BTreeSet<Local>,
 }
 
 struct Body {
-    repetition: Loop,
+    open_loop: Loop,
     /// The carried values for the next trip.
     next: Vec<Term>,
-    /// Those that leave the loop.
+    /// The jumps that leave the loop.
     jumps: Vec<Jump>,
 }
 
 impl Frame {
-    pub(super) fn repeat(&mut self, cx: &mut Context, code: &ast::Loop, position: Position) -> Flow<Term> {
+    pub(super) fn eval_loop(&mut self, cx: &mut Context, code: &ast::Loop, position: Position) -> Flow<Term> {
         let sequence = match &code.over {
             Some((_, values)) => Some(self.sequence(cx, values)?),
             None => None,
@@ -66,7 +66,7 @@ impl Frame {
         let variables: BTreeSet<Local> = written.filter(|&local| local < position).collect();
         let mut init = Vec::new();
         for &local in &variables {
-            self.require_sound(local)?;
+            self.require_not_poisoned(local)?;
             init.push(self.locals[&local].clone());
         }
         if code.leaves_early {
@@ -78,14 +78,14 @@ impl Frame {
         let depth = cx.ir.depth();
         loop {
             let body = self.build_body(cx, &header, &init)?;
-            if init.iter().zip(&body.next).any(|(first, next)| first.is_completed_by(next)) {
+            if init.iter().zip(&body.next).any(|(first, next)| first.has_none_typed_by(next)) {
                 cx.abandon_regions(depth);
                 for (first, next) in init.iter_mut().zip(&body.next) {
-                    *first = cx.completed(first, next)?;
+                    *first = cx.infer_none_types(first, next)?;
                 }
                 continue;
             }
-            let resized = body.repetition.unannounced_resizes(cx, &body.next);
+            let resized = body.open_loop.unexpected_resizes(cx, &body.next);
             if resized.is_empty() {
                 let outcome = finish(cx, &header, body)?;
                 return self.resume(cx, outcome);
@@ -95,19 +95,19 @@ impl Frame {
         }
     }
 
-    /// Leaves the body's region open, and the variables as they were.
+    /// Builds the body once. Its region is left open, and the variables keep the values that they had before the loop.
     fn build_body(&mut self, cx: &mut Context, header: &Header, init: &[Term]) -> Result<Body> {
         let &Header { code, position, ref sequence, ref variables } = header;
         let resizes = self.session.resizes.borrow().get(&position).cloned().unwrap_or_default();
         let trips = sequence.as_ref().map(Sequence::count);
-        let mut repetition = Loop::begin(cx, trips, init, |leaf, axis| resizes.includes(leaf, axis))?;
+        let mut open_loop = Loop::begin(cx, trips, init, |leaf, axis| resizes.includes(leaf, axis))?;
         let mut before = Vec::new();
-        for (&local, carried) in variables.iter().zip(&repetition.carried) {
+        for (&local, carried) in variables.iter().zip(&open_loop.carried) {
             before.push(self.locals.insert(local, carried.clone()).expect("the variable is declared"));
         }
         let Outcome { jumps, mut changes, .. } =
-            self.enclosed(cx, position, Some(Target::Continue(position)), |frame, cx| {
-                frame.trip(cx, code, sequence.as_ref(), &mut repetition)
+            self.eval_scope(cx, position, Some(Target::Continue(position)), |frame, cx| {
+                frame.trip(cx, code, sequence.as_ref(), &mut open_loop)
             })?;
         cx.ir.position = position;
 
@@ -120,7 +120,7 @@ impl Frame {
             let leaves = any_taken(cx, &jumps);
             next.push(cx.ir.unary(UnaryOp::Not, leaves).into());
         }
-        Ok(Body { repetition, next, jumps })
+        Ok(Body { open_loop, next, jumps })
     }
 
     fn sequence(&mut self, cx: &mut Context, values: &Expr) -> Flow<Sequence> {
@@ -141,19 +141,22 @@ impl Frame {
         Ok(Sequence::Items(array, cx.progression(&range)?.count))
     }
 
+    /// Evaluates one trip. If the loop may leave early, its last carried value says whether it is still running.
     fn trip(
         &mut self,
         cx: &mut Context,
         code: &ast::Loop,
         sequence: Option<&Sequence>,
-        repetition: &mut Loop,
+        open_loop: &mut Loop,
     ) -> Flow<Term> {
-        let running = if code.leaves_early { repetition.carried.last().cloned() } else { None };
-        if let (Some(running), None) = (&running, &code.condition) {
-            repetition.proceed_while(cx, running)?;
+        let running = if code.leaves_early { open_loop.carried.last().cloned() } else { None };
+        if let Some(running) = &running
+            && code.condition.is_none()
+        {
+            open_loop.proceed_while(cx, running)?;
         }
         if let (Some((pattern, _)), Some(sequence)) = (&code.over, sequence) {
-            let item = sequence.at(cx, repetition.counter)?;
+            let item = sequence.at(cx, open_loop.counter)?;
             self.destructure(cx, pattern, &item)?;
         }
         self.statements(cx, &code.prelude)?;
@@ -164,7 +167,7 @@ impl Frame {
                 }
                 None => self.eval(cx, condition)?,
             };
-            repetition.proceed_while(cx, &holds)?;
+            open_loop.proceed_while(cx, &holds)?;
         }
         self.eval(cx, &code.body).map(|_| Term::unit())
     }
@@ -173,28 +176,29 @@ impl Frame {
 /// Ends the loop. The values of its jumps leave it as further results, and so do flags that say which was taken.
 fn finish(cx: &mut Context, header: &Header, body: Body) -> Result<Outcome> {
     let Header { code, position, variables, .. } = header;
-    let Body { repetition, next, mut jumps } = body;
+    let Body { open_loop, next, mut jumps } = body;
     // A jump needs no flag if it is the only one, nor does the `break` of this loop.
-    let own = Target::Break(*position);
+    let own_break = Target::Break(*position);
     let has_flags = jumps.len() > 1;
     let mut last: Vec<Term> = jumps.iter().map(|jump| jump.value.clone()).collect();
     for jump in &jumps {
-        if has_flags && jump.target != own {
+        if has_flags && jump.target != own_break {
             last.push(jump.taken.into());
         }
     }
 
-    let mut results = repetition.end(cx, &next, &last)?.into_iter();
+    let mut results = open_loop.end(cx, &next, &last)?.into_iter();
     let mut result = || results.next().expect("the loop gives all that it was given");
     let changes = variables.iter().map(|&local| (local, result())).collect();
     let running = if code.leaves_early { cx.condition(&result())? } else { cx.ir.bool(true) };
     for jump in &mut jumps {
         jump.value = result();
     }
-    for jump in jumps.iter_mut().filter(|jump| jump.target != own) {
+    for jump in jumps.iter_mut().filter(|jump| jump.target != own_break) {
         jump.taken = if has_flags { cx.condition(&result())? } else { cx.ir.unary(UnaryOp::Not, running) };
     }
-    let mut outcome = Outcome { onward: (!code.endless).then(Term::unit), jumps, changes };
-    outcome.arrive(Some(own));
+    let fallthrough = if code.endless { None } else { Some(Term::unit()) };
+    let mut outcome = Outcome { fallthrough, jumps, changes };
+    outcome.land_jump_to(Some(own_break));
     Ok(outcome)
 }

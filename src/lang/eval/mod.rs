@@ -1,11 +1,11 @@
 //! Walks the syntax tree with terms for values, so that calls inline and what is left is the IR.
 //!
-//! This is partial evaluation. Functions, tuples and untyped constants exist only during the walk, and each operation on
-//! numbers emits instructions through [`crate::ops`]. A variable is an entry in [`Frame::locals`], so an assignment
+//! This is partial evaluation. Functions, tuples and untyped constants exist only during the walk, and each operation
+//! on numbers emits instructions through [`crate::ops`]. A variable is an entry in [`Frame::locals`], so an assignment
 //! emits nothing: [`flow`] and [`loops`] turn the changed entries into the results of branches and loops.
 //!
-//! An error is reported at `cx.ir.position`. So that is set before each step that may fail, and again after the operands
-//! of a step have moved it.
+//! An error is reported at `cx.ir.position`. So that position is set before each step that may fail, and set again
+//! after evaluating the step's operands has moved it.
 
 mod bindings;
 mod coverage;
@@ -36,7 +36,7 @@ use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-/// On failure, also gives the calls that were being inlined.
+/// Builds the program for `entry`. An error comes with the calls that were being inlined.
 pub fn build(module: Module, sources: &Sources, entry: &Function) -> Result<ir::Program, (Fault, Vec<Call>)> {
     Rc::new(Session { module: Rc::new(module), ..Session::default() }).build(sources, entry)
 }
@@ -47,11 +47,11 @@ struct Session {
     module: Rc<Module>,
     /// Library code sees other names, and does not check the arm that a constant condition rules out.
     is_library: bool,
-    /// `None` while it is being evaluated.
+    /// The value of each `const` that has been used, or `None` while it is being evaluated.
     constants: RefCell<FxHashMap<Name, Option<Term>>>,
-    /// Only a check has this.
+    /// The state of error recovery, which only `accel check` has.
     recovery: Option<RefCell<Recovery>>,
-    /// By the position of the loop.
+    /// The extents that each loop changes, by the position of the loop.
     resizes: RefCell<FxHashMap<Position, Resizes>>,
 }
 
@@ -60,7 +60,7 @@ impl Session {
         let mut cx = Context::default();
         cx.ir.set_files(sources.names().into());
         let program = Frame::new(self, FxHashMap::default()).entry(&mut cx, entry);
-        // A constant may be a closure, which holds the session.
+        // A constant may be a closure, which refers to the session, so this breaks a reference cycle.
         self.constants.take();
         program.map_err(|error| {
             (Fault { error: functions::blame_recursion(error, &cx.calls), position: cx.ir.position }, cx.calls)
@@ -73,9 +73,10 @@ struct Frame {
     session: Rc<Session>,
     locals: FxHashMap<Local, Term>,
     /// Each assignment with the value that it replaced, so that the other arm of a branch can start afresh.
-    journal: Vec<(Local, Term)>,
+    undo_log: Vec<(Local, Term)>,
+    /// The branches that an early exit has left open, outermost first.
     guards: Vec<Guard>,
-    /// The element that a declared type gives to the array literal at each of these positions.
+    /// The element type that a declaration gives to the array literal at each position.
     literal_elements: FxHashMap<Position, Type>,
 }
 
@@ -84,7 +85,7 @@ impl Frame {
         Frame {
             session: session.clone(),
             locals,
-            journal: Vec::new(),
+            undo_log: Vec::new(),
             guards: Vec::new(),
             literal_elements: FxHashMap::default(),
         }
@@ -94,8 +95,8 @@ impl Frame {
 /// Why an expression has no value.
 enum Stop {
     Failed(Error),
-    /// Control has gone by one of these jumps, or, if there are none, nowhere.
-    Left(Vec<Jump>),
+    /// Control has left by one of these jumps. If there is none, the code is unreachable or never ends.
+    Jumped(Vec<Jump>),
 }
 
 impl From<Error> for Stop {

@@ -1,6 +1,7 @@
 //! Takes values apart by patterns, and turns a `match` into a chain of branches.
 
 use super::coverage::{Cover, uncovered};
+use super::enums::Variant;
 use super::types::struct_named;
 use super::{Flow, Frame, reject};
 use crate::error::Result;
@@ -10,32 +11,35 @@ use crate::lang::ast::{Case, Expr, Local, Match, Name, Path, Pattern, PatternKin
 use crate::ops::limits::FIELDS_PER_STEP;
 use crate::ops::{Context, Kind, Term, Untyped};
 
-/// What comes of trying a pattern on a value.
-struct Trial {
+/// The result of testing a value against a pattern.
+struct PatternTest {
+    /// The run-time condition that the value matches.
     matches: Value,
+    /// The names that the pattern binds, with their values if it matches.
     bound: Vec<(Name, Local, Term)>,
     cover: Cover,
 }
 
-impl Trial {
-    fn always(cx: &mut Context) -> Trial {
-        Trial { matches: cx.ir.bool(true), bound: Vec::new(), cover: Cover::Anything }
+impl PatternTest {
+    fn always(cx: &mut Context) -> PatternTest {
+        PatternTest { matches: cx.ir.bool(true), bound: Vec::new(), cover: Cover::Anything }
     }
 }
 
 impl Frame {
     /// Declares the names of a pattern that can't fail.
     pub(super) fn destructure(&mut self, cx: &mut Context, pattern: &Pattern, value: &Term) -> Result<()> {
-        let trial = self.try_pattern(cx, pattern, value)?.expect("only a case can be ruled out");
-        self.locals.extend(trial.bound.into_iter().map(|(_, local, value)| (local, value)));
+        let test = self.try_pattern(cx, pattern, value)?.expect("only a case can be ruled out");
+        self.locals.extend(test.bound.into_iter().map(|(_, local, value)| (local, value)));
         Ok(())
     }
 
-    pub(super) fn matching(&mut self, cx: &mut Context, code: &Match, position: Position) -> Flow<Term> {
+    pub(super) fn eval_match(&mut self, cx: &mut Context, code: &Match, position: Position) -> Flow<Term> {
         let subject = self.eval(cx, &code.subject)?;
-        let (mut cases, mut covers) = (Vec::new(), Vec::new());
+        let mut cases = Vec::new();
+        let mut covers = Vec::new();
         for case in &code.cases {
-            let Some(Trial { matches, bound, cover }) = self.try_pattern(cx, &case.pattern, &subject)? else {
+            let Some(PatternTest { matches, bound, cover }) = self.try_pattern(cx, &case.pattern, &subject)? else {
                 continue;
             };
             self.locals.extend(bound.into_iter().map(|(_, local, value)| (local, value)));
@@ -48,11 +52,13 @@ impl Frame {
         if let Some(missing) = uncovered(cx, &covers, &subject)? {
             reject!("this `match` has no case for `{missing}`; add one, or end it with `_ =>`");
         }
-        // What no earlier case takes must fall to the last one that has no guard.
+        // The cases are exhaustive, so the last one without a guard needs no test, and those after it are unreachable.
         let last = cases.iter().rposition(|(case, _)| case.guard.is_none()).expect("some case covers the subject");
         self.first_case_of(cx, &cases[..=last], position)
     }
 
+    /// Evaluates the first of `cases` that matches. Each comes with its condition, and the last is taken without a
+    /// test.
     fn first_case_of(&mut self, cx: &mut Context, cases: &[(&Case, Value)], position: Position) -> Flow<Term> {
         let (&(case, mut matches), rest) = cases.split_first().expect("there is a case");
         if rest.is_empty() {
@@ -66,21 +72,22 @@ impl Frame {
         self.choose(cx, matches, position, &|frame, cx| frame.eval(cx, &case.body), Some(&otherwise))
     }
 
-    /// Gives nothing for a `Some` where the value is a `None` that has no type to give its names.
-    fn try_pattern(&mut self, cx: &mut Context, pattern: &Pattern, value: &Term) -> Result<Option<Trial>> {
+    /// Returns `None` if the pattern can never match: it has a `Some` where the value is a `None` of unknown type.
+    fn try_pattern(&mut self, cx: &mut Context, pattern: &Pattern, value: &Term) -> Result<Option<PatternTest>> {
         cx.ir.position = pattern.position;
         cx.spend(1)?;
         match &pattern.kind {
-            PatternKind::Ignored | PatternKind::Rest => Ok(Some(Trial::always(cx))),
-            PatternKind::Name(name) => {
-                Ok(Some(Trial { bound: vec![(name.clone(), pattern.position, value.clone())], ..Trial::always(cx) }))
-            }
+            PatternKind::Ignored | PatternKind::Rest => Ok(Some(PatternTest::always(cx))),
+            PatternKind::Name(name) => Ok(Some(PatternTest {
+                bound: vec![(name.clone(), pattern.position, value.clone())],
+                ..PatternTest::always(cx)
+            })),
             PatternKind::Tuple(patterns) => self.try_tuple(cx, patterns, value),
             PatternKind::Struct(name, patterns) => self.try_struct(cx, name.as_ref(), patterns, value),
             PatternKind::Equals(expected) => {
                 let (matches, expected) = self.compare_with(cx, "==", value, expected)?;
                 let cover = expected.map_or(Cover::Unknown, |expected| Cover::Integers(expected..=expected));
-                Ok(Some(Trial { matches, bound: Vec::new(), cover }))
+                Ok(Some(PatternTest { matches, bound: Vec::new(), cover }))
             }
             PatternKind::Range(range) => self.try_range(cx, range, value).map(Some),
             PatternKind::Variant(path, payload) => self.try_variant(cx, path, payload, value),
@@ -88,11 +95,14 @@ impl Frame {
         }
     }
 
-    fn try_tuple(&mut self, cx: &mut Context, patterns: &[Pattern], value: &Term) -> Result<Option<Trial>> {
-        let (before, after, count) = match rest_in(patterns) {
-            Some(rest) => (&patterns[..rest], &patterns[rest + 1..], value.components().len().max(patterns.len() - 1)),
-            None => (patterns, &[][..], patterns.len()),
+    fn try_tuple(&mut self, cx: &mut Context, patterns: &[Pattern], value: &Term) -> Result<Option<PatternTest>> {
+        let (before, after) = match rest_in(patterns) {
+            Some(rest) => (&patterns[..rest], &patterns[rest + 1..]),
+            None => (patterns, &[][..]),
         };
+        let listed = before.len() + after.len();
+        let has_rest = listed < patterns.len();
+        let count = if has_rest { value.components().len().max(listed) } else { listed };
         cx.unpack(value, count)?;
         let mut fields: Vec<(usize, &Pattern)> = before.iter().enumerate().collect();
         fields.extend((count - after.len()..).zip(after));
@@ -105,7 +115,7 @@ impl Frame {
         name: Option<&Name>,
         patterns: &[(Name, Pattern)],
         value: &Term,
-    ) -> Result<Option<Trial>> {
+    ) -> Result<Option<PatternTest>> {
         let mut value = value.clone();
         if let Some(name) = name {
             let record = struct_named(&self.session.module, name)?.record.clone();
@@ -124,9 +134,14 @@ impl Frame {
         self.try_fields(cx, &fields, &value)
     }
 
-    fn try_variant(&mut self, cx: &mut Context, path: &Path, payload: &Pattern, value: &Term) -> Result<Option<Trial>> {
-        let variant = self.variant_at(&path.enumeration, &path.variant)?;
-        let (enumeration, number) = (variant.enumeration, variant.number);
+    fn try_variant(
+        &mut self,
+        cx: &mut Context,
+        path: &Path,
+        payload: &Pattern,
+        value: &Term,
+    ) -> Result<Option<PatternTest>> {
+        let Variant { enumeration, number, .. } = self.variant_at(&path.enumeration, &path.variant)?;
         let Some(tagged) = value.as_enum().filter(|tagged| *tagged.enumeration == enumeration) else {
             fail!(Type, "this pattern is for {}, but the value is {}", enumeration.name, cx.describe(value));
         };
@@ -146,14 +161,20 @@ impl Frame {
         let Some(inner) = self.try_pattern(cx, payload, fields)? else { return Ok(None) };
         let is_variant = cx.is_variant(tagged, number);
         let cover = Cover::Variant(number, Box::new(inner.cover));
-        Ok(Some(Trial { matches: cx.ir.and(is_variant, inner.matches), bound: inner.bound, cover }))
+        Ok(Some(PatternTest { matches: cx.ir.and(is_variant, inner.matches), bound: inner.bound, cover }))
     }
 
     /// Each pattern comes with the number of its field.
-    fn try_fields(&mut self, cx: &mut Context, patterns: &[(usize, &Pattern)], tuple: &Term) -> Result<Option<Trial>> {
+    fn try_fields(
+        &mut self,
+        cx: &mut Context,
+        patterns: &[(usize, &Pattern)],
+        tuple: &Term,
+    ) -> Result<Option<PatternTest>> {
         let fields = tuple.components();
         cx.spend(fields.len())?;
-        let (mut whole, mut covers) = (Trial::always(cx), vec![Cover::Anything; fields.len()]);
+        let mut whole = PatternTest::always(cx);
+        let mut covers = vec![Cover::Anything; fields.len()];
         for &(k, pattern) in patterns {
             let Some(part) = self.try_pattern(cx, pattern, &fields[k])? else { return Ok(None) };
             whole.matches = cx.ir.and(whole.matches, part.matches);
@@ -162,11 +183,17 @@ impl Frame {
                 covers[k] = part.cover;
             }
         }
-        Ok(Some(Trial { cover: Cover::Fields(covers), ..whole }))
+        Ok(Some(PatternTest { cover: Cover::Fields(covers), ..whole }))
     }
 
-    fn try_alternatives(&mut self, cx: &mut Context, alternatives: &[Pattern], value: &Term) -> Result<Option<Trial>> {
-        let (mut whole, mut covers) = (None::<Trial>, Vec::new());
+    fn try_alternatives(
+        &mut self,
+        cx: &mut Context,
+        alternatives: &[Pattern],
+        value: &Term,
+    ) -> Result<Option<PatternTest>> {
+        let mut whole: Option<PatternTest> = None;
+        let mut covers = Vec::new();
         for (k, pattern) in alternatives.iter().enumerate() {
             let Some(next) = self.try_pattern(cx, pattern, value)? else { continue };
             covers.push(next.cover.clone());
@@ -184,10 +211,10 @@ impl Frame {
             }
             earlier.matches = cx.ir.or(earlier.matches, next.matches);
         }
-        Ok(whole.map(|whole| Trial { cover: Cover::Either(covers), ..whole }))
+        Ok(whole.map(|whole| PatternTest { cover: Cover::Either(covers), ..whole }))
     }
 
-    fn try_range(&mut self, cx: &mut Context, range: &RangeExpr, value: &Term) -> Result<Trial> {
+    fn try_range(&mut self, cx: &mut Context, range: &RangeExpr, value: &Term) -> Result<PatternTest> {
         let mut matches = cx.ir.bool(true);
         let (mut least, mut greatest) = (Some(i128::MIN), Some(i128::MAX));
         if let Some(start) = &range.start {
@@ -198,11 +225,14 @@ impl Frame {
             matches = cx.ir.and(matches, is_below);
             greatest = end.map(|end| end.saturating_sub((!range.includes_end).into()));
         }
-        let cover = least.zip(greatest).map_or(Cover::Unknown, |(least, greatest)| Cover::Integers(least..=greatest));
-        Ok(Trial { matches, bound: Vec::new(), cover })
+        let cover = match (least, greatest) {
+            (Some(least), Some(greatest)) => Cover::Integers(least..=greatest),
+            _ => Cover::Unknown,
+        };
+        Ok(PatternTest { matches, bound: Vec::new(), cover })
     }
 
-    /// Also gives the value of `other`, if that is a constant integer or `bool`.
+    /// Emits `value operator other`. Also returns the value of `other`, if that is a constant integer or `bool`.
     fn compare_with(
         &mut self,
         cx: &mut Context,

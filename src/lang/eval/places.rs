@@ -1,4 +1,4 @@
-//! Assignment. One to a part, as in `p.v[i] = x`, gives the whole variable a new value with that part replaced.
+//! Assignment. Assigning to a part, as in `p.v[i] = x`, gives the whole variable a new value with that part replaced.
 
 use super::{Flow, Frame, hints};
 use crate::error::Result;
@@ -12,7 +12,7 @@ struct Place {
     local: Local,
     position: Position,
     fields: Vec<Name>,
-    /// Each is taken from the view that the one before gives.
+    /// The subscripts of each pair of brackets. Each applies to the view that the one before it gives.
     subscripts: Vec<Vec<Subscript>>,
 }
 
@@ -21,7 +21,7 @@ impl Frame {
         // Everything is evaluated before anything is written.
         let value = self.eval(cx, &code.value)?;
         let mut writes = Vec::new();
-        self.pair_up(cx, &code.place, value, &mut writes)?;
+        self.collect_writes(cx, &code.place, value, &mut writes)?;
         if let Some(operator) = code.operator {
             for (place, value) in &mut writes {
                 let old = self.read(cx, place)?;
@@ -31,7 +31,7 @@ impl Frame {
         }
         for (place, value) in writes {
             cx.ir.position = if place.subscripts.is_empty() { position } else { place.position };
-            let new = written(cx, &self.locals[&place.local], &place.fields, &place.subscripts, &value)?;
+            let new = with_part_replaced(cx, &self.locals[&place.local], &place.fields, &place.subscripts, &value)?;
             self.assign(place.local, new);
         }
         Ok(())
@@ -50,7 +50,13 @@ impl Frame {
     }
 
     /// Adds each place in the tuple `place` to `writes`, with its field of `value`.
-    fn pair_up(&mut self, cx: &mut Context, place: &Expr, value: Term, writes: &mut Vec<(Place, Term)>) -> Flow<()> {
+    fn collect_writes(
+        &mut self,
+        cx: &mut Context,
+        place: &Expr,
+        value: Term,
+        writes: &mut Vec<(Place, Term)>,
+    ) -> Flow<()> {
         cx.ir.position = place.position;
         cx.spend(1)?;
         match &place.kind {
@@ -58,7 +64,7 @@ impl Frame {
             ExprKind::Global(_) => {}
             ExprKind::Tuple(places) => {
                 for (place, field) in places.iter().zip(cx.unpack(&value, places.len())?) {
-                    self.pair_up(cx, place, field.clone(), writes)?;
+                    self.collect_writes(cx, place, field.clone(), writes)?;
                 }
             }
             _ => writes.push((self.place(cx, place)?, value)),
@@ -70,7 +76,7 @@ impl Frame {
         cx.ir.position = expr.position;
         cx.descend(|cx| match &expr.kind {
             ExprKind::Local(local) => {
-                self.require_sound(*local)?;
+                self.require_not_poisoned(*local)?;
                 Ok(Place { local: *local, position: expr.position, fields: Vec::new(), subscripts: Vec::new() })
             }
             ExprKind::Field(whole, name) => {
@@ -98,7 +104,7 @@ impl Frame {
 }
 
 /// `whole` with `value` in place of a part.
-fn written(
+fn with_part_replaced(
     cx: &mut Context,
     whole: &Term,
     fields: &[Name],
@@ -111,14 +117,17 @@ fn written(
             let tuple = whole.as_tuple().expect("it has a field");
             cx.spend(STEPS_PER_TUPLE + tuple.fields.len())?;
             let mut fields = tuple.fields.clone();
-            fields[k] = written(cx, &fields[k], deeper, subscripts, value)?;
+            fields[k] = with_part_replaced(cx, &fields[k], deeper, subscripts, value)?;
             Term::tuple(tuple.kind.clone(), fields)
         }
-        ([], []) => cx.completed(whole, value).and_then(|like| cx.conform(value, &like)),
+        ([], []) => {
+            let like = cx.infer_none_types(whole, value)?;
+            cx.conform(value, &like)
+        }
         ([], [only]) => cx.update(whole, only, value),
         ([], [first, deeper @ ..]) => {
             let view = cx.index(whole, first)?;
-            let view = written(cx, &view, &[], deeper, value)?;
+            let view = with_part_replaced(cx, &view, &[], deeper, value)?;
             cx.update(whole, first, &view)
         }
     }

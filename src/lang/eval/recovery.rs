@@ -22,17 +22,19 @@ pub struct Findings {
 
 #[derive(Default)]
 pub struct Recovery {
-    /// Statements, by the positions of their expressions.
+    /// The statements that failed in earlier walks, by the positions of their expressions.
     skipped: FxHashSet<Position>,
     poisoned: FxHashSet<Local>,
     /// The innermost statement that the last error ended.
     failed: Option<Position>,
+    /// Whether the last error came from using a poisoned local.
     met_poison: bool,
     warnings: Vec<Fault>,
 }
 
 pub fn check(module: &Rc<Module>, sources: &Sources, entry: &Function) -> Findings {
-    let (mut findings, mut skipped) = (Findings::default(), FxHashSet::default());
+    let mut findings = Findings::default();
+    let mut skipped = FxHashSet::default();
     for _ in 0..MAX_ERRORS {
         let recovery = Some(Recovery { skipped, ..Recovery::default() }.into());
         let session = Rc::new(Session { module: module.clone(), recovery, ..Session::default() });
@@ -44,17 +46,24 @@ pub fn check(module: &Rc<Module>, sources: &Sources, entry: &Function) -> Findin
         if !recovery.met_poison {
             findings.errors.push((fault, calls));
         }
-        let (Some(failed), false) = (recovery.failed, is_too_large) else { break };
+        if is_too_large {
+            break;
+        }
+        let Some(failed) = recovery.failed else { break };
         skipped = recovery.skipped;
         skipped.insert(failed);
     }
     findings
 }
 
+/// The position that identifies `statement` in [`Recovery::skipped`], or `None` if it can't be skipped.
 fn key_of(statement: &Statement) -> Option<Position> {
     let (Statement::Let { value: expr, .. } | Statement::Dropped(expr) | Statement::Braced(expr)) = statement;
-    // Without its jump, the code around would have another type.
-    (!matches!(expr.kind, ExprKind::Jump(..))).then_some(expr.position)
+    match expr.kind {
+        // Skipping a jump would change the type of the code around it.
+        ExprKind::Jump(..) => None,
+        _ => Some(expr.position),
+    }
 }
 
 impl Frame {
@@ -81,7 +90,7 @@ impl Frame {
         }
     }
 
-    pub(super) fn require_sound(&self, local: Local) -> Result<()> {
+    pub(super) fn require_not_poisoned(&self, local: Local) -> Result<()> {
         if let Some(recovery) = &self.session.recovery
             && recovery.borrow().poisoned.contains(&local)
         {
@@ -91,7 +100,7 @@ impl Frame {
         Ok(())
     }
 
-    /// `value` is that of an expression before a `;`.
+    /// Warns if `value`, which a `;` drops, is not `()`.
     pub(super) fn note_discarded(&self, cx: &Context, value: &Term) {
         if let Some(recovery) = &self.session.recovery
             && !value.is_unit()

@@ -16,45 +16,52 @@ impl Frame {
         Ok(resolved)
     }
 
-    /// Notes that `expr` is about to be evaluated for something of the `declared` type.
-    pub(super) fn expect(&mut self, cx: &mut Context, expr: &Expr, declared: Option<&ast::Type>) -> Result<()> {
+    /// Passes the `declared` type down to the array literals in `expr`, before that is evaluated.
+    pub(super) fn propagate_declared(
+        &mut self,
+        cx: &mut Context,
+        expr: &Expr,
+        declared: Option<&ast::Type>,
+    ) -> Result<()> {
         if let Some(declared) = declared {
             let position = cx.ir.position;
-            self.expect_type(expr, &self.resolve(cx, declared)?);
+            self.propagate_type(expr, &self.resolve(cx, declared)?);
             cx.ir.position = position;
         }
         Ok(())
     }
 
-    pub(super) fn expect_type(&mut self, expr: &Expr, declared: &Type) {
+    pub(super) fn propagate_type(&mut self, expr: &Expr, declared: &Type) {
         match (&expr.kind, declared) {
-            (_, Type::Alias(aliased)) => self.expect_type(expr, aliased),
+            (_, Type::Alias(aliased)) => self.propagate_type(expr, aliased),
             (ExprKind::Array(items), Type::Array(..)) => {
                 let mut element = declared;
                 while let Type::Array(inner, _) | Type::Alias(inner) = element {
                     element = inner;
                 }
                 self.literal_elements.insert(expr.position, element.clone());
-                self.expect_type_of_all(items, declared);
+                self.propagate_type_of_all(items, declared);
             }
             (ExprKind::Tuple(fields), Type::Tuple(_, types)) => {
                 for (field, declared) in fields.iter().zip(types) {
-                    self.expect_type(field, declared);
+                    self.propagate_type(field, declared);
                 }
             }
-            (ExprKind::Block(block), _) => self.expect_type_of_all(&block.value, declared),
+            (ExprKind::Block(block), _) => self.propagate_type_of_all(&block.value, declared),
             (ExprKind::If(branch), _) => {
-                self.expect_type(&branch.then, declared);
-                self.expect_type_of_all(&branch.otherwise, declared);
+                self.propagate_type(&branch.then, declared);
+                self.propagate_type_of_all(&branch.otherwise, declared);
             }
-            (ExprKind::Match(code), _) => self.expect_type_of_all(code.cases.iter().map(|case| &case.body), declared),
+            (ExprKind::Match(code), _) => {
+                self.propagate_type_of_all(code.cases.iter().map(|case| &case.body), declared)
+            }
             _ => {}
         }
     }
 
-    fn expect_type_of_all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>, declared: &Type) {
+    fn propagate_type_of_all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>, declared: &Type) {
         for expr in exprs {
-            self.expect_type(expr, declared);
+            self.propagate_type(expr, declared);
         }
     }
 }
@@ -106,7 +113,7 @@ pub(super) fn struct_named<'m>(module: &'m Module, name: &str) -> Result<&'m Str
 /// Expands the structs, enums and aliases in one type.
 pub(super) struct Resolver<'m> {
     module: &'m Module,
-    /// Those that are being expanded.
+    /// The types that are being expanded, outermost first.
     open: Vec<Name>,
     field_count: usize,
 }
@@ -163,6 +170,7 @@ impl<'m> Resolver<'m> {
         })
     }
 
+    /// Resolves the `types` that make up the struct, enum or alias `name`, which they must not contain.
     pub fn fields(&mut self, cx: &mut Context, name: &Name, types: &[ast::Type]) -> Result<Vec<Type>> {
         cx.spend(self.open.len() / OPEN_ITEMS_PER_STEP)?;
         if self.open.contains(name) {

@@ -1,6 +1,7 @@
 //! Items, closures and parameters.
 
 use super::Parser;
+use super::types::NewNames;
 use crate::ir::Position;
 use crate::lang::ast::*;
 use crate::lang::fault::{Parsed, fault};
@@ -27,16 +28,20 @@ impl Parser<'_> {
             self.advance()?;
         }
         let at_other_item = self.at("const") || self.at("struct") || self.at_word("enum") || self.at_word("type");
-        if !self.at("fn") && (is_foreign || !at_other_item) {
-            return Err(self.expected(match (is_public, is_foreign) {
-                (_, true) => "`fn`",
-                (true, _) => "`fn`, `const`, `struct`, `enum` or `type`",
-                _ => "`fn`, `pub fn`, `extern fn`, `const`, `struct`, `enum`, `type` or `use`",
+        if is_foreign && !self.at("fn") {
+            return Err(self.expected("`fn`"));
+        }
+        if !self.at("fn") && !at_other_item {
+            return Err(self.expected(if is_public {
+                "`fn`, `const`, `struct`, `enum` or `type`"
+            } else {
+                "`fn`, `pub fn`, `extern fn`, `const`, `struct`, `enum`, `type` or `use`"
             }));
         }
         let keyword = self.advance()?.text;
-        let (position, name) = (self.token.position, self.name()?);
-        let name = self.own_name(name);
+        let position = self.token.position;
+        let name = self.name()?;
+        let name = self.qualified(name);
         self.item = name.clone();
         let item = match keyword {
             "fn" if is_foreign => {
@@ -50,12 +55,10 @@ impl Parser<'_> {
         };
         if is_public {
             self.module.public.insert(name.clone());
-        }
-        if is_public
-            && self.prefix.is_empty()
-            && let Item::Function(entry) = &item
-        {
-            self.module.entries.push(entry.clone());
+            let in_main_file = self.prefix.is_empty();
+            if in_main_file && let Item::Function(entry) = &item {
+                self.module.entries.push(entry.clone());
+            }
         }
         match self.module.items.insert(name.clone(), item) {
             Some(_) => Err(fault!(Type, position, "`{name}` is defined twice")),
@@ -79,7 +82,8 @@ impl Parser<'_> {
         position: Position,
         parts: impl FnOnce(&mut Self) -> Parsed<Parts>,
     ) -> Parsed<Rc<Function>> {
-        let (scope, first_read) = (self.scopes.open(), self.module.reads.len());
+        let scope = self.scopes.open();
+        let first_read = self.module.reads.len();
         let outer_function = std::mem::replace(&mut self.scopes.function, position);
         let outer_loops = std::mem::take(&mut self.scopes.loops);
         let outer_effects = self.scopes.effects;
@@ -136,12 +140,14 @@ impl Parser<'_> {
     }
 
     fn enumeration(&mut self, name: Name) -> Parsed<Enum> {
-        let (start, mut seen) = (self.token.position, FxHashSet::default());
+        let start = self.token.position;
+        let mut seen = FxHashSet::default();
         if !self.at("{") {
             return Err(self.expected("`{`"));
         }
         let variants = self.list("}", |parser| {
-            let (position, variant) = (parser.token.position, parser.new_field(&mut seen)?);
+            let position = parser.token.position;
+            let variant = parser.new_field(&mut seen)?;
             let kind = match parser.symbol() {
                 "(" => TypeKind::Tuple(parser.list(")", Self::declared_type)?.into()),
                 "{" => {
@@ -170,16 +176,18 @@ impl Parser<'_> {
         Ok(aliased)
     }
 
+    /// Parses the name of a field or a variant, which must not be among those `seen` so far.
     pub(super) fn new_field(&mut self, seen: &mut FxHashSet<Name>) -> Parsed<Name> {
-        let (position, field) = (self.token.position, self.name()?);
+        let position = self.token.position;
+        let field = self.name()?;
         if seen.insert(field.clone()) { Ok(field) } else { Err(fault!(Type, position, "`{field}` is given twice")) }
     }
 
     fn parameters(&mut self, close: &str) -> Parsed<Vec<Binding>> {
         let mut has_default = false;
         let mut parameters = self.list(close, |parser| {
-            let mutable = parser.eat("var")?;
-            let mut parameter = parser.binding(mutable)?;
+            let mutability = if parser.eat("var")? { Mutability::Mutable } else { Mutability::Immutable };
+            let mut parameter = parser.binding(mutability)?;
             if close == ")" && parser.eat("=")? {
                 parameter.default = Some(parser.expression()?);
                 has_default = true;
@@ -192,16 +200,17 @@ impl Parser<'_> {
         Ok(parameters)
     }
 
-    pub(super) fn binding(&mut self, mutable: bool) -> Parsed<Binding> {
-        Ok(Binding { pattern: self.pattern()?, mutable, declared: self.type_after(":")?, default: None })
+    pub(super) fn binding(&mut self, mutability: Mutability) -> Parsed<Binding> {
+        Ok(Binding { pattern: self.pattern()?, mutability, declared: self.type_after(":")?, default: None })
     }
 
-    /// Brings the names of patterns into scope, and then the extents that no name in scope stands for.
+    /// Declares the names in the patterns of `bindings`, and then the names of extents that are not in scope yet.
     pub(super) fn declare(&mut self, bindings: &mut [Binding]) -> Parsed<()> {
         let Some(start) = bindings.first().map(|binding| binding.pattern.position) else { return Ok(()) };
         for binding in bindings.iter() {
-            self.declare_pattern(&binding.pattern, binding.mutable, start)?;
+            self.declare_pattern(&binding.pattern, binding.mutability, start)?;
         }
-        self.resolve_extents(bindings.iter_mut().filter_map(|binding| binding.declared.as_mut()).collect(), true)
+        let types = bindings.iter_mut().filter_map(|binding| binding.declared.as_mut()).collect();
+        self.resolve_extents(types, NewNames::Declare)
     }
 }

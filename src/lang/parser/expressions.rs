@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 const COMPARISON: u8 = 3;
 
-/// Of a binary operator. A higher one binds tighter.
+/// The precedence of a binary operator. A higher one binds tighter.
 fn precedence(symbol: &str) -> Option<u8> {
     Some(match symbol {
         "||" => 1,
@@ -40,13 +40,15 @@ impl Parser<'_> {
 
     fn assignment(&mut self, mut place: Expr, operator: Option<&'static str>) -> Parsed<Expr> {
         let position = self.advance()?.position;
-        self.note_writes(&mut place, operator.is_none())?;
+        let may_discard = operator.is_none();
+        self.note_writes(&mut place, may_discard)?;
         self.scopes.effects += 1;
         let value = self.expression()?;
         Ok(Expr { position, kind: ExprKind::Assign(Box::new(Assignment { place, operator, value })) })
     }
 
-    /// Records the variables that `place` changes, and marks those that it must not.
+    /// Records the variables that an assignment to `place` changes, and replaces those that it must not change with
+    /// [`ExprKind::Invalid`]. `may_discard` says whether `_` is allowed as a place.
     fn note_writes(&mut self, place: &mut Expr, may_discard: bool) -> Parsed<()> {
         let problem = match &mut place.kind {
             ExprKind::Tuple(places) => {
@@ -77,13 +79,14 @@ impl Parser<'_> {
 
     fn range(&mut self) -> Parsed<Expr> {
         let start = if self.at("..") || self.at("..=") { None } else { Some(self.binary(0)?) };
-        let (position, includes_end) = (self.token.position, self.at("..="));
+        let position = self.token.position;
+        let includes_end = self.at("..=");
         if !self.eat("..")? && !self.eat("..=")? {
             return Ok(start.expect("only a range has no start"));
         }
-        let at_step = self.at_word("by")
-            && (self.scopes.find("by").is_none() || matches!(self.peek()?, Kind::Name | Kind::Number));
-        let has_end = includes_end || (self.at_expression() && !at_step);
+        let at_step = self.at_step()?;
+        let at_end = !at_step && self.at_expression();
+        let has_end = includes_end || at_end;
         let end = if has_end { Some(self.binary(0)?) } else { None };
         let mut step = None;
         if self.at_word("by") {
@@ -93,7 +96,15 @@ impl Parser<'_> {
         Ok(Expr { position, kind: ExprKind::Range(Box::new(RangeExpr { start, end, includes_end, step })) })
     }
 
-    /// Whether an expression that may be left out is there.
+    /// Whether a `by` is next that begins a step. If a local has that name, `..by` may end with the local instead.
+    fn at_step(&self) -> Parsed<bool> {
+        if !self.at_word("by") {
+            return Ok(false);
+        }
+        Ok(self.scopes.find("by").is_none() || matches!(self.peek()?, Kind::Name | Kind::Number))
+    }
+
+    /// Whether an optional expression is present, such as the end of a range or the value of a `return`.
     pub(super) fn at_expression(&self) -> bool {
         match self.symbol() {
             "{" => !self.in_header,
@@ -107,7 +118,8 @@ impl Parser<'_> {
         let first = self.unary()?;
         let mut links: Vec<Link> = Vec::new();
         while let Some(level) = precedence(self.symbol()).filter(|&level| level > floor) {
-            let (operator, position) = (self.symbol(), self.advance()?.position);
+            let operator = self.symbol();
+            let position = self.advance()?.position;
             if operator == "*" && self.at("*") {
                 return Err(fault!(Syntax, position, "there is no `**`; a power is pow(a, b)"));
             }
@@ -145,7 +157,7 @@ impl Parser<'_> {
     fn postfix(&mut self, mut whole: Expr) -> Parsed<Expr> {
         let depth = self.depth;
         while let symbol @ ("(" | "[" | ".") = self.symbol() {
-            // The first one's depth is counted with its arguments.
+            // Each postfix operator after the first deepens the tree. The first is counted with its arguments.
             if matches!(whole.kind, ExprKind::Call(..) | ExprKind::Index(..) | ExprKind::Field(..)) {
                 self.deeper()?;
             }
@@ -203,7 +215,7 @@ impl Parser<'_> {
             _ if self.at_braced()? => return self.braced(),
             Kind::Number => self.number()?,
             Kind::Text => self.text()?,
-            Kind::Symbol("true" | "false") => self.truth()?,
+            Kind::Symbol("true" | "false") => self.bool_literal()?,
             Kind::Symbol("(") => {
                 return self.parenthesised(Self::expression, |fields| Expr { position, kind: ExprKind::Tuple(fields) });
             }
@@ -227,6 +239,7 @@ impl Parser<'_> {
         Ok(Expr { position, kind })
     }
 
+    /// The expression for a use of `name`: a local if one is in scope, and otherwise a global.
     pub(super) fn reference(&mut self, name: Name, position: Position) -> Parsed<Expr> {
         let kind = match self.scopes.find(&name) {
             _ if self.in_extent => ExprKind::Global(name),
@@ -256,14 +269,17 @@ impl Parser<'_> {
     }
 
     fn struct_literal(&mut self, name: Name, variant: Option<Name>) -> Parsed<ExprKind> {
-        let (mut fields, mut base, mut seen) = (Vec::new(), None, FxHashSet::default());
+        let mut fields = Vec::new();
+        let mut base = None;
+        let mut seen = FxHashSet::default();
         self.list("}", |parser| {
             if base.is_some() {
                 return Err(parser.expected("`}`"));
             } else if parser.eat("..")? {
                 base = Some(parser.expression()?);
             } else {
-                let (position, field) = (parser.token.position, parser.new_field(&mut seen)?);
+                let position = parser.token.position;
+                let field = parser.new_field(&mut seen)?;
                 let value =
                     if parser.eat(":")? { parser.expression()? } else { parser.reference(field.clone(), position)? };
                 fields.push((field, value));

@@ -9,7 +9,7 @@ use crate::ops::Untyped;
 use std::num::IntErrorKind;
 
 impl Parser<'_> {
-    pub(super) fn truth(&mut self) -> Parsed<ExprKind> {
+    pub(super) fn bool_literal(&mut self) -> Parsed<ExprKind> {
         Ok(ExprKind::Bool(self.advance()?.text == "true"))
     }
 
@@ -23,15 +23,17 @@ impl Parser<'_> {
             Some(("0b", rest)) => (2, rest),
             _ => (10, token.text),
         };
-        let may_end_it = |scalar: &Scalar| scalar.is_integer() || (scalar.is_float() && radix == 10);
-        // From the end, `bf16` is tried before `f16`.
-        let suffix = Scalar::ALL.into_iter().filter(may_end_it).rfind(|scalar| rest.ends_with(scalar.name()));
-        let mut digits = rest[..rest.len() - suffix.map_or(0, |scalar| scalar.name().len())].replace('_', "");
+        let may_be_suffix = |scalar: &Scalar| scalar.is_integer() || (scalar.is_float() && radix == 10);
+        // The search runs backwards so that `bf16` is tried before `f16`, which it ends with.
+        let suffix = Scalar::ALL.into_iter().filter(may_be_suffix).rfind(|scalar| rest.ends_with(scalar.name()));
+        let suffix_length = suffix.map_or(0, |scalar| scalar.name().len());
+        let mut digits = rest[..rest.len() - suffix_length].replace('_', "");
         if is_negative {
             digits.insert(0, '-');
         }
         let malformed = || fault!(Syntax, token.position, "`{}` is not a number", token.text);
-        let is_float = suffix.is_some_and(Scalar::is_float) || (radix == 10 && digits.contains(['.', 'e', 'E']));
+        let has_point_or_exponent = radix == 10 && digits.contains(['.', 'e', 'E']);
+        let is_float = has_point_or_exponent || suffix.is_some_and(Scalar::is_float);
         let value = if is_float {
             // Through `f64`, an `f32` would round twice.
             let value = if suffix == Some(Scalar::F32) { digits.parse::<f32>().map(f64::from) } else { digits.parse() };
@@ -53,7 +55,8 @@ impl Parser<'_> {
     pub(super) fn text(&mut self) -> Parsed<ExprKind> {
         let token = self.advance()?;
         let inside = token.text[1..token.text.len() - 1].replace("\r\n", "\n");
-        let (mut rest, mut text) = (inside.as_str(), String::new());
+        let mut rest = inside.as_str();
+        let mut text = String::new();
         while let Some((plain, escaped)) = rest.split_once('\\') {
             let Some((character, after)) = unescape(escaped) else {
                 return Err(fault!(
@@ -70,7 +73,7 @@ impl Parser<'_> {
     }
 }
 
-/// The character that `escaped`, which follows a backslash, begins with, and the rest of it.
+/// Decodes the escape at the start of `escaped`, the text after a backslash. Returns its character and the rest.
 fn unescape(escaped: &str) -> Option<(char, &str)> {
     let (first, rest) = escaped.split_at_checked(1)?;
     let character = match first {

@@ -1,4 +1,4 @@
-//! `match`, and `if let` and `while let`, which are short for one.
+//! `match`, and `if let` and `while let`, which are desugared to a `match`.
 
 use super::Parser;
 use crate::ir::Position;
@@ -13,7 +13,8 @@ pub struct LetCondition {
 }
 
 impl LetCondition {
-    pub fn choose(self, position: Position, then: Expr, otherwise: Expr) -> Expr {
+    /// Makes `match subject { pattern => then, _ => otherwise }`.
+    pub fn into_match(self, position: Position, then: Expr, otherwise: Expr) -> Expr {
         let anything = Pattern { position, kind: PatternKind::Ignored };
         let cases = [(self.pattern, then), (anything, otherwise)];
         let cases = cases.map(|(pattern, body)| Case { pattern, guard: None, body }).into();
@@ -22,7 +23,8 @@ impl LetCondition {
 }
 
 impl Parser<'_> {
-    /// The word is a keyword unless the program has its own use for it, and that makes sense here.
+    /// Whether a `match` expression is next. A program may use `match` as a name, and then it is the keyword only where
+    /// the next token could not follow a name.
     pub(super) fn at_match(&self) -> Parsed<bool> {
         if !self.at_word("match") {
             return Ok(false);
@@ -31,19 +33,20 @@ impl Parser<'_> {
         Ok(match next.kind {
             Kind::Name if next.text != "by" => true,
             Kind::Number | Kind::Symbol("true" | "false") => true,
-            _ => !self.own_words.has_match && self.scopes.find("match").is_none(),
+            _ => !self.prescan.has_match && self.scopes.find("match").is_none(),
         })
     }
 
-    pub(super) fn matching(&mut self) -> Parsed<Expr> {
+    pub(super) fn match_expression(&mut self) -> Parsed<Expr> {
         let position = self.advance()?.position;
         let subject = self.header()?;
         self.expect("{")?;
         let in_header = std::mem::replace(&mut self.in_header, false);
         let mut cases = Vec::new();
         while !self.eat("}")? {
-            let (scope, pattern) = (self.scopes.open(), self.case_pattern()?);
-            self.declare_pattern(&pattern, false, pattern.position)?;
+            let scope = self.scopes.open();
+            let pattern = self.case_pattern()?;
+            self.declare_pattern(&pattern, Mutability::Immutable, pattern.position)?;
             let guard = self.after("if", Self::expression)?;
             self.expect("=>")?;
             let is_braced = self.at_braced()?;
@@ -66,7 +69,7 @@ impl Parser<'_> {
         let pattern = self.case_pattern()?;
         self.expect("=")?;
         let subject = self.header()?;
-        self.declare_pattern(&pattern, false, pattern.position)?;
+        self.declare_pattern(&pattern, Mutability::Immutable, pattern.position)?;
         Ok(Some(LetCondition { pattern, subject }))
     }
 }

@@ -8,8 +8,8 @@ mod expressions;
 mod literals;
 mod matches;
 mod modules;
-mod own_words;
 mod patterns;
+mod prescan;
 mod scopes;
 mod statements;
 mod types;
@@ -20,9 +20,16 @@ use super::lexer::{Kind, Lexer, Token};
 use super::{MAX_ERRORS, Sources};
 use crate::ir::Position;
 use crate::ops::limits::MAX_DEPTH;
-use own_words::OwnWords;
+use prescan::Prescan;
 use rustc_hash::FxHashSet;
 use scopes::Scopes;
+
+/// The items between a pair of brackets.
+struct List<T> {
+    items: Vec<T>,
+    /// This tells the tuple `(x,)` from `(x)`.
+    has_comma: bool,
+}
 
 /// Parses a text that uses no modules.
 pub fn parse(text: &str) -> Parsed<Module> {
@@ -36,7 +43,7 @@ pub fn parse_sources(sources: &Sources) -> Parsed<Module> {
     faults.pop().map_or(Ok(module), Err)
 }
 
-/// After a fault, this goes on at the next item.
+/// Parses as much as it can: after a fault, it goes on at the next item.
 pub fn parse_all(sources: &Sources) -> (Module, Vec<Fault>) {
     parse_until(sources, MAX_ERRORS)
 }
@@ -53,7 +60,7 @@ fn parse_until(sources: &Sources, most_faults: usize) -> (Module, Vec<Fault>) {
 
 struct Parser<'s> {
     lexer: Lexer<'s>,
-    /// The next one.
+    /// The next token, which has not been consumed yet.
     token: Token<'s>,
     module: Module,
     /// The name of this file's module, unless it is the first file.
@@ -62,15 +69,17 @@ struct Parser<'s> {
     /// The name of the item that is being parsed.
     item: Name,
     scopes: Scopes,
+    /// The interned names.
     names: FxHashSet<Name>,
     depth: usize,
-    /// Whether a `{` would begin the block of an `if` or a loop, and so no struct literal.
+    /// Whether this is the header of an `if`, a `match` or a loop, where a `{` begins the block and not a struct
+    /// literal.
     in_header: bool,
-    /// Whether a pattern may fail to match.
+    /// Whether this is the pattern of a case, which may fail to match.
     in_case: bool,
-    /// Whether names are left to be resolved later, as those in a type are.
+    /// Whether this is the formula of an extent, whose names are resolved only once the whole signature is read.
     in_extent: bool,
-    own_words: OwnWords<'s>,
+    prescan: Prescan<'s>,
 }
 
 impl<'s> Parser<'s> {
@@ -88,7 +97,7 @@ impl<'s> Parser<'s> {
             in_header: false,
             in_case: false,
             in_extent: false,
-            own_words: OwnWords::of(text),
+            prescan: Prescan::of(text),
         }
     }
 
@@ -96,7 +105,7 @@ impl<'s> Parser<'s> {
     fn items(mut self, faults: &mut Vec<Fault>, most_faults: usize) -> Module {
         while self.token.kind != Kind::End && faults.len() < most_faults {
             let start = self.token.position;
-            // The first token is a stand-in, since reading the true one may fail.
+            // A new parser has a dummy token on line 0, since reading the first real one may fail.
             let parsed = if start.line == 0 { self.advance().map(drop) } else { self.item() };
             let item = std::mem::take(&mut self.item);
             if let Err(fault) = parsed {
@@ -104,7 +113,9 @@ impl<'s> Parser<'s> {
                 self.module.malformed.insert(item);
                 self.module.scopes.append(&mut self.scopes.closed);
                 self.scopes = Scopes::default();
-                (self.in_header, self.in_case, self.in_extent) = (false, false, false);
+                self.in_header = false;
+                self.in_case = false;
+                self.in_extent = false;
                 self.skip_to_item_after(start);
             }
         }
@@ -113,7 +124,10 @@ impl<'s> Parser<'s> {
     }
 
     fn skip_to_item_after(&mut self, start: Position) {
-        while self.token.kind != Kind::End && !(self.token.position > start && self.at_item()) {
+        while self.token.kind != Kind::End {
+            if self.token.position > start && self.at_item() {
+                return;
+            }
             self.token = self.lexer.next_valid().unwrap_or(Token { kind: Kind::End, ..self.token });
         }
     }
@@ -121,8 +135,10 @@ impl<'s> Parser<'s> {
     fn at_item(&self) -> bool {
         // These words may also be names, so they count only at the start of a line.
         let at_soft_keyword = ["use", "extern", "enum", "type"].iter().any(|word| self.at_word(word));
+        if at_soft_keyword {
+            return self.token.position.column == 1;
+        }
         matches!(self.symbol(), "pub" | "fn" | "const" | "struct")
-            || (at_soft_keyword && self.token.position.column == 1)
     }
 
     fn advance(&mut self) -> Parsed<Token<'s>> {
@@ -134,7 +150,7 @@ impl<'s> Parser<'s> {
         Ok(self.lexer.clone().next()?.kind)
     }
 
-    /// The next token if it is a symbol, and otherwise nothing.
+    /// The next token if it is a symbol, and otherwise the empty string.
     fn symbol(&self) -> &'static str {
         if let Kind::Symbol(symbol) = self.token.kind { symbol } else { "" }
     }
@@ -143,7 +159,7 @@ impl<'s> Parser<'s> {
         self.symbol() == symbol
     }
 
-    /// For the words that are keywords only in some places.
+    /// Whether the next token is the name `word`. This is for soft keywords, which the lexer takes for names.
     fn at_word(&self, word: &str) -> bool {
         self.token.kind == Kind::Name && self.token.text == word
     }
@@ -156,7 +172,7 @@ impl<'s> Parser<'s> {
         Ok(found)
     }
 
-    /// What `parse` gives after `symbol`, if that is next.
+    /// If `symbol` is next, consumes it and parses what follows.
     fn after<T>(&mut self, symbol: &str, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<Option<T>> {
         if self.eat(symbol)? { parse(self).map(Some) } else { Ok(None) }
     }
@@ -186,7 +202,7 @@ impl<'s> Parser<'s> {
         if self.token.kind == Kind::Name { self.any_name() } else { Err(self.expected("a name")) }
     }
 
-    /// The next token's text, shared with its other uses.
+    /// Consumes the next token, whatever its kind, and returns its text interned.
     fn any_name(&mut self) -> Parsed<Name> {
         let text = self.advance()?.text;
         if let Some(name) = self.names.get(text) {
@@ -199,28 +215,25 @@ impl<'s> Parser<'s> {
 
     /// Items with commas between them, from the opening bracket that is next up to and including `close`.
     fn list<T>(&mut self, close: &str, item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
-        Ok(self.list_and_comma(close, item)?.0)
+        Ok(self.list_and_comma(close, item)?.items)
     }
 
-    /// Also tells whether there was a comma.
-    fn list_and_comma<T>(
-        &mut self,
-        close: &str,
-        mut item: impl FnMut(&mut Self) -> Parsed<T>,
-    ) -> Parsed<(Vec<T>, bool)> {
+    /// Like [`Self::list`], but also tells whether there was a comma.
+    fn list_and_comma<T>(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<List<T>> {
         let open = self.advance()?;
         let in_header = std::mem::replace(&mut self.in_header, false);
-        let (mut items, mut has_comma) = (Vec::with_capacity(1), false);
+        let mut items = Vec::with_capacity(1);
+        let mut has_comma = false;
         while !self.at(close) {
             items.push(item(self)?);
             if self.eat(",")? {
                 has_comma = true;
             } else if close == "|" && self.at("||") {
-                // In `|a||b| a + b` that is the end of one list and the start of the next.
+                // In `|a||b| a + b`, the `||` is the end of one list and the start of the next.
                 self.token.kind = Kind::Symbol("|");
                 self.token.position.column += 1;
                 self.in_header = in_header;
-                return Ok((items, has_comma));
+                return Ok(List { items, has_comma });
             } else if !self.at(close) {
                 return Err(
                     self.expected(&format!("`,` or the `{close}` for the `{}` at {}", open.text, open.position))
@@ -229,7 +242,7 @@ impl<'s> Parser<'s> {
         }
         self.advance()?;
         self.in_header = in_header;
-        Ok((items, has_comma))
+        Ok(List { items, has_comma })
     }
 
     /// `(x)` is `x`; anything else between parentheses is a tuple.
@@ -238,11 +251,11 @@ impl<'s> Parser<'s> {
         item: impl FnMut(&mut Self) -> Parsed<T>,
         tuple: impl FnOnce(Box<[T]>) -> T,
     ) -> Parsed<T> {
-        let (mut items, has_comma) = self.list_and_comma(")", item)?;
+        let List { mut items, has_comma } = self.list_and_comma(")", item)?;
         Ok(if items.len() == 1 && !has_comma { items.remove(0) } else { tuple(items.into()) })
     }
 
-    /// Parses something one level further in. `work` may go [`Self::deeper`] yet.
+    /// Runs `work` one level deeper, and then restores the depth, even if `work` has called [`Self::deeper`].
     fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         let depth = self.depth;
         self.deeper()?;

@@ -12,10 +12,11 @@ use crate::lang::lexer::Kind;
 use crate::lang::spelling::suggestion;
 
 impl Parser<'_> {
-    /// The module is loaded already, by [`Sources`](crate::lang::Sources).
+    /// Parses `use name;`. [`Sources`](crate::lang::Sources) has loaded the module already.
     pub(super) fn import(&mut self) -> Parsed<()> {
         self.advance()?;
-        let (position, module) = (self.token.position, self.name()?);
+        let position = self.token.position;
+        let module = self.name()?;
         if self.at("::") {
             return Err(fault!(
                 Syntax,
@@ -27,17 +28,18 @@ impl Parser<'_> {
     }
 
     /// The name under which an item of this file is known.
-    pub(super) fn own_name(&self, name: Name) -> Name {
+    pub(super) fn qualified(&self, name: Name) -> Name {
         if self.prefix.is_empty() { name } else { format!("{}::{name}", self.prefix).into() }
     }
 
-    /// The item, type or built-in that `first`, which was just read, stands for or begins the path of. The
-    /// variant of an enum is left to be read.
+    /// Parses the rest of the path that begins with `first`, and returns the qualified name of its item, type or
+    /// built-in. If the path goes on to a variant of an enum, that is left for the caller.
     pub(super) fn path(&mut self, first: Name, position: Position) -> Parsed<Name> {
         let is_imported = self.imports.iter().any(|imported| **imported == *first);
-        let is_enum = self.own_words.types.contains(&*first) || (!is_imported && first.starts_with(char::is_uppercase));
+        let looks_like_type = !is_imported && first.starts_with(char::is_uppercase);
+        let is_enum = looks_like_type || self.prescan.types.contains(&*first);
         let name =
-            if self.at_path()? && !is_enum { self.imported_name(&first, position)? } else { self.own_name(first) };
+            if self.at_path()? && !is_enum { self.imported_name(&first, position)? } else { self.qualified(first) };
         self.module.mentions.push(Mention { name: name.clone(), position, item: self.item.clone() });
         Ok(name)
     }
@@ -52,7 +54,8 @@ impl Parser<'_> {
             return Err(fault!(Type, position, "unknown module `{module}`; `use {module};` loads {module}.acc"));
         }
         self.advance()?;
-        let (position, item) = (self.token.position, self.name()?);
+        let position = self.token.position;
+        let item = self.name()?;
         let name = Name::from(format!("{module}::{item}"));
         if self.module.public.contains(&name) || self.module.malformed.contains(&name) {
             return Ok(name);

@@ -1,6 +1,6 @@
 //! Patterns. Those that may fail to match are parsed only in a case, where a capitalised name never binds.
 
-use super::Parser;
+use super::{List, Parser};
 use crate::ir::Position;
 use crate::lang::ast::*;
 use crate::lang::fault::{Parsed, fault};
@@ -22,7 +22,8 @@ impl Parser<'_> {
         if !self.in_case || !self.at("|") {
             return Ok(first);
         }
-        let (position, mut alternatives) = (first.position, vec![first]);
+        let position = first.position;
+        let mut alternatives = vec![first];
         while self.eat("|")? {
             alternatives.push(self.single_pattern()?);
         }
@@ -33,12 +34,13 @@ impl Parser<'_> {
         let position = self.token.position;
         let is_capitalised = self.token.text.starts_with(char::is_uppercase);
         let next = if self.token.kind == Kind::Name { self.peek()? } else { Kind::End };
-        let is_path = matches!(next, Kind::Symbol("::" | "{")) || (self.at_word("Some") && next == Kind::Symbol("("));
-        let is_option = self.at_word("None");
+        let is_some = self.at_word("Some") && next == Kind::Symbol("(");
+        let is_none = self.in_case && self.at_word("None");
+        let is_path = is_some || is_none || matches!(next, Kind::Symbol("::" | "{"));
         let kind = match self.token.kind {
             Kind::Symbol("_") => self.advance().map(|_| PatternKind::Ignored)?,
             Kind::Symbol("(") => {
-                let (mut fields, has_comma) = self.nested(Self::tuple_patterns)?;
+                let List { items: mut fields, has_comma } = self.nested(Self::tuple_patterns)?;
                 if fields.len() == 1 && !has_comma && !matches!(fields[0].kind, PatternKind::Rest) {
                     return Ok(fields.remove(0));
                 }
@@ -47,7 +49,7 @@ impl Parser<'_> {
             Kind::Name if self.at_word("mut") && next == Kind::Name => {
                 return Err(fault!(Syntax, position, "there is no `mut`; declare a variable with `var`"));
             }
-            Kind::Name if is_path || (self.in_case && is_option) => self.nested(Self::path_pattern)?,
+            Kind::Name if is_path => self.nested(Self::path_pattern)?,
             Kind::Name if self.in_case && next == Kind::Symbol("(") => {
                 let name = self.token.text;
                 return Err(fault!(Syntax, position, "write a variant with the name of its enum, as in Shape::{name}"));
@@ -59,11 +61,11 @@ impl Parser<'_> {
         Ok(Pattern { position, kind })
     }
 
-    /// Also tells whether there was a comma.
-    fn tuple_patterns(&mut self) -> Parsed<(Vec<Pattern>, bool)> {
+    fn tuple_patterns(&mut self) -> Parsed<List<Pattern>> {
         let mut has_rest = false;
         self.list_and_comma(")", |parser| {
-            if !parser.at("..") || !matches!(parser.peek()?, Kind::Symbol("," | ")")) {
+            let at_rest = parser.at("..") && matches!(parser.peek()?, Kind::Symbol("," | ")"));
+            if !at_rest {
                 return parser.pattern();
             }
             let position = parser.advance()?.position;
@@ -79,7 +81,8 @@ impl Parser<'_> {
             if parser.eat("..")? {
                 return Ok(None);
             }
-            let (position, field) = (parser.token.position, parser.name()?);
+            let position = parser.token.position;
+            let field = parser.name()?;
             let shorthand = Pattern { position, kind: PatternKind::Name(field.clone()) };
             Ok(Some((field, if parser.eat(":")? { parser.pattern()? } else { shorthand })))
         })?;
@@ -88,7 +91,8 @@ impl Parser<'_> {
 
     /// A struct, a variant, or a constant of a module.
     fn path_pattern(&mut self) -> Parsed<PatternKind> {
-        let (position, first) = (self.token.position, self.name()?);
+        let position = self.token.position;
+        let first = self.name()?;
         let path = if matches!(&*first, "Some" | "None") && !self.at("{") {
             Path { enumeration: "Option".into(), variant: first }
         } else {
@@ -106,7 +110,7 @@ impl Parser<'_> {
             return Err(fault!(Syntax, position, "this pattern may not match; use `match` or `if let`"));
         }
         let kind = match self.symbol() {
-            "(" => PatternKind::Tuple(self.tuple_patterns()?.0.into()),
+            "(" => PatternKind::Tuple(self.tuple_patterns()?.items.into()),
             "{" => PatternKind::Struct(None, self.field_patterns()?),
             _ => PatternKind::Tuple(Box::default()),
         };
@@ -115,12 +119,14 @@ impl Parser<'_> {
 
     /// A literal, a constant, or a range of them.
     fn value_pattern(&mut self) -> Parsed<PatternKind> {
-        let (start, includes_end) = (self.pattern_value()?, self.at("..="));
+        let start = self.pattern_value()?;
+        let includes_end = self.at("..=");
         if !self.eat("..")? && !self.eat("..=")? {
             return start.map(|value| PatternKind::Equals(Box::new(value))).ok_or_else(|| self.expected("a pattern"));
         }
         let end = self.pattern_value()?;
-        if end.is_none() && (includes_end || start.is_none()) {
+        let needs_end = includes_end || start.is_none();
+        if needs_end && end.is_none() {
             return Err(self.expected("the end of the range"));
         }
         Ok(PatternKind::Range(Box::new(RangeExpr { start, end, includes_end, step: None })))
@@ -131,7 +137,7 @@ impl Parser<'_> {
         let kind = match self.token.kind {
             Kind::Number => self.number()?,
             Kind::Symbol("-") if self.peek()? == Kind::Number => self.number()?,
-            Kind::Symbol("true" | "false") => self.truth()?,
+            Kind::Symbol("true" | "false") => self.bool_literal()?,
             Kind::Name => {
                 let name = self.name()?;
                 return Ok(Some(self.reference(name, position)?));
@@ -141,15 +147,15 @@ impl Parser<'_> {
         Ok(Some(Expr { position, kind }))
     }
 
-    /// A name may appear only once from `start` on.
-    pub(super) fn declare_pattern(&mut self, pattern: &Pattern, mutable: bool, start: Position) -> Parsed<()> {
+    /// Declares the names that `pattern` binds. None of them may have been declared already at or after `start`.
+    pub(super) fn declare_pattern(&mut self, pattern: &Pattern, mutability: Mutability, start: Position) -> Parsed<()> {
         let mut names = Vec::new();
         bound_names(pattern, &mut names)?;
         for (name, local) in names {
             if self.scopes.find(name).is_some_and(|earlier| earlier >= start) {
                 return Err(fault!(Type, local, "`{name}` is bound twice"));
             }
-            self.scopes.declare(name, local, mutable);
+            self.scopes.declare(name, local, mutability);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! What is in scope at a point of the source: locals, and loops to jump out of.
 
 use crate::ir::Position;
-use crate::lang::ast::{Local, Name};
+use crate::lang::ast::{Local, Mutability, Name};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
@@ -16,11 +16,11 @@ pub struct OpenLoop {
 /// The jumps that leave a loop.
 #[derive(Clone, Copy)]
 pub struct Exits {
-    /// At least their number, and zero only if that is.
+    /// An upper bound on the number of jumps, which is zero only if there is none.
     pub count: usize,
-    /// [`Scopes::effects`] just before the first.
+    /// The value of [`Scopes::effects`] just before the first jump.
     pub first_effect: usize,
-    /// How many of the open loops, from the outermost, none of them leaves.
+    /// How many of the open loops, counted from the outermost, all the jumps stay inside.
     loops_kept: usize,
 }
 
@@ -39,18 +39,19 @@ pub struct Scopes {
     visible: FxHashMap<Name, Local>,
     /// Each declaration in an open scope, with the one that it hides.
     hidden: Vec<(Name, Option<Local>)>,
-    /// The locals whose scopes have ended, and where those were.
+    /// The name of each local whose scope has ended, with the extent of that scope.
     pub closed: Vec<(Name, Range<Position>)>,
     mutable: FxHashSet<Local>,
     /// Where the innermost function or closure begins.
     pub function: Position,
-    /// Those of the innermost function, outermost first.
+    /// The open loops of the innermost function, outermost first.
     pub loops: Vec<OpenLoop>,
     /// The number of assignments and jumps so far.
     pub effects: usize,
 }
 
 impl Scopes {
+    /// Opens a scope, and returns the mark to pass to [`Self::close`].
     pub fn open(&self) -> usize {
         self.hidden.len()
     }
@@ -66,10 +67,10 @@ impl Scopes {
         }
     }
 
-    pub fn declare(&mut self, name: &Name, local: Local, mutable: bool) {
+    pub fn declare(&mut self, name: &Name, local: Local, mutability: Mutability) {
         let hidden = self.visible.insert(name.clone(), local);
         self.hidden.push((name.clone(), hidden));
-        if mutable {
+        if mutability == Mutability::Mutable {
             self.mutable.insert(local);
         }
     }
@@ -82,7 +83,8 @@ impl Scopes {
         self.visible.get(name).copied()
     }
 
-    /// Notes a jump out of all but the outermost `loops_kept` loops. Each tells the next as it closes.
+    /// Records a jump out of all but the outermost `loops_kept` loops. Only the innermost loop is told now, and
+    /// [`Self::close_loop`] passes it outwards.
     pub fn jump(&mut self, loops_kept: usize) {
         if let Some(innermost) = self.loops[loops_kept..].last_mut() {
             innermost.exits.add(Exits { count: 1, first_effect: self.effects, loops_kept });

@@ -12,7 +12,7 @@ use crate::lang::lexer::Kind;
 enum Test {
     Always,
     Pure(Expr),
-    /// It assigns or jumps.
+    /// A condition that assigns or jumps.
     Effectful(Expr),
     Let(LetCondition),
 }
@@ -49,13 +49,13 @@ impl Parser<'_> {
     }
 
     fn declaration(&mut self) -> Parsed<Statement> {
-        let mutable = self.advance()?.text == "var";
-        let mut binding = self.binding(mutable)?;
+        let mutability = if self.advance()?.text == "var" { Mutability::Mutable } else { Mutability::Immutable };
+        let mut binding = self.binding(mutability)?;
         self.expect("=")?;
         let value = self.expression()?;
         self.expect(";")?;
         if let (PatternKind::Name(name), ExprKind::Number(number)) = (&binding.pattern.kind, &value.kind)
-            && mutable
+            && mutability == Mutability::Mutable
             && binding.declared.is_none()
             && number.suffix.is_none()
         {
@@ -67,17 +67,18 @@ impl Parser<'_> {
 
     /// Whether the next expression ends with a block.
     pub(super) fn at_braced(&self) -> Parsed<bool> {
-        Ok(matches!(self.token.kind, Kind::Symbol("{" | "if" | "while" | "for") | Kind::Label)
-            || self.at_match()?
-            || (self.at_word("loop") && !self.in_header && self.peek()? == Kind::Symbol("{")))
+        if matches!(self.token.kind, Kind::Symbol("{" | "if" | "while" | "for") | Kind::Label) || self.at_match()? {
+            return Ok(true);
+        }
+        Ok(self.at_word("loop") && !self.in_header && self.peek()? == Kind::Symbol("{"))
     }
 
     pub(super) fn braced(&mut self) -> Parsed<Expr> {
         match self.symbol() {
             "{" => self.block(),
             "if" => self.branch(),
-            _ if self.at_word("match") => self.matching(),
-            _ => self.repetition(),
+            _ if self.at_word("match") => self.match_expression(),
+            _ => self.loop_expression(),
         }
     }
 
@@ -96,9 +97,11 @@ impl Parser<'_> {
             let then = self.block()?;
             self.scopes.close(scope, self.token.position);
             let nothing = Expr { position, kind: ExprKind::Tuple(Box::default()) };
-            return Ok(condition.choose(position, then, self.otherwise()?.unwrap_or(nothing)));
+            return Ok(condition.into_match(position, then, self.otherwise()?.unwrap_or(nothing)));
         }
-        let (condition, then, otherwise) = (self.header()?, self.block()?, self.otherwise()?);
+        let condition = self.header()?;
+        let then = self.block()?;
+        let otherwise = self.otherwise()?;
         Ok(Expr { position, kind: ExprKind::If(Box::new(If { condition, then, otherwise })) })
     }
 
@@ -106,7 +109,7 @@ impl Parser<'_> {
         self.after("else", |parser| if parser.at("if") { parser.nested(Self::branch) } else { parser.block() })
     }
 
-    fn repetition(&mut self) -> Parsed<Expr> {
+    fn loop_expression(&mut self) -> Parsed<Expr> {
         let label = self.label()?;
         if label.is_some() {
             self.expect(":")?;
@@ -141,7 +144,7 @@ impl Parser<'_> {
             Test::Pure(condition) => code.condition = Some(condition),
             // These two become `loop { if condition { body } else { break } }`.
             Test::Let(condition) => {
-                code.body = condition.choose(position, code.body, leave);
+                code.body = condition.into_match(position, code.body, leave);
                 code.leaves_early = true;
             }
             Test::Effectful(condition) => {
@@ -149,7 +152,7 @@ impl Parser<'_> {
                 code.body = Expr { position, kind: ExprKind::If(Box::new(branch)) };
                 code.leaves_early = true;
             }
-            // A lone exit that comes before any other effect can serve as the condition.
+            // If the only exit comes before any other effect, it can be the loop's condition, which saves a flag.
             Test::Always => {
                 if exits.count == 1
                     && exits.first_effect == first_effect
@@ -179,7 +182,7 @@ impl Parser<'_> {
         let pattern = self.pattern()?;
         self.expect("in")?;
         let values = self.header()?;
-        self.declare_pattern(&pattern, false, pattern.position)?;
+        self.declare_pattern(&pattern, Mutability::Immutable, pattern.position)?;
         Ok((pattern, values))
     }
 
@@ -214,8 +217,8 @@ impl Parser<'_> {
     }
 }
 
-/// Takes a statement `if c { break; }`, and those before it, out of the `body` of the loop at `position`. Returns the
-/// latter, and `!c`: as the loop's condition that needs no flag.
+/// Removes the first `if c { break; }`, and the statements before it, from the `body` of the loop at `position`.
+/// Returns those statements and `!c`, which become the loop's prelude and condition.
 fn split_at_break(body: &mut Expr, position: Position) -> Option<(Vec<Statement>, Expr)> {
     fn only_breaks(expr: &Expr, position: Position) -> bool {
         match &expr.kind {

@@ -7,11 +7,24 @@ use crate::lang::fault::{Parsed, fault};
 use crate::lang::lexer::Kind;
 use crate::ops::Untyped;
 
+const FORMULA_RULE: &str = "an extent is made of names, numbers, operators and calls, as in m + 1";
+
+/// What to do with the name of an extent that is not in scope.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NewNames {
+    /// Declare it as a local, as the type of a parameter or a variable does.
+    Declare,
+    /// Leave it undeclared, as a result type does.
+    Leave,
+}
+
 impl Parser<'_> {
     pub(super) fn type_after(&mut self, symbol: &str) -> Parsed<Option<Type>> {
         let mut declared = self.after(symbol, Self::declared_type)?;
-        if let (Some(result), "->") = (&mut declared, symbol) {
-            self.resolve_extents(vec![result], false)?;
+        if symbol == "->"
+            && let Some(result) = &mut declared
+        {
+            self.resolve_extents(vec![result], NewNames::Leave)?;
         }
         Ok(declared)
     }
@@ -61,12 +74,13 @@ impl Parser<'_> {
 
     fn extent(&mut self) -> Parsed<Extent> {
         let position = self.token.position;
-        let goes_on = matches!(self.peek()?, Kind::Symbol("+" | "-" | "*" | "/" | "%" | "<<" | ">>" | "(" | "::"));
+        let is_formula = matches!(self.peek()?, Kind::Symbol("+" | "-" | "*" | "/" | "%" | "<<" | ">>" | "(" | "::"));
         match self.token.kind {
             Kind::Symbol("_") => self.advance().map(|_| Extent::Any),
             Kind::Symbol("(") => self.computed_extent(),
-            Kind::Name | Kind::Number if goes_on => self.computed_extent(),
+            Kind::Name | Kind::Number if is_formula => self.computed_extent(),
             Kind::Name => Ok(Extent::Binds(self.name()?, position)),
+            // A number that is too large becomes `i64::MAX`, which is refused when the type is used.
             Kind::Number => match self.number()? {
                 ExprKind::Number(number) => match number.value {
                     Untyped::Integer(extent) => Ok(Extent::Fixed(extent.try_into().unwrap_or(i64::MAX))),
@@ -79,7 +93,9 @@ impl Parser<'_> {
     }
 
     fn computed_extent(&mut self) -> Parsed<Extent> {
-        let (mut token, mut lexer) = (self.token, self.lexer.clone());
+        // The formula is lexed a second time below, to get its text in a standard spacing.
+        let mut token = self.token;
+        let mut lexer = self.lexer.clone();
         let in_extent = std::mem::replace(&mut self.in_extent, true);
         let formula = self.expression()?;
         self.in_extent = in_extent;
@@ -95,8 +111,9 @@ impl Parser<'_> {
         Ok(Extent::Computed(Box::new(ComputedExtent { text: text.into(), formula, solves: None })))
     }
 
-    /// Declares the extents that no name in scope stands for, if it `may_bind`. Formulas see all the plain names.
-    pub(super) fn resolve_extents(&mut self, types: Vec<&mut Type>, may_bind: bool) -> Parsed<()> {
+    /// Resolves the names in the extents of `types`. Plain names come first, so that a formula can use any of them.
+    pub(super) fn resolve_extents(&mut self, types: Vec<&mut Type>, new_names: NewNames) -> Parsed<()> {
+        let may_bind = new_names == NewNames::Declare;
         let mut extents = Vec::new();
         for declared in types {
             collect_extents(declared, &mut extents);
@@ -104,7 +121,7 @@ impl Parser<'_> {
         for extent in &mut extents {
             let Extent::Binds(name, local) = extent else { continue };
             match self.scopes.find(name) {
-                None if may_bind => self.scopes.declare(name, *local, false),
+                None if may_bind => self.scopes.declare(name, *local, Mutability::Immutable),
                 found => {
                     self.module.reads.extend(found);
                     **extent = Extent::Equals(name.clone(), found);
@@ -113,10 +130,13 @@ impl Parser<'_> {
         }
         for extent in extents {
             let Extent::Computed(computed) = extent else { continue };
-            let is_new = |(name, _): &(Name, i64)| may_bind && !name.contains("::") && self.scopes.find(name).is_none();
-            if let Some((name, offset)) = name_and_offset(&computed.formula).filter(is_new) {
-                self.scopes.declare(&name, computed.formula.position, false);
-                computed.solves = Some((self.own_name(name), offset));
+            if may_bind
+                && let Some((name, offset)) = name_and_offset(&computed.formula)
+                && !name.contains("::")
+                && self.scopes.find(&name).is_none()
+            {
+                self.scopes.declare(&name, computed.formula.position, Mutability::Immutable);
+                computed.solves = Some((self.qualified(name), offset));
             }
             self.resolve_formula(&mut computed.formula)?;
         }
@@ -143,8 +163,6 @@ impl Parser<'_> {
     }
 }
 
-const FORMULA_RULE: &str = "an extent is made of names, numbers, operators and calls, as in m + 1";
-
 fn collect_extents<'t>(declared: &'t mut Type, found: &mut Vec<&'t mut Extent>) {
     match &mut declared.kind {
         TypeKind::Named(_) | TypeKind::Option(_) => {}
@@ -162,7 +180,10 @@ fn name_and_offset(formula: &Expr) -> Option<(Name, i64)> {
     let (ExprKind::Global(name), [link]) = (&first.kind, &links[..]) else { return None };
     let ExprKind::Number(number) = &link.operand.kind else { return None };
     let Untyped::Integer(offset) = number.value else { return None };
-    let offset = i64::try_from(offset).ok().filter(|offset| (0..MAX_ELEMENTS).contains(offset))?;
+    let offset = i64::try_from(offset).ok()?;
+    if !(0..MAX_ELEMENTS).contains(&offset) {
+        return None;
+    }
     match link.operator {
         "+" => Some((name.clone(), offset)),
         "-" => Some((name.clone(), -offset)),

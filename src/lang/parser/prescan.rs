@@ -1,30 +1,31 @@
-//! What the parser must know of a file's items before it reaches them.
+//! A scan of a file's tokens, for what the parser must know of its items before it reaches them.
 
 use crate::lang::lexer::{Kind, Lexer};
 use rustc_hash::FxHashSet;
 
 #[derive(Default)]
-pub struct OwnWords<'s> {
+pub struct Prescan<'s> {
     /// Whether an item has the name `match`.
     pub has_match: bool,
     /// The names of the enums and aliases, which may start a path as a module does.
     pub types: FxHashSet<&'s str>,
 }
 
-impl<'s> OwnWords<'s> {
+impl<'s> Prescan<'s> {
     pub fn of(source: &'s str) -> Self {
-        let mut words = OwnWords::default();
+        let mut found = Prescan::default();
         if !source.contains("match") && !source.contains("::") {
-            return words;
+            return found;
         }
-        let (mut lexer, mut previous) = (Lexer::new(source, 0), "");
+        let mut lexer = Lexer::new(source, 0);
+        let mut previous = "";
         while let Some(token) = lexer.next().ok().filter(|token| token.kind != Kind::End) {
-            words.has_match |= token.text == "match" && matches!(previous, "fn" | "const" | "struct");
+            found.has_match |= token.text == "match" && matches!(previous, "fn" | "const" | "struct");
             if token.kind == Kind::Name && matches!(previous, "enum" | "type") {
-                words.types.insert(token.text);
+                found.types.insert(token.text);
             }
             previous = token.text;
         }
-        words
+        found
     }
 }
