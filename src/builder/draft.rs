@@ -22,13 +22,9 @@ struct Traced {
 impl Function for Traced {
     fn call(&self, cx: &mut Context, arguments: &[Term]) -> Result<Term> {
         let parameters = self.parameters.components();
-        let mut fits =
-            |(argument, parameter): (&Term, &Term)| match (argument.extended_array(), parameter.extended_array()) {
-                (Some(array), Some(like)) => cx.conform(array, like).is_ok(),
-                (None, None) => cx.conform(argument, parameter).is_ok(),
-                _ => false,
-            };
-        if arguments.len() != parameters.len() || !arguments.iter().zip(parameters).all(&mut fits) {
+        let all_fit = arguments.len() == parameters.len()
+            && arguments.iter().zip(parameters).all(|(argument, parameter)| fits(cx, argument, parameter));
+        if !all_fit {
             let given = cx.describe(&Term::tuple(Kind::Plain, arguments.to_vec())?);
             fail!(Type, "a closure that was built for {} is given {given}", cx.describe(&self.parameters));
         }
@@ -37,6 +33,14 @@ impl Function for Traced {
 
     fn depth(&self) -> usize {
         self.parameters.depth().max(self.result.depth())
+    }
+}
+
+fn fits(cx: &mut Context, argument: &Term, parameter: &Term) -> bool {
+    match (argument.extended_array(), parameter.extended_array()) {
+        (Some(array), Some(like)) => cx.conform(array, like).is_ok(),
+        (None, None) => cx.conform(argument, parameter).is_ok(),
+        _ => false,
     }
 }
 

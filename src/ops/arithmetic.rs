@@ -268,6 +268,7 @@ pub(super) fn pow(cx: &mut Context, operands: &[Value]) -> Value {
     if scalar.is_float() {
         return cx.ir.pure(Op::Math(MathFn::Pow, operands.to_vec()));
     }
+    // Square and multiply. The state is the remaining exponent, the squared base, and the result so far.
     let mut state = cx.ir.formulas([operands[0], operands[1]], |[base, exponent]| [exponent, base, base.constant(1)]);
     if scalar.is_signed() {
         let holds = cx.ir.formula([operands[0], operands[1]], |[base, exponent]| base.ne(0) | exponent.ge(0));
@@ -278,10 +279,10 @@ pub(super) fn pow(cx: &mut Context, operands: &[Value]) -> Value {
             [exponent.lt(0).select(exponent & 1, exponent), base, (!vanishes).select(one, 0)]
         });
     }
-    let square_and_multiply = until_zero(cx, state, |[exponent, base, result]| {
+    let final_state = until_zero(cx, state, |[exponent, base, result]| {
         [exponent >> 1, base * base, (exponent & 1).ne(0).select(result * base, result)]
     });
-    square_and_multiply[2]
+    final_state[2]
 }
 
 /// The operands of a shift or a rotation, whose types have nothing to do with each other.

@@ -189,14 +189,10 @@ impl Context {
     }
 
     /// Checks at run time that the integer `variable` equals the extent that has its name.
-    pub fn require_extent(&mut self, name: &str, variable: &Term, extent: Value) -> Result<()> {
+    pub fn check_named_extent(&mut self, name: &str, variable: &Term, extent: Value) -> Result<()> {
         let value = self.count_value(variable, &format!("`{name}` names an extent, so it"))?;
-        self.check_equal_extents(
-            extent,
-            value,
-            &format!("`{name}` is {{}}, but that extent is {{}}"),
-            &[value, extent],
-        );
+        let message = format!("`{name}` is {{}}, but that extent is {{}}");
+        self.check_equal_extents(extent, value, &message, &[value, extent]);
         Ok(())
     }
 

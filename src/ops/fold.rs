@@ -51,11 +51,8 @@ impl Context {
     fn check_not_empty(&mut self, array: &Array, axis: usize) {
         let zero = self.ir.i64(0);
         let holds = self.ir.less(zero, array.shape[axis]);
-        let message = format!(
-            "`{}` needs an element, but axis {axis} of shape {} is empty",
-            self.operation,
-            placeholders(array.rank())
-        );
+        let shape = placeholders(array.rank());
+        let message = format!("`{}` needs an element, but axis {axis} of shape {shape} is empty", self.operation);
         self.check(holds, ErrorKind::Shape, &message, &array.shape);
     }
 }

@@ -3,8 +3,8 @@
 //! Work is counted in *steps*, by [`Context::spend`](super::Context::spend). One step is about the work of evaluating
 //! one expression or making one value, and the constants here convert other work into steps.
 
-/// This many steps count as one of the [`MAX_OPERATIONS`](crate::ir::MAX_OPERATIONS), which so also bounds the work
-/// that emits no instruction.
+/// This many steps count as one of the [`MAX_OPERATIONS`](crate::ir::MAX_OPERATIONS), so that limit also bounds the
+/// work that emits no instruction.
 pub const STEPS_PER_OPERATION: usize = 16;
 
 /// Passes visit a value once for each region around it, so it costs a further step for every this many of them.

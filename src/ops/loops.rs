@@ -104,6 +104,7 @@ impl Loop {
         }
         cx.ir.close(yields);
 
+        // For each leaf of the carried values and of `last`, the index of its result.
         let mut result_of_leaf: Vec<usize> = (0..self.first.len()).collect();
         for term in last {
             cx.require_choosable(term)?;

@@ -10,8 +10,8 @@
 //! unchecked. It mostly builds its result with `cx.tabulate` and `cx.read`, and leaves it to fusion to remove the
 //! arrays in between. `views::reverse` is a short example.
 //!
-//! Two conventions hold throughout. A function named `require_*` mostly fails the build, while one named `check_*`
-//! emits a check that fails the run. A parameter named `like` is a term that is passed only for its type.
+//! As a rule, a method named `require_*` fails the build, while one named `check_*` emits a check that fails the run.
+//! A parameter named `like` is a term that is passed only for its type.
 
 mod arithmetic;
 mod branches;

@@ -144,12 +144,12 @@ impl Context {
         self.unify_shapes(&a, &b)
     }
 
-    /// `shape`, with each constant 1 replaced by the extent that it meets in `other`.
+    /// `shape`, with each constant 1 replaced by the corresponding extent of `other`.
     pub(super) fn broadcast_to(&self, shape: &[Value], other: &[Value]) -> Vec<Value> {
         let mut broadcast = shape.to_vec();
-        for (extent, &met) in broadcast.iter_mut().rev().zip(other.iter().rev()) {
+        for (extent, &other_extent) in broadcast.iter_mut().rev().zip(other.iter().rev()) {
             if self.ir.integer(*extent) == Some(1) {
-                *extent = met;
+                *extent = other_extent;
             }
         }
         broadcast
@@ -257,12 +257,8 @@ impl Context {
             }
             _ => self.has_valid_size(shape),
         };
-        self.check(
-            holds,
-            ErrorKind::Memory,
-            &format!("an array of shape {} is too large", placeholders(shape.len())),
-            shape,
-        );
+        let message = format!("an array of shape {} is too large", placeholders(shape.len()));
+        self.check(holds, ErrorKind::Memory, &message, shape);
     }
 
     /// Whether the product of the non-zero extents is below the limit. In floating point, it can't wrap round.

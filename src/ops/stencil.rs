@@ -11,8 +11,8 @@ use crate::fail;
 use crate::ir::{BinaryOp, Definition, MAX_ELEMENTS, Op, UnaryOp, Value};
 use std::rc::Rc;
 
-/// How many levels of an expression `is_small_offset` looks through. Each can double the magnitude, and the leaves are at
-/// most [`MAX_ELEMENTS`], so this depth leaves room in an `i64` to add an index.
+/// How many levels of an expression `is_small_offset` looks through. Each can double the magnitude, and the leaves are
+/// at most [`MAX_ELEMENTS`], so this depth leaves room in an `i64` to add an index.
 const OFFSET_DEPTH: u32 = 5;
 
 /// A boundary that maps an outside index to an inside one.

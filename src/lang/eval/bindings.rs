@@ -75,7 +75,7 @@ impl Frame {
                 ast::Extent::Binds(_, local) => {
                     self.locals.insert(*local, value.into());
                 }
-                ast::Extent::Equals(_, Some(local)) => cx.require_extent(name, &self.locals[local], value)?,
+                ast::Extent::Equals(_, Some(local)) => cx.check_named_extent(name, &self.locals[local], value)?,
                 ast::Extent::Computed(computed) => self.bind_formula(cx, computed, value)?,
                 _ => {}
             }
@@ -95,7 +95,7 @@ impl Frame {
             self.locals.insert(formula.position, self.global(cx, name)?);
         }
         let value = self.value_of(cx, formula)?;
-        cx.require_extent(text, &value, extent)
+        cx.check_named_extent(text, &value, extent)
     }
 
     pub(super) fn struct_literal(&mut self, cx: &mut Context, code: &StructLiteral, position: Position) -> Flow<Term> {

@@ -105,15 +105,14 @@ impl<'a> Table<'a> {
 
     fn search_fields(&self, cx: &mut Context, tuple: &Term) -> Result<Option<Vec<String>>> {
         let specialise = |head: &'a Cover| if let Cover::Fields(covers) = head { Some(&covers[..]) } else { None };
-        self.search_class(cx, tuple.components(), specialise, |fields| {
-            match tuple.as_tuple().map(|tuple| &tuple.kind) {
-                Some(Kind::Record(record)) => {
-                    let named = record.fields.iter().zip(fields).map(|(name, field)| format!("{name}: {field}"));
-                    format!("{} {{ {} }}", record.name, named.collect::<Vec<_>>().join(", "))
-                }
-                _ => format!("({})", fields.join(", ")),
+        let show = |fields: Vec<String>| match tuple.as_tuple().map(|tuple| &tuple.kind) {
+            Some(Kind::Record(record)) => {
+                let named = record.fields.iter().zip(fields).map(|(name, field)| format!("{name}: {field}"));
+                format!("{} {{ {} }}", record.name, named.collect::<Vec<_>>().join(", "))
             }
-        })
+            _ => format!("({})", fields.join(", ")),
+        };
+        self.search_class(cx, tuple.components(), specialise, show)
     }
 
     fn search_variants(&self, cx: &mut Context, value: &Term) -> Result<Option<Vec<String>>> {

@@ -90,7 +90,7 @@ impl Frame {
             ExprKind::Block(block) => self.block(cx, block)?,
             ExprKind::If(branch) => self.eval_if(cx, branch, position)?,
             ExprKind::Match(code) => self.eval_match(cx, code, position)?,
-            ExprKind::Loop(repetition) => self.eval_loop(cx, repetition, position)?,
+            ExprKind::Loop(code) => self.eval_loop(cx, code, position)?,
             ExprKind::Jump(target, value) => {
                 let value = self.eval_or_unit(cx, value.as_deref())?;
                 return Err(Stop::Jumped(vec![Jump { target: *target, taken: cx.ir.bool(true), value }]));

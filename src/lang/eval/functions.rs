@@ -126,7 +126,8 @@ impl Frame {
 
     pub(super) fn closure(&self, cx: &mut Context, code: &Rc<ast::Function>) -> Result<Term> {
         cx.spend(code.reads.len())?;
-        let outer = self.session.module.reads[code.reads.clone()].iter().filter(|&&local| local < code.position);
+        let reads = &self.session.module.reads[code.reads.clone()];
+        let outer = reads.iter().filter(|&&local| local < code.position);
         let captured: FxHashMap<Local, Term> = outer.map(|local| (*local, self.locals[local].clone())).collect();
         let depth = captured.values().map(Term::depth).max().unwrap_or(0);
         Term::function(Closure { captured, depth, ..Closure::of_item(&self.session, code) })
@@ -145,10 +146,11 @@ impl Frame {
             if cx.is_unreachable() && !session.is_library {
                 cx.spend(cx.calls.len() / OPEN_ITEMS_PER_STEP)?;
                 if cx.calls.iter().any(|call| call.site == site && call.callee == code.name) {
-                    return Err(Stop::Jumped(Vec::new()));
+                    return Err(Stop::UNREACHABLE);
                 }
             }
-            return Closure::of_item(&session, code).inline(cx, &arguments)?.ok_or(Stop::Jumped(Vec::new()));
+            let result = Closure::of_item(&session, code).inline(cx, &arguments)?;
+            return result.ok_or(Stop::UNREACHABLE);
         }
         let callee = self.eval(cx, callee)?;
         let arguments = self.eval_all(cx, arguments, site)?;

@@ -95,8 +95,13 @@ impl Frame {
 /// Why an expression has no value.
 enum Stop {
     Failed(Error),
-    /// Control has left by one of these jumps. If there is none, the code is unreachable or never ends.
+    /// Control has left by one of these jumps.
     Jumped(Vec<Jump>),
+}
+
+impl Stop {
+    /// Control never gets past the expression, as with a call that never returns.
+    const UNREACHABLE: Stop = Stop::Jumped(Vec::new());
 }
 
 impl From<Error> for Stop {

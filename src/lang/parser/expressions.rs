@@ -84,9 +84,8 @@ impl Parser<'_> {
         if !self.eat("..")? && !self.eat("..=")? {
             return Ok(start.expect("only a range has no start"));
         }
-        let at_step = self.at_step()?;
-        let at_end = !at_step && self.at_expression();
-        let has_end = includes_end || at_end;
+        let end_follows = !self.at_step()? && self.at_expression();
+        let has_end = includes_end || end_follows;
         let end = if has_end { Some(self.binary(0)?) } else { None };
         let mut step = None;
         if self.at_word("by") {
@@ -136,6 +135,7 @@ impl Parser<'_> {
 
     fn unary(&mut self) -> Parsed<Expr> {
         let (symbol, position) = (self.symbol(), self.token.position);
+        // An operator without operands is a function, as in `fold(+, 0, a)`.
         let is_operator = symbol == "!" || precedence(symbol).is_some();
         let kind = match symbol {
             _ if is_operator && matches!(self.peek()?, Kind::Symbol("," | ")" | ";")) => {

@@ -17,6 +17,26 @@ enum Test {
     Let(LetCondition),
 }
 
+impl Test {
+    /// Adds the test to the loop at `position`. Unless it is pure, the body becomes `if test { body } else { break }`.
+    fn add_to(self, code: Loop, position: Position) -> Loop {
+        let leave = Expr { position, kind: ExprKind::Jump(Target::Break(position), None) };
+        match self {
+            Test::Always => code,
+            Test::Pure(condition) => Loop { condition: Some(condition), ..code },
+            Test::Let(condition) => {
+                let body = condition.into_match(position, code.body, leave);
+                Loop { body, leaves_early: true, ..code }
+            }
+            Test::Effectful(condition) => {
+                let branch = If { condition, then: code.body, otherwise: Some(leave) };
+                let body = Expr { position, kind: ExprKind::If(Box::new(branch)) };
+                Loop { body, leaves_early: true, ..code }
+            }
+        }
+    }
+}
+
 impl Parser<'_> {
     pub(super) fn block(&mut self) -> Parsed<Expr> {
         let position = self.expect("{")?.position;
@@ -130,7 +150,7 @@ impl Parser<'_> {
         let exits = self.scopes.close_loop();
         self.scopes.close(scope, self.token.position);
 
-        let mut code = Loop {
+        let code = Loop {
             over,
             prelude: Vec::new(),
             condition: None,
@@ -139,29 +159,11 @@ impl Parser<'_> {
             leaves_early: exits.count > 0,
             endless: is_plain_loop,
         };
-        let leave = Expr { position, kind: ExprKind::Jump(Target::Break(position), None) };
-        match test {
-            Test::Pure(condition) => code.condition = Some(condition),
-            // These two become `loop { if condition { body } else { break } }`.
-            Test::Let(condition) => {
-                code.body = condition.into_match(position, code.body, leave);
-                code.leaves_early = true;
-            }
-            Test::Effectful(condition) => {
-                let branch = If { condition, then: code.body, otherwise: Some(leave) };
-                code.body = Expr { position, kind: ExprKind::If(Box::new(branch)) };
-                code.leaves_early = true;
-            }
-            // If the only exit comes before any other effect, it can be the loop's condition, which saves a flag.
-            Test::Always => {
-                if exits.count == 1
-                    && exits.first_effect == first_effect
-                    && let Some((prelude, condition)) = split_at_break(&mut code.body, position)
-                {
-                    code = Loop { prelude, condition: Some(condition), leaves_early: false, endless: false, ..code };
-                }
-            }
-        }
+        let exits_first = exits.count == 1 && exits.first_effect == first_effect;
+        let code = match test {
+            Test::Always if exits_first => with_exit_as_condition(code, position),
+            _ => test.add_to(code, position),
+        };
         Ok(Expr { position, kind: ExprKind::Loop(Box::new(code)) })
     }
 
@@ -215,6 +217,13 @@ impl Parser<'_> {
         self.scopes.jump(loops_kept);
         Ok(ExprKind::Jump(target, value))
     }
+}
+
+/// Makes an `if c { break; }` the condition of the loop at `position`, which saves carrying a flag. The loop must have
+/// only one exit, which comes before any other effect.
+fn with_exit_as_condition(mut code: Loop, position: Position) -> Loop {
+    let Some((prelude, condition)) = split_at_break(&mut code.body, position) else { return code };
+    Loop { prelude, condition: Some(condition), leaves_early: false, endless: false, ..code }
 }
 
 /// Removes the first `if c { break; }`, and the statements before it, from the `body` of the loop at `position`.
