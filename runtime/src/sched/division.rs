@@ -1,9 +1,10 @@
-//! Cuts a space of several dimensions into numbered boxes.
+//! Cuts an index space of several dimensions into numbered boxes, which are the pieces of a job.
 
 use arrayvec::ArrayVec;
 use std::ops::Range;
 
-const MOST_AXES: usize = 9;
+/// The highest rank of an array in the IR, which has one more axis than a user's for complex numbers.
+const MAX_AXES: usize = 9;
 
 #[derive(Clone, Copy, Debug)]
 struct Axis {
@@ -15,17 +16,17 @@ struct Axis {
 
 #[derive(Clone, Debug)]
 pub struct Division {
-    axes: ArrayVec<Axis, MOST_AXES>,
+    axes: ArrayVec<Axis, MAX_AXES>,
     count: u64,
 }
 
 impl Division {
-    /// Makes at most `hint` pieces, cutting each axis at multiples of its `minimum`, which is a power of two. An axis
-    /// is cut only when those outside it can be cut no finer. An empty space has no pieces.
-    pub fn new(shape: &[u64], minimum: &[u64], hint: u64) -> Division {
+    /// Makes at most `max_pieces` pieces, or one if that is zero. It cuts each axis at multiples of its `minimum`,
+    /// which is a power of two, and only when the axes outside it can be cut no finer. An empty space has no pieces.
+    pub fn new(shape: &[u64], minimum: &[u64], max_pieces: u64) -> Division {
         debug_assert!(shape.len() == minimum.len() && minimum.iter().all(|m| m.is_power_of_two()));
         let mut division = Division { axes: ArrayVec::new(), count: 1 };
-        let mut allowed = hint;
+        let mut allowed = max_pieces;
         for (&extent, &minimum) in shape.iter().zip(minimum) {
             let mut axis = Axis { extent, step: extent, parts: extent.min(1) };
             if allowed > 1 && extent > minimum {
@@ -44,9 +45,9 @@ impl Division {
     }
 
     /// The range of each axis. Pieces are numbered in the row-major order of their first indices.
-    pub fn piece(&self, mut number: u64) -> ArrayVec<Range<u64>, MOST_AXES> {
+    pub fn piece(&self, mut number: u64) -> ArrayVec<Range<u64>, MAX_AXES> {
         debug_assert!(number < self.count);
-        let mut ranges: ArrayVec<_, MOST_AXES> = self.axes.iter().map(|axis| 0..axis.extent).collect();
+        let mut ranges: ArrayVec<_, MAX_AXES> = self.axes.iter().map(|axis| 0..axis.extent).collect();
         for (axis, range) in self.axes.iter().zip(&mut ranges).rev().filter(|(axis, _)| axis.parts > 1) {
             let start = number % axis.parts * axis.step;
             *range = start..axis.extent.min(start + axis.step);
@@ -76,9 +77,9 @@ mod tests {
         for shape in shapes {
             for (outer, inner) in [(1, 1), (1, 16), (4, 8)] {
                 let minimum: Vec<_> = (1..=shape.len()).map(|n| if n == shape.len() { inner } else { outer }).collect();
-                for hint in (0..40).chain([1000, u64::MAX]) {
-                    let division = Division::new(shape, &minimum, hint);
-                    assert!(division.count() <= hint.max(1));
+                for max_pieces in (0..40).chain([1000, u64::MAX]) {
+                    let division = Division::new(shape, &minimum, max_pieces);
+                    assert!(division.count() <= max_pieces.max(1));
                     for piece in (0..division.count()).map(|number| division.piece(number)) {
                         assert!(piece.iter().zip(&minimum).all(|(range, m)| range.start % m == 0 && !range.is_empty()));
                     }
@@ -87,7 +88,7 @@ mod tests {
                     if outer > 1 {
                         offsets.sort();
                     }
-                    assert!(offsets.into_iter().eq(0..shape.iter().product()), "{shape:?} {minimum:?} {hint}");
+                    assert!(offsets.into_iter().eq(0..shape.iter().product()), "{shape:?} {minimum:?} {max_pieces}");
                 }
             }
         }

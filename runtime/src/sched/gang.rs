@@ -1,9 +1,10 @@
-//! The scheduler as its users see it.
+//! The thread pool's interface. It runs small jobs on the calling thread, and starts the workers lazily and again after
+//! a `fork`.
 
-use super::crew::Crew;
 use super::job::{Action, Job, Observer, Task};
+use super::scheduler::Scheduler;
 use super::search::Search;
-use super::sleep::Patience;
+use super::sleep::Backoff;
 use super::threads::{Threads, available_cpus, current_cpu};
 use crate::error::Result;
 use crate::fail;
@@ -20,7 +21,7 @@ pub enum Schedule {
     /// Even shares to start with, then idle workers take from busy ones.
     #[default]
     Steal,
-    /// Even shares, never split. The caller runs those whose workers have not come by the time it is done.
+    /// Even shares, never split. The caller runs those whose workers have not claimed them by the time it is done.
     Static,
     /// The caller does everything.
     Sequential,
@@ -45,7 +46,8 @@ impl Default for Config {
 /// A fixed set of workers, which any number of callers may share.
 pub struct Gang {
     config: Config,
-    /// An owned box, or null while the gang is dormant. A forked child leaks the one that it inherits, and starts another.
+    /// An owned box, or null while the gang is dormant. A forked child leaks the one that it inherits, and starts
+    /// another.
     threads: AtomicPtr<Threads>,
     observer: Option<Arc<dyn Observer>>,
 }
@@ -85,7 +87,7 @@ impl Gang {
         self.observer = Some(observer);
     }
 
-    /// Calls `action` once on each piece of the job, and returns when all those calls have.
+    /// Calls `action` once on each piece of the job, and returns once all those calls have returned.
     ///
     /// Within a job, one thread at a time has a given worker index. An action may run jobs of its own. After a `Break`
     /// or a panic no more pieces are started, and the caller gets the same.
@@ -106,7 +108,7 @@ impl Gang {
         if self.observer.is_some() || !(2..=self.threads() as u64).contains(&pieces) {
             return self.run(job, action);
         }
-        self.crew().run_step(&Task { job, action, observer: None }, self.guest_seat())
+        self.scheduler().run_step(&Task { job, action, observer: None }, self.caller_index())
     }
 
     #[cold]
@@ -127,22 +129,25 @@ impl Gang {
         if self.threads() == 1 || job.range.end.saturating_sub(job.range.start) <= job.grain {
             return job.grains().try_for_each(|grain| (task.action)(job.piece(grain), 0));
         }
-        self.crew().run(task, self.guest_seat())
+        self.scheduler().run(task, self.caller_index())
     }
 
-    fn guest_seat(&self) -> u16 {
-        let seat = |cpus: &Vec<usize>| current_cpu().and_then(|here| cpus.iter().position(|&cpu| cpu == here));
-        self.config.cpus.as_ref().and_then(seat).unwrap_or(0) as u16
+    /// The worker index that an external caller uses: that of its own CPU in a pinned gang, and otherwise 0.
+    fn caller_index(&self) -> u16 {
+        let Some(cpus) = &self.config.cpus else { return 0 };
+        let Some(here) = current_cpu() else { return 0 };
+        cpus.iter().position(|&cpu| cpu == here).unwrap_or(0) as u16
     }
 
-    fn crew(&self) -> &Crew {
+    /// Starts the workers first if this process has none, because the gang is dormant or was inherited through `fork`.
+    fn scheduler(&self) -> &Scheduler {
         loop {
             let current = self.threads.load(Acquire);
             // SAFETY: a box that was ever stored is freed by `drop` or not at all.
             if let Some(threads) = unsafe { current.as_ref() }
                 && !threads.are_inherited()
             {
-                return &threads.crew;
+                return &threads.scheduler;
             }
             // Workers that fail to start only cost speed, since a caller can finish alone.
             let fresh = Box::into_raw(start(&self.config).0);
@@ -158,8 +163,8 @@ impl Gang {
 #[cold]
 fn start(config: &Config) -> (Box<Threads>, Result<()>) {
     let search = if config.schedule == Schedule::Steal { Search::STEAL } else { Search::STATIC };
-    let patience = if config.threads <= available_cpus() { Patience::AMPLE } else { Patience::SHORT };
-    let mut threads = Box::new(Threads::new(Crew::new(config.threads, search, patience)));
+    let backoff = if config.threads <= available_cpus() { Backoff::LONG } else { Backoff::SHORT };
+    let mut threads = Box::new(Threads::new(Scheduler::new(config.threads, search, backoff)));
     let started = threads.start(config.threads, config.cpus.as_deref());
     (threads, started)
 }

@@ -15,7 +15,7 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// The numbers of the grains that the range touches.
+    /// The numbers of the grains that the range touches. Grain `k` starts at the index `k * self.grain`.
     pub(super) fn grains(&self) -> Range<u64> {
         if self.range.is_empty() {
             0..0
@@ -27,13 +27,14 @@ impl Job<'_> {
         }
     }
 
+    /// The indices of the range that lie in the grain of that number.
     pub(super) fn piece(&self, grain: u64) -> Range<u64> {
         let start = grain * self.grain;
         start.max(self.range.start)..start.saturating_add(self.grain).min(self.range.end)
     }
 }
 
-/// Hears of what a gang does, on the thread that does it.
+/// Is told of a gang's work, for tracing. Each method is called on the thread that does the work.
 pub trait Observer: Send + Sync {
     fn piece_started(&self, job: &str, worker: usize, piece: Range<u64>);
 

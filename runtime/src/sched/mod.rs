@@ -1,15 +1,17 @@
-//! Spreads ranges of indices over a fixed set of threads. Knows nothing of arrays or compilers.
+//! A work-stealing thread pool, which spreads ranges of indices over a fixed set of threads. It knows nothing of
+//! arrays or compilers.
 //!
-//! `README.md` beside this file gives the protocol by which jobs end and threads sleep.
+//! [`Gang`] is the interface. `README.md` beside this file defines the terms, and gives the protocol by which jobs end
+//! and threads sleep.
 
-mod board;
-mod crew;
 mod division;
 mod gang;
 mod job;
 mod ordered;
+mod scheduler;
 mod search;
 mod sleep;
+mod slot;
 mod step;
 mod sync;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Worker threads as the operating system sees them.
 
-use super::crew::Crew;
+use super::scheduler::Scheduler;
 use crate::error::Result;
 use crate::fail;
 use crate::process::{fork, thread::spawn};
@@ -20,38 +20,46 @@ pub fn current_cpu() -> Option<usize> {
     usize::try_from(unsafe { libc::sched_getcpu() }).ok()
 }
 
-/// A crew and the threads that serve it in one process. Dropping it joins them.
+/// A scheduler and the threads that work for it in one process. Dropping it joins them.
 pub struct Threads {
-    pub crew: Arc<Crew>,
+    pub scheduler: Arc<Scheduler>,
     handles: Vec<JoinHandle<()>>,
     generation: usize,
 }
 
 impl Threads {
-    pub fn new(crew: Crew) -> Threads {
-        Threads { crew: Arc::new(crew), handles: Vec::new(), generation: fork::generation() }
+    pub fn new(scheduler: Scheduler) -> Threads {
+        Threads { scheduler: Arc::new(scheduler), handles: Vec::new(), generation: fork::generation() }
     }
 
-    /// Whether the threads stayed behind in a parent process. The crew is then in no state to be used or dropped.
+    /// Whether the threads stayed behind in a parent process. The scheduler is then in no state to be used or dropped.
     pub fn are_inherited(&self) -> bool {
         self.generation != fork::generation()
     }
 
-    /// Starts the workers of the first `seats` seats, once. Seat 0 is left to callers, unless `cpus` asks for a
-    /// pinned worker on each CPU.
-    pub fn start(&mut self, seats: usize, cpus: Option<&[usize]>) -> Result<()> {
+    /// Starts a thread for each worker index below `workers`. It may be called only once. Index 0 is left to external
+    /// callers, unless `cpus` asks for a pinned thread on each CPU.
+    pub fn start(&mut self, workers: usize, cpus: Option<&[usize]>) -> Result<()> {
         assert!(self.handles.is_empty());
-        let (report, reports) = mpsc::channel();
-        for seat in usize::from(cpus.is_none())..seats {
-            let (crew, report, cpu) = (Arc::clone(&self.crew), report.clone(), cpus.map(|cpus| cpus[seat]));
-            let serve = move || {
-                _ = report.send(cpu.filter(|&cpu| !pin_to(cpu)));
-                // SAFETY: this is the only thread that is started for the seat.
-                unsafe { crew.serve(seat) }
+        // Each thread sends one message: the CPU that it could not be pinned to, if any.
+        let (sender, pin_failures) = mpsc::channel();
+        let first_worker = if cpus.is_some() { 0 } else { 1 };
+        for worker in first_worker..workers {
+            let scheduler = Arc::clone(&self.scheduler);
+            let sender = sender.clone();
+            let cpu = cpus.map(|cpus| cpus[worker]);
+            let thread_main = move || {
+                let pin_failure = match cpu {
+                    Some(cpu) if !pin_to(cpu) => Some(cpu),
+                    _ => None,
+                };
+                _ = sender.send(pin_failure);
+                // SAFETY: this is the only thread that is started for the worker index.
+                unsafe { scheduler.worker_loop(worker) }
             };
-            self.handles.push(spawn(&format!("accel-{seat}"), serve)?);
+            self.handles.push(spawn(&format!("accel-{worker}"), thread_main)?);
         }
-        if let Some(cpu) = reports.iter().take(self.handles.len()).flatten().min() {
+        if let Some(cpu) = pin_failures.iter().take(self.handles.len()).flatten().min() {
             fail!(Argument, "cannot pin a worker to CPU {cpu}: there is no such CPU, or this process may not use it");
         }
         Ok(())
@@ -60,7 +68,7 @@ impl Threads {
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        self.crew.dismiss();
+        self.scheduler.shut_down();
         for handle in self.handles.drain(..) {
             // A destructor of the host's may release the last handle on a worker, which cannot wait for itself.
             if handle.thread().id() != thread::current().id() {

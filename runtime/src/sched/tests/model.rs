@@ -1,15 +1,15 @@
 //! The protocol's own source files, compiled against shuttle and run under many schedules.
 #![allow(clippy::duplicate_mod)]
 
-#[path = "../board.rs"]
-mod board;
-#[path = "../crew.rs"]
-mod crew;
+#[path = "../scheduler.rs"]
+mod scheduler;
 #[path = "../search.rs"]
 mod search;
 #[allow(dead_code)]
 #[path = "../sleep.rs"]
 mod sleep;
+#[path = "../slot.rs"]
+mod slot;
 #[path = "../step.rs"]
 mod step;
 
@@ -52,30 +52,30 @@ mod sync {
 }
 
 use crate::sched::job;
-use crew::Crew;
+use scheduler::Scheduler;
 use search::Search;
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::sync::Barrier;
 use shuttle::sync::atomic::{AtomicBool, AtomicU64};
 use shuttle::{Runner, thread};
-use sleep::Patience;
+use sleep::Backoff;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::Ordering::SeqCst;
 
 const SCHEDULES: usize = 500;
 
-/// Runs the scenario as a guest of a crew whose threads go to sleep at the first chance.
-fn explore(seats: usize, search: Search, scenario: fn(&Crew)) {
+/// Runs the scenario as an external caller of a scheduler whose threads go to sleep at the first chance.
+fn explore(workers: usize, search: Search, scenario: fn(&Scheduler)) {
     let test = move || {
-        let crew = &Crew::new(seats, search, Patience { spins: 0, yields: 0 });
+        let scheduler = &Scheduler::new(workers, search, Backoff { spins: 0, yields: 0 });
         thread::scope(|scope| {
-            // Seat 0 has a worker too, as in a pinned gang.
-            for seat in 0..seats {
-                // SAFETY: one thread for each seat.
-                scope.spawn(move || unsafe { crew.serve(seat) });
+            // Worker index 0 has a thread too, as in a pinned gang.
+            for worker in 0..workers {
+                // SAFETY: one thread for each worker.
+                scope.spawn(move || unsafe { scheduler.worker_loop(worker) });
             }
-            scenario(crew);
-            crew.dismiss();
+            scenario(scheduler);
+            scheduler.shut_down();
         });
     };
     let mut config = shuttle::Config::new();
@@ -86,34 +86,34 @@ fn explore(seats: usize, search: Search, scenario: fn(&Crew)) {
     Runner::new(PctScheduler::new_from_seed(1, 4, SCHEDULES), config).run(test);
 }
 
-type Start = fn(&Crew, &job::Task, u16) -> ControlFlow<()>;
+type Start = fn(&Scheduler, &job::Task, u16) -> ControlFlow<()>;
 
 fn run(
     start: Start,
-    crew: &Crew,
-    guest: u16,
+    scheduler: &Scheduler,
+    caller: u16,
     grains: u64,
     action: impl Fn(u64, usize) -> ControlFlow<()> + Sync,
 ) -> ControlFlow<()> {
     let action = &|piece: std::ops::Range<u64>, worker| action(piece.start, worker);
-    start(crew, &job::Task { job: super::job(0..grains, 1), action, observer: None }, guest)
+    start(scheduler, &job::Task { job: super::job(0..grains, 1), action, observer: None }, caller)
 }
 
-fn check(crew: &Crew, guest: u16, grains: u64, inside: impl Fn(u64) + Sync) {
-    check_as(Crew::run, crew, guest, grains, inside);
+fn check(scheduler: &Scheduler, caller: u16, grains: u64, inside: impl Fn(u64) + Sync) {
+    check_as(Scheduler::run, scheduler, caller, grains, inside);
 }
 
-fn check_step(crew: &Crew, guest: u16, grains: u64, inside: impl Fn(u64) + Sync) {
-    check_as(Crew::run_step, crew, guest, grains, inside);
+fn check_step(scheduler: &Scheduler, caller: u16, grains: u64, inside: impl Fn(u64) + Sync) {
+    check_as(Scheduler::run_step, scheduler, caller, grains, inside);
 }
 
-/// Checks that each grain has run once when the job ends, and that no seat had two threads.
-fn check_as(start: Start, crew: &Crew, guest: u16, grains: u64, inside: impl Fn(u64) + Sync) {
-    let (ran, seated) = (AtomicU64::new(0), [(); 3].map(|()| AtomicBool::new(false)));
-    let flow = run(start, crew, guest, grains, |grain, worker| {
-        assert!(!seated[worker].swap(true, SeqCst));
+/// Checks that each grain has run once when the job ends, and that no two threads had the same worker index.
+fn check_as(start: Start, scheduler: &Scheduler, caller: u16, grains: u64, inside: impl Fn(u64) + Sync) {
+    let (ran, is_in_use) = (AtomicU64::new(0), [(); 3].map(|()| AtomicBool::new(false)));
+    let flow = run(start, scheduler, caller, grains, |grain, worker| {
+        assert!(!is_in_use[worker].swap(true, SeqCst));
         inside(grain);
-        seated[worker].store(false, SeqCst);
+        is_in_use[worker].store(false, SeqCst);
         assert_eq!(ran.fetch_or(1 << grain, SeqCst) >> grain & 1, 0);
         Continue(())
     });
@@ -121,39 +121,41 @@ fn check_as(start: Start, crew: &Crew, guest: u16, grains: u64, inside: impl Fn(
 }
 
 /// Runs a job that ends only if the two grains run at the same time.
-fn meet(crew: &Crew, grains: u64, pair: [u64; 2]) {
+fn meet(scheduler: &Scheduler, grains: u64, pair: [u64; 2]) {
     let both = Barrier::new(2);
-    check(crew, 0, grains, |grain| _ = pair.contains(&grain).then(|| both.wait()));
+    check(scheduler, 0, grains, |grain| _ = pair.contains(&grain).then(|| both.wait()));
 }
 
 #[test]
 fn jobs_end_when_all_their_work_is_done() {
     for search in [Search::STEAL, Search::STATIC] {
-        explore(3, search, |crew| [7, 2].into_iter().for_each(|grains| check(crew, 0, grains, |_| ())));
+        explore(3, search, |scheduler| [7, 2].into_iter().for_each(|grains| check(scheduler, 0, grains, |_| ())));
     }
 }
 
 #[test]
 fn a_new_job_wakes_a_worker() {
     for search in [Search::STEAL, Search::STATIC] {
-        explore(2, search, |crew| (0..2).for_each(|_| meet(crew, 2, [0, 1])));
+        explore(2, search, |scheduler| (0..2).for_each(|_| meet(scheduler, 2, [0, 1])));
     }
 }
 
 #[test]
 fn an_offer_wakes_a_worker_or_the_owner() {
-    explore(2, Search::STEAL, |crew| [[0, 1], [2, 3]].into_iter().for_each(|pair| meet(crew, 4, pair)));
+    explore(2, Search::STEAL, |scheduler| [[0, 1], [2, 3]].into_iter().for_each(|pair| meet(scheduler, 4, pair)));
 }
 
 #[test]
 fn a_nested_job_wakes_the_owner_of_the_outer_one() {
-    explore(2, Search::STEAL, |crew| check(crew, 0, 2, |grain| _ = (grain == 1).then(|| meet(crew, 2, [0, 1]))));
+    explore(2, Search::STEAL, |scheduler| {
+        check(scheduler, 0, 2, |grain| _ = (grain == 1).then(|| meet(scheduler, 2, [0, 1])))
+    });
 }
 
 #[test]
-fn guests_with_nested_jobs_keep_to_their_seats() {
-    explore(2, Search::STEAL, |crew| {
-        let nested = |guest| check(crew, guest, 2, |_| check(crew, guest, 2, |_| ()));
+fn callers_with_nested_jobs_keep_their_worker_indices() {
+    explore(2, Search::STEAL, |scheduler| {
+        let nested = |caller| check(scheduler, caller, 2, |_| check(scheduler, caller, 2, |_| ()));
         thread::scope(|scope| {
             scope.spawn(|| nested(1));
             nested(0);
@@ -162,51 +164,54 @@ fn guests_with_nested_jobs_keep_to_their_seats() {
 }
 
 #[test]
-fn an_abandoned_job_leaves_its_table_clean() {
-    explore(2, Search::STEAL, |crew| {
-        assert!(run(Crew::run, crew, 0, 8, |grain, _| if grain == 5 { Break(()) } else { Continue(()) }).is_break());
-        check(crew, 0, 3, |_| ());
+fn an_abandoned_job_leaves_its_slot_clean() {
+    explore(2, Search::STEAL, |scheduler| {
+        assert!(
+            run(Scheduler::run, scheduler, 0, 8, |grain, _| if grain == 5 { Break(()) } else { Continue(()) })
+                .is_break()
+        );
+        check(scheduler, 0, 3, |_| ());
     });
 }
 
 #[test]
 fn steps_end_when_all_their_pieces_are_done() {
-    explore(3, Search::STEAL, |crew| {
-        for (guest, pieces) in [(0, 3), (2, 2), (1, 3)] {
-            check_step(crew, guest, pieces, |_| ());
+    explore(3, Search::STEAL, |scheduler| {
+        for (caller, pieces) in [(0, 3), (2, 2), (1, 3)] {
+            check_step(scheduler, caller, pieces, |_| ());
         }
     });
 }
 
 #[test]
 fn a_step_wakes_a_worker_and_a_job_inside_it_wakes_the_leader() {
-    explore(2, Search::STEAL, |crew| {
+    explore(2, Search::STEAL, |scheduler| {
         let both = Barrier::new(2);
-        check_step(crew, 0, 2, |piece| {
+        check_step(scheduler, 0, 2, |piece| {
             both.wait();
             if piece == 1 {
-                meet(crew, 2, [0, 1]);
+                meet(scheduler, 2, [0, 1]);
             }
         });
     });
 }
 
 #[test]
-fn steps_nest_and_share_a_crew_with_other_guests() {
-    explore(2, Search::STEAL, |crew| {
+fn steps_nest_and_share_a_scheduler_with_other_callers() {
+    explore(2, Search::STEAL, |scheduler| {
         thread::scope(|scope| {
-            scope.spawn(|| check_step(crew, 1, 2, |_| ()));
-            check_step(crew, 0, 2, |_| check_step(crew, 0, 2, |_| ()));
-            check(crew, 0, 4, |_| check_step(crew, 0, 2, |_| ()));
+            scope.spawn(|| check_step(scheduler, 1, 2, |_| ()));
+            check_step(scheduler, 0, 2, |_| check_step(scheduler, 0, 2, |_| ()));
+            check(scheduler, 0, 4, |_| check_step(scheduler, 0, 2, |_| ()));
         });
     });
 }
 
 #[test]
 fn an_abandoned_step_leaves_the_mailboxes_clean() {
-    explore(3, Search::STEAL, |crew| {
+    explore(3, Search::STEAL, |scheduler| {
         let stop_at_one = |piece, _| if piece == 1 { Break(()) } else { Continue(()) };
-        assert!(run(Crew::run_step, crew, 0, 3, stop_at_one).is_break());
-        check_step(crew, 0, 3, |_| ());
+        assert!(run(Scheduler::run_step, scheduler, 0, 3, stop_at_one).is_break());
+        check_step(scheduler, 0, 3, |_| ());
     });
 }
