@@ -11,13 +11,13 @@ pub fn best_isa() -> Isa {
     Isa::Neon
 }
 
-/// The library is compiled for the widest vectors that there are.
+/// Only calls `body`, since the library is already compiled for NEON's vectors.
 #[inline(always)]
 pub fn with_wide_vectors<T>(body: impl FnOnce() -> T) -> T {
     body()
 }
 
-/// There is none in NEON registers, so the radix sort takes all keys.
+/// There is no quicksort for NEON, so the radix sort takes all keys.
 pub fn quicksort<T>() -> Option<Quicksort<T>> {
     None
 }
@@ -69,7 +69,7 @@ pub unsafe fn stream_lines(to: *mut u8, from: *const u8, bytes: usize) {
 #[inline]
 pub fn finish_streaming() {}
 
-/// Any address will do.
+/// Starts to load a cache line. The address need not be valid.
 #[inline(always)]
 pub fn prefetch(address: *const u8) {
     // SAFETY: this is only a hint.
@@ -79,8 +79,8 @@ pub fn prefetch(address: *const u8) {
 /// Lets every thread run instructions that were just written.
 ///
 /// The instruction caches do not see stores, so the lines are cleaned and invalidated. A core may also have fetched
-/// instructions from an earlier program at these addresses, which `membarrier` makes it discard. Where the kernel refuses
-/// that call, a core discards them at its next interrupt or system call, or when it pauses to wait for a job.
+/// instructions from an earlier program at these addresses, which `membarrier` makes it discard. Where the kernel
+/// refuses that call, a core discards them at its next interrupt or system call, or when it pauses to wait for a job.
 pub fn publish_code(code: &[u8]) {
     unsafe extern "C" {
         /// From the compiler's runtime library.

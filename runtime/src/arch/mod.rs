@@ -18,7 +18,7 @@ compile_error!("Accel runs only on x86-64 and aarch64");
 
 use crate::isa::{Architecture, Isa};
 
-/// Sorts `values`, which lie in `range`, with the help of as many `spare` ones. It is not stable.
+/// Sorts `values`, which lie in `range`, using a `spare` slice that is at least as long. It is not stable.
 pub type Quicksort<T> = fn(values: &mut [T], spare: &mut [T], range: [T; 2]);
 
 impl Architecture {
@@ -26,7 +26,7 @@ impl Architecture {
 }
 
 impl Isa {
-    /// The best that this machine runs.
+    /// The best instruction set that this machine has.
     pub fn host() -> Isa {
         best_isa()
     }

@@ -4,7 +4,7 @@
 //! have deferred. Generated code asks for a closure through [`Service::Deferred`](super::services::Service::Deferred).
 //! A kernel that is deferred has [`deferred_kernel`] as its entry, so neither the host nor a driver can tell.
 
-use super::services::{Entry, Run};
+use super::services::{Entry, FAILED, Run};
 use crate::error::Result;
 use crate::executable::Control;
 
@@ -12,12 +12,12 @@ pub const KERNEL_FUNCTION: usize = 0;
 
 /// The compiler, as far as a run knows it. An exported program has all its code, and none of this.
 pub trait DeferredCode: Send + Sync {
-    /// That function of that kernel, which stays in memory for as long as `self` lives. It is compiled if need be.
+    /// Returns a function of a kernel, and compiles it if need be. The code stays in memory while `self` lives.
     /// Any thread may ask, with little stack to spare. A failure ends the run that asked, and no later one.
     fn function(&self, kernel: usize, function: usize, control: &Control) -> Result<Entry>;
 }
 
-/// Stands in for any kernel. Like each of them, it gets its number in the place of what a closure has captured.
+/// Stands in for any kernel. Like every kernel, it gets its number where a closure gets its captured values.
 ///
 /// # Safety
 /// The arguments are those of that kernel.
@@ -25,6 +25,6 @@ pub unsafe extern "C" fn deferred_kernel(run: &Run, number: *const u64, argument
     match run.deferred_function(number.addr(), KERNEL_FUNCTION) {
         // SAFETY: the caller's promise.
         Some(kernel) => unsafe { kernel(run, number, arguments) },
-        None => 1,
+        None => FAILED,
     }
 }

@@ -16,7 +16,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{mem, ptr};
 
-/// The least that a thread copies.
+/// The fewest bytes that are worth copying on another thread.
 const COPY_GRAIN: u64 = 256 << 10;
 
 pub struct Launcher<'a> {
@@ -33,7 +33,7 @@ impl<'a> Launcher<'a> {
     }
 }
 
-/// Scalars take one instruction this way, and no call.
+/// Copies the usual sizes of a scalar with one instruction, rather than a call of `memcpy`.
 #[inline]
 unsafe fn copy_small(to: *mut u8, from: *const u8, bytes: usize) {
     unsafe {
@@ -79,14 +79,17 @@ impl Device for Launcher<'_> {
     }
 
     unsafe fn copy(&mut self, to: *mut u8, from: *const u8, bytes: usize) -> Result<()> {
-        let (host, to, from) = (&self.program.host, to as u64, from as u64);
+        let host = &self.program.host;
+        // Unlike pointers, integers can be shared with the other threads.
+        let (to, from) = (to as u64, from as u64);
         let past_cache = bytes as i64 > self.program.kernels.streaming_bytes;
         let flow = host.gang.run(Job { name: "copy", range: 0..bytes as u64, grain: COPY_GRAIN }, &|piece, _| {
             if self.control.is_cancelled() {
                 return ControlFlow::Break(());
             }
-            let (to, from, bytes) =
-                ((to + piece.start) as *mut u8, (from + piece.start) as *const u8, (piece.end - piece.start) as usize);
+            let to = (to + piece.start) as *mut u8;
+            let from = (from + piece.start) as *const u8;
+            let bytes = (piece.end - piece.start) as usize;
             if past_cache {
                 unsafe { stream::copy(to, from, bytes) };
                 stream::finish();

@@ -1,4 +1,5 @@
-//! Runs kernels in machine code on a gang of threads, and has the routines that they do not include.
+//! The runtime of the CPU back end. It launches kernels on a gang of threads, provides the [`services`] that they call,
+//! and has the library routines for sorting and Fourier transforms.
 
 mod deferred;
 mod fft;
@@ -30,6 +31,7 @@ pub struct Host {
     routines: OnceBox<Routines>,
 }
 
+/// The library routines are called only through these pointers. See [`Host::enable_routines`].
 struct Routines {
     sort: unsafe fn(Team, usize, usize, Column, Option<Column>) -> Result<()>,
     fft: unsafe fn(Team, &fft::Plans, Transform) -> Result<()>,
@@ -40,13 +42,14 @@ impl Host {
         if let Some(observer) = trace::observer() {
             gang.set_observer(observer);
         }
-        let (pool, fft_plans) = (Pool::host(), Arc::new(fft::Plans::default()));
+        let pool = Pool::host();
+        let fft_plans = Arc::new(fft::Plans::default());
         pool.set_keeper(&fft_plans);
         Host { gang: Arc::new(gang), pool, fft_plans, routines: OnceBox::new() }
     }
 
-    /// Must come before a program that sorts or transforms runs. Where nothing calls this, the linker drops those routines,
-    /// which are several times as large as the rest of the runtime.
+    /// Must be called before running a program that sorts or takes Fourier transforms. If nothing calls it, the linker
+    /// drops those routines, which are several times as large as the rest of the runtime.
     pub fn enable_routines(&self) {
         self.routines.get_or_init(|| Box::new(Routines { sort: sort::sort_rows, fft: fft::transform }));
     }
@@ -64,10 +67,12 @@ impl Host {
     }
 }
 
-/// Results larger than this are written past the cache. It is half of the last one, within the bounds of what a core can
-/// count on: a virtual machine reports the cache of the whole socket.
+/// Results larger than this are written with non-temporal stores. It is half of the last-level cache, within the bounds
+/// of what a core can count on, since a virtual machine reports the cache of the whole socket.
 pub fn streaming_bytes() -> i64 {
-    // SAFETY: this only asks.
+    const MIN_BYTES: i64 = 4 << 20;
+    const MAX_BYTES: i64 = 16 << 20;
+    // SAFETY: has no preconditions.
     let cache = unsafe { libc::sysconf(libc::_SC_LEVEL3_CACHE_SIZE) };
-    (cache / 2).clamp(4 << 20, 16 << 20)
+    (cache / 2).clamp(MIN_BYTES, MAX_BYTES)
 }

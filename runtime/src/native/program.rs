@@ -12,9 +12,9 @@ use crate::trace::Profile;
 use std::sync::Arc;
 
 /// Any caller has this much stack to spare.
-const MODEST_STACK: usize = 24 << 10;
-/// What is assumed of a stack whose size is not known.
-const USUAL_STACK: usize = 1 << 20;
+const GUARANTEED_STACK: usize = 24 << 10;
+/// The room that is assumed on a stack whose size is not known.
+const ASSUMED_STACK: usize = 1 << 20;
 
 /// The machine code of a plan.
 pub struct Kernels {
@@ -55,13 +55,13 @@ impl Program {
     }
 }
 
-/// A closure that moves to another thread while its own waits.
-struct Unshared<F>(F);
+/// A closure that is not `Send`, but runs on another thread while the thread that made it waits.
+struct AssertSend<F>(F);
 
 // SAFETY: what it holds are addresses of arrays, which any thread may use.
-unsafe impl<F> Send for Unshared<F> {}
+unsafe impl<F> Send for AssertSend<F> {}
 
-impl<F: FnMut() -> Result<()>> Unshared<F> {
+impl<F: FnMut() -> Result<()>> AssertSend<F> {
     fn call(&mut self) -> Result<()> {
         self.0()
     }
@@ -84,10 +84,12 @@ impl Executable for Program {
             // SAFETY: the caller's promise, and the kernels are this plan's.
             unsafe { self.plan.run(&mut Launcher::new(self, control), inputs, outputs, control) }
         };
-        if stack_bytes <= MODEST_STACK || thread::stack_room().unwrap_or(USUAL_STACK) > stack_bytes + MODEST_STACK {
+        let has_enough_stack = stack_bytes <= GUARANTEED_STACK
+            || thread::stack_room().unwrap_or(ASSUMED_STACK) > stack_bytes + GUARANTEED_STACK;
+        if has_enough_stack {
             return run();
         }
-        let mut run = Unshared(run);
+        let mut run = AssertSend(run);
         thread::on_stack("accel-run", thread::RUN_STACK + stack_bytes, move || run.call())
     }
 

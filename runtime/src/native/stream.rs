@@ -1,4 +1,4 @@
-//! Writes that go past the cache, so that the lines need not be read first, and reads ahead of time.
+//! Non-temporal stores, which bypass the cache so that their lines need not be read first, and prefetches.
 
 pub use crate::arch::{finish_streaming as finish, prefetch};
 
@@ -7,7 +7,7 @@ use std::ptr;
 
 pub use crate::memory::CACHE_LINE;
 
-/// Only whole lines are streamed.
+/// Copies with non-temporal stores, except for the partial cache lines at each end.
 ///
 /// # Safety
 /// As for [`ptr::copy_nonoverlapping`], and the thread calls [`finish`] before anyone touches `to` again.

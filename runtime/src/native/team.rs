@@ -11,12 +11,12 @@ use std::{mem, slice};
 
 #[derive(Clone, Copy)]
 pub struct Team<'a> {
-    /// Of its jobs.
+    /// The name of its jobs in a trace.
     name: &'a str,
     gang: &'a Gang,
     pool: &'a Arc<Pool>,
     control: &'a Control,
-    /// The gang's, or 1 where the other threads have work of their own.
+    /// The number of threads in the gang, or 1 where the other threads have work of their own.
     pub threads: usize,
 }
 
@@ -25,6 +25,7 @@ impl<'a> Team<'a> {
         Team { name, gang, pool, control, threads: gang.threads() }
     }
 
+    /// The same team, restricted to the calling thread.
     pub fn alone(self) -> Team<'a> {
         Team { threads: 1, ..self }
     }
@@ -37,14 +38,16 @@ impl<'a> Team<'a> {
         self.pool
     }
 
-    /// Has the system back `elements` with memory, a huge page at a time. Otherwise one step that writes all over
-    /// them would wait for every page to be cleared, and could not be cancelled meanwhile.
+    /// Touches each huge page of `elements`, so that the system maps it. Otherwise one piece of work that writes all
+    /// over them would wait for every page to be cleared, and could not be cancelled meanwhile.
     ///
     /// # Safety
     /// The elements are valid, and nobody else touches them meanwhile.
     pub unsafe fn fault_in<T>(self, elements: *mut T, count: usize) -> Result<()> {
+        /// Up to this many pages are left to fault when they are written, which saves a job.
         const FEW_PAGES: usize = 4;
-        let (start, pages) = (elements.expose_provenance(), count * size_of::<T>() / HUGE_PAGE);
+        let start = elements.expose_provenance();
+        let pages = count * size_of::<T>() / HUGE_PAGE;
         if pages <= FEW_PAGES {
             return Ok(());
         }
@@ -73,34 +76,40 @@ impl<'a> Team<'a> {
         scratch_bytes: usize,
         action: &(dyn Fn(Range<usize>, Scratch) -> Result<()> + Sync),
     ) -> Result<()> {
-        let step = |piece: Range<usize>, scratch: &mut [u8]| {
+        let run_piece = |piece: Range<usize>, scratch: &mut [u8]| {
             self.check_cancelled()?;
             action(piece, Scratch(scratch))
         };
         if self.threads == 1 || count <= grain {
-            let mut pieces = (0..count).step_by(grain).map(|start| start..count.min(start + grain));
-            return self.with_scratch(scratch_bytes, |scratch| pieces.try_for_each(|piece| step(piece, scratch.0)));
+            return self.with_scratch(scratch_bytes, |scratch| {
+                for start in (0..count).step_by(grain) {
+                    run_piece(start..count.min(start + grain), scratch.0)?;
+                }
+                Ok(())
+            });
         }
-        let each = scratch_bytes.next_multiple_of(CACHE_LINE);
-        self.with_scratch(each * self.threads, |scratch| {
-            let (all, error) = (scratch.0.as_mut_ptr().expose_provenance(), OnceLock::new());
-            _ = self.gang.run(
-                Job { name: self.name, range: 0..count as u64, grain: grain as u64 },
-                &|piece, worker| {
-                    let own = std::ptr::with_exposed_provenance_mut(all + worker * each);
-                    // SAFETY: one thread at a time has this worker index, and so this part of the scratch.
-                    let own = unsafe { slice::from_raw_parts_mut(own, each) };
-                    match step(piece.start as usize..piece.end as usize, own) {
-                        Ok(()) => ControlFlow::Continue(()),
-                        Err(cause) => ControlFlow::Break(_ = error.set(cause)),
-                    }
-                },
-            );
-            error.into_inner().map_or(Ok(()), Err)
+        let bytes_per_worker = scratch_bytes.next_multiple_of(CACHE_LINE);
+        self.with_scratch(bytes_per_worker * self.threads, |scratch| {
+            let scratch_address = scratch.0.as_mut_ptr().expose_provenance();
+            let first_error = OnceLock::new();
+            let job = Job { name: self.name, range: 0..count as u64, grain: grain as u64 };
+            _ = self.gang.run(job, &|piece, worker| {
+                let start = std::ptr::with_exposed_provenance_mut(scratch_address + worker * bytes_per_worker);
+                // SAFETY: one thread at a time has this worker index, and so this part of the scratch.
+                let own_scratch = unsafe { slice::from_raw_parts_mut(start, bytes_per_worker) };
+                if let Err(error) = run_piece(piece.start as usize..piece.end as usize, own_scratch) {
+                    _ = first_error.set(error);
+                    return ControlFlow::Break(());
+                }
+                ControlFlow::Continue(())
+            });
+            first_error.into_inner().map_or(Ok(()), Err)
         })
     }
 }
 
+/// Plain data, which may be read from [`Scratch`] memory.
+///
 /// # Safety
 /// Every bit pattern is a value, and the alignment divides a cache line.
 pub unsafe trait Plain: Copy + Send + Sync + 'static {}

@@ -56,7 +56,7 @@ impl FloatState {
     pub fn in_standard_mode(self) -> FloatState {
         const FLAGS: u32 = 0x3f;
         const MASK_ALL_EXCEPTIONS: u32 = 0x1f80;
-        FloatState(self.0 & FLAGS | MASK_ALL_EXCEPTIONS)
+        FloatState((self.0 & FLAGS) | MASK_ALL_EXCEPTIONS)
     }
 
     #[inline]
@@ -86,7 +86,7 @@ pub fn finish_streaming() {
     unsafe { _mm_sfence() }
 }
 
-/// Any address will do.
+/// Starts to load a cache line. The address need not be valid.
 #[inline(always)]
 pub fn prefetch(address: *const u8) {
     // SAFETY: this is only a hint.

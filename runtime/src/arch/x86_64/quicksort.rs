@@ -1,17 +1,22 @@
 //! Quicksort in AVX-512 registers, for integers that fit in the cache. It is not stable, so it serves only keys that
 //! have no payload, and that are identical where they are equal.
 //!
-//! Safety, for every `unsafe` block here: [`quicksort`] has checked for the instructions, and every load and store is masked
-//! to a range that lies in its two slices.
+//! Safety, for every `unsafe` block here: [`quicksort`] has checked for the instructions, and every load and store is
+//! masked to a range that lies in its two slices.
 
 use crate::arch::Quicksort;
 use std::arch::x86_64::*;
 
 /// The most registers that a sorting network takes.
-const NETWORK: usize = 8;
-/// From this depth on the range of values is halved instead, which bounds the work for any input.
-const PATIENCE: u32 = 24;
+const MAX_NETWORK_REGISTERS: usize = 8;
+/// From this depth of recursion on, the pivot is the middle of the range of values and not a sample. That bounds the
+/// work for any input.
+const MAX_SAMPLED_DEPTH: u32 = 24;
 
+/// For each bit of a lane's number, the mask of the lanes that have it set.
+const LANES_WITH_BIT: [u32; 4] = [0xaaaa, 0xcccc, 0xf0f0, 0xff00];
+
+/// An integer type, with the AVX-512 instructions for vectors of it. A mask has a bit for each lane.
 pub trait Lane: Copy + Ord + Into<i128> {
     const LANES: usize;
     const MAX: Self;
@@ -23,7 +28,7 @@ pub trait Lane: Copy + Ord + Into<i128> {
     unsafe fn at_most(a: __m512i, b: __m512i) -> u32;
     unsafe fn compress(mask: u32, vector: __m512i) -> __m512i;
     unsafe fn least(a: __m512i, b: __m512i) -> __m512i;
-    /// In the lanes of `mask`, and elsewhere `rest`.
+    /// The maximum of `a` and `b` in the lanes of `mask`, and `rest` in the others.
     unsafe fn greatest(rest: __m512i, mask: u32, a: __m512i, b: __m512i) -> __m512i;
 }
 
@@ -82,40 +87,43 @@ pub fn quicksort<T: Lane>() -> Option<Quicksort<T>> {
 
 fn sort<T: Lane>(values: &mut [T], spare: &mut [T], range: [T; 2]) {
     assert!(spare.len() >= values.len());
-    let home = values.as_mut_ptr();
-    unsafe { sort_part([home, spare.as_mut_ptr()], home, values.len(), range.map(Into::into), 0) }
+    let destination = values.as_mut_ptr();
+    unsafe { sort_part([destination, spare.as_mut_ptr()], destination, values.len(), range.map(Into::into), 0) }
 }
 
+/// The mask of the first `count` lanes.
 fn first_lanes(count: usize) -> u32 {
     (1 << count) - 1
 }
 
-/// Sorts what is at `from` into `home`, which is either that or `other`.
+/// Sorts the `count` values at `from`, which lie from `least` to `greatest`, into `destination`. That is either `from`
+/// or `other`, which swap roles at each level because a partition is not in place.
 #[target_feature(enable = "avx512f,bmi2,popcnt")]
 unsafe fn sort_part<T: Lane>(
     [from, other]: [*mut T; 2],
-    home: *mut T,
+    destination: *mut T,
     count: usize,
     [least, greatest]: [i128; 2],
     depth: u32,
 ) {
     unsafe {
         match count.div_ceil(T::LANES) {
-            _ if least == greatest => std::ptr::copy(from, home, count),
-            0 | 1 => by_network::<T, 1>(from, home, count),
-            2 => by_network::<T, 2>(from, home, count),
-            3 | 4 => by_network::<T, 4>(from, home, count),
-            5..=NETWORK => by_network::<T, NETWORK>(from, home, count),
+            _ if least == greatest => std::ptr::copy(from, destination, count),
+            0 | 1 => sort_by_network::<T, 1>(from, destination, count),
+            2 => sort_by_network::<T, 2>(from, destination, count),
+            3 | 4 => sort_by_network::<T, 4>(from, destination, count),
+            5..=MAX_NETWORK_REGISTERS => sort_by_network::<T, MAX_NETWORK_REGISTERS>(from, destination, count),
             _ => {
+                // Tukey's ninther: the median of the medians of three groups of three evenly spaced values.
                 let sample = |k: usize| *from.add(count / 9 * k);
                 let median = |[a, b, c]: [T; 3]| a.min(b).max(a.max(b).min(c));
                 let guess: i128 = median([0, 3, 6].map(|k| median([k, k + 1, k + 2].map(sample)))).into();
-                let pivot = if depth < PATIENCE { guess.min(greatest - 1) } else { (least + greatest) >> 1 };
+                let pivot = if depth < MAX_SAMPLED_DEPTH { guess.min(greatest - 1) } else { (least + greatest) >> 1 };
                 let low = partition(from, other, count, T::wrapped(pivot));
-                sort_part([other, from], home, low, [least, pivot], depth + 1);
+                sort_part([other, from], destination, low, [least, pivot], depth + 1);
                 sort_part(
                     [other.add(low), from.add(low)],
-                    home.add(low),
+                    destination.add(low),
                     count - low,
                     [pivot + 1, greatest],
                     depth + 1,
@@ -125,10 +133,12 @@ unsafe fn sort_part<T: Lane>(
     }
 }
 
-/// Moves those up to `pivot` to the front of `to` and the others to its back, and returns how many went to the front.
+/// Moves the values up to `pivot` to the front of `to` and the others to its back, and returns how many went to the
+/// front.
 #[inline(always)]
 unsafe fn partition<T: Lane>(from: *const T, to: *mut T, count: usize, pivot: T) -> usize {
-    let (mut front, mut back, all) = (0, count, first_lanes(T::LANES));
+    let (mut front, mut back) = (0, count);
+    let all = first_lanes(T::LANES);
     unsafe {
         let pivot = pivot.splat();
         for start in (0..count).step_by(T::LANES) {
@@ -148,7 +158,7 @@ unsafe fn partition<T: Lane>(from: *const T, to: *mut T, count: usize, pivot: T)
 
 /// Exchanges each lane with the one whose number differs in the bits of `flip`.
 #[inline(always)]
-unsafe fn flipped<T: Lane>(vector: __m512i, flip: usize) -> __m512i {
+unsafe fn swap_lanes<T: Lane>(vector: __m512i, flip: usize) -> __m512i {
     unsafe {
         let words = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
         _mm512_permutexvar_epi32(_mm512_xor_si512(words, _mm512_set1_epi32((flip * 16 / T::LANES) as i32)), vector)
@@ -157,23 +167,23 @@ unsafe fn flipped<T: Lane>(vector: __m512i, flip: usize) -> __m512i {
 
 /// Orders each pair of places whose numbers differ in the bits of `FLIP`.
 #[inline(always)]
-unsafe fn exchange<T: Lane, const N: usize, const FLIP: usize>(registers: &mut [__m512i; N]) {
-    let (across, within, old) = (FLIP / T::LANES, FLIP % T::LANES, *registers);
+unsafe fn compare_exchange<T: Lane, const N: usize, const FLIP: usize>(registers: &mut [__m512i; N]) {
+    // A place's number is that of its register, followed by that of its lane.
+    let (across, within) = (FLIP / T::LANES, FLIP % T::LANES);
+    let old = *registers;
     if across >= N {
         return;
     }
     for (k, register) in registers.iter_mut().enumerate() {
         unsafe {
-            let partner = flipped::<T>(old[k ^ across], within);
-            let upper = match across {
-                0 => [0xaaaa, 0xcccc, 0xf0f0, 0xff00][within.ilog2() as usize],
-                _ => {
-                    if k ^ across < k {
-                        u32::MAX
-                    } else {
-                        0
-                    }
-                }
+            let partner = swap_lanes::<T>(old[k ^ across], within);
+            // The mask of the lanes that are the upper place of their pair, and so get the greater value.
+            let upper = if across == 0 {
+                LANES_WITH_BIT[within.ilog2() as usize]
+            } else if (k ^ across) < k {
+                u32::MAX
+            } else {
+                0
             };
             *register = T::greatest(T::least(old[k], partner), upper, old[k], partner);
         }
@@ -183,18 +193,19 @@ unsafe fn exchange<T: Lane, const N: usize, const FLIP: usize>(registers: &mut [
 /// Batcher's bitonic network, in the form where each merge starts by mirroring. It is not forced inline, as
 /// a debug build would then give each level of the recursion a frame of 200 KiB.
 #[target_feature(enable = "avx512f,bmi2,popcnt")]
-unsafe fn by_network<T: Lane, const N: usize>(from: *const T, to: *mut T, count: usize) {
+unsafe fn sort_by_network<T: Lane, const N: usize>(from: *const T, to: *mut T, count: usize) {
     let present = |k: usize| first_lanes(count.saturating_sub(k * T::LANES).min(T::LANES));
     unsafe {
         let mut registers = [T::MAX.splat(); N];
         for (k, register) in registers.iter_mut().enumerate() {
             *register = T::load(from.wrapping_add(k * T::LANES), present(k), *register);
         }
+        // Each group merges sorted runs into runs of twice the length, and lists the `FLIP` of each of its stages.
         macro_rules! merges {
             ($($mirror:literal $($flip:literal)*;)*) => {$(
                 if $mirror < N * T::LANES {
-                    exchange::<T, N, $mirror>(&mut registers);
-                    $(exchange::<T, N, $flip>(&mut registers);)*
+                    compare_exchange::<T, N, $mirror>(&mut registers);
+                    $(compare_exchange::<T, N, $flip>(&mut registers);)*
                 }
             )*};
         }

@@ -6,11 +6,12 @@
 
 use super::plans::{Key, Plan, Plans, Real};
 use super::tile::Matrix;
-use super::twist::Twist;
+use super::twiddles::Twiddles;
 use super::{GRAIN, Pass, along_columns};
 use crate::error::Result;
 use crate::memory::Buffer;
 use crate::native::team::{Scratch, Team};
+use rustfft::FftDirection;
 use rustfft::num_complex::Complex;
 use rustfft::num_traits::Zero;
 use std::marker::PhantomData;
@@ -18,6 +19,7 @@ use std::ops::Range;
 
 struct Convolution<T> {
     chirp: Chirp,
+    /// The length of the convolution.
     padded: usize,
     /// The transform of the conjugate chirp, divided by `padded`.
     spectrum: Buffer,
@@ -31,13 +33,14 @@ impl<T: Real> Plan for Convolution<T> {
 }
 
 struct Chirp {
-    roots: Twist,
+    roots: Twiddles,
     period: usize,
 }
 
 impl Chirp {
     /// Calls `visit` with each `k` of the range and `c[k]`.
     fn for_each<T: Real>(&self, range: Range<usize>, mut visit: impl FnMut(usize, Complex<T>)) {
+        // The phase is k² modulo the period, which grows by 2 k + 1 from one element to the next.
         let mut phase = ((range.start as u128).pow(2) % self.period as u128) as usize;
         for k in range {
             visit(k, self.roots.root(phase));
@@ -68,9 +71,9 @@ fn in_pieces(team: Team, range: Range<usize>, action: &(dyn Fn(Range<usize>) + S
 }
 
 impl<T: Real> Convolution<T> {
-    fn new(team: Team, plans: &Plans, Key { length, backward }: Key) -> Result<Self> {
+    fn new(team: Team, plans: &Plans, Key { length, direction }: Key) -> Result<Self> {
         let padded = padded_length(2 * length - 1);
-        let chirp = Chirp { roots: Twist::new(2 * length, 1, backward), period: 2 * length };
+        let chirp = Chirp { roots: Twiddles::new(2 * length, 1, direction), period: 2 * length };
         let bytes = Scratch::bytes::<Complex<T>>(padded);
         let [filter, spectrum] = [team.pool().allocate(bytes)?, team.pool().allocate(bytes)?];
         let [from, to] = [&filter, &spectrum].map(|buffer| line::<T>(buffer.as_ptr(), padded));
@@ -85,34 +88,41 @@ impl<T: Real> Convolution<T> {
             piece.for_each(|k| unsafe { *from.at(k, 0) = Complex::zero() })
         })?;
         let scale = Some(T::nearest(1.0 / padded as f64));
-        unsafe { along_columns(team, plans, Pass { from, to, count: 1, scale }, false) }?;
+        unsafe { along_columns(team, plans, Pass { from, to, count: 1, scale }, FftDirection::Forward) }?;
         Ok(Convolution { chirp, padded, spectrum, precision: PhantomData })
     }
 }
 
 /// # Safety
 /// The matrices of the pass are valid, and nobody else touches them.
-pub unsafe fn transform<T: Real>(team: Team, plans: &Plans, pass: Pass<T>, backward: bool) -> Result<()> {
+pub unsafe fn transform<T: Real>(team: Team, plans: &Plans, pass: Pass<T>, direction: FftDirection) -> Result<()> {
     let Matrix { rows: length, columns, .. } = pass.from;
-    let key = Key { length, backward };
+    let key = Key { length, direction };
     let plan = plans.get(key, || Convolution::<T>::new(team, plans, key))?;
-    let (chirp, padded, scale) = (&plan.chirp, plan.padded, pass.scale.unwrap_or(T::one()));
+    let Convolution { ref chirp, padded, .. } = *plan;
+    let scale = pass.scale.unwrap_or(T::one());
     let bytes = Scratch::bytes::<Complex<T>>(padded);
     let buffers = [team.pool().allocate(bytes)?, team.pool().allocate(bytes)?];
     let [signal, product, spectrum] =
         [&buffers[0], &buffers[1], &plan.spectrum].map(|buffer| line::<T>(buffer.as_ptr(), padded));
     // SAFETY, for each access: the caller's promise, the buffers are that long, and each place is in one piece.
     for number in 0..pass.count * columns {
-        let ([from, to], column) = ([pass.from, pass.to].map(|all| all.nth(number / columns)), number % columns);
+        let [from, to] = [pass.from, pass.to].map(|matrices| matrices.nth(number / columns));
+        let column = number % columns;
+        // Multiply the line by the chirp, and pad it with zeros.
         in_pieces(team, 0..length, &|piece| {
             chirp.for_each(piece, |k, c: Complex<T>| unsafe { *signal.at(k, 0) = *from.at(k, column) * c })
         })?;
         in_pieces(team, length..padded, &|piece| piece.for_each(|k| unsafe { *signal.at(k, 0) = Complex::zero() }))?;
-        unsafe { along_columns(team, plans, Pass { from: signal, to: product, count: 1, scale: None }, false) }?;
+        // Convolve it with the conjugate chirp, by multiplying their transforms.
+        let forward = Pass { from: signal, to: product, count: 1, scale: None };
+        unsafe { along_columns(team, plans, forward, FftDirection::Forward) }?;
         in_pieces(team, 0..padded, &|piece| {
             piece.for_each(|k| unsafe { *product.at(k, 0) = *product.at(k, 0) * *spectrum.at(k, 0) })
         })?;
-        unsafe { along_columns(team, plans, Pass { from: product, to: signal, count: 1, scale: None }, true) }?;
+        let backward = Pass { from: product, to: signal, count: 1, scale: None };
+        unsafe { along_columns(team, plans, backward, FftDirection::Inverse) }?;
+        // Multiply by the chirp again.
         in_pieces(team, 0..length, &|piece| {
             chirp.for_each(piece, |k, c: Complex<T>| unsafe { *to.at(k, column) = (*signal.at(k, 0) * c).scale(scale) })
         })?;

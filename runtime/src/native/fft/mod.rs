@@ -3,37 +3,39 @@
 //! | Lines | Method |
 //! |---|---|
 //! | rows | in place in the result, a few at a time |
-//! | columns | a `tile` of neighbours is turned into rows, transformed and turned back |
-//! | longer than the cache | as a matrix: down its columns, a twist and a transposition, and down the columns again |
+//! | columns | a `tile` of neighbouring columns is transposed into rows, transformed and transposed back |
+//! | longer than the cache | the four-step method: as a matrix, down its columns, `twiddles`, and down them again |
 //! | the same, with a large prime factor | `bluestein`: as a convolution of a length that has none |
 //!
-//! The method and the pieces depend on the shape alone, so the bits do too.
+//! The method and the pieces depend only on the shape, so the results have the same bits for any number of threads.
 
 mod bluestein;
 mod plans;
 mod tile;
-mod twist;
+mod twiddles;
 
 pub use plans::Plans;
 
 use super::team::{Scratch, Team};
 use crate::error::Result;
-use crate::plan::Sense;
-use crate::plan::Transform;
+use crate::plan::{Sense, Transform};
 use crate::scalar::Scalar;
 use plans::{Key, LinePlan, Real};
-use rustfft::Fft;
 use rustfft::num_complex::Complex;
+use rustfft::{Fft, FftDirection};
 use std::ptr;
-use tile::{Matrix, Tile};
-use twist::Twist;
+use std::sync::Arc;
+use tile::{Matrix, Tile, TileShape};
+use twiddles::Twiddles;
 
 /// A piece of a job has at least this many elements.
 const GRAIN: usize = 4096;
 /// A line of more bytes is split, so that no step of rustfft's takes more than a few milliseconds.
-const LONGEST_WHOLE: usize = 1 << 20;
+const MAX_UNSPLIT_BYTES: usize = 1 << 20;
 /// The shorter side of a split line has at least this many elements.
 const MIN_SIDE: usize = 4;
+/// A split whose longer side is at most this many times its shorter side counts as nearly square.
+const MAX_ASPECT_RATIO: usize = 4;
 
 /// # Safety
 /// As for [`crate::plan::Device::fft`], on the host.
@@ -61,46 +63,72 @@ unsafe fn typed<T: Real>(team: Team, plans: &Plans, transform: Transform) -> Res
     let Transform { outer: count, length, inner, sense, from, to, .. } = transform;
     let scale = (sense == Sense::Inverse).then(|| T::nearest(1.0 / length as f64));
     let [from, to] = [from, to].map(|start| Matrix { start: start.cast_mut().cast(), rows: length, columns: inner });
+    let direction = if sense == Sense::Forward { FftDirection::Forward } else { FftDirection::Inverse };
     // SAFETY: the caller's promise.
-    unsafe { along_columns(team, plans, Pass { from, to, count, scale }, sense != Sense::Forward) }
+    unsafe { along_columns(team, plans, Pass { from, to, count, scale }, direction) }
 }
 
-/// The shorter side of the matrix that a long line is split into, if the other side fits in the cache or no split
-/// could be much better.
-fn shorter_side(length: usize, longest_whole: usize) -> Option<usize> {
+/// The shorter side of the squarest matrix with `length` elements. It is `None` unless the longer side fits in the
+/// cache or the matrix is nearly square.
+fn shorter_side(length: usize, max_unsplit: usize) -> Option<usize> {
     let short = (MIN_SIDE..=length.isqrt()).rev().find(|&side| length.is_multiple_of(side))?;
-    (length / short <= longest_whole.max(4 * short)).then_some(short)
+    let long = length / short;
+    if long <= max_unsplit || long <= MAX_ASPECT_RATIO * short { Some(short) } else { None }
 }
 
-unsafe fn along_columns<T: Real>(team: Team, plans: &Plans, pass: Pass<T>, backward: bool) -> Result<()> {
-    let Pass { from: Matrix { start: from, rows: length, columns: inner }, count, scale, .. } = pass;
-    let (from, to) = (from.cast::<u8>(), pass.to.start.cast::<u8>());
-    let plan = |length| {
-        team.check_cancelled()?;
-        let key = Key { length, backward };
-        plans.get(key, || LinePlan::<T>::new(team.pool(), key))
-    };
-    let matrix = |start: *mut u8, rows, columns| Matrix { start: start.cast(), rows, columns };
-    let longest_whole = LONGEST_WHOLE / size_of::<Complex<T>>();
-    // SAFETY, here and below: the matrices of each pass are the caller's arrays, or scratch of the same size.
-    if length <= longest_whole {
-        let plan = plan(length)?;
+/// Picks the method for a pass, and runs it.
+///
+/// # Safety
+/// Here and in each method: the matrices of the pass are valid, and nobody else touches them.
+unsafe fn along_columns<T: Real>(team: Team, plans: &Plans, pass: Pass<T>, direction: FftDirection) -> Result<()> {
+    let length = pass.from.rows;
+    let max_unsplit = MAX_UNSPLIT_BYTES / size_of::<Complex<T>>();
+    // SAFETY, here and below: the caller's promise.
+    if length <= max_unsplit {
+        let plan = line_plan::<T>(team, plans, Key { length, direction })?;
         return unsafe {
-            if inner == 1 { rows(team, &*plan.fft, pass) } else { columns(team, &*plan.fft, pass, None) }
+            if pass.from.columns == 1 { rows(team, &*plan.fft, pass) } else { columns(team, &*plan.fft, pass, None) }
         };
     }
-    let Some(short) = shorter_side(length, longest_whole) else {
-        return unsafe { bluestein::transform(team, plans, pass, backward) };
-    };
+    match shorter_side(length, max_unsplit) {
+        Some(short) => unsafe { four_step(team, plans, pass, direction, short) },
+        None => unsafe { bluestein::transform(team, plans, pass, direction) },
+    }
+}
+
+fn line_plan<T: Real>(team: Team, plans: &Plans, key: Key) -> Result<Arc<LinePlan<T>>> {
+    team.check_cancelled()?;
+    plans.get(key, || LinePlan::new(team.pool(), key))
+}
+
+/// Treats each line as a matrix of `short` rows. It transforms the columns of that, multiplies by the twiddle factors
+/// while it transposes, and transforms the columns again.
+unsafe fn four_step<T: Real>(
+    team: Team,
+    plans: &Plans,
+    pass: Pass<T>,
+    direction: FftDirection,
+    short: usize,
+) -> Result<()> {
+    let Pass { from, to, count, scale } = pass;
+    let Matrix { rows: length, columns: inner, .. } = from;
     let long = length / short;
-    let (twist, first, second) = (Twist::new(length, inner, backward), plan(short)?, plan(long)?);
-    let in_place = ptr::eq(from, to);
-    team.with_scratch(if in_place { Scratch::bytes::<Complex<T>>(count * length * inner) } else { 0 }, |scratch| {
-        let between = if in_place { scratch.0.as_mut_ptr() } else { to };
-        let [from, into] = [from, between].map(|start| matrix(start, short, long * inner));
-        unsafe { columns(team, &*first.fft, Pass { from, to: into, count, scale: None }, Some(&twist)) }?;
-        let [from, to] = [between, to].map(|start| matrix(start, long, short * inner));
-        unsafe { columns(team, &*second.fft, Pass { from, to, count, scale }, None) }
+    let twiddles = Twiddles::new(length, inner, direction);
+    let short_plan = line_plan::<T>(team, plans, Key { length: short, direction })?;
+    let long_plan = line_plan::<T>(team, plans, Key { length: long, direction })?;
+    let with_short_columns = |start| Matrix { start, rows: short, columns: long * inner };
+    let with_long_columns = |start| Matrix { start, rows: long, columns: short * inner };
+
+    // The first pass transposes, so it cannot write where it reads.
+    let in_place = ptr::eq(from.start, to.start);
+    let scratch_bytes = if in_place { Scratch::bytes::<Complex<T>>(count * length * inner) } else { 0 };
+    team.with_scratch(scratch_bytes, |scratch| {
+        let between = if in_place { scratch.0.as_mut_ptr().cast() } else { to.start };
+        let first = Pass { from: with_short_columns(from.start), to: with_short_columns(between), count, scale: None };
+        let second = Pass { from: with_long_columns(between), to: with_long_columns(to.start), count, scale };
+        // SAFETY, for both: the matrices are the caller's arrays, or scratch of the same size.
+        unsafe { columns(team, &*short_plan.fft, first, Some(&twiddles)) }?;
+        unsafe { columns(team, &*long_plan.fft, second, None) }
     })
 }
 
@@ -110,11 +138,13 @@ fn rescale<T: Real>(lines: &mut [Complex<T>], scale: Option<T>) {
     }
 }
 
-/// For matrices of one column.
+/// Transforms contiguous lines, which are matrices of one column.
 unsafe fn rows<T: Real>(team: Team, plan: &dyn Fft<T>, pass: Pass<T>) -> Result<()> {
-    let (length, spare) = (plan.len(), plan.get_inplace_scratch_len());
+    let length = plan.len();
+    let spare = plan.get_inplace_scratch_len();
     team.run(pass.count, GRAIN.div_ceil(length), Scratch::bytes::<Complex<T>>(spare), &|piece, mut scratch| {
-        let ([from, to], size) = ([pass.from, pass.to].map(|all| all.nth(piece.start).start), piece.len() * length);
+        let [from, to] = [pass.from, pass.to].map(|matrices| matrices.nth(piece.start).start);
+        let size = piece.len() * length;
         // SAFETY: these rows are this piece's alone.
         let lines = unsafe {
             if from != to {
@@ -128,19 +158,22 @@ unsafe fn rows<T: Real>(team: Team, plan: &dyn Fft<T>, pass: Pass<T>) -> Result<
     })
 }
 
-/// With a `twist` this is the first half of a long transform, and `from` and `to` must be apart.
-unsafe fn columns<T: Real>(team: Team, plan: &dyn Fft<T>, pass: Pass<T>, twist: Option<&Twist>) -> Result<()> {
+/// Transforms strided lines, a tile at a time. With `twiddles`, this is the first pass of [`four_step`]: the results
+/// are stored transposed, so `from` and `to` must not overlap.
+unsafe fn columns<T: Real>(team: Team, plan: &dyn Fft<T>, pass: Pass<T>, twiddles: Option<&Twiddles>) -> Result<()> {
     let Matrix { rows, columns, .. } = pass.from;
-    let ((width, pitch), spare) = (Tile::<T>::dimensions(rows, columns), plan.get_inplace_scratch_len());
+    let TileShape { width, pitch } = TileShape::choose::<T>(rows, columns);
+    let spare = plan.get_inplace_scratch_len();
     let bytes = Scratch::bytes::<Complex<T>>(width * pitch) + Scratch::bytes::<Complex<T>>(spare);
-    let across = columns.div_ceil(width);
+    let tiles_per_matrix = columns.div_ceil(width);
     // SAFETY: the results are this pass's alone.
     unsafe { team.fault_in(pass.to.start, pass.count * rows * columns) }?;
-    team.run(pass.count * across, GRAIN.div_ceil(width * rows), bytes, &|piece, mut scratch| {
-        let (storage, spare) = (scratch.take(width * pitch), scratch.take(spare));
+    team.run(pass.count * tiles_per_matrix, GRAIN.div_ceil(width * rows), bytes, &|piece, mut scratch| {
+        let storage = scratch.take(width * pitch);
+        let spare = scratch.take(spare);
         for number in piece {
-            let ([from, to], first) =
-                ([pass.from, pass.to].map(|all| all.nth(number / across)), number % across * width);
+            let [from, to] = [pass.from, pass.to].map(|matrices| matrices.nth(number / tiles_per_matrix));
+            let first = number % tiles_per_matrix * width;
             let mut tile = Tile { lines: &mut storage[..width.min(columns - first) * pitch], pitch };
             // SAFETY, here and below: these columns are this tile's alone, and so are the places of their results.
             unsafe { tile.gather(from, first) };
@@ -154,12 +187,12 @@ unsafe fn columns<T: Real>(team: Team, plan: &dyn Fft<T>, pass: Pass<T>, twist: 
                     rescale(&mut line[..rows], pass.scale);
                 }
             }
-            let Some(twist) = twist else {
+            let Some(twiddles) = twiddles else {
                 unsafe { tile.scatter(to, first) };
                 continue;
             };
             for (line, column) in tile.lines.chunks(pitch).zip(first..) {
-                unsafe { twist.store(&line[..rows], column, to.start) };
+                unsafe { twiddles.store(&line[..rows], column, to.start) };
             }
         }
         Ok(())

@@ -1,4 +1,5 @@
-//! What is worked out once for a length. A target keeps the latest plans, and they count against its memory cap.
+//! A cache of the plans for each length and direction. It evicts the least recently used, and its plans count against
+//! the target's memory cap.
 
 use crate::error::Result;
 use crate::fail;
@@ -11,12 +12,14 @@ use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 use std::any::Any;
 use std::sync::{Arc, Mutex};
 
-/// The most plans that are kept, and the most bytes that they take, the largest one's aside.
+/// The cache holds at most this many plans.
 const MAX_PLANS: usize = 64;
+/// The cached plans take at most this many bytes, not counting the largest one.
 const MAX_BYTES: usize = 64 << 20;
 /// rustfft has butterflies for these primes, and a plan of them holds about a line of factors.
 const SMALL_PRIMES: [usize; 5] = [2, 3, 5, 7, 11];
-/// For what is left of a length, planning takes at most about this many times the memory of a line.
+/// For the factor of a length that has none of those primes, planning takes at most about this many times the memory of
+/// a line.
 const LINES_FOR_LARGE_PRIMES: usize = 12;
 
 pub trait Real: FftNum {
@@ -44,11 +47,11 @@ pub struct LinePlan<T> {
     memory: Reservation,
 }
 
-/// Each type of plan has one for a length and a direction.
+/// Identifies a plan, together with the plan's type.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Key {
     pub length: usize,
-    pub backward: bool,
+    pub direction: FftDirection,
 }
 
 pub trait Plan: Any + Send + Sync {
@@ -63,33 +66,32 @@ impl<T: Real> Plan for LinePlan<T> {
 }
 
 impl<T: Real> LinePlan<T> {
-    pub fn new(pool: &Pool, Key { length, backward }: Key) -> Result<Self> {
-        let mut rest = length;
+    pub fn new(pool: &Pool, Key { length, direction }: Key) -> Result<Self> {
+        let mut large_factor = length;
         for prime in SMALL_PRIMES {
-            while rest.is_multiple_of(prime) {
-                rest /= prime;
+            while large_factor.is_multiple_of(prime) {
+                large_factor /= prime;
             }
         }
-        let elements = 2 * length + LINES_FOR_LARGE_PRIMES * rest;
+        let elements = 2 * length + LINES_FOR_LARGE_PRIMES * large_factor;
         let memory = pool.reserve(elements * size_of::<Complex<T>>())?;
         // rustfft ends the process if it runs out of memory.
         if Vec::<Complex<T>>::new().try_reserve(elements).is_err() {
             fail!(Memory, "there is not enough memory to plan a Fourier transform of length {length}");
         }
-        let direction = if backward { FftDirection::Inverse } else { FftDirection::Forward };
-        // A new planner each time, since what one has planned before affects its choices, and so the rounding.
+        // The planner is new each time, since what one has planned before affects its choices, and so the rounding.
         Ok(LinePlan { fft: FftPlanner::new().plan_fft(length, direction), memory })
     }
 }
 
-struct Kept {
+struct CachedPlan {
     key: Key,
     plan: Arc<dyn Plan>,
 }
 
-/// The one that was used last comes last.
+/// The most recently used plan is last.
 #[derive(Default)]
-pub struct Plans(PerProcess<Mutex<Vec<Kept>>>);
+pub struct Plans(PerProcess<Mutex<Vec<CachedPlan>>>);
 
 impl Plans {
     pub(super) fn get<P: Plan>(&self, key: Key, make: impl FnOnce() -> Result<P>) -> Result<Arc<P>> {
@@ -97,24 +99,21 @@ impl Plans {
             return Ok(plan);
         }
         let plan = Arc::new(make()?);
-        let mut all = lock(self.0.get());
-        all.push(Kept { key, plan: plan.clone() });
-        loop {
-            let sizes = || all.iter().map(|kept| kept.plan.bytes());
-            if all.len() <= MAX_PLANS && sizes().sum::<usize>() - sizes().max().unwrap_or(0) <= MAX_BYTES {
-                return Ok(plan);
-            }
-            all.remove(0);
+        let mut plans = lock(self.0.get());
+        plans.push(CachedPlan { key, plan: plan.clone() });
+        while !is_within_limits(&plans) {
+            plans.remove(0);
         }
+        Ok(plan)
     }
 
     fn find<P: Plan>(&self, key: Key) -> Option<Arc<P>> {
-        let mut all = lock(self.0.get());
-        for place in (0..all.len()).rev() {
-            if all[place].key == key
-                && let Ok(plan) = Arc::<dyn Any + Send + Sync>::downcast(all[place].plan.clone())
+        let mut plans = lock(self.0.get());
+        for index in (0..plans.len()).rev() {
+            if plans[index].key == key
+                && let Ok(plan) = Arc::<dyn Any + Send + Sync>::downcast(plans[index].plan.clone())
             {
-                all[place..].rotate_left(1);
+                plans[index..].rotate_left(1);
                 return Some(plan);
             }
         }
@@ -122,13 +121,19 @@ impl Plans {
     }
 }
 
+fn is_within_limits(plans: &[CachedPlan]) -> bool {
+    let sizes = || plans.iter().map(|cached| cached.plan.bytes());
+    let largest = sizes().max().unwrap_or(0);
+    plans.len() <= MAX_PLANS && sizes().sum::<usize>() - largest <= MAX_BYTES
+}
+
 impl Keeper for Plans {
     fn kept_bytes(&self) -> usize {
-        lock(self.0.get()).iter().map(|kept| kept.plan.bytes()).sum()
+        lock(self.0.get()).iter().map(|cached| cached.plan.bytes()).sum()
     }
 
     fn release(&self) {
-        let all = std::mem::take(&mut *lock(self.0.get()));
-        drop(all);
+        let plans = std::mem::take(&mut *lock(self.0.get()));
+        drop(plans);
     }
 }

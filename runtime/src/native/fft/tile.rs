@@ -19,17 +19,41 @@ pub struct Matrix<T> {
     pub columns: usize,
 }
 
-// SAFETY: every access is unsafe, and has to show that it is alone.
+// SAFETY: every access is unsafe, and must show that no other thread touches the same elements.
 unsafe impl<T> Sync for Matrix<T> {}
 
 impl<T> Matrix<T> {
-    /// Of equal matrices that follow each other.
+    /// The matrix of that number, where several of this shape follow each other in memory.
     pub fn nth(self, number: usize) -> Self {
         Matrix { start: self.start.wrapping_add(number * self.rows * self.columns), ..self }
     }
 
     pub fn at(&self, row: usize, column: usize) -> *mut Complex<T> {
         self.start.wrapping_add(row * self.columns + column)
+    }
+}
+
+pub struct TileShape {
+    /// The number of lines, each of which holds a column of the matrix.
+    pub width: usize,
+    /// The distance between the starts of the lines, in elements.
+    pub pitch: usize,
+}
+
+impl TileShape {
+    /// The shape of the tiles for a matrix of `Complex<T>`.
+    pub fn choose<T>(rows: usize, columns: usize) -> TileShape {
+        let element_bytes = size_of::<Complex<T>>();
+        let line_bytes = rows * element_bytes;
+        let per_cache_line = CACHE_LINE / element_bytes;
+        if rows * WIDTH_BYTES <= MIN_BYTES {
+            let width = MIN_BYTES / line_bytes / per_cache_line * per_cache_line;
+            return TileShape { width: width.min(columns), pitch: rows };
+        }
+        let width = (WIDTH_BYTES / element_bytes).min(MAX_BYTES / line_bytes).max(per_cache_line);
+        // An odd number of cache lines keeps the lines of the tile from all falling into one set of the cache.
+        let cache_lines = rows.div_ceil(per_cache_line) | 1;
+        TileShape { width: columns.min(1 << width.ilog2()), pitch: cache_lines * per_cache_line }
     }
 }
 
@@ -40,41 +64,33 @@ pub struct Tile<'a, T> {
 }
 
 impl<T: Copy> Tile<'_, T> {
-    /// The number of lines, and their pitch. Padding keeps them from all falling into one set of the cache.
-    pub fn dimensions(rows: usize, columns: usize) -> (usize, usize) {
-        let element = size_of::<Complex<T>>();
-        let (line, per_cache_line) = (rows * element, CACHE_LINE / element);
-        if rows * WIDTH_BYTES <= MIN_BYTES {
-            return ((MIN_BYTES / line / per_cache_line * per_cache_line).min(columns), rows);
-        }
-        let width = (WIDTH_BYTES / element).min(MAX_BYTES / line).max(per_cache_line);
-        (columns.min(1 << width.ilog2()), (rows.div_ceil(per_cache_line) | 1) * per_cache_line)
-    }
-
     /// # Safety
     /// Nobody writes to the columns from `first` on that this tile covers.
     pub unsafe fn gather(&mut self, from: Matrix<T>, first: usize) {
         // SAFETY: as promised.
-        self.pair_up(from, first, |own, outside| unsafe { *own = *outside })
+        self.for_each_element(from, first, |in_tile, in_matrix| unsafe { *in_tile = *in_matrix })
     }
 
     /// # Safety
     /// Nobody else touches the columns from `first` on that this tile covers.
     pub unsafe fn scatter(&mut self, to: Matrix<T>, first: usize) {
         // SAFETY: as promised.
-        self.pair_up(to, first, |own, outside| unsafe { *outside = *own })
+        self.for_each_element(to, first, |in_tile, in_matrix| unsafe { *in_matrix = *in_tile })
     }
 
+    /// Calls `visit` with the address of each element of the tile, and that of the same element in `matrix`.
     #[inline(always)]
-    fn pair_up(&mut self, matrix: Matrix<T>, first: usize, visit: impl Fn(*mut Complex<T>, *mut Complex<T>)) {
-        let (own, pitch, width) = (self.lines.as_mut_ptr(), self.pitch, self.lines.len() / self.pitch);
+    fn for_each_element(&mut self, matrix: Matrix<T>, first: usize, visit: impl Fn(*mut Complex<T>, *mut Complex<T>)) {
+        let tile = self.lines.as_mut_ptr();
+        let pitch = self.pitch;
+        let width = self.lines.len() / pitch;
         assert!(matrix.rows <= pitch && first + width <= matrix.columns);
         for row in 0..matrix.rows {
-            let outside = matrix.start.wrapping_add(row * matrix.columns + first);
-            let ahead = outside.wrapping_add(ROWS_AHEAD * matrix.columns).cast::<u8>();
+            let in_matrix = matrix.start.wrapping_add(row * matrix.columns + first);
+            let ahead = in_matrix.wrapping_add(ROWS_AHEAD * matrix.columns).cast::<u8>();
             let bytes = (0..=width * size_of::<Complex<T>>()).step_by(CACHE_LINE);
             bytes.for_each(|byte| prefetch(ahead.wrapping_add(byte)));
-            (0..width).for_each(|line| visit(own.wrapping_add(line * pitch + row), outside.wrapping_add(line)));
+            (0..width).for_each(|line| visit(tile.wrapping_add(line * pitch + row), in_matrix.wrapping_add(line)));
         }
     }
 }

@@ -1,84 +1,101 @@
 //! Sorts records that fit in the cache, on one thread.
+//!
+//! The general method is a radix sort, least significant digit first, of only the leading bits of the keys. That leaves
+//! few keys out of order, and those are in short runs, which are then sorted recursively.
 
-use super::key::{Key, Rank, Survey};
+use super::key::{Key, KeySummary, Ordinal};
 use super::records::{Records, RecordsMut};
 use super::tiny;
 use crate::arch::{self, Quicksort};
 use crate::native::team::{Plain, Scratch};
 
 /// The most records to sort this way. Cancellation is not checked meanwhile.
-pub const MOST: usize = 1 << 17;
+pub const MAX_RECORDS: usize = 1 << 17;
 
 /// The counters of two such digits stay in the first-level cache.
-const MOST_DIGIT_BITS: u32 = 12;
+const MAX_DIGIT_BITS: u32 = 12;
 
 /// Runs this short are quicker by insertion than by anything that has to be set up.
-const MOST_INSERTED: usize = 6;
+const MAX_INSERTION_SORT: usize = 6;
 
+/// A radix sort has at most this many digits.
+const MAX_DIGITS: usize = 3;
+
+/// The scratch memory for sorting up to some number of records.
 pub struct Sorter<'a, K, P> {
     spare: RecordsMut<'a, K, P>,
     counts: &'a mut [u32],
 }
 
 impl<'a, K: Key, P: Plain> Sorter<'a, K, P> {
-    pub fn scratch_bytes(most: usize) -> usize {
-        Scratch::record_bytes::<K, P>(most) + Scratch::bytes::<u32>(3 << digit_bits(most))
+    pub fn scratch_bytes(max_length: usize) -> usize {
+        Scratch::record_bytes::<K, P>(max_length) + Scratch::bytes::<u32>(MAX_DIGITS << digit_bits(max_length))
     }
 
-    pub fn new(mut scratch: Scratch<'a>, most: usize) -> Self {
-        Sorter { spare: scratch.take_records(most), counts: scratch.take(3 << digit_bits(most)) }
+    pub fn new(mut scratch: Scratch<'a>, max_length: usize) -> Self {
+        Sorter { spare: scratch.take_records(max_length), counts: scratch.take(MAX_DIGITS << digit_bits(max_length)) }
     }
 
-    pub fn sort(&mut self, mut records: RecordsMut<K, P>) {
+    pub fn sort(&mut self, records: RecordsMut<K, P>) {
         let length = records.keys.len();
-        if length <= MOST_INSERTED {
+        if length <= MAX_INSERTION_SORT {
             return insertion_sort(records);
         }
         let mut spare = self.spare.part(0..length);
-        if length <= tiny::most::<K>() {
+        if length <= tiny::max_records::<K>() {
             spare.copy_from(records.get());
             return tiny::sort_rows(spare.get(), records, length);
         }
-        let survey = Survey::of(records.keys);
-        if survey.sorted {
+        let summary = KeySummary::of(records.keys);
+        if summary.is_sorted {
             return;
         }
-        let range = [survey.least, survey.greatest];
+        let range = [summary.least, summary.greatest];
         if size_of::<P>() == 0
-            && survey.bits() > MOST_DIGIT_BITS
-            && let Some(quicksort) = K::Rank::quicksort()
+            && summary.bits() > MAX_DIGIT_BITS
+            && let Some(quicksort) = K::Ordinal::quicksort()
             && let Some(flip) = K::flip(range)
         {
             return sort_as_integers(records.keys, spare.keys, flip, range, quicksort);
         }
-        let (least, bits, widest) = (survey.least, survey.bits(), digit_bits(length));
-        if bits <= widest {
-            return pass(records, spare, Digit { least, shift: 0, bits }, &mut self.counts[..1 << bits]);
+        self.radix_sort(records, summary);
+    }
+
+    fn radix_sort(&mut self, mut records: RecordsMut<K, P>, summary: KeySummary<K::Ordinal>) {
+        let length = records.keys.len();
+        let mut spare = self.spare.part(0..length);
+        let least = summary.least;
+        let bits = summary.bits();
+        let max_width = digit_bits(length);
+        if bits <= max_width {
+            return sort_by_digit(records, spare, Digit { least, shift: 0, bits }, &mut self.counts[..1 << bits]);
         }
-        let width = bits.div_ceil(2).min(widest);
+        // Two digits of `width` bits cover the leading bits, and leave the `ignored` ones below them.
+        let width = bits.div_ceil(2).min(max_width);
         let mut ignored = bits.saturating_sub(2 * width);
         let [low, high] = [ignored, ignored + width].map(|shift| Digit { least, shift, bits: width });
         let (counts, third_counts) = self.counts.split_at_mut(2 << width);
         let (low_counts, high_counts) = counts.split_at_mut(1 << width);
-        count(records.keys, [low, high], [low_counts, high_counts]);
-        // Two digits have far more values than there are keys, and leave little to mend unless the keys crowd into a
-        // few values of the high one, as the exponents of floats do.
-        if ignored > 0 && crowding(high_counts, length) > 1 << (width - 2) {
+        find_starts(records.keys, [low, high], [low_counts, high_counts]);
+        // Two digits have far more values than there are keys, so they leave few ties unless the keys crowd into a few
+        // values of the high one, as the exponents of floats do. A third digit is added once the keys that share a
+        // high digit outnumber a quarter of the values of the low one.
+        if ignored > 0 && keys_per_digit_value(high_counts, length) > 1 << (width - 2) {
             let bits = ignored.min(width);
             ignored -= bits;
-            let (third, counts) = (Digit { least, shift: ignored, bits }, &mut third_counts[..1 << bits]);
-            pass(records.part(0..length), spare.part(0..length), third, counts);
+            let third = Digit { least, shift: ignored, bits };
+            sort_by_digit(records.part(0..length), spare.part(0..length), third, &mut third_counts[..1 << bits]);
         }
         distribute(records.get(), spare.part(0..length), low, low_counts);
         distribute(spare.get(), records.part(0..length), high, high_counts);
         if ignored > 0 {
-            self.mend(records, least, ignored);
+            self.sort_ties(records, least, ignored);
         }
     }
 
     /// Sorts each run of keys that differ only in their `ignored` last bits and are out of order.
-    fn mend(&mut self, mut records: RecordsMut<K, P>, least: K::Rank, ignored: u32) {
-        let leading = |key: &K| key.rank().above(least) >> ignored;
+    fn sort_ties(&mut self, mut records: RecordsMut<K, P>, least: K::Ordinal, ignored: u32) {
+        let leading = |key: &K| key.ordinal().distance_from(least) >> ignored;
         let mut done = 0;
         while let Some(offset) = first_descent(&records.keys[done..]) {
             let (before, after) = records.keys.split_at(done + offset);
@@ -90,27 +107,27 @@ impl<'a, K: Key, P: Plain> Sorter<'a, K, P> {
     }
 }
 
-/// `flip` is as [`Key::flip`] gave it for `range`.
+/// Sorts keys that have no payload with the vector quicksort. `flip` is as [`Key::flip`] gave it for `range`.
 fn sort_as_integers<K: Key>(
     keys: &mut [K],
     spare: &mut [K],
-    flip: K::Rank,
-    [least, greatest]: [K::Rank; 2],
-    quicksort: Quicksort<K::Rank>,
+    flip: K::Ordinal,
+    [least, greatest]: [K::Ordinal; 2],
+    quicksort: Quicksort<K::Ordinal>,
 ) {
     // SAFETY: any bits are a valid `Plain`.
-    let [keys, spare] = [keys, spare].map(|keys| unsafe { keys.align_to_mut::<K::Rank>().1 });
-    let flip_all = |keys: &mut [K::Rank]| keys.iter_mut().for_each(|key| *key = *key ^ flip);
+    let [keys, spare] = [keys, spare].map(|keys| unsafe { keys.align_to_mut::<K::Ordinal>().1 });
+    let flip_all = |keys: &mut [K::Ordinal]| keys.iter_mut().for_each(|key| *key = *key ^ flip);
     flip_all(keys);
-    // A negative float's flipped bits are one less than its rank.
-    let least = K::Rank::wrapped(least.into() - i128::from(flip == K::Rank::MAX));
+    // Only negative floats have this mask, and their flipped bits are one less than their ordinals.
+    let least = K::Ordinal::wrapped(least.into() - i128::from(flip == K::Ordinal::MAX));
     quicksort(keys, spare, [least, greatest]);
     flip_all(keys);
 }
 
-/// About as many counters as records, so that neither costs much more than the other.
+/// The width of a digit. It gives about as many counters as records, so that neither costs much more than the other.
 fn digit_bits(records: usize) -> u32 {
-    records.max(1).ilog2().min(MOST_DIGIT_BITS)
+    records.max(1).ilog2().min(MAX_DIGIT_BITS)
 }
 
 /// Some bits of a key's distance from the least.
@@ -121,44 +138,45 @@ struct Digit<R> {
     bits: u32,
 }
 
-impl<R: Rank> Digit<R> {
+impl<R: Ordinal> Digit<R> {
     #[inline(always)]
-    fn of(self, key: impl Key<Rank = R>) -> usize {
-        (key.rank().above(self.least) >> self.shift) as usize & ((1 << self.bits) - 1)
+    fn of(self, key: impl Key<Ordinal = R>) -> usize {
+        (key.ordinal().distance_from(self.least) >> self.shift) as usize & ((1 << self.bits) - 1)
     }
 }
 
-/// The first key that is greater than the next.
+/// The index of the first key that is greater than the next.
 fn first_descent<K: Key>(keys: &[K]) -> Option<usize> {
+    /// Keys are tested this many at a time, with no branch in between, so that the test is vectorised.
     const STRIDE: usize = 16;
     arch::with_wide_vectors(
         #[inline(always)]
         || {
             let mut start = 0;
             while let Some(next) = keys[start..].first_chunk::<{ STRIDE + 1 }>()
-                && (0..STRIDE).fold(true, |ascends, i| ascends & (next[i].rank() <= next[i + 1].rank()))
+                && (0..STRIDE).fold(true, |ascends, i| ascends & (next[i].ordinal() <= next[i + 1].ordinal()))
             {
                 start += STRIDE;
             }
-            keys[start..].windows(2).position(|pair| pair[1].rank() < pair[0].rank()).map(|offset| start + offset)
+            keys[start..].windows(2).position(|pair| pair[1].ordinal() < pair[0].ordinal()).map(|offset| start + offset)
         },
     )
 }
 
-/// Sorts by one digit.
-fn pass<K: Key, P: Plain>(
+/// A stable counting sort by one digit.
+fn sort_by_digit<K: Key, P: Plain>(
     records: RecordsMut<K, P>,
     mut spare: RecordsMut<K, P>,
-    digit: Digit<K::Rank>,
+    digit: Digit<K::Ordinal>,
     counts: &mut [u32],
 ) {
-    count(records.keys, [digit], [counts]);
+    find_starts(records.keys, [digit], [counts]);
     spare.copy_from(records.get());
     distribute(spare.get(), records, digit, counts);
 }
 
-/// With how many keys the average key shares its digit, given where each value of the digit starts.
-fn crowding(starts: &[u32], keys: usize) -> u64 {
+/// The number of keys that have the same digit as the average key, given where each value of the digit starts.
+fn keys_per_digit_value(starts: &[u32], keys: usize) -> u64 {
     let square = |count: u32| u64::from(count).pow(2);
     let last = square(keys as u32 - starts[starts.len() - 1]);
     (starts.windows(2).map(|pair| square(pair[1] - pair[0])).sum::<u64>() + last) / keys as u64
@@ -166,7 +184,7 @@ fn crowding(starts: &[u32], keys: usize) -> u64 {
 
 /// Finds where the keys with each value of each digit start.
 #[inline(never)]
-fn count<K: Key, const N: usize>(keys: &[K], digits: [Digit<K::Rank>; N], mut counts: [&mut [u32]; N]) {
+fn find_starts<K: Key, const N: usize>(keys: &[K], digits: [Digit<K::Ordinal>; N], mut counts: [&mut [u32]; N]) {
     counts.iter_mut().for_each(|counts| counts.fill(0));
     for &key in keys {
         for (digit, counts) in digits.iter().zip(&mut counts) {
@@ -174,15 +192,17 @@ fn count<K: Key, const N: usize>(keys: &[K], digits: [Digit<K::Rank>; N], mut co
         }
     }
     for counts in counts {
+        // This replaces the counts with their exclusive prefix sums.
         counts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
     }
 }
 
+/// Moves each record to the `next` free place for its digit.
 #[inline(never)]
 fn distribute<K: Key, P: Plain>(
     from: Records<K, P>,
     mut to: RecordsMut<K, P>,
-    digit: Digit<K::Rank>,
+    digit: Digit<K::Ordinal>,
     next: &mut [u32],
 ) {
     for record in from.iter() {
@@ -196,7 +216,7 @@ fn distribute<K: Key, P: Plain>(
 fn insertion_sort<K: Key, P: Plain>(mut records: RecordsMut<K, P>) {
     for mut place in 1..records.keys.len() {
         let record = (records.keys[place], records.payload[place]);
-        while place > 0 && record.0.rank() < records.keys[place - 1].rank() {
+        while place > 0 && record.0.ordinal() < records.keys[place - 1].ordinal() {
             records.set(place, (records.keys[place - 1], records.payload[place - 1]));
             place -= 1;
         }

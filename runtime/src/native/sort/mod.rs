@@ -2,10 +2,12 @@
 //!
 //! | Records | Method |
 //! |---|---|
-//! | up to about a hundred | `tiny`: count the lesser keys of each, in SIMD |
-//! | as many as fit in the cache | `cached`: two or three counting passes over the leading bits, then mend what is left |
+//! | up to about a hundred | `tiny`: count the keys that are less than each, in SIMD |
+//! | as many as fit in the cache | `cached`: two or three counting passes over the leading bits, then sort the ties |
 //! | the same, with AVX-512 and no payload | `arch::quicksort`: quicksort in vector registers |
 //! | more | `long`: one pass through memory into buckets of the size above, chosen from a sample |
+//!
+//! A *record* is a key and its payload. Keys are compared through their *ordinals*, which are signed integers.
 
 mod buckets;
 mod cached;
@@ -33,7 +35,7 @@ pub unsafe fn sort_rows(team: Team, rows: usize, length: usize, keys: Column, pa
     if rows == 0 || length == 0 {
         return Ok(());
     }
-    let sort = match keys.scalar {
+    let sort_for_payload = match keys.scalar {
         Scalar::Bool => with_payload::<Bool>,
         Scalar::I8 => with_payload::<i8>,
         Scalar::I16 => with_payload::<i16>,
@@ -47,13 +49,16 @@ pub unsafe fn sort_rows(team: Team, rows: usize, length: usize, keys: Column, pa
         Scalar::BF16 => with_payload::<Bf16>,
         Scalar::F32 => with_payload::<F32>,
         Scalar::F64 => with_payload::<F64>,
-    }(payload.map(|payload| payload.scalar.bytes()));
+    };
+    let sort = sort_for_payload(payload.map(|payload| payload.scalar.bytes()));
+    // A missing payload is a column of `()`, which needs no memory.
     let nothing = NonNull::dangling().as_ptr();
     let payload = payload.unwrap_or(Column { from: nothing, to: nothing, ..keys });
     // SAFETY: the types are those of the columns, and the caller answers for the rest.
     unsafe { sort(team, rows, length, keys, payload) }
 }
 
+/// The sort for keys of type `K` and payloads of that size. Payloads are only moved, so their type does not matter.
 fn with_payload<K: Key>(bytes: Option<usize>) -> unsafe fn(Team, usize, usize, Column, Column) -> Result<()> {
     match bytes {
         None => sort_typed::<K, ()>,

@@ -61,7 +61,7 @@ pub struct Shared<K, P> {
     length: usize,
 }
 
-// SAFETY: every access is unsafe, and has to show that it is alone.
+// SAFETY: every access is unsafe, and must show that no other thread writes the same records.
 unsafe impl<K: Plain, P: Plain> Sync for Shared<K, P> {}
 
 impl<K: Plain, P: Plain> Shared<K, P> {

@@ -1,19 +1,21 @@
-//! Sorts a few records by counting, for each key, the keys that are less. Quadratic, but in SIMD with no branch.
+//! Sorts a few records by counting, for each key, the keys that are less. That takes quadratic time, but runs
+//! in SIMD with no branch.
 
-use super::key::{Key, Rank};
+use super::key::{Key, Ordinal};
 use super::records::{Records, RecordsMut};
 use crate::arch;
 use crate::native::team::Plain;
 
-const MOST: usize = 128;
+/// The limit for 32-bit ordinals. A vector holds half as many of 64 bits, so their limit is half of this.
+const MAX_RECORDS: usize = 128;
 
 /// The most records for which this beats a radix sort.
-pub const fn most<K: Key>() -> usize {
-    MOST * size_of::<i32>() / size_of::<K::Rank>()
+pub const fn max_records<K: Key>() -> usize {
+    MAX_RECORDS * size_of::<i32>() / size_of::<K::Ordinal>()
 }
 
 pub fn sort_rows<K: Key, P: Plain>(from: Records<K, P>, mut to: RecordsMut<K, P>, length: usize) {
-    let mut places = Places { ranks: [K::Rank::MAX; MOST], less: [0; MOST] };
+    let mut places = Places { ordinals: [K::Ordinal::MAX; MAX_RECORDS], less: [0; MAX_RECORDS] };
     for start in (0..from.keys.len()).step_by(length) {
         let (from, mut to) = (from.part(start..start + length), to.part(start..start + length));
         for (record, &place) in from.iter().zip(places.of(from.keys)) {
@@ -23,13 +25,14 @@ pub fn sort_rows<K: Key, P: Plain>(from: Records<K, P>, mut to: RecordsMut<K, P>
 }
 
 struct Places<R> {
-    ranks: [R; MOST],
-    less: [u32; MOST],
+    ordinals: [R; MAX_RECORDS],
+    /// For each key, the number of keys that are less.
+    less: [u32; MAX_RECORDS],
 }
 
-impl<R: Rank> Places<R> {
+impl<R: Ordinal> Places<R> {
     /// Where each key belongs.
-    fn of<K: Key<Rank = R>>(&mut self, keys: &[K]) -> &[u32] {
+    fn of<K: Key<Ordinal = R>>(&mut self, keys: &[K]) -> &[u32] {
         arch::with_wide_vectors(
             #[inline(always)]
             || match keys.len() {
@@ -39,11 +42,11 @@ impl<R: Rank> Places<R> {
                 _ => self.count::<K, 32>(keys),
             },
         );
-        // The counts are all different if they have the sum of all the places.
+        // If the keys are all different, the counts are 0, 1, 2 and so on in some order. Ties make their sum smaller.
         let places = &mut self.less[..keys.len()];
         if places.iter().sum::<u32>() as usize != keys.len() * (keys.len() - 1) / 2 {
             // Equal keys have equal counts, and follow one another from there.
-            let mut seen = [0u8; MOST];
+            let mut seen = [0u8; MAX_RECORDS];
             for place in places.iter_mut() {
                 let seen = &mut seen[*place as usize];
                 *place += u32::from(*seen);
@@ -54,18 +57,18 @@ impl<R: Rank> Places<R> {
     }
 
     #[inline(always)]
-    fn count<K: Key<Rank = R>, const LANES: usize>(&mut self, keys: &[K]) {
-        for (rank, key) in self.ranks.iter_mut().zip(keys) {
-            *rank = key.rank();
+    fn count<K: Key<Ordinal = R>, const LANES: usize>(&mut self, keys: &[K]) {
+        for (ordinal, key) in self.ordinals.iter_mut().zip(keys) {
+            *ordinal = key.ordinal();
         }
-        let groups = self.ranks.as_chunks::<LANES>().0.iter().zip(self.less.as_chunks_mut::<LANES>().0);
-        for (ranks, less) in groups.take(keys.len().div_ceil(LANES)) {
+        let groups = self.ordinals.as_chunks::<LANES>().0.iter().zip(self.less.as_chunks_mut::<LANES>().0);
+        for (ordinals, less) in groups.take(keys.len().div_ceil(LANES)) {
             let mut counts = [0; LANES];
-            for other in &self.ranks[..keys.len()] {
+            for other in &self.ordinals[..keys.len()] {
                 for lane in 0..LANES {
-                    counts[lane] += u32::from(*other < ranks[lane]);
+                    counts[lane] += u32::from(*other < ordinals[lane]);
                 }
-                // Keeps the compiler from putting the lanes on this loop instead.
+                // Keeps the compiler from vectorising the loop over `other` instead of the loop over lanes.
                 std::hint::black_box(());
             }
             *less = counts;
