@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub struct Context {
     pool: Arc<Pool>,
     location: Location,
-    /// For copies on their way to or from a device. Otherwise it is `pool`.
+    /// Holds the copies that are on their way to or from a device. For a target on the host, it is `pool`.
     host_pool: Arc<Pool>,
     gang: Option<Arc<Gang>>,
 }
@@ -51,7 +51,7 @@ impl Context {
     }
 
     /// Calls `work` once for each index below `pieces`, on several threads if there are any.
-    pub(crate) fn share(&self, pieces: usize, work: &(dyn Fn(usize) + Sync)) {
+    pub(crate) fn for_each_in_parallel(&self, pieces: usize, work: &(dyn Fn(usize) + Sync)) {
         let Some(gang) = &self.gang else { return (0..pieces).for_each(work) };
         _ = gang.run(Job { name: "copy", range: 0..pieces as u64, grain: 1 }, &|numbers, _| {
             numbers.for_each(|number| work(number as usize));

@@ -29,7 +29,8 @@ pub struct Dense {
 pub struct Spacing {
     /// The distance between neighbours in a row, in scalars, unless it is left to the run.
     pub step: Option<i64>,
-    /// For each of these axes, the blocks that have it and all further axes do not follow each other at that step.
+    /// The axes that have a gap before them. For axis `k`, a *block* spans the axes from `k` on, and the next block
+    /// does not start one step after its end. A slice of some of the columns of a matrix has a gap before axis 1.
     pub gaps: ArrayVec<usize, MAX_RANK>,
 }
 
@@ -71,17 +72,18 @@ pub trait Executable: Send + Sync {
         false
     }
 
-    /// The input that this output is, unchanged. A run leaves such an output alone if it is given at the input's address.
+    /// The input that this output is, unchanged. A run leaves such an output alone if it is given at the input's
+    /// address.
     fn forwarded_input(&self, _output: usize) -> Option<usize> {
         None
     }
 
-    /// Whether that input, or output after the inputs, may have a [`Spacing`].
+    /// Whether that port may have a [`Spacing`]. Ports are numbered with the inputs first, and then the outputs.
     fn admits_spacing(&self, _port: usize) -> bool {
         false
     }
 
-    /// The same program, with the same results and profile, for ports that are spaced so.
+    /// The same program, with the same results and profile, compiled for ports with these spacings.
     fn with_spacings(&self, _spacings: &[Option<Spacing>]) -> Result<Box<dyn Executable>> {
         unreachable!("no port admits a spacing")
     }
@@ -91,7 +93,7 @@ pub trait Executable: Send + Sync {
         false
     }
 
-    /// What the launches are timed through, if there are kernels.
+    /// The profile that times the launches, if there are kernels.
     fn profile(&self) -> Option<&Profile> {
         None
     }

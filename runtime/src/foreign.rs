@@ -10,7 +10,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-/// An argument or a result, as the host sees it.
+/// The type of an argument or a result, as the host sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Form {
     pub element: Element,
@@ -27,7 +27,7 @@ pub struct Foreign {
     pub callback: Option<Callback>,
 }
 
-/// Dense and row-major.
+/// An argument or a result of a call. It is dense and row-major.
 pub struct View<'a> {
     pub element: Element,
     pub shape: &'a [i64],
@@ -70,7 +70,8 @@ impl fmt::Debug for Callback {
 pub type Located = (*mut u8, SmallVec<[i64; 4]>);
 
 impl Foreign {
-    /// `scalars` and `arrays` are the IR's arguments of each kind, in their order.
+    /// Calls the host's function. `scalars` and `arrays` are the IR's arguments of each kind, in their order, and
+    /// `locate` gives the place in the source for an error.
     pub fn call(
         &self,
         locate: impl FnOnce() -> Option<Location>,
@@ -83,17 +84,22 @@ impl Foreign {
             View { element: form.element, shape: &shape[..form.rank], data: *data }
         }
         let (mut scalars, mut arrays) = (scalars.iter(), arrays.iter());
-        let mut cell = |form: &Form| {
-            let mut next = || scalars.next().map_or(0, |part| u128::from(part.bits()));
-            match (form.rank, form.element) {
-                (0, Element::Real(_)) => next(),
-                (0, Element::Complex(part)) => next() | next() << part.bits(),
+        // Each input has a 128-bit word. For a scalar or a complex number, it holds the value that its view points to.
+        let mut next_scalar = || scalars.next().map_or(0, |part| u128::from(part.bits()));
+        let mut words: SmallVec<[u128; 8]> = SmallVec::with_capacity(self.inputs.len());
+        for form in &self.inputs {
+            words.push(match (form.rank, form.element) {
+                (0, Element::Real(_)) => next_scalar(),
+                (0, Element::Complex(part)) => {
+                    let real = next_scalar();
+                    let imaginary = next_scalar();
+                    real | (imaginary << part.bits())
+                }
                 _ => 0,
-            }
-        };
-        let mut cells: SmallVec<[u128; 8]> = self.inputs.iter().map(&mut cell).collect();
-        let inputs = self.inputs.iter().zip(&mut cells).map(|(form, cell)| match form.rank {
-            0 => View { element: form.element, shape: &[], data: std::ptr::from_mut(cell).cast() },
+            });
+        }
+        let inputs = self.inputs.iter().zip(&mut words).map(|(form, word)| match form.rank {
+            0 => View { element: form.element, shape: &[], data: std::ptr::from_mut(word).cast() },
             _ => view(form, arrays.next().expect("there is an array for each such input")),
         });
         let inputs: SmallVec<[View; 8]> = inputs.collect();

@@ -13,15 +13,18 @@ pub const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
 /// Stores the value of one key.
 pub type Setter<T> = fn(&mut T, Setting) -> Result<()>;
 
-/// A key that is repeated keeps its last value, so that a caller can append to a list.
+/// Stores each `key=value` of `text` in `subject`. Error messages call a key a `noun`. A key that is repeated keeps its
+/// last value, so that a caller can append to a list.
 pub fn apply<T>(subject: &mut T, noun: &str, text: &str, keys: &[(&str, Setter<T>)]) -> Result<()> {
     for item in text.split(',').filter(|item| !item.trim().is_empty()) {
         let (key, value) = item.split_once('=').unwrap_or((item, ""));
-        choose(noun, key, keys)?(subject, Setting { key: key.trim(), value: value.trim() })?;
+        let setter = choose(noun, key, keys)?;
+        setter(subject, Setting { key: key.trim(), value: value.trim() })?;
     }
     Ok(())
 }
 
+/// Looks up `word` among `choices`, ignoring case. If it is not there, the error lists them.
 pub fn choose<T: Copy>(noun: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
     let word = word.trim();
     match choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)) {
@@ -85,6 +88,7 @@ impl Setting<'_> {
         }
     }
 
+    /// Reads a list such as `0-3+8`.
     pub fn cpus(self) -> Result<Vec<usize>> {
         let mut cpus = Vec::new();
         for part in self.value.split('+') {

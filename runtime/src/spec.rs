@@ -5,7 +5,7 @@ use crate::fail;
 use crate::isa::Isa;
 use crate::process::environment;
 use crate::sched::{self, MAX_THREADS, Schedule};
-use crate::settings::{Setter, apply, choose};
+use crate::settings::{Setter, Setting, apply, choose};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -30,7 +30,7 @@ pub struct Spec {
     /// The seed, if schedules are to be chosen by chance.
     pub random_schedules: Option<u64>,
     pub device: i32,
-    /// That of a GPU, as in `sm_90`, if programs are only to be built for it, and no device is to be opened.
+    /// A GPU's architecture, such as 90 for `sm_90`. If it is given, programs are only built, and no device is opened.
     pub architecture: Option<u32>,
 }
 
@@ -38,34 +38,6 @@ impl Spec {
     pub fn parse(text: &str) -> Result<Spec> {
         let (name, settings) = text.split_once(':').unwrap_or((text, ""));
         let kind = choose("back end", name, &[("native", Kind::Native), ("ptx", Kind::Ptx), ("interp", Kind::Interp)])?;
-
-        let memory: Setter<Spec> = |spec, setting| setting.size().map(|bytes| spec.memory = Some(bytes));
-        let threads: Setter<Spec> = |spec, setting| setting.integer(1, MAX_THREADS).map(|n| spec.threads = Some(n));
-        let cpus: Setter<Spec> = |spec, setting| setting.cpus().map(|cpus| spec.cpus = Some(cpus));
-        let device: Setter<Spec> =
-            |spec, setting| setting.integer(0, i32::MAX as usize).map(|n| spec.device = n as i32);
-        let architecture: Setter<Spec> =
-            |spec, setting| setting.gpu_architecture().map(|number| spec.architecture = Some(number));
-        let schedule: Setter<Spec> = |spec, setting| {
-            let choices =
-                [("steal", Schedule::Steal), ("static", Schedule::Static), ("sequential", Schedule::Sequential)];
-            setting.one_of(&choices).map(|schedule| spec.schedule = schedule)
-        };
-        let isa: Setter<Spec> = |spec, setting| setting.one_of(&Isa::NAMED).map(|isa| spec.isa = Some(isa));
-        let seed: Setter<Spec> =
-            |spec, setting| setting.integer(0, i32::MAX as usize).map(|n| spec.random_schedules = Some(n as u64));
-        let keys: &[_] = match kind {
-            Kind::Native => &[
-                ("threads", threads),
-                ("cpus", cpus),
-                ("schedule", schedule),
-                ("isa", isa),
-                ("memory", memory),
-                ("random_schedules", seed),
-            ],
-            Kind::Ptx => &[("device", device), ("memory", memory), ("architecture", architecture)],
-            Kind::Interp => &[("memory", memory)],
-        };
 
         let mut spec = Spec {
             kind,
@@ -78,7 +50,7 @@ impl Spec {
             device: 0,
             architecture: None,
         };
-        apply(&mut spec, "setting", settings, keys)?;
+        apply(&mut spec, "setting", settings, keys_of(kind))?;
         if let (Some(threads), Some(cpus)) = (spec.threads, &spec.cpus)
             && threads != cpus.len()
         {
@@ -90,11 +62,68 @@ impl Spec {
         Ok(spec)
     }
 
-    /// The gang of a native target.
+    /// The configuration of a native target's gang.
     pub fn gang(&self) -> sched::Config {
         let threads = self.threads.or(self.cpus.as_ref().map(Vec::len)).unwrap_or_else(default_threads);
         sched::Config { threads, cpus: self.cpus.clone(), schedule: self.schedule }
     }
+}
+
+/// The keys that a kind of target takes, in the order in which an error message lists them.
+fn keys_of(kind: Kind) -> &'static [(&'static str, Setter<Spec>)] {
+    match kind {
+        Kind::Native => &[
+            ("threads", set_threads),
+            ("cpus", set_cpus),
+            ("schedule", set_schedule),
+            ("isa", set_isa),
+            ("memory", set_memory),
+            ("random_schedules", set_random_schedules),
+        ],
+        Kind::Ptx => &[("device", set_device), ("memory", set_memory), ("architecture", set_architecture)],
+        Kind::Interp => &[("memory", set_memory)],
+    }
+}
+
+fn set_threads(spec: &mut Spec, setting: Setting) -> Result<()> {
+    spec.threads = Some(setting.integer(1, MAX_THREADS)?);
+    Ok(())
+}
+
+fn set_cpus(spec: &mut Spec, setting: Setting) -> Result<()> {
+    spec.cpus = Some(setting.cpus()?);
+    Ok(())
+}
+
+fn set_schedule(spec: &mut Spec, setting: Setting) -> Result<()> {
+    let choices = [("steal", Schedule::Steal), ("static", Schedule::Static), ("sequential", Schedule::Sequential)];
+    spec.schedule = setting.one_of(&choices)?;
+    Ok(())
+}
+
+fn set_isa(spec: &mut Spec, setting: Setting) -> Result<()> {
+    spec.isa = Some(setting.one_of(&Isa::NAMED)?);
+    Ok(())
+}
+
+fn set_memory(spec: &mut Spec, setting: Setting) -> Result<()> {
+    spec.memory = Some(setting.size()?);
+    Ok(())
+}
+
+fn set_random_schedules(spec: &mut Spec, setting: Setting) -> Result<()> {
+    spec.random_schedules = Some(setting.integer(0, i32::MAX as usize)? as u64);
+    Ok(())
+}
+
+fn set_device(spec: &mut Spec, setting: Setting) -> Result<()> {
+    spec.device = setting.integer(0, i32::MAX as usize)? as i32;
+    Ok(())
+}
+
+fn set_architecture(spec: &mut Spec, setting: Setting) -> Result<()> {
+    spec.architecture = Some(setting.gpu_architecture()?);
+    Ok(())
 }
 
 fn default_threads() -> usize {

@@ -11,9 +11,14 @@ use std::sync::{Arc, OnceLock};
 
 /// The least that is worth handing to another thread.
 const PIECE_BYTES: usize = 256 << 10;
-/// The most that is copied between two polls for cancellation: by one thread, and by a device.
+/// More pieces for each thread would balance the load better, but each has its own overhead.
+const PIECES_PER_THREAD: usize = 4;
+/// The most that one thread copies between two polls for cancellation.
 const HOST_PART_BYTES: usize = 2 << 20;
-const DEVICE_PART_BYTES: usize = 128 << 20;
+/// The same for a copy to or from a device.
+const BUS_PART_BYTES: usize = 128 << 20;
+/// The same within a device, whose own memory is some thirty times as fast as its bus.
+const DEVICE_PART_BYTES: usize = 32 * BUS_PART_BYTES;
 
 /// The run that a copy is part of. It lends its target's threads and spare host memory, and may be cancelled.
 #[derive(Clone, Copy)]
@@ -22,7 +27,7 @@ pub struct Run<'a> {
     pub control: &'a Control,
 }
 
-/// The arrays have the same shape and element type.
+/// Copies the elements of `from` to `to`. The arrays have the same shape and element type, and may overlap.
 pub fn assign(to: &Array, from: &Array, run: Option<Run>) -> Result<()> {
     if to.layout().bytes() == 0 {
         return Ok(());
@@ -40,8 +45,9 @@ pub fn assign(to: &Array, from: &Array, run: Option<Run>) -> Result<()> {
         _ => return via_host(to, from, run),
     };
     let nest = Nest::new(to, from);
-    if route != Route::Within && !(to.layout().is_dense() && from.layout().is_dense()) && !nest.is_plain() {
-        // Elements cross densely, and the device rearranges them.
+    let are_both_dense = to.layout().is_dense() && from.layout().is_dense();
+    if route != Route::Within && !are_both_dense && !nest.is_simple_transfer() {
+        // The elements cross the bus as a dense array, and the device rearranges them on its side.
         return assign(to, &pack(from, device, run)?, run);
     }
     let mut transfer = |part: Nest| {
@@ -50,10 +56,9 @@ pub fn assign(to: &Array, from: &Array, run: Option<Run>) -> Result<()> {
         unsafe { part.transfer(device.allocator(), route) }
     };
     let (way, part_bytes) = match route {
-        Route::FromHost => ("to", DEVICE_PART_BYTES),
-        Route::ToHost => ("from", DEVICE_PART_BYTES),
-        // A device's own memory is some thirty times as fast as its bus.
-        Route::Within => ("on", 32 * DEVICE_PART_BYTES),
+        Route::FromHost => ("to", BUS_PART_BYTES),
+        Route::ToHost => ("from", BUS_PART_BYTES),
+        Route::Within => ("on", DEVICE_PART_BYTES),
     };
     let name = format_args!("copy {} {way} the device", to.layout());
     trace::span(Activity::Copy, name, || nest.for_each_part(part_bytes, &mut transfer))
@@ -70,6 +75,7 @@ fn poll(run: Option<Run>) -> Result<()> {
     run.map_or(Ok(()), |run| run.control.poll())
 }
 
+/// Copies through a dense temporary array on the host.
 fn via_host(to: &Array, from: &Array, run: Option<Run>) -> Result<()> {
     let pool = run.map_or_else(Pool::host, |run| run.target.host_pool().clone());
     assign(to, &pack(from, &pool, run)?, run)
@@ -89,12 +95,12 @@ fn on_host(to: &Array, from: &Array, run: Option<Run>) -> Result<()> {
             Ok(())
         })
     };
-    let pieces = (to.layout().bytes() / PIECE_BYTES).min(4 * target.threads());
+    let pieces = (to.layout().bytes() / PIECE_BYTES).min(PIECES_PER_THREAD * target.threads());
     if pieces <= 1 {
         return copy(nest);
     }
     let failure = OnceLock::new();
-    target.share(pieces, &|index| {
+    target.for_each_in_parallel(pieces, &|index| {
         if let Err(error) = copy(nest.piece(index, pieces)) {
             _ = failure.set(error);
         }

@@ -16,7 +16,7 @@ const MAX_REACH: i128 = 1 << 60;
 #[derive(Clone, Debug)]
 pub struct Layout {
     element: Element,
-    /// With the last axis of complex elements, since each run wants that.
+    /// The shape, followed by an axis of 2 for complex elements. It is stored in this form because each run needs it.
     ir_shape: Shape,
     strides: ArrayVec<i64, MAX_RANK>,
     bytes: usize,
@@ -43,12 +43,17 @@ impl Layout {
         }
 
         let size = element.bytes() as i128;
-        let (mut low, mut high, mut is_dense) = (0, 0, true);
+        let (mut low, mut high) = (0, 0);
+        let mut is_dense = true;
         if count > 0 {
             high = size;
             for axis in (0..shape.len()).filter(|&axis| shape[axis] > 1) {
                 let distance = i128::from(shape[axis] - 1) * i128::from(strides[axis]) * size;
-                *(if distance < 0 { &mut low } else { &mut high }) += distance;
+                if distance < 0 {
+                    low += distance;
+                } else {
+                    high += distance;
+                }
                 is_dense &= strides[axis] == row_major[axis];
             }
         }
@@ -56,10 +61,13 @@ impl Layout {
             fail!(Argument, "the strides {strides:?} with the shape {shape:?} reach beyond any memory");
         }
 
-        let parts = matches!(element, Element::Complex(_)).then_some(2);
+        let mut ir_shape: Shape = shape.iter().copied().collect();
+        if let Element::Complex(_) = element {
+            ir_shape.push(2);
+        }
         Ok(Layout {
             element,
-            ir_shape: shape.iter().copied().chain(parts).collect(),
+            ir_shape,
             strides: strides.iter().copied().collect(),
             bytes: count as usize * element.bytes(),
             reach: low as isize..high as isize,
@@ -107,14 +115,13 @@ impl Layout {
     }
 
     /// The extent, and the stride in bytes, of each axis that has several elements. The array is not empty.
-    pub(crate) fn steps(&self) -> impl Iterator<Item = (i64, i64)> {
+    pub(crate) fn strided_axes(&self) -> impl Iterator<Item = (i64, i64)> {
         let axes = self.shape().iter().zip(&self.strides).filter(|&(&extent, _)| extent > 1);
         axes.map(|(&extent, &stride)| (extent, stride * self.element.bytes() as i64))
     }
 
     pub(crate) fn alignment(&self) -> usize {
-        let (Element::Real(scalar) | Element::Complex(scalar)) = self.element;
-        scalar.bytes()
+        self.element.part().bytes()
     }
 }
 
@@ -126,7 +133,7 @@ fn element_count(shape: &[i64]) -> Result<i64> {
         fail!(Shape, "the shape {shape:?} has a negative extent");
     }
     let count = shape.iter().fold(1i64, |count, &extent| count.saturating_mul(extent));
-    if shape.iter().chain([&count]).any(|&size| size > MAX_ELEMENTS) {
+    if count > MAX_ELEMENTS || shape.iter().any(|&extent| extent > MAX_ELEMENTS) {
         fail!(Memory, "the shape {shape:?} is too large for any memory");
     }
     Ok(count)

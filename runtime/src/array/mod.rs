@@ -69,7 +69,7 @@ impl Array {
         Ok(array)
     }
 
-    /// The contents are unspecified. `layout` is dense.
+    /// A new array whose contents are unspecified. `layout` must be dense.
     pub(crate) fn allocate(pool: &Arc<Pool>, layout: Layout) -> Result<Array> {
         let buffer = pool.allocate(layout.bytes())?;
         Ok(Array::over(layout, buffer.as_ptr(), Some(pool), Some(Arc::new(buffer))))
@@ -82,7 +82,7 @@ impl Array {
     }
 
     pub(crate) fn over(layout: Layout, data: *mut u8, pool: Option<&Arc<Pool>>, owner: Option<Owner>) -> Array {
-        // Slices and `memcpy` want a proper pointer even to nothing.
+        // Slices and `memcpy` want an aligned pointer that is not null, even for no bytes.
         let data = if layout.bytes() == 0 { ptr::dangling_mut::<u128>().cast() } else { data };
         let device = pool.filter(|pool| pool.location() != Location::Host).cloned();
         Array { data, layout, device, _owner: owner, is_read_only: false }
@@ -122,8 +122,8 @@ impl Array {
 
     /// The block of extents `shape` whose first element is at `start`.
     pub fn slice(&self, start: &[i64], shape: &[i64]) -> Result<Array> {
-        let Array { layout: whole, .. } = self;
-        if [start.len(), shape.len()] != [whole.rank(); 2] {
+        let whole = &self.layout;
+        if start.len() != whole.rank() || shape.len() != whole.rank() {
             fail!(Argument, "a slice of a {whole} array needs {} starts and extents", whole.rank());
         }
         let fits = |axis: usize| start[axis] >= 0 && shape[axis] <= whole.shape()[axis] - start[axis];
@@ -156,7 +156,7 @@ impl Array {
     /// # Safety
     /// The bytes are valid host memory.
     pub unsafe fn read_raw(&self, buffer: *mut u8, bytes: usize) -> Result<()> {
-        copy::assign(&self.like_buffer(buffer, bytes)?, self, None)
+        copy::assign(&self.view_of_buffer(buffer, bytes)?, self, None)
     }
 
     /// [`Self::write`] for a buffer that may overlap the array.
@@ -167,10 +167,11 @@ impl Array {
         if let Some(reason) = self.why_unwritable() {
             fail!(Argument, "the array {reason}");
         }
-        copy::assign(self, &self.like_buffer(buffer.cast_mut(), bytes)?, None)
+        copy::assign(self, &self.view_of_buffer(buffer.cast_mut(), bytes)?, None)
     }
 
-    fn like_buffer(&self, buffer: *mut u8, bytes: usize) -> Result<Array> {
+    /// Views a host buffer as a dense array with the shape and the element type of this one.
+    fn view_of_buffer(&self, buffer: *mut u8, bytes: usize) -> Result<Array> {
         if bytes != self.layout.bytes() {
             fail!(Argument, "a {} array takes {} bytes, but the buffer has {bytes}", self.layout, self.layout.bytes());
         }
@@ -184,12 +185,14 @@ impl Array {
     pub(crate) fn why_unwritable(&self) -> Option<&'static str> {
         if self.is_read_only {
             Some("is read-only")
+        } else if overlap::within(&self.layout) {
+            Some("cannot be written, since its strides make elements overlap")
         } else {
-            overlap::within(&self.layout).then_some("cannot be written, since its strides make elements overlap")
+            None
         }
     }
 
-    /// Whether the IR has it as a scalar, which a complex number is not.
+    /// Whether this is a scalar in the IR, where a complex number is an array of its two parts.
     #[inline]
     pub(crate) fn is_scalar(&self) -> bool {
         self.layout.ir_shape().is_empty()
@@ -198,9 +201,11 @@ impl Array {
     /// Whether each index names the same bytes in both.
     pub(crate) fn is_same_view(&self, other: &Array) -> bool {
         let (ours, theirs) = (&self.layout, &other.layout);
-        (self.data, self.location()) == (other.data, other.location())
-            && (ours.ir_shape(), ours.bytes()) == (theirs.ir_shape(), theirs.bytes())
-            && ours.steps().eq(theirs.steps())
+        self.data == other.data
+            && self.location() == other.location()
+            && ours.ir_shape() == theirs.ir_shape()
+            && ours.bytes() == theirs.bytes()
+            && ours.strided_axes().eq(theirs.strided_axes())
     }
 
     /// What an executable sees of the array, while `self` lives.

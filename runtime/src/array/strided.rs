@@ -14,8 +14,9 @@ const TILE: isize = 64;
 /// The side of a square that is transposed in registers.
 const SQUARE: usize = 8;
 
-/// A device's copy engine is slow on shorter rows than this many bytes, unless there are very few.
+/// A device's copy engine is slow on rows of fewer bytes than this.
 const LONG_ROW: isize = 256;
+/// Up to this many elements are transferred directly, whatever their layout.
 const FEW_ELEMENTS: isize = 4;
 
 /// One loop. Strides count bytes.
@@ -26,6 +27,7 @@ struct Axis {
     from: isize,
 }
 
+/// The address of the same element in both arrays.
 #[derive(Clone, Copy)]
 struct Cursor {
     to: *mut u8,
@@ -38,12 +40,13 @@ impl Cursor {
     }
 }
 
+/// The loops of a copy. There is always at least one, and no stride of the destination is negative.
 #[derive(Clone)]
 pub struct Nest {
     start: Cursor,
     /// Outermost first, so that the destination is written in address order.
     axes: ArrayVec<Axis, MAX_RANK>,
-    element: isize,
+    element_bytes: isize,
 }
 
 // SAFETY: a nest only describes a copy; the pieces of one write different bytes.
@@ -54,7 +57,7 @@ impl Nest {
     pub fn new(to: &Array, from: &Array) -> Nest {
         let mut start = Cursor { to: to.data(), from: from.data() };
         let mut axes = ArrayVec::<Axis, MAX_RANK>::new();
-        for ((extent, to), (_, from)) in to.layout().steps().zip(from.layout().steps()) {
+        for ((extent, to), (_, from)) in to.layout().strided_axes().zip(from.layout().strided_axes()) {
             let mut axis = Axis { extent: extent as isize, to: to as isize, from: from as isize };
             if axis.to < 0 {
                 start = start.advance(axis, axis.extent - 1);
@@ -64,7 +67,8 @@ impl Nest {
         }
         axes.sort_unstable_by_key(|axis| Reverse(axis.to));
 
-        let mut nest = Nest { start, axes: ArrayVec::new(), element: to.layout().element().bytes() as isize };
+        let mut nest = Nest { start, axes: ArrayVec::new(), element_bytes: to.layout().element().bytes() as isize };
+        // Two loops merge into one if, in both arrays, the outer one steps over exactly the whole inner one.
         for axis in axes {
             match nest.axes.last_mut() {
                 Some(outer) if (outer.to, outer.from) == (axis.to * axis.extent, axis.from * axis.extent) => {
@@ -74,7 +78,7 @@ impl Nest {
             }
         }
         if nest.axes.is_empty() {
-            nest.axes.push(Axis { extent: 1, to: nest.element, from: nest.element });
+            nest.axes.push(Axis { extent: 1, to: nest.element_bytes, from: nest.element_bytes });
         }
         nest
     }
@@ -87,10 +91,9 @@ impl Nest {
         self.slice(split, first..extent.min(first + length as isize))
     }
 
-    /// Calls `visit` on nests of at most `most_bytes` that together make this one, until it fails.
-    pub fn for_each_part(self, most_bytes: usize, visit: &mut impl FnMut(Nest) -> Result<()>) -> Result<()> {
-        let elements: isize = self.axes.iter().map(|axis| axis.extent).product();
-        if (elements * self.element) as usize <= most_bytes {
+    /// Calls `visit` on nests of at most `max_bytes` that together make this one, until it fails.
+    pub fn for_each_part(self, max_bytes: usize, visit: &mut impl FnMut(Nest) -> Result<()>) -> Result<()> {
+        if (self.element_count() * self.element_bytes) as usize <= max_bytes {
             return visit(self);
         }
         let (split, extent) = self.axis_to_split();
@@ -98,11 +101,15 @@ impl Nest {
         if half > SQUARE as isize {
             half -= half % SQUARE as isize;
         }
-        self.slice(split, 0..half).for_each_part(most_bytes, visit)?;
-        self.slice(split, half..extent).for_each_part(most_bytes, visit)
+        self.slice(split, 0..half).for_each_part(max_bytes, visit)?;
+        self.slice(split, half..extent).for_each_part(max_bytes, visit)
     }
 
-    /// The place and the extent of the outermost long axis, or else of the longest.
+    fn element_count(&self) -> isize {
+        self.axes.iter().map(|axis| axis.extent).product()
+    }
+
+    /// The index and the extent of the outermost long axis, or else of the longest.
     fn axis_to_split(&self) -> (usize, isize) {
         let extents = || self.axes.iter().map(|axis| axis.extent).enumerate();
         let outermost_long = extents().find(|&(_, extent)| extent >= 2 * TILE);
@@ -120,7 +127,7 @@ impl Nest {
     pub unsafe fn copy(mut self) {
         // SAFETY: the caller's promise, and each type has the size of an element.
         unsafe {
-            match self.element {
+            match self.element_bytes {
                 1 => self.copy_as::<u8>(),
                 2 => self.copy_as::<u16>(),
                 4 => self.copy_as::<u32>(),
@@ -132,14 +139,7 @@ impl Nest {
 
     unsafe fn copy_as<T: Copy>(&mut self) {
         let inner = self.axes.pop().expect("there is an axis");
-        // Where the source runs along another axis than the destination, or rows are too short to be worth a loop
-        // of their own, two axes go together.
-        let moving = self.axes.iter().enumerate().filter(|(_, axis)| axis.from != 0);
-        let partner = match moving.min_by_key(|(_, axis)| axis.from.abs()) {
-            Some((index, axis)) if axis.from.abs() < inner.from.abs() => Some(index),
-            _ => self.axes.len().checked_sub(1).filter(|_| inner.extent < SQUARE as isize),
-        };
-        let partner = partner.map(|index| self.axes.remove(index));
+        let partner = self.axis_to_tile_with(inner).map(|index| self.axes.remove(index));
         for at in cursors(self.start, &self.axes) {
             // SAFETY: the cursor and the remaining axes stay within both arrays.
             unsafe {
@@ -151,15 +151,29 @@ impl Nest {
         }
     }
 
+    /// The index of an outer axis to copy together with `inner`, in tiles. Tiles pay if the source runs along another
+    /// axis than the destination, or if the rows are too short to be worth a loop of their own.
+    fn axis_to_tile_with(&self, inner: Axis) -> Option<usize> {
+        let moving = self.axes.iter().enumerate().filter(|(_, axis)| axis.from != 0);
+        if let Some((index, fastest)) = moving.min_by_key(|(_, axis)| axis.from.abs())
+            && fastest.from.abs() < inner.from.abs()
+        {
+            return Some(index);
+        }
+        if inner.extent < SQUARE as isize { self.axes.len().checked_sub(1) } else { None }
+    }
+
     /// Whether one transfer of long rows, or a few short ones, would do the copy.
-    pub fn is_plain(&self) -> bool {
+    pub fn is_simple_transfer(&self) -> bool {
+        if self.element_count() <= FEW_ELEMENTS {
+            return true;
+        }
         let (inner, outer) = self.axes.split_last().expect("there is an axis");
-        let bytes = inner.extent * self.element;
-        let has_rows = (inner.to, inner.from) == (self.element, self.element);
+        let row_bytes = inner.extent * self.element_bytes;
+        let has_rows = inner.to == self.element_bytes && inner.from == self.element_bytes;
         match outer {
-            _ if self.axes.iter().map(|axis| axis.extent).product::<isize>() <= FEW_ELEMENTS => true,
             [] => has_rows,
-            [rows] => has_rows && bytes >= LONG_ROW && rows.to >= bytes && rows.from >= bytes,
+            [rows] => has_rows && row_bytes >= LONG_ROW && rows.to >= row_bytes && rows.from >= row_bytes,
             _ => false,
         }
     }
@@ -169,8 +183,8 @@ impl Nest {
     /// # Safety
     /// Both arrays are alive, lie where `route` says, and don't overlap.
     pub unsafe fn transfer(mut self, allocator: &dyn Allocator, route: Route) -> Result<()> {
-        let element = self.element;
-        if route == Route::Within && (self.axes.len() > 1 || !self.is_plain()) {
+        let element = self.element_bytes;
+        if route == Route::Within && (self.axes.len() > 1 || !self.is_simple_transfer()) {
             let axes: ArrayVec<_, MAX_RANK> = self.axes.iter().map(|axis| [axis.extent, axis.to, axis.from]).collect();
             let walk = Walk { to: self.start.to, from: self.start.from, element: element as usize, axes: &axes };
             // SAFETY: the caller's promise.
@@ -178,6 +192,7 @@ impl Nest {
                 return outcome;
             }
         }
+        // One transfer takes the innermost axis if it is contiguous, and the next if its rows ascend without overlap.
         let row = self.pop_if(|axis| axis.to == element && axis.from == element);
         let bytes = row.map_or(1, |row| row.extent) * element;
         let single = Axis { extent: 1, to: bytes, from: bytes };
@@ -196,7 +211,9 @@ impl Nest {
 
 /// Every position along `axes`, in row-major order.
 fn cursors(start: Cursor, axes: &[Axis]) -> impl Iterator<Item = Cursor> {
-    let (mut next, mut index) = (start, [0; MAX_RANK]);
+    let mut next = start;
+    // The position along each axis, innermost first.
+    let mut index = [0; MAX_RANK];
     (0..axes.iter().map(|axis| axis.extent).product()).map(move |_: isize| {
         let current = next;
         for (position, &axis) in index.iter_mut().zip(axes.iter().rev()) {
@@ -250,8 +267,11 @@ unsafe fn copy_tiles<T: Copy>(at: Cursor, outer: Axis, inner: Axis) {
         }
     };
     let tiles = |extent: isize| (0..extent).step_by(TILE as usize).map(move |first| first..extent.min(first + TILE));
-    let in_squares =
-        |range: &Range<isize>| range.start..if is_transpose { range.end / square * square } else { range.start };
+    // The part of a tile's rows or columns that is transposed in whole squares. The rest is copied line by line.
+    let in_squares = |range: &Range<isize>| {
+        let end = if is_transpose { range.end / square * square } else { range.start };
+        range.start..end
+    };
 
     for rows in tiles(outer.extent) {
         for columns in tiles(inner.extent) {

@@ -10,17 +10,61 @@ use crate::error::Result;
 use crate::executable::{Control, Dense, Executable, Shape, Spacing};
 use std::borrow::Cow;
 
-/// What the executable gets for one input or output.
-enum Route {
+/// How the executable reaches one input or output.
+enum Placement {
+    /// In place, as a dense array.
     Dense,
+    /// In place, with kernels that are compiled for its strides.
     Spaced(Classified),
+    /// Through a dense copy.
     Copied,
 }
 
-impl Route {
+impl Placement {
     fn spacing(&self) -> Option<Spacing> {
-        if let Route::Spaced(classified) = self { Some(classified.spacing.clone()) } else { None }
+        if let Placement::Spaced(classified) = self { Some(classified.spacing.clone()) } else { None }
     }
+}
+
+/// What to do with an array that is not dense.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Strided {
+    UseInPlace,
+    Copy,
+}
+
+/// The inputs of the executable: the program's own, and then the strides of each spaced array as scalars. They point
+/// into `sources` and `placements`.
+fn lend_arguments(sources: &[Cow<Array>], placements: &[Placement]) -> Vec<Dense> {
+    let mut arguments: Vec<Dense> = sources.iter().map(|source| source.lend()).collect();
+    for placement in placements {
+        if let Placement::Spaced(classified) = placement {
+            for number in &classified.stride_arguments {
+                let data = std::ptr::from_ref(number).cast_mut().cast();
+                arguments.push(Dense { data, shape: Shape::new(), owner: None });
+            }
+        }
+    }
+    arguments
+}
+
+/// The outputs of the executable. An output that is an unchanged input gets the address of that input, so that the run
+/// finds it in place and only checks its shape. The caller must copy it afterwards.
+fn lend_results(
+    executable: &dyn Executable,
+    sources: &[Cow<Array>],
+    destinations: &[Option<Cow<Array>>],
+) -> Vec<Option<Dense>> {
+    let mut results = Vec::new();
+    for (index, destination) in destinations.iter().enumerate() {
+        let mut result = destination.as_ref().map(|destination| destination.lend());
+        if let Some(input) = executable.forwarded_input(index) {
+            let result = result.get_or_insert_with(|| sources[input].lend());
+            result.data = sources[input].data();
+        }
+        results.push(result);
+    }
+    results
 }
 
 impl Callable {
@@ -31,114 +75,105 @@ impl Callable {
         outputs: Option<&[&Array]>,
         control: &Control,
     ) -> Result<Vec<Array>> {
+        let outputs = outputs.unwrap_or_default();
         let target = &self.context;
         let run = Some(copy::Run { target, control });
-        let (executable, routes) = self.choose_executable(inputs, outputs.unwrap_or_default())?;
-        let (input_routes, output_routes) = routes.split_at(inputs.len());
+        let (executable, placements) = self.choose_executable(inputs, outputs)?;
+        let (input_placements, output_placements) = placements.split_at(inputs.len());
 
         let mut sources: Vec<Cow<Array>> = Vec::new();
-        for (&input, route) in inputs.iter().zip(input_routes) {
+        for (&input, placement) in inputs.iter().zip(input_placements) {
             let pool = if input.is_scalar() { target.host_pool() } else { target.pool() };
-            sources.push(match route {
-                Route::Copied => Cow::Owned(copy::pack(input, pool, run)?),
+            sources.push(match placement {
+                Placement::Copied => Cow::Owned(copy::pack(input, pool, run)?),
                 _ => Cow::Borrowed(input),
             });
         }
         let mut destinations: Vec<Option<Cow<Array>>> = vec![None; self.signature.outputs.len()];
-        for (index, (&output, route)) in outputs.unwrap_or_default().iter().zip(output_routes).enumerate() {
-            destinations[index] = Some(match route {
-                Route::Copied => Cow::Owned(Array::allocate(target.pool(), output.layout().packed())?),
+        for (index, (&output, placement)) in outputs.iter().zip(output_placements).enumerate() {
+            destinations[index] = Some(match placement {
+                Placement::Copied => Cow::Owned(Array::allocate(target.pool(), output.layout().packed())?),
                 _ => Cow::Borrowed(output),
             });
         }
 
-        let mut arguments: Vec<Dense> = sources.iter().map(|source| source.lend()).collect();
-        for route in &routes {
-            if let Route::Spaced(classified) = route {
-                let lend = |number: &i64| (&raw const *number).cast_mut().cast();
-                let scalars = classified.numbers.iter().map(lend);
-                arguments.extend(scalars.map(|data| Dense { data, shape: Shape::new(), owner: None }));
-            }
-        }
-        let mut results: Vec<Option<Dense>> = Vec::new();
-        for (index, destination) in destinations.iter().enumerate() {
-            let mut result = destination.as_ref().map(|destination| destination.lend());
-            // An output that is an input is copied below. The run finds it in place, and only checks its shape.
-            if let Some(input) = executable.forwarded_input(index) {
-                result.get_or_insert_with(|| sources[input].lend()).data = sources[input].data();
-            }
-            results.push(result);
-        }
-        // SAFETY: the arrays were checked against the signature, and outlive the run. Their routes keep them apart.
+        let arguments = lend_arguments(&sources, &placements);
+        let mut results = lend_results(executable, &sources, &destinations);
+        // SAFETY: the arrays were checked against the signature, and outlive the run. Their placements keep them apart.
         unsafe { executable.run(&arguments, &mut results, control)? };
 
-        let mut made = Vec::new();
+        let mut new_arrays = Vec::new();
         for (index, (destination, result)) in destinations.iter().zip(results).enumerate() {
-            match (destination, executable.forwarded_input(index).map(|input| &*sources[input])) {
-                (None, None) => made.push(self.adopt_result(index, result)?),
-                (None, Some(input)) => made.push(copy::pack(input, target.pool(), run)?),
+            let forwarded = executable.forwarded_input(index).map(|input| &*sources[input]);
+            match (destination, forwarded) {
+                (None, None) => new_arrays.push(self.adopt_result(index, result)?),
+                (None, Some(input)) => new_arrays.push(copy::pack(input, target.pool(), run)?),
                 (Some(to), Some(input)) if !to.is_same_view(input) => copy::assign(to, input, run)?,
                 (Some(_), _) => {}
             }
         }
-        // These come last, since they may overwrite inputs.
-        for (output, destination) in outputs.unwrap_or_default().iter().zip(&destinations) {
+        // The temporary outputs are copied last, since that may overwrite inputs.
+        for (output, destination) in outputs.iter().zip(&destinations) {
             if let Some(Cow::Owned(temporary)) = destination {
                 copy::assign(output, temporary, run)?;
             }
         }
-        Ok(made)
+        Ok(new_arrays)
     }
 
-    /// The executable, and the routes of the inputs and the given outputs.
-    fn choose_executable(&self, inputs: &[&Array], outputs: &[&Array]) -> Result<(&dyn Executable, Vec<Route>)> {
-        let routes = self.routes(inputs, outputs, true);
-        let mut spacings: Vec<Option<Spacing>> = routes.iter().map(Route::spacing).collect();
+    /// The executable, and the placements of the inputs and the given outputs.
+    fn choose_executable(&self, inputs: &[&Array], outputs: &[&Array]) -> Result<(&dyn Executable, Vec<Placement>)> {
+        let placements = self.placements(inputs, outputs, Strided::UseInPlace);
+        let mut spacings: Vec<Option<Spacing>> = placements.iter().map(Placement::spacing).collect();
         if spacings.iter().all(Option::is_none) {
-            return Ok((&*self.executable, routes));
+            return Ok((&*self.executable, placements));
         }
         spacings.resize(inputs.len() + self.signature.outputs.len(), None);
         match self.variants.get(&*self.executable, &spacings)? {
-            Some(variant) => Ok((variant, routes)),
-            None => Ok((&*self.executable, self.routes(inputs, outputs, false))),
+            Some(variant) => Ok((variant, placements)),
+            None => Ok((&*self.executable, self.placements(inputs, outputs, Strided::Copy))),
         }
     }
 
-    fn routes(&self, inputs: &[&Array], outputs: &[&Array], may_space: bool) -> Vec<Route> {
+    fn placements(&self, inputs: &[&Array], outputs: &[&Array], strided: Strided) -> Vec<Placement> {
         let executable = &*self.executable;
         let in_place = |port: usize, array: &Array| {
             if array.layout().is_dense() {
-                Route::Dense
-            } else if may_space && executable.admits_spacing(port) {
-                classify(array.layout()).map_or(Route::Copied, Route::Spaced)
+                Placement::Dense
+            } else if strided == Strided::UseInPlace && executable.admits_spacing(port) {
+                classify(array.layout()).map_or(Placement::Copied, Placement::Spaced)
             } else {
-                Route::Copied
+                Placement::Copied
             }
         };
-        let mut routes = Vec::new();
+        let mut placements = Vec::new();
         for (index, input) in inputs.iter().enumerate() {
-            routes.push(if self.is_where_it_is_read(input) { in_place(index, input) } else { Route::Copied });
+            placements.push(if self.is_in_readable_memory(input) { in_place(index, input) } else { Placement::Copied });
         }
         for (index, output) in outputs.iter().enumerate() {
             let forwarded = executable.forwarded_input(index);
             let clobbers = |input: usize| {
-                let is_harmless = forwarded == Some(input) || executable.may_overwrite(index, input);
-                let is_safe =
-                    matches!(routes[input], Route::Copied) || is_harmless && output.is_same_view(inputs[input]);
-                !is_safe && overlap::between(inputs[input], output)
+                if matches!(placements[input], Placement::Copied) {
+                    return false;
+                }
+                let may_be_same_array = forwarded == Some(input) || executable.may_overwrite(index, input);
+                if may_be_same_array && output.is_same_view(inputs[input]) {
+                    return false;
+                }
+                overlap::between(inputs[input], output)
             };
-            let route = if (0..inputs.len()).any(clobbers) {
-                Route::Copied
+            let placement = if (0..inputs.len()).any(clobbers) {
+                Placement::Copied
             } else if forwarded.is_some() {
-                // No kernel sees it.
-                Route::Dense
+                // No kernel writes this output, so its strides and its location do not matter.
+                Placement::Dense
             } else if output.location() == self.context.location() {
                 in_place(inputs.len() + index, output)
             } else {
-                Route::Copied
+                Placement::Copied
             };
-            routes.push(route);
+            placements.push(placement);
         }
-        routes
+        placements
     }
 }

@@ -1,4 +1,4 @@
-//! Whether the arrays of a call suit a program's signature.
+//! Checks the arrays of a call against the program's signature.
 
 use crate::array::{Array, overlap};
 use crate::error::Result;
@@ -10,7 +10,7 @@ use std::fmt;
 pub fn inputs(ports: &[Port], arrays: &[&Array]) -> Result<()> {
     count("input", ports, arrays.len())?;
     for (index, (port, array)) in ports.iter().zip(arrays).enumerate() {
-        let this = Named { role: "input", index, port };
+        let this = NamedPort { role: "input", index, port };
         this.check_type(array)?;
         for (axis, (dimension, &extent)) in port.dimensions.iter().zip(array.layout().shape()).enumerate() {
             let required = match *dimension {
@@ -27,11 +27,11 @@ pub fn inputs(ports: &[Port], arrays: &[&Array]) -> Result<()> {
 }
 
 #[cold]
-fn wrong_extent(this: Named, axis: usize, required: i64, ports: &[Port], arrays: &[&Array]) -> Result<()> {
+fn wrong_extent(this: NamedPort, axis: usize, required: i64, ports: &[Port], arrays: &[&Array]) -> Result<()> {
     let reason = match this.port.dimensions[axis] {
         Dimension::Same { input, axis: other_axis } => {
             let name = &this.port.extent_names[axis];
-            let other = Named { role: "input", index: input, port: &ports[input] };
+            let other = NamedPort { role: "input", index: input, port: &ports[input] };
             let name = name.as_ref().map_or(String::new(), |name| format!(": both are `{name}`"));
             format!(" like axis {other_axis} of {other}{name}")
         }
@@ -41,11 +41,11 @@ fn wrong_extent(this: Named, axis: usize, required: i64, ports: &[Port], arrays:
     fail!(Shape, "{this} has shape {shape:?}, but axis {axis} must have extent {required}{reason}")
 }
 
-/// Their extents are left to the run, which computes those of the results.
+/// The extents of the outputs are checked later by the run, which computes those of the results.
 #[inline]
 pub fn outputs(ports: &[Port], arrays: &[&Array]) -> Result<()> {
     count("output", ports, arrays.len())?;
-    let named = |index| Named { role: "output", index, port: &ports[index] };
+    let named = |index| NamedPort { role: "output", index, port: &ports[index] };
     for (index, array) in arrays.iter().enumerate() {
         named(index).check_type(array)?;
         if let Some(reason) = array.why_unwritable() {
@@ -55,9 +55,9 @@ pub fn outputs(ports: &[Port], arrays: &[&Array]) -> Result<()> {
     disjoint(arrays, named)
 }
 
-/// `named` gives the port of each of `arrays`.
+/// Fails if two of `arrays` overlap. `named` gives the port of each of `arrays`.
 #[inline]
-pub(crate) fn disjoint<'a>(arrays: &[&Array], named: impl Fn(usize) -> Named<'a>) -> Result<()> {
+pub(crate) fn disjoint<'a>(arrays: &[&Array], named: impl Fn(usize) -> NamedPort<'a>) -> Result<()> {
     for (index, array) in arrays.iter().enumerate() {
         if let Some(earlier) = arrays[..index].iter().position(|earlier| overlap::between(earlier, array)) {
             fail!(Argument, "{} and {} overlap in memory", named(earlier), named(index));
@@ -66,7 +66,7 @@ pub(crate) fn disjoint<'a>(arrays: &[&Array], named: impl Fn(usize) -> Named<'a>
     Ok(())
 }
 
-/// Whether the caller's array for that output has the shape of the result.
+/// Fails unless the caller's array for that output has the shape of the result.
 pub(crate) fn output_shape(output: usize, given: &[i64], made: &[i64]) -> Result<()> {
     if given != made {
         fail!(Shape, "output {output} has shape {given:?}, but the result has shape {made:?}");
@@ -89,13 +89,13 @@ fn wrong_count(role: &str, ports: &[Port], given: usize) -> Result<()> {
 
 /// A port as messages refer to it.
 #[derive(Clone, Copy)]
-pub(crate) struct Named<'a> {
+pub(crate) struct NamedPort<'a> {
     pub role: &'static str,
     pub index: usize,
     pub port: &'a Port,
 }
 
-impl Named<'_> {
+impl NamedPort<'_> {
     #[inline]
     fn check_type(self, array: &Array) -> Result<()> {
         let layout = array.layout();
@@ -116,7 +116,7 @@ impl Named<'_> {
     }
 }
 
-impl fmt::Display for Named<'_> {
+impl fmt::Display for NamedPort<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} {}", self.role, self.index)?;
         if self.port.name.is_empty() { Ok(()) } else { write!(f, " (`{}`)", self.port.name) }

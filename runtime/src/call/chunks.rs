@@ -10,23 +10,34 @@ use crate::executable::Control;
 use crate::memory::{COPYING_THREADS, Location};
 use crate::process::thread;
 
-/// Of the widest array. It takes ten times as long to copy as a run takes to start.
+/// The size of a chunk of the largest array. It takes ten times as long to copy as a run takes to start.
 const CHUNK_BYTES: usize = 2 << 20;
 
 impl Callable {
     /// The rows of a chunk, if the run should be made in chunks.
     pub(super) fn rows_per_chunk(&self, inputs: &[&Array], outputs: &[&Array]) -> Option<i64> {
+        if !self.executable.runs_in_chunks() {
+            return None;
+        }
+        let shape = outputs.first()?.layout().shape();
         let arrays = || inputs.iter().filter(|input| !input.is_scalar()).chain(outputs);
-        let shape = outputs.first().filter(|_| self.executable.runs_in_chunks())?.layout().shape();
-        let bytes = arrays().map(|array| array.layout().bytes()).max()?;
-        // One chunk's results must not reach the inputs of another.
-        let is_apart =
-            |output: &&Array| inputs.iter().all(|input| output.is_same_view(input) || !overlap::between(input, output));
-        let suits = bytes >= 2 * CHUNK_BYTES
-            && arrays().all(|array| array.location() == Location::Host && array.layout().shape() == shape)
-            && inputs.iter().all(|input| input.location() == Location::Host)
-            && outputs.iter().all(is_apart);
-        suits.then(|| (CHUNK_BYTES / (bytes / shape[0] as usize)).max(1) as i64)
+        let largest_bytes = arrays().map(|array| array.layout().bytes()).max()?;
+        if largest_bytes < 2 * CHUNK_BYTES {
+            return None;
+        }
+        let are_on_host = inputs.iter().chain(outputs).all(|array| array.location() == Location::Host);
+        let have_one_shape = arrays().all(|array| array.layout().shape() == shape);
+        if !are_on_host || !have_one_shape {
+            return None;
+        }
+        // One chunk's results must not overwrite the inputs of another.
+        for output in outputs {
+            if inputs.iter().any(|input| !output.is_same_view(input) && overlap::between(input, output)) {
+                return None;
+            }
+        }
+        let row_bytes = largest_bytes / shape[0] as usize;
+        Some((CHUNK_BYTES / row_bytes).max(1) as i64)
     }
 
     pub(super) fn run_in_chunks(
@@ -39,7 +50,8 @@ impl Callable {
         let whole = outputs[0].layout().shape();
         let chunks = (whole[0] as usize).div_ceil(rows as usize);
         thread::share("accel-chunks", COPYING_THREADS, chunks, |chunk| {
-            let (mut start, mut shape) = (vec![0; whole.len()], whole.to_vec());
+            let mut start = vec![0; whole.len()];
+            let mut shape = whole.to_vec();
             start[0] = chunk as i64 * rows;
             shape[0] = rows.min(whole[0] - start[0]);
             let cut = |arrays: &[&Array]| -> Result<Vec<Array>> {

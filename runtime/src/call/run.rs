@@ -1,5 +1,5 @@
-//! One run. Arrays that are dense, disjoint and in the target's memory are passed as they are, and then nothing here
-//! allocates or locks. All else is left to [`super::arrange`].
+//! The fast path of a run. Arrays that are dense, disjoint and in the target's memory are passed as they are, and then
+//! nothing here allocates or locks. All other runs are left to [`super::arrange`].
 
 use super::{Callable, check};
 use crate::array::{Array, overlap};
@@ -26,7 +26,7 @@ impl Callable {
         self.run_checked_into(inputs, outputs, &Control::default())
     }
 
-    /// For callers that must know this before they can look at the arrays.
+    /// This is for callers that must check the count before they can read their list of arrays.
     #[inline]
     pub fn check_input_count(&self, given: usize) -> Result<()> {
         check::count("input", &self.signature.inputs, given)
@@ -40,7 +40,7 @@ impl Callable {
     /// As [`Self::run`], once the inputs have passed [`check::inputs`].
     pub fn run_checked(&self, inputs: &[&Array], control: &Control) -> Result<Vec<Array>> {
         trace::span(Activity::Run, format_args!("run {}", self.name), || {
-            if !inputs.iter().all(|input| self.reads_as_it_is(input)) {
+            if !inputs.iter().all(|input| self.can_read_directly(input)) {
                 return self.run_arranged(inputs, None, control);
             }
             let mut results: Outputs = self.signature.outputs.iter().map(|_| None).collect();
@@ -53,9 +53,9 @@ impl Callable {
     #[inline]
     pub fn run_checked_into(&self, inputs: &[&Array], outputs: &[&Array], control: &Control) -> Result<()> {
         trace::span(Activity::Run, format_args!("run {}", self.name), || {
-            let are_fit = inputs.iter().all(|input| self.reads_as_it_is(input))
-                && outputs.iter().enumerate().all(|(index, output)| self.writes_as_it_is(index, output, inputs));
-            if !are_fit {
+            let is_direct = inputs.iter().all(|input| self.can_read_directly(input))
+                && outputs.iter().enumerate().all(|(index, output)| self.can_write_directly(index, output, inputs));
+            if !is_direct {
                 if let Some(rows) = self.rows_per_chunk(inputs, outputs) {
                     return self.run_in_chunks(inputs, outputs, rows, control);
                 }
@@ -80,21 +80,23 @@ impl Callable {
         Array::adopt(self.context.pool(), port.element, port.dimensions.len(), result)
     }
 
+    /// An executable reads scalars from the host, and arrays from the target's memory.
     #[inline]
-    pub(super) fn is_where_it_is_read(&self, input: &Array) -> bool {
-        input.location() == if input.is_scalar() { Location::Host } else { self.context.location() }
+    pub(super) fn is_in_readable_memory(&self, input: &Array) -> bool {
+        let required = if input.is_scalar() { Location::Host } else { self.context.location() };
+        input.location() == required
     }
 
     #[inline]
-    fn reads_as_it_is(&self, input: &Array) -> bool {
-        input.layout().is_dense() && self.is_where_it_is_read(input)
+    fn can_read_directly(&self, input: &Array) -> bool {
+        input.layout().is_dense() && self.is_in_readable_memory(input)
     }
 
     #[inline]
-    fn writes_as_it_is(&self, index: usize, output: &Array, inputs: &[&Array]) -> bool {
+    fn can_write_directly(&self, index: usize, output: &Array, inputs: &[&Array]) -> bool {
         let clobbers = |(input_index, input): (usize, &&Array)| {
-            overlap::between(input, output)
-                && !(output.is_same_view(input) && self.executable.may_overwrite(index, input_index))
+            let is_safe_in_place = || output.is_same_view(input) && self.executable.may_overwrite(index, input_index);
+            overlap::between(input, output) && !is_safe_in_place()
         };
         output.layout().is_dense()
             && output.location() == self.context.location()

@@ -1,4 +1,4 @@
-//! From the strides of an array to the class that kernels are compiled for, and the executables made for such classes.
+//! Classifies the strides of an array as a [`Spacing`], and caches the executables that are compiled for such classes.
 
 use crate::array::Layout;
 use crate::error::Result;
@@ -16,11 +16,11 @@ const MAX_VARIANTS: usize = 32;
 /// The class of a layout, and the numbers that a run passes for it: the step, and what each gap skips.
 pub struct Classified {
     pub spacing: Spacing,
-    pub numbers: SmallVec<[i64; 4]>,
+    pub stride_arguments: SmallVec<[i64; 4]>,
 }
 
-/// Gives nothing for a dense layout, nor for one whose axes lie in another order. A loop over that would use one
-/// element of each cache line, so it is faster to transpose it by tiles first.
+/// Returns `None` for a dense layout, and for one whose axes lie in another order. A loop over the latter would use one
+/// element of each cache line, so it is faster to transpose it first.
 pub fn classify(layout: &Layout) -> Option<Classified> {
     if layout.is_dense() {
         return None;
@@ -34,21 +34,22 @@ pub fn classify(layout: &Layout) -> Option<Classified> {
             axes.push(Axis { number: axis, extent, stride });
         }
     }
-    let moving = axes.iter().map(|axis| axis.stride.unsigned_abs()).filter(|&distance| distance > 0);
-    if !moving.rev().is_sorted() {
+    let nonzero_strides = axes.iter().map(|axis| axis.stride.unsigned_abs()).filter(|&distance| distance > 0);
+    if !nonzero_strides.rev().is_sorted() {
         return None;
     }
     let step = axes.last()?.stride;
-    let (mut gaps, mut numbers) = (ArrayVec::new(), SmallVec::from_slice(&[step]));
+    let mut gaps = ArrayVec::new();
+    let mut stride_arguments = SmallVec::from_slice(&[step]);
     for (outer, inner) in axes.iter().zip(&axes[1..]) {
         let skip = outer.stride - inner.stride * inner.extent;
         if skip != 0 {
             gaps.push(outer.number + 1);
-            numbers.push(skip);
+            stride_arguments.push(skip);
         }
     }
     let step = (step.unsigned_abs() <= MAX_KNOWN_STEP).then_some(step);
-    Some(Classified { spacing: Spacing { step, gaps }, numbers })
+    Some(Classified { spacing: Spacing { step, gaps }, stride_arguments })
 }
 
 struct Axis {
@@ -68,7 +69,7 @@ struct Variant {
 }
 
 impl Variants {
-    /// Gives nothing once there is no room for another.
+    /// The variant of `dense` for those spacings, or `None` if it is new and there is no room for it.
     pub fn get(&self, dense: &dyn Executable, spacings: &[Option<Spacing>]) -> Result<Option<&dyn Executable>> {
         let compile = || -> Result<Box<Variant>> {
             let executable = trace::span(Activity::Build, "build for strides", || dense.with_spacings(spacings))?;

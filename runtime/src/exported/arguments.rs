@@ -28,22 +28,24 @@ impl Arguments {
 
     pub fn call(&self, callable: &Callable, convention: &Convention) -> Result<()> {
         let signature = callable.signature();
-        let allocates = self.check_places(&signature.outputs, &convention.outputs)?;
-        let (mut inputs, mut outputs) = (Few::new(), Few::new());
+        let allocates = self.check_return_pointers(&signature.outputs, &convention.outputs)?;
+        let mut inputs = Few::new();
+        let mut outputs = Few::new();
         self.wrap_all("input", &signature.inputs, &convention.inputs, &mut inputs)?;
         self.wrap_all("output", &signature.outputs, &convention.outputs, &mut outputs)?;
         let [inputs, outputs]: [Few<&Array>; 2] = [&inputs, &outputs].map(|arrays| arrays.iter().collect());
         if !allocates {
             return callable.run_into(&inputs, &outputs);
         }
-        let mut given: Few<check::Named> = Few::new();
+        // The run makes new arrays for all the outputs, and those that the caller has given are copied afterwards.
+        let mut given: Few<check::NamedPort> = Few::new();
         for (index, (port, passing)) in signature.outputs.iter().zip(&convention.outputs).enumerate() {
             if !matches!(passing, Passing::Allocated { .. }) {
-                given.push(check::Named { role: "output", index, port });
+                given.push(check::NamedPort { role: "output", index, port });
             }
         }
         check::disjoint(&outputs, |place| given[place])?;
-        self.deliver(callable, &convention.outputs, callable.run(&inputs)?, &outputs)
+        self.return_results(callable, &convention.outputs, callable.run(&inputs)?, &outputs)
     }
 
     fn address(&self, parameter: usize) -> *mut u8 {
@@ -54,15 +56,17 @@ impl Arguments {
         unsafe { self.address(parameter).cast::<T>().read() }
     }
 
-    /// Fails unless each output that the library allocates can be returned. Returns whether there are any.
-    fn check_places(&self, ports: &[Port], outputs: &[Passing]) -> Result<bool> {
+    /// Fails if a pointer through which an allocated output is returned is NULL. Returns whether there is such an
+    /// output.
+    fn check_return_pointers(&self, ports: &[Port], outputs: &[Passing]) -> Result<bool> {
         let mut allocates = false;
         for (index, (port, passing)) in ports.iter().zip(outputs).enumerate() {
             let Passing::Allocated { data, extents } = passing else { continue };
             allocates = true;
             let is_null = |parameter: usize| self.read::<*mut u8>(parameter).is_null();
-            if is_null(*data) || extents.iter().any(|&extent| matches!(extent, Extent::Returned(to) if is_null(to))) {
-                let output = check::Named { role: "output", index, port };
+            let is_null_extent = |&extent: &Extent| matches!(extent, Extent::Returned(to) if is_null(to));
+            if is_null(*data) || extents.iter().any(is_null_extent) {
+                let output = check::NamedPort { role: "output", index, port };
                 fail!(Argument, "the place for the address or for an extent of {output} is NULL");
             }
         }
@@ -94,7 +98,7 @@ impl Arguments {
                 }
                 Passing::Allocated { .. } => continue,
             };
-            let named = check::Named { role, index, port };
+            let named = check::NamedPort { role, index, port };
             let name_argument = |error: Error| Error::new(error.kind, format!("{named}: {error}"));
             let layout = Layout::dense(port.element, &shape)?;
             arrays.push(unsafe { Array::wrap(layout, data, None) }.map_err(name_argument)?);
@@ -112,10 +116,17 @@ impl Arguments {
     }
 
     /// Copies some of the results to the `given` arrays, and lends the others to the caller.
-    fn deliver(&self, callable: &Callable, passings: &[Passing], made: Vec<Array>, given: &[&Array]) -> Result<()> {
+    fn return_results(
+        &self,
+        callable: &Callable,
+        passings: &[Passing],
+        new_arrays: Vec<Array>,
+        given: &[&Array],
+    ) -> Result<()> {
         let run = Some(copy::Run { target: callable.context(), control: &Control::default() });
-        let (mut given, mut lent) = (given.iter(), Vec::new());
-        for (index, (passing, result)) in passings.iter().zip(made).enumerate() {
+        let mut given = given.iter();
+        let mut lent = Vec::new();
+        for (index, (passing, result)) in passings.iter().zip(new_arrays).enumerate() {
             if let Passing::Allocated { data, extents } = passing {
                 let is_on_host = result.location() == Location::Host;
                 let result =

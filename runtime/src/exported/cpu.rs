@@ -1,7 +1,7 @@
 //! Runs exported functions on the CPU, with the kernels of one instruction set.
 
 use super::Parts;
-use super::description::Description;
+use super::description::{Description, Version};
 use super::target::Processor;
 use crate::context::Context;
 use crate::error::Result;
@@ -25,7 +25,7 @@ pub fn open(spec: &Spec, parts: &Parts) -> Result<Box<dyn Processor>> {
     if !isa.runs_here() {
         fail!(Unsupported, "the target is set to {}, but this processor has only {}", isa.name(), Isa::host().name());
     }
-    // A short call needs no threads, but a CPU that cannot be had is an error of the spec.
+    // Workers start lazily, since a short call needs none. Pinned ones start now, so that a bad CPU is reported.
     let gang = if spec.cpus.is_some() { Gang::new(spec.gang()) } else { Gang::dormant(spec.gang()) }?;
     let host = Arc::new(Host::new(gang));
     (parts.enable_routines)(&host);
@@ -49,8 +49,9 @@ impl Processor for Cpu {
         link(&mut plan);
         // SAFETY: the description says what the table holds.
         let entries = unsafe { slice::from_raw_parts(symbols.add(version.first_kernel), plan.kernels.len()) }.to_vec();
-        let (stack_bytes, streaming_bytes) = (version.stack_bytes, version.streaming_bytes);
-        let (kernels, profile) = (Kernels { entries, isa: self.isa, stack_bytes, streaming_bytes }, plan.profile());
+        let Version { stack_bytes, streaming_bytes, .. } = *version;
+        let kernels = Kernels { entries, isa: self.isa, stack_bytes, streaming_bytes };
+        let profile = plan.profile();
         // SAFETY: the kernels were compiled for this plan, and are in the library that calls them.
         Ok(Arc::new(unsafe { Program::new(self.host.clone(), Arc::new(plan), kernels, Arc::new(profile)) }))
     }

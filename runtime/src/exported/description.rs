@@ -27,7 +27,7 @@ pub struct Version<'a> {
     pub isa: Isa,
     /// A [`Plan`], still encoded, since a process needs only one of the versions.
     pub plan: &'a [u8],
-    /// The place of its first kernel in the function's table of symbols.
+    /// The index of its first kernel in the function's table of symbols.
     pub first_kernel: usize,
     /// These two are as in [`crate::native::Kernels`].
     pub stack_bytes: usize,
@@ -48,7 +48,7 @@ pub struct GpuVersion {
     pub text: ProgramText,
 }
 
-/// How the inputs and outputs are spread over the parameters of the C function. A number is the place of a parameter.
+/// How the inputs and outputs are spread over the parameters of the C function. A number is a parameter's index.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Convention {
     pub inputs: Vec<Passing>,

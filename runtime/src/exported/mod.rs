@@ -1,8 +1,8 @@
 //! Runs the functions of exported libraries.
 //!
-//! The compiler writes a C file for each library, which defines one [`Library`] and a [`Function`] for each entry point.
-//! Its typed functions only collect the addresses of their parameters, and come here through the crate `accel-export`.
-//! Nothing happens before the first call, which opens the target and decodes the plan for it.
+//! The compiler writes a C file for each library, which defines one [`Library`] and a [`Function`] for each entry
+//! point. Its typed functions only collect the addresses of their parameters, and come here through the crate
+//! `accel-export`. Nothing happens before the first call, which opens the target and decodes the plan for it.
 
 mod arguments;
 mod cpu;
@@ -40,9 +40,10 @@ impl Parts {
     pub const GPU: Parts = Parts { open_gpu: gpu::open, ..Parts::FULL };
 }
 
+/// The state of one exported library. Its generated C file defines this, so the layouts must agree.
 #[repr(C)]
 pub struct Library {
-    /// Null until one is chosen or needed.
+    /// Null until one is chosen, and calls then run on `native`.
     target: AtomicPtr<Target>,
     has_ptx: bool,
 }
@@ -65,10 +66,14 @@ impl Library {
     #[inline]
     fn target(&self, parts: &Parts) -> Result<&'static Target> {
         // SAFETY: targets last as long as the process.
-        unsafe { self.target.load(Acquire).as_ref() }.map_or_else(|| Target::named("native", parts), Ok)
+        match unsafe { self.target.load(Acquire).as_ref() } {
+            Some(target) => Ok(target),
+            None => Target::named("native", parts),
+        }
     }
 }
 
+/// One entry point of a library, which the generated C file also defines.
 #[repr(C)]
 pub struct Function {
     library: &'static Library,

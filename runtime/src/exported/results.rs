@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 static LENT: Mutex<BTreeMap<usize, Array>> = Mutex::new(BTreeMap::new());
 
-/// An empty array has no address.
+/// Keeps `array` alive until [`take_back`] gets the address that this returns. For an empty array that is null.
 pub fn lend(array: Array) -> *mut u8 {
     if array.layout().bytes() == 0 {
         return ptr::null_mut();
@@ -18,7 +18,7 @@ pub fn lend(array: Array) -> *mut u8 {
     data
 }
 
-/// Any address that is not lent is ignored.
+/// Releases an array that was lent. Any address that is not lent is ignored.
 pub fn take_back(data: *const u8) {
     drop(fork::postponed(|| lock(&LENT).remove(&data.addr())));
 }

@@ -1,4 +1,4 @@
-//! What a kind of memory provides.
+//! The interface to one kind of memory, the host's or a device's: allocating it, and copying to, from and within it.
 
 use crate::error::Result;
 use std::ptr::NonNull;
@@ -35,15 +35,17 @@ pub struct Transfer {
 pub struct Walk<'a> {
     pub to: *mut u8,
     pub from: *const u8,
+    /// The size of an element in bytes.
     pub element: usize,
     /// The extent of each axis and its strides in bytes, in `to` and then in `from`. The outermost comes first.
     pub axes: &'a [[isize; 3]],
 }
 
-/// One core copies at about a quarter of the speed of the bus to a device.
+/// The threads that copy between the host and a device. One core copies at about a quarter of the speed of the bus to a
+/// device.
 pub const COPYING_THREADS: usize = 4;
 
-/// Work that a thread had queued on a device, and that another thread must come after.
+/// Work that a thread had queued on a device, and that another thread must wait for.
 pub trait Fence: Send {
     /// Calls `poll` now and then, and ends early if that fails.
     fn wait(&self, poll: &dyn Fn() -> Result<()>) -> Result<()>;

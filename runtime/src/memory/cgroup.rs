@@ -6,7 +6,7 @@ use std::path::Path;
 /// How one version of the interface shows the limit.
 struct Version {
     file_system: &'static str,
-    /// Among those of a line of `/proc/self/cgroup`, and among the options of the mount. Version 2 names none.
+    /// The name to look for in `/proc/self/cgroup` and in the options of the mount. Version 2 has none.
     controller: Option<&'static str>,
     limit_file: &'static str,
 }
@@ -33,7 +33,11 @@ fn least_limit(groups: &str, mounts: &str) -> Option<usize> {
             let Ok(below_root) = Path::new(group).strip_prefix(root) else { continue };
             for ancestor in below_root.ancestors() {
                 let file = Path::new(mount_point).join(ancestor).join(version.limit_file);
-                limits.extend(fs::read_to_string(file).ok().and_then(|text| text.trim().parse::<usize>().ok()));
+                let Ok(text) = fs::read_to_string(file) else { continue };
+                // In version 2, a group with no limit has the word `max` here.
+                if let Ok(limit) = text.trim().parse::<usize>() {
+                    limits.push(limit);
+                }
             }
         }
     }
@@ -41,6 +45,7 @@ fn least_limit(groups: &str, mounts: &str) -> Option<usize> {
 }
 
 impl Version {
+    /// The path of the process's group in this hierarchy, given the text of `/proc/self/cgroup`.
     fn group<'a>(&self, groups: &'a str) -> Option<&'a str> {
         groups.lines().find_map(|line| {
             let (_hierarchy, rest) = line.split_once(':')?;
@@ -49,7 +54,7 @@ impl Version {
         })
     }
 
-    /// Of a line of `mountinfo`, if that is a mount of this hierarchy.
+    /// Parses a line of `mountinfo`, if it is a mount of this hierarchy.
     fn root_and_mount_point<'a>(&self, mount: &'a str) -> Option<(&'a str, &'a str)> {
         let (place, kind) = mount.split_once(" - ")?;
         let [_, _, _, root, mount_point, ..] = place.split(' ').collect::<Vec<_>>()[..] else { return None };

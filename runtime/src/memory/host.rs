@@ -19,12 +19,13 @@ pub struct Host {
     page: usize,
     /// Found when it is first needed, since that takes as long as starting a small process.
     total_bytes: OnceNonZeroUsize,
+    /// The number of blocks mapped so far, which picks the next one's colour.
     mapped: AtomicUsize,
 }
 
 impl Host {
     pub fn new() -> Self {
-        // SAFETY: this only asks.
+        // SAFETY: has no preconditions.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         Host { page, total_bytes: OnceNonZeroUsize::new(), mapped: AtomicUsize::new(0) }
     }
@@ -32,7 +33,8 @@ impl Host {
     fn map(&self, bytes: usize) -> Option<NonNull<u8>> {
         let colour = self.mapped.fetch_add(1, Relaxed) % COLOURS * self.page;
         let length = bytes.checked_add(colour)?.checked_next_multiple_of(self.page)?;
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: a new mapping, with a huge page to spare, is cut down to the part that is aligned.
         unsafe {
             let mapping = libc::mmap(ptr::null_mut(), length.checked_add(HUGE_PAGE)?, access, flags, -1, 0);
@@ -59,11 +61,13 @@ fn available_bytes() -> NonZeroUsize {
         let known = libc::sysinfo(&mut info) == 0;
         if known { (info.totalram + info.totalswap) as usize * info.mem_unit as usize } else { usize::MAX }
     };
-    NonZeroUsize::new(machine.min(cgroup::memory_limit().unwrap_or(usize::MAX))).unwrap_or(NonZeroUsize::MIN)
+    let bytes = machine.min(cgroup::memory_limit().unwrap_or(usize::MAX));
+    NonZeroUsize::new(bytes).unwrap_or(NonZeroUsize::MIN)
 }
 
+/// The layout of a block on the heap, or `None` for one so large that it is mapped.
 fn heap_layout(bytes: usize) -> Option<Layout> {
-    Layout::from_size_align(bytes, CACHE_LINE).ok().filter(|_| bytes < HUGE_PAGE)
+    if bytes < HUGE_PAGE { Layout::from_size_align(bytes, CACHE_LINE).ok() } else { None }
 }
 
 impl Allocator for Host {

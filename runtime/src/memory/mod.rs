@@ -2,13 +2,13 @@
 
 mod allocator;
 mod cgroup;
+mod free_list;
 mod host;
 mod pool;
-mod seat;
-mod shelf;
 mod size;
 #[cfg(test)]
 pub(crate) mod tests;
+mod thread_index;
 
 pub use allocator::{Allocator, COPYING_THREADS, Fence, Location, Route, Transfer, Walk};
 pub use host::{CACHE_LINE, HUGE_PAGE};

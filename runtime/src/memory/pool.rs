@@ -1,11 +1,13 @@
 //! Recycles blocks, so that a repeated run asks the system for nothing and takes no page faults.
 //!
-//! A buffer goes back to the shelf that it was asked of. Large ones share a shelf. For small ones each thread has
-//! its own, and touches nothing that another thread writes.
+//! Large blocks share one cache. For small ones each thread has a cache of its own, so that it touches nothing that
+//! another thread writes. A buffer goes back to the cache that it was requested from, whichever thread drops it.
+//!
+//! Cached blocks count against the memory cap, so an allocation that would fail first empties the caches.
 
+use super::free_list::{Block, FreeList};
 use super::host::{CACHE_LINE, Host};
-use super::shelf::{Block, Shelf};
-use super::{Allocator, Location, Size, seat};
+use super::{Allocator, Location, Size, thread_index};
 use crate::error::Result;
 use crate::fail;
 use crate::process::fork::PerProcess;
@@ -17,24 +19,24 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 /// Sizes are rounded up to this many steps between two powers of two, so that a slowly growing array keeps finding its
 /// block. That wastes at most an eighth.
 const SIZES_PER_DOUBLING: usize = 8;
-/// The largest block that goes to a thread's own shelf.
-const MAX_SMALL: usize = 512 << 10;
-/// The most that a thread's shelf keeps.
-const SMALL_ROOM: usize = 4 << 20;
-/// The large shelf keeps this many times the peak, since a run may need blocks of several sizes one after another.
-const LARGE_ROOM_IN_PEAKS: usize = 2;
-/// It leaves the rest of the machine all but one part in this many of the memory.
-const MEMORY_PER_LARGE_ROOM: usize = 4;
+/// The largest block that goes to a thread's own cache.
+const MAX_SMALL_BLOCK: usize = 512 << 10;
+/// The most that a thread's cache keeps.
+const SMALL_CACHE_BYTES: usize = 4 << 20;
+/// The large cache keeps this many times the peak use, since a run may need blocks of several sizes one after another.
+const LARGE_CACHE_IN_PEAKS: usize = 2;
+/// The large cache keeps at most the whole memory divided by this, and leaves the rest to other programs.
+const MEMORY_PER_LARGE_CACHE: usize = 4;
 
 /// Hands out buffers.
 pub struct Pool {
-    source: Arc<Source>,
-    large: Arc<Depot>,
-    small: [Arc<Depot>; seat::SEATS],
+    backing: Arc<Backing>,
+    large: Arc<Cache>,
+    small: [Arc<Cache>; thread_index::COUNT],
     keeper: OnceLock<Weak<dyn Keeper>>,
 }
 
-/// Keeps things for reuse that take a pool's memory, such as the plans of Fourier transforms.
+/// A cache outside the pool whose contents take the pool's memory, such as the plans of Fourier transforms.
 pub trait Keeper: Send + Sync {
     /// The size of the buffers and reservations that are kept.
     fn kept_bytes(&self) -> usize;
@@ -45,14 +47,14 @@ pub trait Keeper: Send + Sync {
 
 /// A share of the cap, for memory that a library allocates by itself.
 pub struct Reservation {
-    source: Arc<Source>,
+    backing: Arc<Backing>,
     bytes: usize,
 }
 
 /// Storage that starts on a cache line.
 pub struct Buffer {
     block: Block,
-    home: Arc<Depot>,
+    home: Arc<Cache>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,28 +69,29 @@ pub struct Statistics {
     pub limit: usize,
     /// Buffers asked of the pool.
     pub requests: u64,
-    /// Those that needed new memory.
+    /// The requests that needed new memory.
     pub allocations: u64,
 }
 
 /// The allocator, and the account of what was taken from it.
-struct Source {
+struct Backing {
     allocator: Box<dyn Allocator>,
     /// What the user allows, which may be more than there is.
     cap: AtomicUsize,
-    /// Bytes in buffers and on shelves.
+    /// Bytes in buffers, reservations and caches.
     held: AtomicUsize,
-    /// The part of `held` that is on the large shelf.
-    idle: AtomicUsize,
+    /// The part of `held` that is in the large cache.
+    in_large_cache: AtomicUsize,
     peak: AtomicUsize,
     allocations: AtomicU64,
 }
 
-/// A shelf and its way back to the allocator. Aligned, because buffers count their references to it.
+/// A free list, and the allocator that its blocks go back to. Each buffer holds an `Arc` of its cache, so the alignment
+/// keeps the reference counts of different threads' caches off the same cache line.
 #[repr(align(128))]
-struct Depot {
-    source: Arc<Source>,
-    shelf: PerProcess<Mutex<Shelf>>,
+struct Cache {
+    backing: Arc<Backing>,
+    free_list: PerProcess<Mutex<FreeList>>,
     is_large: bool,
 }
 
@@ -98,19 +101,19 @@ impl Pool {
     }
 
     pub fn new(allocator: impl Allocator + 'static) -> Arc<Pool> {
-        let source = Arc::new(Source {
+        let backing = Arc::new(Backing {
             cap: usize::MAX.into(),
             allocator: Box::new(allocator),
             held: 0.into(),
-            idle: 0.into(),
+            in_large_cache: 0.into(),
             peak: 0.into(),
             allocations: 0.into(),
         });
-        let depot = |is_large| Arc::new(Depot { source: source.clone(), shelf: PerProcess::default(), is_large });
+        let cache = |is_large| Arc::new(Cache { backing: backing.clone(), free_list: PerProcess::default(), is_large });
         Arc::new(Pool {
-            large: depot(true),
-            small: std::array::from_fn(|_| depot(false)),
-            source,
+            large: cache(true),
+            small: std::array::from_fn(|_| cache(false)),
+            backing,
             keeper: OnceLock::new(),
         })
     }
@@ -126,7 +129,7 @@ impl Pool {
     }
 
     pub fn allocator(&self) -> &dyn Allocator {
-        &*self.source.allocator
+        &*self.backing.allocator
     }
 
     pub fn location(&self) -> Location {
@@ -135,49 +138,51 @@ impl Pool {
 
     /// The most that may be in use and cached together.
     pub fn limit(&self) -> usize {
-        self.source.limit()
+        self.backing.limit()
     }
 
     /// Caps the bytes that are in use and cached together.
     pub fn limit_to(&self, bytes: usize) {
-        self.source.cap.fetch_min(bytes, Relaxed);
+        self.backing.cap.fetch_min(bytes, Relaxed);
     }
 
     /// The contents are unspecified.
     pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
         let exact = bytes.max(1).checked_next_multiple_of(CACHE_LINE).unwrap_or(usize::MAX);
-        if exact > self.source.limit() {
-            return self.refuse(bytes);
+        if exact > self.backing.limit() {
+            return self.out_of_memory(bytes);
         }
-        let roomy = exact.next_multiple_of((1 << exact.ilog2()) / SIZES_PER_DOUBLING);
-        let home = if roomy <= MAX_SMALL { &self.small[seat::of_this_thread()] } else { &self.large };
-        let mut block = home.take(roomy);
+        let rounded = exact.next_multiple_of((1 << exact.ilog2()) / SIZES_PER_DOUBLING);
+        let home = if rounded <= MAX_SMALL_BLOCK { &self.small[thread_index::current()] } else { &self.large };
+        let mut block = home.take(rounded);
         if block.is_none() {
-            block = self.source.obtain(roomy)?;
+            block = self.backing.allocate(rounded)?;
         }
         if block.is_none() {
+            // Memory is short, so free what is cached and ask for no more than is needed.
             self.trim();
-            block = self.source.obtain(exact)?;
+            block = self.backing.allocate(exact)?;
         }
         match block {
             Some(block) => Ok(Buffer { block, home: home.clone() }),
-            None => self.refuse(bytes),
+            None => self.out_of_memory(bytes),
         }
     }
 
+    /// Counts `bytes` against the cap, without allocating them.
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
-        if !self.source.hold(bytes) {
+        if !self.backing.try_hold(bytes) {
             self.trim();
-            if !self.source.hold(bytes) {
-                return self.refuse(bytes);
+            if !self.backing.try_hold(bytes) {
+                return self.out_of_memory(bytes);
             }
         }
-        self.source.note_peak();
-        Ok(Reservation { source: self.source.clone(), bytes })
+        self.backing.update_peak();
+        Ok(Reservation { backing: self.backing.clone(), bytes })
     }
 
     #[cold]
-    fn refuse<T>(&self, bytes: usize) -> Result<T> {
+    fn out_of_memory<T>(&self, bytes: usize) -> Result<T> {
         let Statistics { in_use, limit, .. } = self.statistics();
         let place = match self.location() {
             Location::Host => "the host".into(),
@@ -190,26 +195,29 @@ impl Pool {
 
     /// Gives all that is cached back to the system, and returns its size.
     pub fn trim(&self) -> usize {
-        let mut bytes = self.empty_shelves();
+        let mut bytes = self.empty_caches();
         if let Some(keeper) = self.keeper() {
             bytes += keeper.kept_bytes();
             keeper.release();
-            self.empty_shelves();
+            // The keeper's buffers have just gone back to the caches, and are already counted.
+            self.empty_caches();
         }
         bytes
     }
 
-    fn empty_shelves(&self) -> usize {
-        self.depots().map(|depot| depot.shrink(depot.lock(), 0)).sum()
+    fn empty_caches(&self) -> usize {
+        self.caches().map(|cache| cache.shrink(cache.lock(), 0)).sum()
     }
 
     pub fn statistics(&self) -> Statistics {
-        let (mut cached, mut requests) = (self.keeper().map_or(0, |keeper| keeper.kept_bytes()), 0);
-        for shelf in self.depots().map(Depot::lock) {
-            cached += shelf.bytes();
-            requests += shelf.requests();
+        let mut cached = self.keeper().map_or(0, |keeper| keeper.kept_bytes());
+        let mut requests = 0;
+        for cache in self.caches() {
+            let free_list = cache.lock();
+            cached += free_list.bytes();
+            requests += free_list.requests();
         }
-        let Source { held, peak, allocations, .. } = &*self.source;
+        let Backing { held, peak, allocations, .. } = &*self.backing;
         Statistics {
             in_use: held.load(Relaxed).saturating_sub(cached),
             peak: peak.load(Relaxed),
@@ -220,89 +228,91 @@ impl Pool {
         }
     }
 
-    fn depots(&self) -> impl Iterator<Item = &Depot> {
+    fn caches(&self) -> impl Iterator<Item = &Cache> {
         iter::once(&self.large).chain(&self.small).map(Arc::as_ref)
     }
 }
 
-impl Source {
+impl Backing {
     fn limit(&self) -> usize {
         self.cap.load(Relaxed).min(self.allocator.total_bytes())
     }
 
     /// Counts `bytes` as held, if the cap allows.
-    fn hold(&self, bytes: usize) -> bool {
+    fn try_hold(&self, bytes: usize) -> bool {
         let limit = self.limit();
         self.held.fetch_update(Relaxed, Relaxed, |held| held.checked_add(bytes).filter(|&n| n <= limit)).is_ok()
     }
 
-    fn obtain(&self, bytes: usize) -> Result<Option<Block>> {
-        if !self.hold(bytes) {
+    /// A new block, or `None` if the cap or the allocator has no room for it.
+    fn allocate(&self, bytes: usize) -> Result<Option<Block>> {
+        if !self.try_hold(bytes) {
             return Ok(None);
         }
         let data = self.allocator.allocate(bytes);
         if let Ok(Some(_)) = data {
             self.allocations.fetch_add(1, Relaxed);
-            self.note_peak();
+            self.update_peak();
         } else {
             self.held.fetch_sub(bytes, Relaxed);
         }
         Ok(data?.map(|data| Block { data, bytes }))
     }
 
-    fn note_peak(&self) {
-        self.peak.fetch_max(self.held.load(Relaxed).saturating_sub(self.idle.load(Relaxed)), Relaxed);
+    fn update_peak(&self) {
+        let in_use = self.held.load(Relaxed).saturating_sub(self.in_large_cache.load(Relaxed));
+        self.peak.fetch_max(in_use, Relaxed);
     }
 
-    fn give_back(&self, block: Block) {
-        // SAFETY: the block came from `obtain`, and has just left its shelf.
+    fn free(&self, block: Block) {
+        // SAFETY: the block came from `allocate`, and has just left its cache.
         unsafe { self.allocator.free(block.data, block.bytes) };
         self.held.fetch_sub(block.bytes, Relaxed);
     }
 }
 
-impl Depot {
-    fn lock(&self) -> MutexGuard<'_, Shelf> {
-        lock(self.shelf.get())
+impl Cache {
+    fn lock(&self) -> MutexGuard<'_, FreeList> {
+        lock(self.free_list.get())
     }
 
     fn take(&self, bytes: usize) -> Option<Block> {
         let block = self.lock().take(bytes)?;
         if self.is_large {
-            self.source.idle.fetch_sub(block.bytes, Relaxed);
-            self.source.note_peak();
+            self.backing.in_large_cache.fetch_sub(block.bytes, Relaxed);
+            self.backing.update_peak();
         }
         Some(block)
     }
 
     fn put(&self, block: Block) {
-        let mut room = SMALL_ROOM;
+        let mut capacity = SMALL_CACHE_BYTES;
         if self.is_large {
-            self.source.idle.fetch_add(block.bytes, Relaxed);
-            let wanted = LARGE_ROOM_IN_PEAKS * self.source.peak.load(Relaxed);
-            room = wanted.min(self.source.allocator.total_bytes() / MEMORY_PER_LARGE_ROOM);
+            self.backing.in_large_cache.fetch_add(block.bytes, Relaxed);
+            let wanted = LARGE_CACHE_IN_PEAKS * self.backing.peak.load(Relaxed);
+            capacity = wanted.min(self.backing.allocator.total_bytes() / MEMORY_PER_LARGE_CACHE);
         }
-        let mut shelf = self.lock();
-        shelf.put(block);
-        self.shrink(shelf, room);
+        let mut free_list = self.lock();
+        free_list.put(block);
+        self.shrink(free_list, capacity);
     }
 
-    /// Returns the bytes freed.
-    fn shrink(&self, mut shelf: MutexGuard<Shelf>, room: usize) -> usize {
-        let evicted: Vec<Block> = iter::from_fn(|| shelf.evict(room)).collect();
+    /// Frees the oldest blocks until at most `capacity` bytes are left, and returns the bytes freed.
+    fn shrink(&self, mut free_list: MutexGuard<FreeList>, capacity: usize) -> usize {
+        let evicted: Vec<Block> = iter::from_fn(|| free_list.evict(capacity)).collect();
         // Freeing may take long: a GPU's driver waits for every kernel that is running.
-        drop(shelf);
+        drop(free_list);
         for &block in &evicted {
-            self.source.give_back(block);
+            self.backing.free(block);
             if self.is_large {
-                self.source.idle.fetch_sub(block.bytes, Relaxed);
+                self.backing.in_large_cache.fetch_sub(block.bytes, Relaxed);
             }
         }
         evicted.iter().map(|block| block.bytes).sum()
     }
 }
 
-impl Drop for Depot {
+impl Drop for Cache {
     fn drop(&mut self) {
         self.shrink(self.lock(), 0);
     }
@@ -333,6 +343,6 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.source.held.fetch_sub(self.bytes, Relaxed);
+        self.backing.held.fetch_sub(self.bytes, Relaxed);
     }
 }

@@ -11,11 +11,13 @@ const PREFIXES: [&str; 6] = ["K", "M", "G", "T", "P", "E"];
 impl Size {
     /// Reads `4096`, `512k`, `1.5G` or `2 GiB`. Units are powers of 1024.
     pub fn parse(text: &str) -> Option<Size> {
-        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let number_length = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+        let (number, unit) = text.split_at(number_length);
         let unit = unit.trim_start().to_ascii_uppercase();
-        let power = match unit.strip_suffix("IB").or(unit.strip_suffix('B')).unwrap_or(&unit) {
+        let prefix = unit.strip_suffix("IB").or(unit.strip_suffix('B')).unwrap_or(&unit);
+        let power = match prefix {
             "" => 0,
-            prefix => 1 + PREFIXES.iter().position(|&known| known == prefix)?,
+            _ => 1 + PREFIXES.iter().position(|&known| known == prefix)?,
         };
         let bytes = number.parse::<f64>().ok()? * (1u64 << (10 * power)) as f64;
         (bytes < usize::MAX as f64).then_some(Size(bytes as usize))

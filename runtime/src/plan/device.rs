@@ -16,7 +16,7 @@ pub struct Column {
     pub to: *mut u8,
 }
 
-/// Of a Fourier transform of length n.
+/// The direction and the scaling of a Fourier transform of length n.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Sense {
     /// `y[k] = Σ x[j] exp(-2πi j k / n)`
@@ -27,8 +27,8 @@ pub enum Sense {
     Inverse,
 }
 
-/// A Fourier transform along the middle axis of `[outer, length, inner]` complex numbers, at least one. `from` and `to`
-/// are the same, or don't overlap.
+/// A Fourier transform along the middle axis of `[outer, length, inner]` complex numbers. No extent is zero.
+/// `from` and `to` are the same, or don't overlap.
 #[derive(Clone, Copy)]
 pub struct Transform {
     /// The type of the parts.
@@ -49,27 +49,27 @@ pub struct Transform {
 pub trait Device {
     fn pool(&self) -> &Arc<Pool>;
 
-    /// With the counters of [`super::Plan::profile`].
+    /// The profile, which has the counters of [`super::Plan::profile`].
     fn profile(&self) -> &Profile;
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
         self.pool().allocate(bytes)
     }
 
-    /// Takes a buffer that only the operations so far need.
+    /// Takes a buffer that no later operation needs, but that those already queued may still use.
     fn retire(&mut self, _buffer: Buffer) {}
 
-    /// Fails if an operation so far has. A device that works behind the host waits here.
+    /// Fails if any operation so far has failed. An asynchronous device waits for them here.
     fn catch_up(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Is told each time a loop over arrays goes round.
+    /// Is called at the end of each trip of a loop over arrays.
     fn end_trip(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Ends the run, whose buffers are released next. A device that works behind the host waits here.
+    /// Ends the run, whose buffers are released next. An asynchronous device waits here.
     fn finish(&mut self, outcome: Result<()>) -> Result<()> {
         outcome
     }
@@ -88,13 +88,13 @@ pub trait Device {
     /// Copies from the host.
     unsafe fn write(&mut self, address: *mut u8, from: &[u8]) -> Result<()>;
 
-    /// The ends don't overlap, and `bytes` is not zero.
+    /// Copies within the device. The source and the destination don't overlap, and `bytes` is not zero.
     unsafe fn copy(&mut self, to: *mut u8, from: *const u8, bytes: usize) -> Result<()>;
 
     /// Sorts each row by `keys`: ascending, stable, the zeros equal, NaN last. `payload` moves along.
     unsafe fn sort(&mut self, rows: usize, length: usize, keys: Column, payload: Option<Column>) -> Result<()>;
 
-    /// The compiler leaves a device only the transforms that its library has.
+    /// Runs a Fourier transform. The compiler has written as loops those that the device's library cannot do.
     unsafe fn fft(&mut self, transform: Transform) -> Result<()>;
 
     /// Makes the `call` of the foreign function of that name with the run's stream, unless the run has failed.

@@ -1,9 +1,9 @@
-//! Runs the steps of a plan.
+//! The interpreter that runs the steps of a plan.
 //!
 //! Safety, for every `unsafe` block here: an array's slot holds the address of as many elements as its extents' slots
 //! say, the IR has checked each offset, and the passes have made each update safe to do in place.
 
-use super::filters::{Demand, ROOM_FOR_SAMPLING};
+use super::filters::{FilterSize, ROOM_FOR_SAMPLING};
 use super::storage::Storage;
 use super::{Allocation, Column, Device, Plan, Routine, Sense, Slot, SpacedArray, Step, Transform};
 use crate::call::check;
@@ -17,17 +17,22 @@ use crate::scalar::{Constant, Scalar};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
-/// A result that fills less of its buffer than one part in this many, and a page, moves to a smaller one.
-const MOST_WASTE: usize = 4;
+/// A result is copied to a smaller buffer if its own is more than this many times as large as it needs, so that the
+/// caller does not keep the rest alive.
+const MAX_WASTE_FACTOR: usize = 4;
+/// That test counts each result as a page larger than it is, so that the results in small buffers are never copied.
+const WASTE_ALLOWANCE_BYTES: usize = 4096;
 /// One pass over an array of this size takes some microseconds, beside which a launch costs little.
 const SMALL_BYTES: usize = 64 << 10;
 /// Copying this much takes far less time than one trip on the host.
 const BYTES_PER_TRIP: usize = 64;
 
+/// The state of one run.
 struct Frame<'a, D> {
     plan: &'a Plan,
     device: &'a mut D,
     outputs: &'a mut [Option<Dense>],
+    /// The contents of each slot.
     words: SmallVec<[u64; 64]>,
     storage: Storage,
     line: Line,
@@ -56,9 +61,13 @@ impl Plan {
             for (&extent, &given) in frame.extents(slot).iter().zip(&input.shape) {
                 frame.set(extent, given as u64);
             }
-            let scalar = frame.scalar(slot);
-            let bits = || word_of(scalar, unsafe { std::slice::from_raw_parts(input.data, scalar.bytes()) });
-            frame.set(slot, if self.is_array(slot) { input.data as u64 } else { bits() });
+            if self.is_array(slot) {
+                frame.set(slot, input.data as u64);
+            } else {
+                let scalar = frame.scalar(slot);
+                let bytes = unsafe { std::slice::from_raw_parts(input.data, scalar.bytes()) };
+                frame.set(slot, word_of(scalar, bytes));
+            }
         }
         let outcome = frame.run(control);
         frame.device.finish(outcome)
@@ -69,8 +78,8 @@ fn word_of(scalar: Scalar, bytes: &[u8]) -> u64 {
     Constant::from_bytes(scalar, bytes).bits()
 }
 
-/// The size up to which the arrays of a loop leave it to one kernel, its driver.
-fn most_driven_bytes(trips: i64) -> usize {
+/// A loop of that many trips runs as one kernel, its driver, if none of its arrays is larger than this.
+fn max_driver_bytes(trips: i64) -> usize {
     (trips.max(0) as usize).saturating_mul(BYTES_PER_TRIP).max(SMALL_BYTES)
 }
 
@@ -99,21 +108,28 @@ impl<'a, D: Device> Frame<'a, D> {
         self.get(array) as *mut u8
     }
 
-    fn element(&self, array: Slot, offset: Slot) -> *mut u8 {
-        let place = match self.plan.spaced.iter().find(|spaced| spaced.array == array) {
-            Some(spaced) => self.place(spaced, self.get(offset)),
-            None => self.get(offset),
-        };
-        self.get(array).wrapping_add(place.wrapping_mul(self.scalar(array).bytes() as u64)) as *mut u8
+    /// The strides of `array`, unless it is dense.
+    fn spacing(&self, array: Slot) -> Option<&'a SpacedArray<Slot>> {
+        self.plan.spaced.iter().find(|spaced| spaced.array == array)
     }
 
-    fn place(&self, spaced: &SpacedArray<Slot>, offset: u64) -> u64 {
-        let mut place = offset.wrapping_mul(self.get(spaced.step));
+    /// The address of the element at a row-major `offset`.
+    fn element(&self, array: Slot, offset: Slot) -> *mut u8 {
+        let distance = match self.spacing(array) {
+            Some(spaced) => self.spaced_distance(spaced, self.get(offset)),
+            None => self.get(offset),
+        };
+        self.get(array).wrapping_add(distance.wrapping_mul(self.scalar(array).bytes() as u64)) as *mut u8
+    }
+
+    /// How many scalars from the first element of an array the one at a row-major `offset` lies.
+    fn spaced_distance(&self, spaced: &SpacedArray<Slot>, offset: u64) -> u64 {
+        let mut distance = offset.wrapping_mul(self.get(spaced.step));
         for gap in &spaced.gaps {
             let block_size: i64 = self.shape(spaced.array)[gap.first_axis..].iter().product();
-            place = place.wrapping_add((offset / block_size as u64).wrapping_mul(self.get(gap.skip)));
+            distance = distance.wrapping_add((offset / block_size as u64).wrapping_mul(self.get(gap.skip)));
         }
-        place
+        distance
     }
 
     fn shape(&self, array: Slot) -> Shape {
@@ -135,7 +151,10 @@ impl<'a, D: Device> Frame<'a, D> {
         while let Some(step) = self.plan.steps.get(next) {
             next = self.step(step, control)?.unwrap_or(next + 1);
         }
-        self.plan.outputs.iter().enumerate().try_for_each(|(output, &slot)| self.deliver(output, slot))
+        for (output, &slot) in self.plan.outputs.iter().enumerate() {
+            self.deliver(output, slot)?;
+        }
+        Ok(())
     }
 
     /// Returns the step to go to, unless it is the next.
@@ -151,13 +170,21 @@ impl<'a, D: Device> Frame<'a, D> {
             }
             Step::Print { ref text, ref values } => self.print(text, values)?,
             Step::Jump { to } => return Ok(Some(to)),
-            Step::JumpUnless { condition, to } => return Ok((self.get(condition) == 0).then_some(to)),
+            Step::JumpUnless { condition, to } => {
+                if self.get(condition) == 0 {
+                    return Ok(Some(to));
+                }
+            }
             Step::JumpIfDone { counter, trips, to } => {
-                return Ok((self.get(counter) as i64 >= self.get(trips) as i64).then_some(to));
+                if self.get(counter) as i64 >= self.get(trips) as i64 {
+                    return Ok(Some(to));
+                }
             }
             Step::JumpIfSmall { ref arrays, trips, to } => {
-                let most = most_driven_bytes(self.get(trips) as i64);
-                return Ok(arrays.iter().all(|&array| self.bytes(array) <= most).then_some(to));
+                let max_bytes = max_driver_bytes(self.get(trips) as i64);
+                if arrays.iter().all(|&array| self.bytes(array) <= max_bytes) {
+                    return Ok(Some(to));
+                }
             }
             Step::Repeat { counter, to } => {
                 control.poll()?;
@@ -181,19 +208,22 @@ impl<'a, D: Device> Frame<'a, D> {
             Step::Launch(number) => self.launch(number)?,
             Step::Reserve { kernel, length, ref results, output } => self.reserve(kernel, length, results, output)?,
             Step::RepeatIfFull { ref results, room, to } => {
-                if self.get(self.extents(results[0])[0]) > self.get(room) {
-                    results.iter().for_each(|&result| self.release(result));
+                let kept = self.get(self.extents(results[0])[0]);
+                if kept > self.get(room) {
+                    for &result in results {
+                        self.release(result);
+                    }
                     return Ok(Some(to));
                 }
             }
-            Step::Fit { output, array } => self.fit(output, array)?,
+            Step::Fit { output, array } => self.check_output_shape(output, array)?,
         }
         Ok(None)
     }
 
     #[cold]
     fn print(&mut self, text: &[String], values: &[Slot]) -> Result<()> {
-        // What follows a failure must not show.
+        // Nothing may be printed if an earlier kernel has failed.
         self.device.catch_up()?;
         let text = interpolate(text, values.iter().map(|&value| self.constant(value)));
         self.line.write(&text)
@@ -207,7 +237,7 @@ impl<'a, D: Device> Frame<'a, D> {
         unsafe { self.device.write(self.address(array), &bytes) }
     }
 
-    /// Puts the size of `values`, and the memory that is in use, down to a counter of the profile.
+    /// Records the size of `values`, and the memory that is in use, in a counter of the profile.
     #[cold]
     fn count_bytes(&self, counter: usize, values: &[Slot]) {
         let arrays = values.iter().filter(|&&value| self.plan.is_array(value));
@@ -242,29 +272,31 @@ impl<'a, D: Device> Frame<'a, D> {
         }
         for &array in kernel.gives.iter().rev() {
             let buffer = self.device.take_given().expect("the kernel has given each of its arrays");
-            self.hold(array, buffer);
+            self.assign_buffer(array, buffer);
         }
         Ok(())
     }
 
-    fn hold(&mut self, array: Slot, buffer: Buffer) {
+    /// Makes `buffer` the storage of `array`, and releases its old storage.
+    fn assign_buffer(&mut self, array: Slot, buffer: Buffer) {
         self.set(array, buffer.as_ptr() as u64);
         self.release(array);
         self.storage.insert(array, buffer);
     }
 
+    /// See [`Step::Reserve`], and [`super::filters`] for the method.
     fn reserve(&mut self, kernel: usize, length: Slot, results: &[Slot], output: Option<usize>) -> Result<()> {
         let extent = self.extents(results[0])[0];
         let element_bytes = results.iter().map(|&result| self.scalar(result).bytes() as i64).sum();
-        let demand = Demand { length: self.get(length) as i64, element_bytes };
-        let room = match output.and_then(|k| self.outputs[k].as_ref()) {
-            Some(given) => given.shape.first().map_or(0, |&room| room.min(demand.length)),
-            None if demand.is_worth_sampling() => {
+        let size = FilterSize { length: self.get(length) as i64, element_bytes };
+        let room = match self.given_output(output) {
+            Some(given) => given.shape.first().map_or(0, |&room| room.min(size.length)),
+            None if size.is_worth_sampling() => {
                 self.set(extent, ROOM_FOR_SAMPLING as u64);
                 self.launch(kernel)?;
-                demand.room(self.get(extent) as i64, self.device.pool())
+                size.room(self.get(extent) as i64, self.device.pool())
             }
-            None => demand.length,
+            None => size.length,
         };
         self.set(extent, room as u64);
         Ok(())
@@ -284,40 +316,55 @@ impl<'a, D: Device> Frame<'a, D> {
         }
     }
 
+    /// The caller's array for that output, if there is one.
+    fn given_output(&self, output: Option<usize>) -> Option<&Dense> {
+        self.outputs[output?].as_ref()
+    }
+
+    /// Gives an array the caller's storage if it can, or else a dying operand's, or else a new buffer.
     fn allocate(&mut self, Allocation { array, output, recycles, is_filtered }: Allocation) -> Result<()> {
-        if let Some(output) = output.filter(|_| self.plan.spaced.iter().any(|spaced| spaced.array == array)) {
-            // The kernel can write nowhere but in the caller's array.
-            self.fit(output, array)?;
+        if let Some(output) = output
+            && self.spacing(array).is_some()
+        {
+            // The kernel is compiled for the strides of the caller's array, so it can write nowhere else.
+            self.check_output_shape(output, array)?;
         }
-        if let Some(given) = output.and_then(|k| self.outputs[k].as_ref())
+        if let Some(given) = self.given_output(output)
             && (is_filtered || self.has_shape(array, &given.shape))
         {
-            let (data, room) = (given.data, given.shape.first().map_or(1, |&extent| extent as u64));
+            let data = given.data;
             if is_filtered {
+                let room = given.shape.first().map_or(1, |&extent| extent as u64);
                 let extent = self.extents(array)[0];
                 self.set(extent, self.get(extent).min(room));
             }
             self.set(array, data as u64);
             return Ok(());
         }
-        match recycles.filter(|&old| self.storage.is_sole_holder(old)) {
-            Some(old) => self.assign(array, old),
-            None => {
-                let buffer = self.device.allocate(self.bytes(array))?;
-                self.hold(array, buffer);
-            }
+        if let Some(old) = recycles
+            && self.storage.is_sole_holder(old)
+        {
+            self.assign(array, old);
+            return Ok(());
         }
+        let buffer = self.device.allocate(self.bytes(array))?;
+        self.assign_buffer(array, buffer);
         Ok(())
     }
 
     fn write(&mut self, address: *mut u8, from: Slot) -> Result<()> {
-        let (word, bytes) = (self.get(from), self.scalar(from).bytes());
+        let word = self.get(from);
+        let bytes = self.scalar(from).bytes();
         unsafe { self.device.write(address, &word.to_le_bytes()[..bytes]) }
     }
 
     fn copy(&mut self, to: *mut u8, array: Slot) -> Result<()> {
-        let (from, bytes) = (self.address(array), self.bytes(array));
-        if to == from || bytes == 0 { Ok(()) } else { unsafe { self.device.copy(to, from, bytes) } }
+        let from = self.address(array);
+        let bytes = self.bytes(array);
+        if to == from || bytes == 0 {
+            return Ok(());
+        }
+        unsafe { self.device.copy(to, from, bytes) }
     }
 
     fn sort(&mut self, arguments: &[Slot], results: &[Slot]) -> Result<()> {
@@ -325,7 +372,9 @@ impl<'a, D: Device> Frame<'a, D> {
             let &from = arguments.get(k)?;
             Some(Column { scalar: self.scalar(from), from: self.address(from), to: self.address(results[k]) })
         };
-        let (keys, payload, shape) = (column(0).expect("there are keys"), column(1), self.shape(results[0]));
+        let keys = column(0).expect("there are keys");
+        let payload = column(1);
+        let shape = self.shape(results[0]);
         let (&length, outer) = shape.split_last().expect("keys are an array");
         if shape.contains(&0) {
             return Ok(());
@@ -334,12 +383,15 @@ impl<'a, D: Device> Frame<'a, D> {
     }
 
     fn fft(&mut self, from: Slot, to: Slot, axis: usize, sense: Sense) -> Result<()> {
-        let (scalar, shape) = (self.scalar(from), self.shape(from));
+        let scalar = self.scalar(from);
+        let shape = self.shape(from);
         if shape.contains(&0) {
             return Ok(());
         }
-        let [outer, length, inner] = [0..axis, axis..axis + 1, axis + 1..shape.len() - 1]
-            .map(|axes| shape[axes].iter().product::<i64>() as usize);
+        let outer = shape[..axis].iter().product::<i64>() as usize;
+        let length = shape[axis] as usize;
+        // The last axis holds the two parts of a complex number.
+        let inner = shape[axis + 1..shape.len() - 1].iter().product::<i64>() as usize;
         let (from, to) = (self.address(from), self.address(to));
         unsafe { self.device.fft(Transform { scalar, sense, outer, length, inner, from, to }) }
     }
@@ -361,7 +413,8 @@ impl<'a, D: Device> Frame<'a, D> {
         self.device.call_foreign(&function.name, &call)
     }
 
-    fn fit(&self, output: usize, slot: Slot) -> Result<()> {
+    /// Fails if the caller has given an array for that output, and its shape is not that of `slot`.
+    fn check_output_shape(&self, output: usize, slot: Slot) -> Result<()> {
         match &self.outputs[output] {
             Some(given) if !self.has_shape(slot, &given.shape) => {
                 check::output_shape(output, &given.shape, &self.shape(slot))
@@ -370,9 +423,10 @@ impl<'a, D: Device> Frame<'a, D> {
         }
     }
 
+    /// Copies a result to its output, unless it was computed there.
     #[inline]
     fn deliver(&mut self, output: usize, slot: Slot) -> Result<()> {
-        self.fit(output, slot)?;
+        self.check_output_shape(output, slot)?;
         let data = match &self.outputs[output] {
             Some(given) => given.data,
             None => self.new_output(output, slot)?,
@@ -380,11 +434,15 @@ impl<'a, D: Device> Frame<'a, D> {
         if self.plan.is_array(slot) { self.copy(data, slot) } else { self.write(data, slot) }
     }
 
+    /// Makes the array for an output that the caller has not given. It takes over the result's own buffer if it can.
     fn new_output(&mut self, output: usize, slot: Slot) -> Result<*mut u8> {
         let bytes = self.bytes(slot);
-        let is_snug = |buffer: &Buffer| buffer.capacity() / MOST_WASTE <= bytes + 4096;
-        let own = if self.plan.is_array(slot) { self.storage.take(self.address(slot), is_snug) } else { None };
-        let buffer = own.map_or_else(|| self.device.allocate(bytes), Ok)?;
+        let wastes_little = |buffer: &Buffer| buffer.capacity() / MAX_WASTE_FACTOR <= bytes + WASTE_ALLOWANCE_BYTES;
+        let own = if self.plan.is_array(slot) { self.storage.take(self.address(slot), wastes_little) } else { None };
+        let buffer = match own {
+            Some(buffer) => buffer,
+            None => self.device.allocate(bytes)?,
+        };
         let data = buffer.as_ptr();
         self.outputs[output] = Some(Dense { data, shape: self.shape(slot), owner: Some(Arc::new(buffer)) });
         Ok(data)

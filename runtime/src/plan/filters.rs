@@ -18,29 +18,29 @@ const MAX_UNSAMPLED_BYTES: i64 = 4 << 20;
 /// The estimate is raised by one part in this many, which is several times the usual error of a sample.
 const MARGIN: i64 = 16;
 
-/// The results of a filter.
+/// What is known of the size of a filter's results before it runs.
 #[derive(Clone, Copy)]
-pub(super) struct Demand {
-    /// Of the input.
+pub(super) struct FilterSize {
+    /// The length of the input.
     pub length: i64,
-    /// Of an element in all the results together.
+    /// The size of an element in all the results together.
     pub element_bytes: i64,
 }
 
-impl Demand {
+impl FilterSize {
     pub fn is_worth_sampling(self) -> bool {
         self.length.saturating_mul(self.element_bytes) > MAX_UNSAMPLED_BYTES && self.length > MAX_SAMPLING_PITCH
     }
 
-    /// The room to try first, if `sampled` elements of the sample were kept. It is none if `pool` lacks so much, so
-    /// that no run fails for memory that it would not have used.
+    /// The room to try first, if `sampled` elements of the sample were kept. It is zero if `pool` may not have that
+    /// much, so that no run fails for memory that it would not have used. The filter then only counts, and runs again.
     pub fn room(self, sampled: i64, pool: &Pool) -> i64 {
         let estimate = sampled.saturating_mul(SAMPLING_RATIO).min(self.length);
         // In sorted data, the sample can miss where the kept elements begin by up to a pitch.
         let room = (estimate + estimate / MARGIN + MAX_SAMPLING_PITCH).min(self.length);
         let statistics = pool.statistics();
         let available = statistics.limit.saturating_sub(statistics.in_use);
-        // The pool rounds sizes up, and the kernel needs buffers too.
+        // Only half of that is offered, since the pool rounds sizes up and the kernel needs buffers too.
         if room.saturating_mul(self.element_bytes) as usize <= available / 2 { room } else { 0 }
     }
 }

@@ -1,8 +1,8 @@
 //! The host's part of a program: shape arithmetic and checks, buffers, launches, and loops over whole arrays.
 //!
 //! A [`Plan`] is a flat list of steps over numbered slots, so that running it needs no recursion and, while the slots
-//! fit on the stack, no allocation. All else is left to a [`Device`]. A plan is plain data that refers to nothing in the
-//! compiler, so it can be stored and exported.
+//! fit on the stack, no allocation. All else is left to a [`Device`]. A plan is plain data that refers to nothing in
+//! the compiler, so it can be stored and exported.
 
 mod device;
 mod execute;
@@ -34,7 +34,7 @@ pub struct Plan {
     pub kernels: Vec<KernelInterface>,
     /// The names of the routines that the steps call, each once.
     pub routines: Vec<String>,
-    /// The inputs and outputs that are not dense.
+    /// The strides of the inputs and outputs that are not dense.
     pub spaced: Vec<SpacedArray<Slot>>,
     /// For each output, whether it may have the storage of each input.
     pub overwritable: Vec<Vec<bool>>,
@@ -64,14 +64,14 @@ pub struct SlotType {
 /// filter says how many elements there is room for, or is [`ROOM_FOR_SAMPLING`].
 #[derive(Clone, Serialize, Deserialize)]
 pub struct KernelInterface {
-    /// Such as `fold at 3:14`.
+    /// A name for profiles and traces, such as `fold at 3:14`.
     pub name: String,
     pub location: Option<Location>,
     pub arguments: Vec<Slot>,
     pub returns: Vec<Slot>,
     /// The arrays for which the kernel makes new buffers itself.
     pub gives: Vec<Slot>,
-    /// Those of its checks. Code tells which has failed by its place here.
+    /// What each of its checks reports. The kernel names a failed check by its index here.
     pub failures: Vec<Arc<Failure>>,
 }
 

@@ -55,13 +55,16 @@ pub enum Step {
         to: Slot,
         from: Slot,
     },
+    /// Drops the slot's hold on its buffer, which is freed if no other slot has one.
     Release(Slot),
     Allocate(Allocation),
+    /// Loads the element at a row-major offset.
     Read {
         to: Slot,
         array: Slot,
         offset: Slot,
     },
+    /// Stores the element at a row-major offset.
     Write {
         from: Slot,
         array: Slot,
@@ -84,7 +87,8 @@ pub enum Step {
     },
     /// Launches the kernel of that number, and takes the buffers that it gives.
     Launch(usize),
-    /// Sets the extent of `results`, which that kernel filters from `length` elements, to the room that they should get.
+    /// Sets the extent of `results`, which that kernel filters from `length` elements, to the room that they should
+    /// get.
     Reserve {
         kernel: usize,
         length: Slot,
@@ -109,7 +113,8 @@ pub struct Allocation {
     pub array: Slot,
     /// The output that this storage ends up as.
     pub output: Option<usize>,
-    /// An array that dies in making this one, element by element, and whose buffer may therefore serve.
+    /// An operand whose buffer may be reused, because this array is computed from it element by element and nothing
+    /// needs it afterwards.
     pub recycles: Option<Slot>,
     /// Whether the array is a filter's result, whose extent so far is only the room that it should get.
     pub is_filtered: bool,
@@ -118,7 +123,7 @@ pub struct Allocation {
 /// Work for a library or for the host's own code.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Routine {
-    /// Of the keys and, if there is a second argument, a payload.
+    /// Sorts the keys and, if there is a second argument, a payload.
     Sort,
     Fft {
         axis: usize,

@@ -1,4 +1,4 @@
-//! The buffers of one run, each counted by the slots that hold its address.
+//! The buffers of one run. They are reference counted: a buffer lives for as long as some slot holds its address.
 
 use super::Slot;
 use crate::memory::Buffer;
@@ -8,44 +8,51 @@ use smallvec::SmallVec;
 #[derive(Default)]
 pub struct Storage {
     buffers: SmallVec<[Buffer; 8]>,
-    /// A slot, and the address that it keeps alive.
-    holders: SmallVec<[(Slot, *mut u8); 8]>,
+    holders: SmallVec<[Holder; 8]>,
+}
+
+/// A slot, and the address of the buffer that it keeps alive.
+struct Holder {
+    slot: Slot,
+    address: *mut u8,
 }
 
 impl Storage {
-    /// `slot` holds nothing yet.
+    /// Adds a buffer for `slot`, which holds nothing yet.
     pub fn insert(&mut self, slot: Slot, buffer: Buffer) {
-        self.holders.push((slot, buffer.as_ptr()));
+        self.holders.push(Holder { slot, address: buffer.as_ptr() });
         self.buffers.push(buffer);
     }
 
     fn held_by(&self, slot: Slot) -> Option<*mut u8> {
-        self.holders.iter().find(|holder| holder.0 == slot).map(|holder| holder.1)
+        self.holders.iter().find(|holder| holder.slot == slot).map(|holder| holder.address)
     }
 
-    fn holders_of(&self, address: *mut u8) -> usize {
-        self.holders.iter().filter(|holder| holder.1 == address).count()
+    fn holder_count(&self, address: *mut u8) -> usize {
+        self.holders.iter().filter(|holder| holder.address == address).count()
     }
 
     /// Makes `to`, which holds nothing, hold whatever `from` does.
     pub fn share(&mut self, to: Slot, from: Slot) {
-        self.holders.extend(self.held_by(from).map(|address| (to, address)));
+        if let Some(address) = self.held_by(from) {
+            self.holders.push(Holder { slot: to, address });
+        }
     }
 
     pub fn is_sole_holder(&self, slot: Slot) -> bool {
-        self.held_by(slot).is_some_and(|address| self.holders_of(address) == 1)
+        self.held_by(slot).is_some_and(|address| self.holder_count(address) == 1)
     }
 
-    /// Hands over the buffer that `slot` was the last to hold.
+    /// Makes `slot` hold nothing. If it was the last holder of a buffer, this returns that buffer.
     pub fn release(&mut self, slot: Slot) -> Option<Buffer> {
-        let place = self.holders.iter().position(|holder| holder.0 == slot)?;
-        let (_, address) = self.holders.swap_remove(place);
-        if self.holders_of(address) == 0 { self.take(address, |_| true) } else { None }
+        let index = self.holders.iter().position(|holder| holder.slot == slot)?;
+        let address = self.holders.swap_remove(index).address;
+        if self.holder_count(address) == 0 { self.take(address, |_| true) } else { None }
     }
 
     /// Hands over the buffer at `address`, if it is still here and `wanted`.
     pub fn take(&mut self, address: *mut u8, wanted: impl Fn(&Buffer) -> bool) -> Option<Buffer> {
-        let place = self.buffers.iter().position(|buffer| buffer.as_ptr() == address && wanted(buffer))?;
-        Some(self.buffers.swap_remove(place))
+        let index = self.buffers.iter().position(|buffer| buffer.as_ptr() == address && wanted(buffer))?;
+        Some(self.buffers.swap_remove(index))
     }
 }

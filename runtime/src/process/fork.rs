@@ -14,23 +14,25 @@ static BUSY: AtomicUsize = AtomicUsize::new(0);
 /// Threads inside `fork`.
 static FORKING: AtomicUsize = AtomicUsize::new(0);
 
-const POLL: Duration = Duration::from_micros(200);
+/// How long a fork and postponed work sleep while they wait for each other. They poll, since a child could inherit a
+/// lock.
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
-/// Changes in the child at each fork.
+/// A number that increases in the child at each fork, by which a value can tell that it was inherited.
 #[inline]
 pub fn generation() -> usize {
-    watch();
+    install_handlers();
     GENERATION.load(Relaxed)
 }
 
 #[inline]
-fn watch() {
-    static WATCHING: AtomicBool = AtomicBool::new(false);
+fn install_handlers() {
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
 
     extern "C" fn before() {
         FORKING.fetch_add(1, SeqCst);
         while BUSY.load(SeqCst) > 0 {
-            std::thread::sleep(POLL);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
     extern "C" fn in_parent() {
@@ -43,7 +45,7 @@ fn watch() {
     }
 
     // Not a `Once`, which is itself a lock that a child could inherit.
-    if !WATCHING.load(Relaxed) && !WATCHING.swap(true, Relaxed) {
+    if !INSTALLED.load(Relaxed) && !INSTALLED.swap(true, Relaxed) {
         // SAFETY: the handlers only touch atomics and sleep, and the library is never unloaded.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
@@ -58,7 +60,7 @@ pub fn postponed<T>(work: impl FnOnce() -> T) -> T {
         }
     }
 
-    watch();
+    install_handlers();
     loop {
         BUSY.fetch_add(1, SeqCst);
         let busy = Busy;
@@ -66,7 +68,7 @@ pub fn postponed<T>(work: impl FnOnce() -> T) -> T {
             return work();
         }
         drop(busy);
-        std::thread::sleep(POLL);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

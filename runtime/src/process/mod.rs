@@ -1,4 +1,5 @@
-//! Being a guest in someone else's process: forks, exits, panics, and threads that leave the host alone.
+//! What a library must do to live in another program's process: survive `fork` and `exit`, contain its panics, and
+//! start threads that do not disturb the host's signals or floating-point mode.
 
 pub mod environment;
 pub mod exit;

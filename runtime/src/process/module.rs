@@ -15,12 +15,13 @@ fn library_name() -> Option<&'static CStr> {
     };
     // SAFETY: has no preconditions.
     let in_executable = unsafe { libc::getauxval(libc::AT_PHDR) } as usize;
-    let (own, executable) = (find(library_name as *const () as usize)?, find(in_executable)?);
+    let own = find(library_name as *const () as usize)?;
+    let executable = find(in_executable)?;
     // SAFETY: the loader keeps the name for as long as this code is loaded.
     (own.dli_fbase != executable.dli_fbase).then(|| unsafe { CStr::from_ptr(own.dli_fname) })
 }
 
-/// With all links resolved.
+/// The path of that executable or library, with all symbolic links resolved.
 pub fn path() -> io::Result<PathBuf> {
     library_name().map_or_else(env::current_exe, |name| fs::canonicalize(OsStr::from_bytes(name.to_bytes())))
 }

@@ -27,7 +27,10 @@ pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 #[cold]
 fn report<T>(payload: Box<dyn Any + Send>) -> Result<T> {
     let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-    let place = PLACE.try_with(Cell::take).ok().flatten().map_or(String::new(), |place| format!(" at {place}"));
+    let place = match PLACE.try_with(Cell::take) {
+        Ok(Some(place)) => format!(" at {place}"),
+        _ => String::new(),
+    };
     fail!(Internal, "a bug in Accel{place}: {}", text.unwrap_or("no details"))
 }
 
@@ -35,7 +38,8 @@ fn report<T>(payload: Box<dyn Any + Send>) -> Result<T> {
 fn install_hook() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
-        if CATCHING.get() || std::thread::current().name().is_some_and(|name| name.starts_with("accel")) {
+        let is_our_thread = || std::thread::current().name().is_some_and(|name| name.starts_with("accel"));
+        if CATCHING.get() || is_our_thread() {
             let _ = PLACE.try_with(|place| place.set(info.location().map(ToString::to_string)));
         } else {
             print(info);
@@ -43,7 +47,7 @@ fn install_hook() {
     }));
 }
 
-/// A panic that was caught fails one call, and must not fail the later ones that take the same lock.
+/// Locks a mutex even if it is poisoned. A panic that was caught fails one call, and must not fail the later ones.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

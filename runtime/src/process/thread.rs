@@ -1,4 +1,5 @@
-//! Helper threads. They are named, take no signals but those of faults, and have the default floating-point mode.
+//! Helper threads. They are named, and take no signals but those of faults. They have the default floating-point mode,
+//! except that those of [`map`] and [`share`] inherit their caller's.
 
 use super::{FloatMode, fork, panic};
 use crate::error::{Error, ErrorKind, Result};
@@ -9,10 +10,11 @@ use std::thread::{self, Builder, JoinHandle};
 use std::{io, ptr};
 
 /// Enough to recurse through a program that nests as deeply as the limits allow.
-const LEAST_BUILD_STACK: usize = 32 << 20;
+const MIN_BUILD_STACK: usize = 32 << 20;
 /// A recursion may also follow a chain of operations, so each of those has this much besides.
 const STACK_PER_OPERATION: usize = 4 << 10;
-const MOST_BUILD_STACK: usize = 256 << 20;
+const MAX_BUILD_STACK: usize = 256 << 20;
+/// The stack of a worker, and of any other thread that does not compile.
 pub const RUN_STACK: usize = 8 << 20;
 
 /// The kernel's number for the calling thread. glibc has a function for this only since version 2.30.
@@ -24,7 +26,7 @@ pub fn system_id() -> i32 {
 /// The stack for recursing through a program of that many operations. It is only address space until it is used,
 /// but a process may be short of that too.
 pub fn stack_for(operations: usize) -> usize {
-    operations.saturating_mul(STACK_PER_OPERATION).saturating_add(LEAST_BUILD_STACK).min(MOST_BUILD_STACK)
+    operations.saturating_mul(STACK_PER_OPERATION).saturating_add(MIN_BUILD_STACK).min(MAX_BUILD_STACK)
 }
 
 /// Does `work`, which may use LLVM and recurse through that many operations, on a thread of its own.
@@ -36,7 +38,7 @@ pub fn on_large_stack<T: Send>(operations: usize, work: impl FnOnce() -> Result<
 pub fn on_stack<T: Send>(name: &str, bytes: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
         let builder = Builder::new().name(name.into()).stack_size(bytes);
-        let helper = start(|| {
+        let helper = with_signals_blocked(|| {
             builder.spawn_scoped(scope, || {
                 let _mode = FloatMode::standard();
                 panic::catch(work)
@@ -46,10 +48,10 @@ pub fn on_stack<T: Send>(name: &str, bytes: usize, work: impl FnOnce() -> Result
     })
 }
 
-/// What `work` gives for each number below `count`. It runs here and on further stacks as large as this one, on up to
-/// `threads` in all.
+/// Calls `work` on each number below `count`, and returns the results in order. It runs on up to `threads` threads,
+/// counting this one. The others get at least as much stack as this one has left.
 pub fn map<T: Send>(count: usize, threads: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
-    with_helpers("accel-build", stack_room().unwrap_or(0).max(LEAST_BUILD_STACK), threads, count, work)
+    with_helpers("accel-build", stack_room().unwrap_or(0).max(MIN_BUILD_STACK), threads, count, work)
 }
 
 /// Calls `work` on each number below `pieces`, here and on other threads, `threads` in all, until one call fails.
@@ -57,7 +59,7 @@ pub fn share(name: &str, threads: usize, pieces: usize, work: impl Fn(usize) -> 
     with_helpers(name, RUN_STACK, threads, pieces, work).map(drop)
 }
 
-/// A thread that cannot start is done without.
+/// If a thread cannot be started, the others do its share.
 fn with_helpers<T: Send>(
     name: &str,
     stack: usize,
@@ -80,8 +82,12 @@ fn with_helpers<T: Send>(
     };
     thread::scope(|scope| {
         let builder = || Builder::new().name(name.into()).stack_size(stack);
-        let spawn = |_| start(|| builder().spawn_scoped(scope, || panic::catch(take_pieces)));
-        let helpers: Vec<_> = (1..threads.min(pieces)).flat_map(spawn).collect();
+        let mut helpers = Vec::new();
+        for _ in 1..threads.min(pieces) {
+            if let Ok(helper) = with_signals_blocked(|| builder().spawn_scoped(scope, || panic::catch(take_pieces))) {
+                helpers.push(helper);
+            }
+        }
         let mut results = take_pieces()?;
         for helper in helpers {
             results.extend(helper.join().expect("panics are caught")?);
@@ -108,12 +114,15 @@ pub fn stack_room() -> Option<usize> {
     thread_local!(static STACK: Option<Range<usize>> = bounds());
     let marker = 0u8;
     let here = (&raw const marker).addr();
-    STACK.with(|stack| stack.as_ref().filter(|stack| stack.contains(&here)).map(|stack| here - stack.start))
+    STACK.with(|stack| match stack {
+        Some(stack) if stack.contains(&here) => Some(here - stack.start),
+        _ => None,
+    })
 }
 
 /// Starts `work` in the background.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    start(|| {
+    with_signals_blocked(|| {
         Builder::new().name(name.into()).stack_size(RUN_STACK).spawn(|| {
             let _mode = FloatMode::standard();
             work()
@@ -121,8 +130,8 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHan
     })
 }
 
-/// A thread inherits its signal mask, so it is never without one if the mask is set around `spawn`.
-fn start<T>(spawn: impl FnOnce() -> io::Result<T>) -> Result<T> {
+/// Calls `spawn` with signals blocked. The new thread inherits that mask, so no signal can reach it even as it starts.
+fn with_signals_blocked<T>(spawn: impl FnOnce() -> io::Result<T>) -> Result<T> {
     // A fault that is blocked kills the process without a call to the host's crash handler.
     const FAULTS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS];
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());

@@ -115,7 +115,8 @@ impl Constant {
     }
 }
 
-/// Narrows so that rounding the result again is the same as rounding `value` once.
+/// Narrows by truncating, and sets the last bit if that was inexact. Rounding the result to a still narrower type is
+/// then the same as rounding `value` once.
 fn round_to_odd(value: f64) -> f32 {
     let near = value as f32;
     if !near.is_finite() || f64::from(near) == value {
@@ -125,11 +126,13 @@ fn round_to_odd(value: f64) -> f32 {
     f32::from_bits(toward_zero | 1)
 }
 
-/// The same from an integer to `f64`.
+/// As [`round_to_odd`], from an integer to `f64`.
 fn integer_to_odd(value: i128) -> f64 {
-    let dropped = (i128::BITS - value.unsigned_abs().leading_zeros()).saturating_sub(f64::MANTISSA_DIGITS);
+    let significant_bits = i128::BITS - value.unsigned_abs().leading_zeros();
+    let dropped = significant_bits.saturating_sub(f64::MANTISSA_DIGITS);
     let kept = value >> dropped;
-    ((kept | i128::from(kept << dropped != value)) << dropped) as f64
+    let is_inexact = (kept << dropped) != value;
+    ((kept | i128::from(is_inexact)) << dropped) as f64
 }
 
 impl fmt::Display for Constant {

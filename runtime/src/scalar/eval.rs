@@ -56,7 +56,9 @@ pub fn unary(op: UnaryOp, a: Constant) -> Constant {
 pub fn binary(op: BinaryOp, a: Constant, b: Constant) -> Constant {
     let scalar = a.scalar();
     if op == BinaryOp::Copysign {
-        return Constant::from_bits(scalar, a.bits() & !sign_bit(scalar) | b.bits() & sign_bit(scalar));
+        let magnitude = a.bits() & !sign_bit(scalar);
+        let sign = b.bits() & sign_bit(scalar);
+        return Constant::from_bits(scalar, magnitude | sign);
     }
     if scalar.is_float() {
         // `f64` is wide enough that rounding again to a narrower type gives the correctly rounded result.
@@ -78,7 +80,7 @@ pub fn binary(op: BinaryOp, a: Constant, b: Constant) -> Constant {
         BinaryOp::Xor => x ^ y,
         BinaryOp::Shl => x << count,
         BinaryOp::Shr => x >> count,
-        BinaryOp::Rotl => x << count | i128::from(a.bits()) >> (scalar.bits() - count),
+        BinaryOp::Rotl => (x << count) | (i128::from(a.bits()) >> (scalar.bits() - count)),
         BinaryOp::Copysign => unreachable!(),
     };
     Constant::from_bits(scalar, result as u64)
@@ -98,9 +100,10 @@ fn float_binary(op: BinaryOp, x: f64, y: f64) -> f64 {
 }
 
 pub fn compare(op: CompareOp, a: Constant, b: Constant) -> bool {
-    let order = match a.scalar().is_float() {
-        true => a.as_float().partial_cmp(&b.as_float()),
-        false => Some(a.as_integer().cmp(&b.as_integer())),
+    let order = if a.scalar().is_float() {
+        a.as_float().partial_cmp(&b.as_float())
+    } else {
+        Some(a.as_integer().cmp(&b.as_integer()))
     };
     match op {
         CompareOp::Eq => order == Some(Ordering::Equal),

@@ -31,21 +31,21 @@ pub enum Elementary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum UnaryOp {
     Neg,
-    /// Of integers and `bool`.
+    /// Takes an integer or a `bool`.
     Not,
     Abs,
     Popcount,
-    /// The width at zero.
+    /// Counts leading zeros. For zero, that is the width of the type.
     Clz,
-    /// The width at zero.
+    /// Counts trailing zeros. For zero, that is the width of the type.
     Ctz,
     Sqrt,
-    /// Within 4 ULP.
+    /// The reciprocal of the square root, within 4 ULP.
     Rsqrt,
     Floor,
     Ceil,
     Trunc,
-    /// To even on ties.
+    /// Rounds to the nearest integer, and to the even one on ties.
     Round,
 }
 
@@ -57,7 +57,7 @@ pub enum BinaryOp {
     Mul,
     /// An integer divisor of zero acts as one: a check comes first where it may occur.
     Div,
-    /// Of integers only, with a divisor as for `Div`.
+    /// Takes only integers, and treats a divisor of zero as `Div` does.
     Rem,
     /// Returns the operand that is not NaN. Between the two zeros it may return either.
     Min,

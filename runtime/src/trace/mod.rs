@@ -1,7 +1,7 @@
 //! Shows where time goes: a timeline (`ACCEL_TRACE`), time per kernel, and names for `perf` (`ACCEL_PERF_MAP`).
 //!
 //! A back end gives its gang the [`observer`], launches through a [`Profile`], and calls [`name_code`] as it loads.
-//! What is off costs the load of a flag.
+//! A feature that is switched off costs only the load of a flag.
 
 mod event;
 mod file;
@@ -32,7 +32,8 @@ pub enum Activity {
 #[inline]
 fn timeline() -> Option<&'static Arc<Timeline>> {
     static TIMELINE: OnceBox<Option<Arc<Timeline>>> = OnceBox::new();
-    TIMELINE.get_or_init(|| Box::new(variable("ACCEL_TRACE").map(|path| Timeline::new(path.into()).into()))).as_ref()
+    let open = || variable("ACCEL_TRACE").map(|path| Arc::new(Timeline::new(path.into())));
+    TIMELINE.get_or_init(|| Box::new(open())).as_ref()
 }
 
 /// Does `work`, which shows in the timeline under `name`.

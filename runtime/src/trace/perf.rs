@@ -5,7 +5,7 @@ use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 
-/// Does nothing unless `ACCEL_PERF_MAP` is `on`.
+/// Does nothing unless `ACCEL_PERF_MAP` is `on` or `1`.
 pub fn name_code(address: usize, size: usize, name: &str) {
     if !variable("ACCEL_PERF_MAP").is_some_and(|value| value.eq_ignore_ascii_case("on") || value == "1") {
         return;

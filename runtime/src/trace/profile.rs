@@ -35,7 +35,7 @@ pub struct KernelTime<'a> {
 }
 
 impl Profile {
-    /// Kernels are numbered in the order of their names.
+    /// Each kernel's number is its position in `names`.
     pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Profile {
         let kernels = names
             .into_iter()
@@ -79,7 +79,7 @@ impl Profile {
         self.is_counting.load(Relaxed) || timeline().is_some()
     }
 
-    /// Does `launch`, and puts its time down to that kernel, here and in the timeline.
+    /// Does `launch`, and records its time for that kernel, here and in the timeline.
     #[inline]
     pub fn time<T>(&self, kernel: usize, launch: impl FnOnce() -> T) -> T {
         let start = self.is_timing().then(now);

@@ -13,18 +13,18 @@ pub struct Block {
 unsafe impl Send for Block {}
 unsafe impl Sync for Block {}
 
-/// Few enough to search one by one.
+/// A list keeps few enough blocks to search them one by one.
 const MAX_BLOCKS: usize = 128;
 
 #[derive(Default)]
-pub struct Shelf {
+pub struct FreeList {
     /// The most recently returned is last.
     blocks: VecDeque<Block>,
     bytes: usize,
     requests: u64,
 }
 
-impl Shelf {
+impl FreeList {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -34,7 +34,8 @@ impl Shelf {
         self.requests
     }
 
-    /// The smallest block that is large enough and not wastefully so. Of equals, the one likeliest to be in cache.
+    /// Takes the smallest block that is large enough, and at most half as large again. Among blocks of one size it
+    /// takes the one that was returned last, which is the likeliest to be in the processor's cache.
     pub fn take(&mut self, bytes: usize) -> Option<Block> {
         self.requests += 1;
         let fitting = bytes..=bytes.saturating_add(bytes / 2);
@@ -49,9 +50,9 @@ impl Shelf {
         self.blocks.push_back(block);
     }
 
-    /// The oldest block, while the shelf holds too many or more than `room` bytes.
-    pub fn evict(&mut self, room: usize) -> Option<Block> {
-        if self.bytes > room || self.blocks.len() > MAX_BLOCKS { self.remove(0) } else { None }
+    /// Takes the oldest block, if the list holds too many blocks or more than `capacity` bytes.
+    pub fn evict(&mut self, capacity: usize) -> Option<Block> {
+        if self.bytes > capacity || self.blocks.len() > MAX_BLOCKS { self.remove(0) } else { None }
     }
 
     fn remove(&mut self, index: usize) -> Option<Block> {
