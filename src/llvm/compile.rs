@@ -18,10 +18,13 @@ use std::sync::Once;
 /// CPUs without mask registers then pack and unpack in every loop.
 const PIPELINE: &str = "function(sroa,early-cse,simplifycfg,instsimplify,loop-mssa(licm),early-cse,adce)";
 
-/// What a worker's stack can hold, with room for spilled registers and the callers.
-pub(super) const MAX_STACK: u64 = (RUN_STACK - (2 << 20)) as u64;
+/// The part of a worker's stack that is kept for spilled registers and for a kernel's callers.
+const RESERVED_STACK: usize = 2 << 20;
+/// The most bytes of variables that a kernel may have.
+pub(super) const MAX_STACK: u64 = (RUN_STACK - RESERVED_STACK) as u64;
 
-/// Tighter limits on three searches whose time grows with the square of a function's size. Small ones never reach them.
+/// Tighter limits on three searches whose time grows with the square of a function's size. Small functions never reach
+/// them.
 const SEARCH_LIMITS: [&CStr; 3] = [
     // How often the register coalescer updates a live range before it puts that off.
     c"-late-remat-update-threshold=8",

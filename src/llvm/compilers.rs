@@ -13,8 +13,8 @@ use std::sync::Mutex;
 const LEAST_SHARE: usize = 50;
 /// Copying a module and starting another thread on it take about a sixth of the time of compiling it.
 const COPY_COST_DIVISOR: usize = 6;
-/// Each holds most of a mebibyte of tables.
-const MOST_IDLE: usize = 8;
+/// At most this many code generators are kept between builds, since each holds most of a mebibyte of tables.
+const MAX_IDLE: usize = 8;
 
 /// The code generators for one processor. They are kept, since making one takes a tenth of a small build.
 ///
@@ -29,12 +29,16 @@ impl Compilers {
         Compilers { make: Box::new(make), idle: Mutex::default() }
     }
 
+    /// Runs `work` with a code generator that no other thread is using.
     pub fn with<T>(&self, work: impl FnOnce(&Compiler) -> Result<T>) -> Result<T> {
         let kept = lock(&self.idle).pop();
-        let compiler = kept.map_or_else(&self.make, Ok)?;
+        let compiler = match kept {
+            Some(compiler) => compiler,
+            None => (self.make)()?,
+        };
         let result = work(&compiler)?;
         let mut idle = lock(&self.idle);
-        if idle.len() < MOST_IDLE {
+        if idle.len() < MAX_IDLE {
             idle.push(compiler);
         }
         Ok(result)
@@ -45,7 +49,8 @@ impl Compilers {
         self.with(|compiler| Ok(compiler.stack_bytes(code) <= MAX_STACK))
     }
 
-    /// Leaves only the function `kept` and what it refers to. It takes the place, and the name, of the one `exported`.
+    /// Removes all but the function `kept` and what it refers to. `kept` becomes the exported function, and takes over
+    /// the name `exported`.
     pub fn extract(&self, code: &Code, kept: &str, exported: &str) -> Result<()> {
         let find = |name| code.module.get_function(name).ok_or_else(|| internal(format!("there is no `{name}`")));
         let (old, new) = (find(exported)?, find(kept)?);
@@ -70,10 +75,14 @@ impl Compilers {
             return self.with(|compiler| Ok(vec![compiler.generate(&code.module, Output::Object)?]));
         }
         // The first share has the largest function, so it takes the module itself, and the others read copies.
-        let (bitcode, original) = (code.to_bitcode(), Mutex::new(Some(code)));
+        let bitcode = code.to_bitcode();
+        let original = Mutex::new(Some(code));
         thread::map(shares, shares, |share| {
             let original = if share == 0 { lock(&original).take() } else { None };
-            let code = original.map_or_else(|| Code::from_bitcode(&bitcode), Ok)?;
+            let code = match original {
+                Some(code) => code,
+                None => Code::from_bitcode(&bitcode)?,
+            };
             let module = &code.module;
             let defined = module.get_functions().filter(|function| function.count_basic_blocks() > 0);
             for (function, &owner) in defined.zip(&owners) {
@@ -97,7 +106,8 @@ fn share_out(module: &Module, threads: usize) -> Vec<usize> {
     let mut order: Vec<usize> = (0..sizes.len()).collect();
     order.sort_by_key(|&function| Reverse(sizes[function]));
     let large_functions = sizes.iter().filter(|&&size| size >= LEAST_SHARE).count();
-    let (mut loads, mut owners) = (vec![0; threads.min(large_functions).max(1)], vec![0; sizes.len()]);
+    let mut loads = vec![0; threads.min(large_functions).max(1)];
+    let mut owners = vec![0; sizes.len()];
     for function in order {
         let lightest = (0..loads.len()).min_by_key(|&thread| loads[thread]).expect("there is a thread");
         loads[lightest] += sizes[function];

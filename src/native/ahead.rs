@@ -28,7 +28,8 @@ pub struct Compilation {
 pub fn compile_ahead(function: &Function, options: &Options, isa: Isa, prefix: &str) -> Result<Compilation> {
     let cpu = Cpu::typical(isa);
     let planned = Planned::new(passes::optimise(function, options, cpu.abilities())?, cpu.abilities());
-    let (compilers, distinct) = (cpu.compilers(), planned.distinct_kernels());
+    let compilers = cpu.compilers();
+    let distinct = planned.distinct_kernels();
     let symbol = |number: usize| format!("{prefix}_{}_kernel_{number}", isa.name());
     let mut objects = Vec::new();
     for &number in &distinct.originals {

@@ -19,17 +19,17 @@ const ENTRY: &str = "kernel_0";
 #[derive(Serialize, Deserialize)]
 pub struct Archive<Bytes> {
     pub modules: Vec<Module<Bytes>>,
-    /// For each kernel, the place of its module.
+    /// For each kernel, the index of its module.
     pub module_of: Vec<usize>,
 }
 
 /// The code of a kernel, and of all that equal it.
 #[derive(Serialize, Deserialize)]
 pub struct Module<Bytes> {
-    /// None if the kernel's own function is deferred.
+    /// The object files. There are none if the kernel's own function is deferred.
     pub objects: Vec<Bytes>,
     pub deferred_closures: usize,
-    /// For [`Toolchain::deferred_objects`]. It is empty if nothing is deferred.
+    /// What [`Toolchain::deferred_objects`] compiles later. It is empty if nothing is deferred.
     pub bitcode: Bytes,
 }
 
@@ -47,13 +47,14 @@ struct Emitted {
 }
 
 impl Emitted {
+    /// Whether none of its functions is deferred.
     fn is_whole(&self) -> bool {
         !self.is_deferred && self.deferred_closures == 0
     }
 }
 
 impl Toolchain<'_> {
-    /// Where there are more threads than kernels, the functions of each are shared out too.
+    /// Compiles all kernels. If there are more threads than kernels, the functions of each kernel are shared out too.
     ///
     /// Kernels that are equal or similar are emitted once. Others may still come to the same module, and that is
     /// compiled once.
@@ -62,20 +63,25 @@ impl Toolchain<'_> {
             planned.dissimilar_kernels(|planned, number| Ok(self.emit(planned, number, ENTRY)?.to_bitcode()))?;
         let count = distinct.originals.len();
         let first_with_bitcode = Mutex::new(HashMap::new());
-        let compiled = thread::map(count, self.threads, |place| {
-            let emitted = self.emit_deferring(planned, distinct.originals[place], precompile)?;
+        // Each task returns the first task that has emitted the same bitcode, and only that one returns a module.
+        let compiled = thread::map(count, self.threads, |task| {
+            let emitted = self.emit_deferring(planned, distinct.originals[task], precompile)?;
             let bitcode = if count == 1 && emitted.is_whole() { Vec::new() } else { emitted.code.to_bitcode() };
-            let first = *lock(&first_with_bitcode).entry(bitcode.clone()).or_insert(place);
-            let module = (first == place).then(|| self.module(emitted, bitcode, self.threads.div_ceil(count)));
-            Ok((first, module.transpose()?))
+            let first = *lock(&first_with_bitcode).entry(bitcode.clone()).or_insert(task);
+            if first != task {
+                return Ok((first, None));
+            }
+            Ok((first, Some(self.module(emitted, bitcode, self.threads.div_ceil(count))?)))
         })?;
-        let (mut modules, mut firsts, mut place_in_archive) = (Vec::new(), Vec::new(), Vec::new());
+        let mut modules = Vec::new();
+        let mut first_of_task = Vec::new();
+        let mut module_of_task = Vec::new();
         for (first, module) in compiled {
-            firsts.push(first);
-            place_in_archive.push(modules.len());
+            first_of_task.push(first);
+            module_of_task.push(modules.len());
             modules.extend(module);
         }
-        let module_of = distinct.code_of.iter().map(|&place| place_in_archive[firsts[place]]).collect();
+        let module_of = distinct.code_of.iter().map(|&task| module_of_task[first_of_task[task]]).collect();
         Ok(Archive { modules, module_of })
     }
 
@@ -116,7 +122,7 @@ impl Toolchain<'_> {
         self.emit_deferring(planned, number, Precompile::All)
     }
 
-    /// All the code, as if none were deferred.
+    /// The text of all kernels, as if none of their code were deferred.
     pub fn listing(&self, planned: &Planned, output: Output) -> Result<String> {
         let listings = thread::map(planned.kernels.len(), self.threads, |number| {
             let code = self.emit(planned, number, &format!("kernel_{number}"))?;

@@ -31,16 +31,19 @@ pub struct Loaded {
 #[derive(Serialize, Deserialize)]
 struct Outline {
     plan: Arc<Plan>,
-    /// The most that a kernel takes.
+    /// The most stack that a kernel takes.
     stack_bytes: usize,
-    /// In the IR. They size the stack for working on it.
+    /// The number of instructions in the IR, which decides how large a stack the compiler needs for it.
     operations: usize,
 }
 
 impl Outline {
     fn of(planned: &Planned) -> Outline {
-        let (stack_bytes, operations) = (skeleton::stack_bytes(planned), planned.f.inst_count());
-        Outline { plan: planned.plan.clone(), stack_bytes, operations }
+        Outline {
+            plan: planned.plan.clone(),
+            stack_bytes: skeleton::stack_bytes(planned),
+            operations: planned.f.inst_count(),
+        }
     }
 }
 
@@ -69,7 +72,7 @@ impl Source {
     /// Needs a large stack.
     fn machine_code(&self) -> Result<Arc<MachineCode>> {
         let Source { target, precompile, function, .. } = self;
-        // What is restored is dense.
+        // A program that was restored from the cache, and is not planned yet, has only dense arrays.
         let spaced = self.planned.get().map_or(&[][..], |planned| &planned.spaced);
         let compile = || Ok(cache::encode(&target.toolchain().archive(self.planned()?, *precompile)?));
         target.programs.get(&(function, spaced, precompile, &target.cpu), compile, MachineCode::load)
@@ -78,15 +81,22 @@ impl Source {
 
 impl Loaded {
     pub fn compile(target: Arc<Shared>, name: &str, planned: Planned, precompile: Precompile) -> Result<Loaded> {
-        let (outline, profile) = (Outline::of(&planned), Arc::new(planned.plan.profile()));
+        let outline = Outline::of(&planned);
+        let profile = Arc::new(planned.plan.profile());
         Loaded::new(Source::new(target, name.into(), planned, precompile), outline, profile)
     }
 
     pub fn restore(target: Arc<Shared>, program: Outlined, precompile: Precompile) -> Result<Loaded> {
         let outline: Outline = cache::decode(program.outline)?;
         let profile = Arc::new(outline.plan.profile());
-        let (name, function) = (program.name.into(), program.function.to_vec());
-        Loaded::new(Source { target, name, precompile, function, planned: OnceBox::new() }, outline, profile)
+        let source = Source {
+            target,
+            name: program.name.into(),
+            precompile,
+            function: program.function.to_vec(),
+            planned: OnceBox::new(),
+        };
+        Loaded::new(source, outline, profile)
     }
 
     fn new(mut source: Source, outline: Outline, profile: Arc<Profile>) -> Result<Loaded> {

@@ -21,19 +21,19 @@ use accel_runtime::plan::Plan;
 use once_cell::race::OnceBox;
 use std::sync::{Arc, Mutex};
 
-/// Programs that have the same optimised IR share it.
+/// The code of all the kernels of a plan. Programs that have the same optimised IR share it.
 pub struct MachineCode {
     /// What the build has compiled.
     image: Image,
     modules: Vec<Module>,
-    /// For each kernel, the place of its module.
+    /// For each kernel, the index of its module.
     module_of: Vec<usize>,
     /// Held by the one thread that compiles, so that the workers of a job don't each start another.
     compiling: PerProcess<Mutex<()>>,
 }
 
 struct Module {
-    /// Its kernel's place in the image, unless that is deferred.
+    /// The index of its kernel in the image, unless the kernel is deferred.
     place: Option<usize>,
     bitcode: Vec<u8>,
     /// The deferred functions that runs have needed so far, by their numbers.
@@ -53,10 +53,12 @@ impl MachineCode {
     /// `archive` is an encoded [`Archive`].
     pub fn load(archive: &[u8]) -> Result<MachineCode> {
         let archive: Archive<&[u8]> = cache::decode(archive)?;
-        let (mut modules, mut compiled) = (Vec::new(), Vec::new());
+        let mut modules = Vec::new();
+        let mut compiled = Vec::new();
         for module in &archive.modules {
-            let place = (!module.objects.is_empty()).then_some(compiled.len());
-            if place.is_some() {
+            let mut place = None;
+            if !module.objects.is_empty() {
+                place = Some(compiled.len());
                 compiled.push(&module.objects[..]);
             }
             let functions = (KERNEL_FUNCTION..=module.deferred_closures).map(|_| OnceBox::new()).collect();
@@ -77,7 +79,7 @@ pub struct ProgramCode {
     pub target: Arc<Shared>,
     pub name: Arc<str>,
     pub plan: Arc<Plan>,
-    /// In the IR. They size the stack for compiling.
+    /// The number of instructions in the IR, which decides how large a stack the compiler needs for it.
     pub operations: usize,
 }
 

@@ -49,7 +49,8 @@ impl Shared {
 impl Native {
     /// Without `isa`, code is tuned for this machine's processor.
     pub fn new(config: sched::Config, isa: Option<Isa>, schedule_seed: Option<u64>) -> Result<Native> {
-        let (host, cpu) = (Arc::new(Host::new(sched::Gang::new(config)?)), Cpu::new(isa, schedule_seed));
+        let host = Arc::new(Host::new(sched::Gang::new(config)?));
+        let cpu = Cpu::new(isa, schedule_seed);
         host.enable_routines();
         let (programs, deferred_functions) = (Cache::from_environment(), Cache::from_environment());
         Ok(Native(Arc::new(Shared { host, compilers: cpu.compilers(), cpu, programs, deferred_functions })))

@@ -19,7 +19,9 @@ impl Code {
         self.move_to(child.entry());
         let types: Vec<_> = captured.iter().map(|value| value.ty()).collect();
         let loaded = self.at_entry(|| self.load_words(environment, &types));
-        uses.into_iter().for_each(|found| self.replace(found, loaded[places[&found.value]]));
+        for found in uses {
+            self.replace(found, loaded[places[&found.value]]);
+        }
         captured
     }
 }

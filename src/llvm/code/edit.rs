@@ -1,4 +1,4 @@
-//! Changing what was written.
+//! Edits to instructions and blocks that were already written, for closures and for cutting functions into parts.
 //!
 //! Safety, for every `unsafe` block here: as for [`Code`].
 
@@ -26,7 +26,7 @@ impl Code {
         unsafe { LLVMSetOperand(found.user.0, found.operand, value.0) }
     }
 
-    /// Makes the `k`-th successor of `block` another.
+    /// Makes `to` the `k`-th successor of `block`.
     pub(super) fn redirect(&self, block: Block, k: usize, to: Block) {
         unsafe { LLVMSetSuccessor(block.terminator().0, k as u32, to.0) }
     }

@@ -1,4 +1,13 @@
 //! Variables and structured control flow: enough to write a skeleton as one would in C.
+//!
+//! | Here | In C |
+//! |---|---|
+//! | `when`, `either`, `usually` | `if`, `if` with `else`, and the same with `__builtin_expect` |
+//! | `choose` | `?:` |
+//! | `repeat_while`, `repeat` | `while`, and `do` with `while` |
+//! | `step`, `count`, `count_nested` | `for` |
+//!
+//! A branch on a constant emits only the side that is taken, and does not call the other closure.
 
 use super::{Code, Reg, Ty};
 
@@ -7,6 +16,13 @@ use super::{Code, Reg, Ty};
 pub struct Var {
     address: Reg,
     ty: Ty,
+}
+
+/// What is expected of a branch.
+#[derive(Clone, Copy)]
+enum Odds {
+    Unknown,
+    MostlyTrue,
 }
 
 impl Code {
@@ -54,25 +70,24 @@ impl Code {
     }
 
     pub fn either(&self, condition: Reg, then: impl FnOnce(), otherwise: impl FnOnce()) {
-        self.fork(condition, false, then, otherwise);
+        self.fork(condition, Odds::Unknown, then, otherwise);
     }
 
     /// Like [`Self::either`], with `rare` laid out of the way.
     pub fn usually(&self, condition: Reg, common: impl FnOnce(), rare: impl FnOnce()) {
-        self.fork(condition, true, common, rare);
+        self.fork(condition, Odds::MostlyTrue, common, rare);
     }
 
-    fn fork(&self, condition: Reg, likely: bool, then: impl FnOnce(), otherwise: impl FnOnce()) {
+    fn fork(&self, condition: Reg, odds: Odds, then: impl FnOnce(), otherwise: impl FnOnce()) {
         match condition.known() {
             Some(0) => return otherwise(),
             Some(_) => return then(),
             None => {}
         }
         let (yes, no, end) = (self.new_block(), self.new_block(), self.new_block());
-        if likely {
-            self.branch_rarely(self.not(condition), no, yes)
-        } else {
-            self.branch(condition, yes, no)
+        match odds {
+            Odds::Unknown => self.branch(condition, yes, no),
+            Odds::MostlyTrue => self.branch_rarely(self.not(condition), no, yes),
         }
         self.move_to(yes);
         then();
@@ -110,7 +125,8 @@ impl Code {
         self.move_to(end);
     }
 
-    /// The same for a loop that runs about twice. LLVM would assume 32 times, and take registers from other loops.
+    /// Like [`Self::repeat`], for a loop that runs about twice. LLVM would assume 32 trips, and give it registers that
+    /// other loops need.
     pub fn repeat_briefly(&self, body: impl FnOnce() -> Reg) {
         let (inside, end) = (self.new_block(), self.new_block());
         self.jump(inside);
@@ -132,7 +148,7 @@ impl Code {
         });
     }
 
-    /// The same for a loop that runs about twice. `next` gives each number from the one before.
+    /// Like [`Self::step`], for a loop that runs about twice. `next` gives each number from the one before.
     pub fn step_briefly(&self, start: Reg, end: Reg, next: impl FnOnce(Reg) -> Reg, body: impl FnOnce(Reg)) {
         let counter = self.var(start);
         self.when(self.less(start, end), || {

@@ -32,7 +32,7 @@ impl Reg {
         unsafe { LLVMIsConstant(self.0) != 0 }
     }
 
-    /// Of a function.
+    /// One parameter of this function.
     pub fn parameter(self, index: usize) -> Reg {
         Reg(unsafe { LLVMGetParam(self.0, index as u32) })
     }
@@ -61,7 +61,7 @@ impl Ty {
         Ty(unsafe { LLVMArrayType2(self.0, count) })
     }
 
-    /// The size of one lane.
+    /// The size of one lane. A pointer has 64 bits.
     pub fn bits(self) -> u32 {
         match self.element().kind() {
             LLVMTypeKind::LLVMIntegerTypeKind => unsafe { LLVMGetIntTypeWidth(self.element().0) },

@@ -1,4 +1,4 @@
-//! Reading back what was written.
+//! Queries on the instructions and blocks that were already written.
 //!
 //! Safety, for every `unsafe` block here: as for [`handles`](super::handles), and these only read.
 
@@ -36,7 +36,8 @@ impl Block {
     }
 
     pub(super) fn last_inst(self) -> Option<Reg> {
-        Some(Reg(unsafe { LLVMGetLastInstruction(self.0) })).filter(|last| !last.0.is_null())
+        let last = unsafe { LLVMGetLastInstruction(self.0) };
+        if last.is_null() { None } else { Some(Reg(last)) }
     }
 
     pub(super) fn terminator(self) -> Reg {
@@ -49,7 +50,7 @@ impl Block {
     }
 }
 
-/// Of a function.
+/// Queries on a function.
 impl Reg {
     pub(super) fn blocks(self) -> impl Iterator<Item = Block> {
         list(unsafe { LLVMGetFirstBasicBlock(self.0) }, LLVMGetNextBasicBlock).map(Block)
@@ -61,20 +62,20 @@ impl Reg {
 
     /// Its uses of values that belong to other functions, in the order of the code.
     pub(super) fn foreign_uses(self) -> Vec<Use> {
-        let operands = |user: Reg| {
-            let value = move |operand: u32| Reg(unsafe { LLVMGetOperand(user.0, operand) });
-            (0..unsafe { LLVMGetNumOperands(user.0) } as u32).map(move |operand| Use {
-                user,
-                operand,
-                value: value(operand),
-            })
-        };
-        let is_foreign = |found: &Use| found.value.home().is_some_and(|home| home != self);
-        self.blocks().flat_map(Block::insts).flat_map(operands).filter(is_foreign).collect()
+        let mut uses = Vec::new();
+        for user in self.blocks().flat_map(Block::insts) {
+            for operand in 0..unsafe { LLVMGetNumOperands(user.0) } as u32 {
+                let value = Reg(unsafe { LLVMGetOperand(user.0, operand) });
+                if value.home().is_some_and(|home| home != self) {
+                    uses.push(Use { user, operand, value });
+                }
+            }
+        }
+        uses
     }
 }
 
-/// Of a value.
+/// Queries on any value.
 impl Reg {
     /// The block of an instruction.
     pub(super) fn block(self) -> Option<Block> {
@@ -107,8 +108,10 @@ impl Reg {
     /// Whether this instruction loads from `address` or stores there, and does nothing else with it.
     pub(super) fn accesses(self, address: Reg) -> bool {
         unsafe {
-            !LLVMIsALoadInst(self.0).is_null()
-                || !LLVMIsAStoreInst(self.0).is_null() && LLVMGetOperand(self.0, 0) != address.0
+            let is_load = !LLVMIsALoadInst(self.0).is_null();
+            let is_store = !LLVMIsAStoreInst(self.0).is_null();
+            // The first operand of a store is the value that it stores.
+            is_load || (is_store && LLVMGetOperand(self.0, 0) != address.0)
         }
     }
 }

@@ -25,7 +25,7 @@ impl Code {
         if constant == 1 { a } else { self.mul(a, self.int(a.ty(), constant)) }
     }
 
-    /// Of numbers that are not negative, by one that is positive.
+    /// An unsigned division, so `a` must not be negative and `b` must be positive.
     pub fn div(&self, a: Reg, b: Reg) -> Reg {
         self.binary(LLVMUDiv, a, b)
     }
@@ -36,6 +36,16 @@ impl Code {
 
     pub fn div_ceil(&self, a: Reg, b: Reg) -> Reg {
         self.div(self.add(a, self.plus(b, -1)), b)
+    }
+
+    /// Rounds an `i64` down to a multiple of a power of two.
+    pub fn round_down(&self, a: Reg, power_of_two: i64) -> Reg {
+        self.and(a, self.i64(-power_of_two))
+    }
+
+    /// Rounds an `i64` up to a multiple of a power of two.
+    pub fn round_up(&self, a: Reg, power_of_two: i64) -> Reg {
+        self.round_down(self.plus(a, power_of_two - 1), power_of_two)
     }
 
     pub fn and(&self, a: Reg, b: Reg) -> Reg {
@@ -89,7 +99,7 @@ impl Code {
         self.compare(IntPredicate::ULT, a, b)
     }
 
-    /// Also of pointers.
+    /// This compares pointers too.
     pub fn equal(&self, a: Reg, b: Reg) -> Reg {
         if a == b && a.ty().width() == 1 { self.bool(true) } else { self.compare(IntPredicate::EQ, a, b) }
     }

@@ -32,7 +32,7 @@ use std::convert::Infallible;
 use std::ffi::{CString, c_char};
 
 const UNNAMED: *const c_char = c"".as_ptr();
-/// What LLVM itself gives the expected side of `__builtin_expect`.
+/// The odds against a rare branch. They are what LLVM itself uses for `__builtin_expect`.
 const RARE_ODDS: i64 = 2000;
 
 /// A module that is being written, and the place in it where the next instruction goes.
@@ -40,9 +40,9 @@ pub struct Code {
     pub module: Module<'static>,
     builder: Builder<'static>,
     cuts: RefCell<Cuts>,
-    /// By their contents.
+    /// The constant tables, by their contents.
     tables: RefCell<FxHashMap<Vec<u8>, Reg>>,
-    /// Last, so that it outlives the others.
+    /// This field comes last, so that it is dropped after the objects that live in it.
     context: Box<Context>,
 }
 
@@ -57,7 +57,7 @@ impl Default for Code {
 }
 
 impl Code {
-    /// That of the widest vector register, which is also a cache line.
+    /// The alignment of the widest vector register, which is also that of a cache line.
     pub const VECTOR_ALIGNMENT: u32 = 64;
 
     fn with_module<E>(make: impl FnOnce(&'static Context) -> Result<Module<'static>, E>) -> Result<Code, E> {
@@ -172,7 +172,7 @@ impl Code {
         function
     }
 
-    /// Sets one of LLVM's own function attributes, or with a value a target's.
+    /// Sets a function attribute. LLVM's own attributes have no `value`, and those of a target do.
     pub fn set_attribute(&self, function: Reg, key: &str, value: Option<&str>) {
         let attribute = match value {
             Some(value) => self.context.create_string_attribute(key, value),
@@ -195,7 +195,7 @@ impl Code {
 
     pub fn new_block(&self) -> Block {
         let block = self.append_block(self.current_function());
-        self.cuts.borrow_mut().loose.push(block);
+        self.cuts.borrow_mut().unassigned.push(block);
         block
     }
 
@@ -323,7 +323,7 @@ impl Code {
         }
     }
 
-    /// The same value, but LLVM's analyses don't know that.
+    /// The same value, in a form that LLVM's analyses cannot see through.
     pub fn freeze(&self, a: Reg) -> Reg {
         Reg(unsafe { LLVMBuildFreeze(self.raw_builder(), a.0, UNNAMED) })
     }
@@ -368,7 +368,7 @@ impl Code {
         if picked.ty().width() == 1 { self.extract(picked, self.i64(0)) } else { picked }
     }
 
-    /// Of a struct in a register.
+    /// One field of a struct that is in a register.
     pub fn field(&self, aggregate: Reg, index: u32) -> Reg {
         Reg(unsafe { LLVMBuildExtractValue(self.raw_builder(), aggregate.0, index, UNNAMED) })
     }
@@ -390,6 +390,15 @@ impl Code {
         Reg(unsafe { LLVMBuildGEP2(self.raw_builder(), ty.0, base.0, &mut offset.0, 1, UNNAMED) })
     }
 
+    pub fn byte_address(&self, base: Reg, bytes: Reg) -> Reg {
+        self.address(self.int_type(8), base, bytes)
+    }
+
+    pub fn memcpy(&self, to: Reg, from: Reg, bytes: Reg) {
+        let is_volatile = self.bool(false);
+        self.intrinsic("memcpy", &[to.ty(), from.ty(), bytes.ty()], &[to, from, bytes, is_volatile]);
+    }
+
     pub fn align(&self, access: Reg, bytes: u32) -> Reg {
         unsafe { LLVMSetAlignment(access.0, bytes) };
         access
@@ -406,7 +415,7 @@ impl Code {
     }
 
     /// Keeps a load or store from being optimised away.
-    pub fn pinned(&self, access: Reg) -> Reg {
+    pub fn volatile(&self, access: Reg) -> Reg {
         unsafe { LLVMSetVolatile(access.0, 1) };
         access
     }

@@ -14,7 +14,7 @@ use crate::llvm::{Block, Code, Reg, Ty};
 
 /// Up to this stride, whole vectors and a shuffle beat a gather.
 const MAX_SHUFFLED_STRIDE: i64 = 4;
-/// So many offsets fit in the scalar registers, from the gather of one field of a tuple to that of the next.
+/// A gather of up to this many lanes keeps its offsets in scalar registers, for the gather of a tuple's next field.
 const MAX_KEPT_OFFSETS: u32 = 8;
 /// The most lanes of any vector: a mask has a bit for each in one word.
 const MAX_LANES: u64 = 64;
@@ -27,7 +27,7 @@ pub(super) struct Gather {
     mask: Option<Reg>,
 }
 
-/// Where the lanes of a vector were read. Reading one again takes one instruction, and extracting it several.
+/// Where the lanes of a vector were read. Loading a lane again takes one instruction, and extracting it takes several.
 #[derive(Clone, Copy)]
 pub(super) struct Source {
     scalar: Scalar,
@@ -36,8 +36,33 @@ pub(super) struct Source {
     stride: i64,
 }
 
+/// A vector on the stack, from which a loop can pick lanes. Picking one from a register would spill it each time.
+#[derive(Clone, Copy)]
+struct Spilled {
+    element: Ty,
+    address: Reg,
+}
+
+impl Spilled {
+    fn new(code: &Code, vector: Reg) -> Spilled {
+        let address = code.stack(vector.ty());
+        code.store(address, vector);
+        Spilled { element: vector.ty().element(), address }
+    }
+
+    /// Loads a scalar or a vector of type `ty` that starts at `lane`.
+    fn load(self, code: &Code, ty: Ty, lane: Reg) -> Reg {
+        code.load(ty, code.address(self.element, self.address, lane))
+    }
+
+    fn lane(self, code: &Code, lane: Reg) -> Reg {
+        self.load(code, self.element, lane)
+    }
+}
+
 impl Emitter<'_> {
-    /// The next element follows at once, unless the array [`Self::is_spaced`].
+    /// The address of the element at `offset`. The next element follows it directly, unless the array
+    /// [`Self::is_spaced`].
     pub fn element_address(&self, scalar: Scalar, base: Reg, offset: Reg) -> Reg {
         match self.spacing_of(Val::Uniform(base)) {
             Some(spaced) => self.spaced_address(scalar, &spaced, offset),
@@ -45,7 +70,7 @@ impl Emitter<'_> {
         }
     }
 
-    /// From a register to the form that memory holds.
+    /// Converts a register to the form that memory holds, in which a `bool` is a byte.
     pub fn to_stored(&self, scalar: Scalar, value: Reg) -> Reg {
         if scalar == Scalar::Bool { self.resize(self.mask_to_bits(value), 8, false) } else { value }
     }
@@ -55,13 +80,14 @@ impl Emitter<'_> {
         if scalar == Scalar::Bool { self.to_mask(self.non_zero(stored), lanes) } else { stored }
     }
 
-    /// `count` elements from `offset` on, in the form that memory holds.
+    /// Loads `count` elements from `offset` on, in the form that memory holds.
     pub fn load_elements(&self, scalar: Scalar, base: Reg, offset: Reg, count: u32) -> Reg {
         if !self.is_spaced(base) {
             return self.load(self.stored_type(scalar).times(count), self.element_address(scalar, base, offset));
         }
-        let (line, lanes) = (Val::Linear { base: offset, stride: 1 }, Lanes { width: count, ..Lanes::SCALAR });
-        self.to_stored(scalar, self.read(scalar, Val::Uniform(base), line, lanes).reg())
+        let offsets = Val::Linear { base: offset, stride: 1 };
+        let lanes = Lanes { width: count, ..Lanes::SCALAR };
+        self.to_stored(scalar, self.read(scalar, Val::Uniform(base), offsets, lanes).reg())
     }
 
     pub fn read_scalar(&self, scalar: Scalar, base: Reg, offset: Reg) -> Reg {
@@ -75,45 +101,63 @@ impl Emitter<'_> {
 
     /// Emits the IR's `Index`, with all that is known or guessed of its `offset`.
     pub(super) fn index(&self, array: Value, offset: Value, lanes: Lanes) -> Val {
-        let (scalar, storage, at) = (self.f.scalar(array), self.value(array), self.value(offset));
+        let scalar = self.f.scalar(array);
+        let storage = self.value(array);
+        let at = self.value(offset);
         if let Some(spaced) = self.spacing_of(storage) {
             return self.index_spaced(scalar, &spaced, offset, lanes);
         }
-        let read = |at: Val| match (storage, at) {
+        match (storage, at) {
+            (Val::Uniform(base), Val::Linear { base: first, stride }) if lanes.mask.is_none() => {
+                let vector = self.read(scalar, storage, at, lanes);
+                // Only the arrays that an element has made can change while it runs.
+                if scalar != Scalar::Bool && !self.f.in_parallel(self.f.home(array)) {
+                    self.sources.borrow_mut().insert(vector.reg(), Source { scalar, base, first, stride });
+                }
+                vector
+            }
+            (Val::Uniform(base), Val::Varying(_)) => Val::Varying(self.index_varying(array, base, offset, lanes)),
+            _ => self.read_array(array, storage, at, lanes),
+        }
+    }
+
+    /// Reads `array`, which is dense and at `base`, at an `offset` that is a vector.
+    fn index_varying(&self, array: Value, base: Reg, offset: Value, lanes: Lanes) -> Reg {
+        let scalar = self.f.scalar(array);
+        let at = self.value(offset);
+        if let Some(guess) = self.guessed(at) {
+            let as_guessed = || self.spread(self.read_array(array, Val::Uniform(base), guess.value, lanes), lanes);
+            let by_lane = || {
+                let stored = self.read_by_lane(scalar, base, lanes, |lane| self.lane_of(offset, lane));
+                self.loaded(scalar, stored, lanes)
+            };
+            return self.choose(guess.when, self.lane_type(scalar, lanes), as_guessed, by_lane);
+        }
+        if let Some((first, stride)) = self.strided(at) {
+            return self.loaded(scalar, self.read_strided(scalar, base, first, stride, lanes), lanes);
+        }
+        let offsets = self.as_i32(offset, lanes).unwrap_or(at.reg());
+        self.read_anywhere(scalar, [base, self.size(array)], offsets, lanes)
+    }
+
+    /// Like [`Self::read`], but it knows the size of `array`. So inactive lanes may read too, if they stay inside it.
+    fn read_array(&self, array: Value, storage: Val, offset: Val, lanes: Lanes) -> Val {
+        let scalar = self.f.scalar(array);
+        match (storage, offset) {
             (Val::Uniform(base), Val::Linear { base: first, stride: stride @ -1..=MAX_SHUFFLED_STRIDE })
                 if lanes.mask.is_some() =>
             {
-                // Inactive lanes may read too, so long as they stay in the array.
-                let (last, size) = (self.plus(first, stride * i64::from(lanes.width - 1)), self.size(array));
+                let last = self.plus(first, stride * i64::from(lanes.width - 1));
+                let size = self.size(array);
                 let is_inside = self.and(self.below(first, size), self.below(last, size));
-                let line = self.read_line(scalar, base, first, stride, lanes, Some(is_inside));
-                Val::Varying(self.loaded(scalar, line, lanes))
+                let stored = self.read_linear(scalar, base, first, stride, lanes, Some(is_inside));
+                Val::Varying(self.loaded(scalar, stored, lanes))
             }
-            _ => self.read(scalar, storage, at, lanes),
-        };
-        if let (Val::Uniform(base), Val::Linear { base: first, stride }, None) = (storage, at, lanes.mask) {
-            let line = read(at);
-            // Only the arrays that an element has made can change while it runs.
-            if scalar != Scalar::Bool && !self.f.in_parallel(self.f.home(array)) {
-                self.sources.borrow_mut().insert(line.reg(), Source { scalar, base, first, stride });
-            }
-            return line;
+            _ => self.read(scalar, storage, offset, lanes),
         }
-        let (Val::Uniform(base), Val::Varying(_)) = (storage, at) else { return read(at) };
-        let Some(guess) = self.guessed(at) else {
-            if let Some((first, stride)) = self.strided(at) {
-                return Val::Varying(self.loaded(scalar, self.read_strided(scalar, base, first, stride, lanes), lanes));
-            }
-            let offsets = self.as_i32(offset, lanes).unwrap_or(at.reg());
-            return Val::Varying(self.read_anywhere(scalar, [base, self.size(array)], offsets, lanes));
-        };
-        let direct = || self.spread(read(guess.value), lanes);
-        let by_lane =
-            || self.loaded(scalar, self.read_by_lane(scalar, base, lanes, |lane| self.lane_of(offset, lane)), lanes);
-        Val::Varying(self.choose(guess.when, self.lane_type(scalar, lanes), direct, by_lane))
     }
 
-    /// Notes that `wide` holds the integers of `narrow`, each extended as its source's type says.
+    /// Notes that `wide` is an extension of `narrow`, so that its lanes can be loaded from the same place.
     pub(super) fn share_source(&self, wide: Reg, narrow: Reg) {
         let mut sources = self.sources.borrow_mut();
         if let Some(&source) = sources.get(&narrow) {
@@ -121,16 +165,16 @@ impl Emitter<'_> {
         }
     }
 
-    /// Whether [`Self::cheap_lane`] can give the lanes of `value`.
-    pub fn has_cheap_lanes(&self, value: Val) -> bool {
+    /// Whether [`Self::reload_lane`] can give the lanes of `value`.
+    pub fn can_reload_lanes(&self, value: Val) -> bool {
         match value {
             Val::Varying(vector) => self.sources.borrow().contains_key(&vector),
             _ => true,
         }
     }
 
-    /// One lane of `value`, by scalar instructions alone.
-    pub fn cheap_lane(&self, value: Val, lane: u32) -> Reg {
+    /// One lane of `value`, by scalar instructions alone. A vector's lane is loaded again from its [`Source`].
+    pub fn reload_lane(&self, value: Val, lane: u32) -> Reg {
         let Val::Varying(vector) = value else { return self.lane(value, Scalar::I64, self.i64(lane.into())) };
         let Source { scalar, base, first, stride } = self.sources.borrow()[&vector];
         let element = self.read_scalar(scalar, base, self.plus(first, stride * i64::from(lane)));
@@ -147,7 +191,7 @@ impl Emitter<'_> {
         self.loaded(scalar, self.get(stored), lanes)
     }
 
-    /// Where the elements at `offset` of per-lane arrays are, in the storage that they share.
+    /// Turns an `offset` in per-lane arrays into offsets in the storage that they share.
     fn interleaved(&self, offset: Val, lanes: Lanes) -> Val {
         let width = i64::from(lanes.width);
         match offset {
@@ -159,6 +203,7 @@ impl Emitter<'_> {
         }
     }
 
+    /// Reads the elements at `offset`, in the best way that the module's table has for it.
     pub fn read(&self, scalar: Scalar, storage: Val, offset: Val, lanes: Lanes) -> Val {
         if let Some(spaced) = self.spacing_of(storage) {
             return self.read_spaced(scalar, &spaced, offset, lanes);
@@ -174,31 +219,40 @@ impl Emitter<'_> {
             }
             (_, Val::Uniform(at)) => return Val::Uniform(self.read_scalar(scalar, storage.reg(), at)),
             (_, Val::Linear { base, stride }) if (-1..=MAX_SHUFFLED_STRIDE).contains(&stride) => {
-                self.read_line(scalar, storage.reg(), base, stride, lanes, None)
+                self.read_linear(scalar, storage.reg(), base, stride, lanes, None)
             }
             (_, Val::Linear { base, stride }) => {
                 self.read_strided(scalar, storage.reg(), base, self.i64(stride), lanes)
             }
             (_, Val::Stepped { shift, .. }) if lanes.mask.is_none() && lanes.width >> shift > 1 => {
-                // Every so many lanes read consecutive elements.
-                let (period, ty) = (1 << shift, self.stored_type(scalar).times(lanes.width >> shift));
-                let address = |lane: u32| {
-                    self.element_address(scalar, storage.reg(), self.lane(offset, Scalar::I64, self.i64(lane.into())))
-                };
-                let all = self.concatenate(&(0..period).map(|lane| self.load(ty, address(lane))).collect::<Vec<_>>());
-                self.shuffle(all, all, (0..lanes.width).map(|lane| lane % period * ty.width() + lane / period))
+                self.read_stepped(scalar, storage.reg(), offset, shift, lanes)
             }
             _ => self.gather(scalar, storage.reg(), self.spread(offset, lanes), lanes),
         };
         Val::Varying(self.loaded(scalar, stored, lanes))
     }
 
+    /// Reads at a [`Val::Stepped`] offset. Lanes that are `1 << shift` apart read consecutive elements, so each such
+    /// set of lanes takes one load, and a shuffle interleaves the loads.
+    fn read_stepped(&self, scalar: Scalar, base: Reg, offset: Val, shift: u32, lanes: Lanes) -> Reg {
+        let period = 1u32 << shift;
+        let ty = self.stored_type(scalar).times(lanes.width >> shift);
+        let mut parts = Vec::new();
+        for lane in 0..period {
+            let first = self.lane(offset, Scalar::I64, self.i64(lane.into()));
+            parts.push(self.load(ty, self.element_address(scalar, base, first)));
+        }
+        let all = self.concatenate(&parts);
+        self.shuffle(all, all, (0..lanes.width).map(|lane| lane % period * ty.width() + lane / period))
+    }
+
     fn reversed(&self, vector: Reg) -> Reg {
         self.shuffle(vector, vector, (0..vector.ty().width()).rev())
     }
 
-    /// `is_inside` says whether all lanes have an element, where more is known of that than the mask tells.
-    fn read_line(
+    /// Reads at `first + lane * stride`, for a small stride. `is_inside` says whether the inactive lanes have elements
+    /// too, if the caller can tell.
+    fn read_linear(
         &self,
         scalar: Scalar,
         base: Reg,
@@ -217,7 +271,10 @@ impl Emitter<'_> {
                 // No vector reaches past the last element that is wanted.
                 let start = |part: i64| (part * width).min((width - 1) * (stride - 1));
                 let parts: Vec<Reg> = (0..stride).map(|part| self.load(ty, address(start(part)))).collect();
-                let place = |offset: i64| offset + offset / width * width - start(offset / width);
+                let place = |offset: i64| {
+                    let part = offset / width;
+                    part * width + offset - start(part)
+                };
                 let all = self.concatenate(&parts);
                 self.shuffle(all, all, (0..width).map(|lane| place(lane * stride) as u32))
             }
@@ -241,7 +298,7 @@ impl Emitter<'_> {
         self.assemble(ty.times(lanes.width), addresses.map(|address| self.load(ty, address)))
     }
 
-    /// A vector of the first so many `elements`.
+    /// Builds a vector of type `ty` from as many of `elements` as it has lanes.
     fn assemble(&self, ty: Ty, elements: impl Iterator<Item = Reg>) -> Reg {
         let mut vector = ty.zero();
         for (lane, element) in (0..ty.width().into()).zip(elements) {
@@ -261,24 +318,25 @@ impl Emitter<'_> {
         self.load(ty.times(lanes.width), buffer)
     }
 
-    /// Lane by lane, which on many processors is faster than a gather instruction.
+    /// Emits a load for each lane, which on many processors is faster than a gather instruction.
     fn gather(&self, scalar: Scalar, base: Reg, offsets: Reg, lanes: Lanes) -> Reg {
-        let (ty, place, spilled) = (self.stored_type(scalar), offsets.ty().element(), self.spill_area());
-        if lanes.mask.is_none() && self.has_cheap_lanes(Val::Varying(offsets)) {
+        let ty = self.stored_type(scalar);
+        let spilled = Spilled { element: offsets.ty().element(), address: self.spill_area() };
+        if lanes.mask.is_none() && self.can_reload_lanes(Val::Varying(offsets)) {
             let element =
-                |lane: u32| self.load(ty, self.address(ty, base, self.cheap_lane(Val::Varying(offsets), lane)));
+                |lane: u32| self.load(ty, self.address(ty, base, self.reload_lane(Val::Varying(offsets), lane)));
             return self.assemble(ty.times(lanes.width), (0..).map(element));
         }
         let key = Gather { block: self.here(), offsets, mask: lanes.mask };
         let mut unpacked = self.gathers.borrow_mut().remove(&key).unwrap_or_default();
         if unpacked.is_empty() {
             // Some lane is active, so the array has a first element for the others to read.
-            self.pinned(self.store(spilled, self.blend_active(lanes, offsets, offsets.ty().zero())));
+            self.volatile(self.store(spilled.address, self.blend_active(lanes, offsets, offsets.ty().zero())));
         }
         let element = |lane: usize| {
             if lane == unpacked.len() {
                 // Loading an offset back takes one instruction, and extracting it two or three.
-                unpacked.push(self.pinned(self.load(place, self.address(place, spilled, self.i64(lane as i64)))));
+                unpacked.push(self.volatile(spilled.lane(self, self.i64(lane as i64))));
             }
             self.load(ty, self.address(ty, base, unpacked[lane]))
         };
@@ -295,7 +353,7 @@ impl Emitter<'_> {
         *self.spill_areas.borrow_mut().entry(self.current_function()).or_insert_with(allocate)
     }
 
-    /// Where lanes collide, the last one wins.
+    /// Writes `value` at `offset`. If lanes collide, the last one wins.
     pub fn write(&self, scalar: Scalar, storage: Val, offset: Val, value: Val, lanes: Lanes) {
         if let Some(spaced) = self.spacing_of(storage) {
             return self.write_spaced(scalar, &spaced, offset, value, lanes);
@@ -312,90 +370,85 @@ impl Emitter<'_> {
                 self.write(scalar, Val::Uniform(base), self.interleaved(offset, lanes), value, lanes)
             }
             _ if lanes.width == 1 => self.write_scalar(scalar, storage.reg(), offset.uniform(), value.uniform()),
-            (_, Val::Linear { base, stride: stride @ (1 | -1) }) => {
-                let stored = self.to_stored(scalar, self.spread(value, lanes));
-                let (first, stored, mask) = match stride {
-                    1 => (base, stored, lanes.mask),
-                    _ => (
-                        self.plus(base, 1 - i64::from(lanes.width)),
-                        self.reversed(stored),
-                        lanes.mask.map(|mask| self.reversed(mask)),
-                    ),
-                };
+            (_, Val::Linear { base: mut first, stride: stride @ (1 | -1) }) => {
+                let mut stored = self.to_stored(scalar, self.spread(value, lanes));
+                let mut mask = lanes.mask;
+                if stride == -1 {
+                    first = self.plus(first, 1 - i64::from(lanes.width));
+                    stored = self.reversed(stored);
+                    mask = mask.map(|mask| self.reversed(mask));
+                }
                 let address = self.element_address(scalar, storage.reg(), first);
-                self.write_line(scalar, address, stored, Lanes { mask, ..lanes });
+                self.write_linear(scalar, address, stored, Lanes { mask, ..lanes });
             }
             _ => self.scatter(scalar, storage.reg(), offset, value, lanes),
         }
     }
 
-    /// Lane by lane, from vectors that are put in memory once. Picking a lane from a register would put it there each time.
+    /// Writes the active lanes in a loop.
     fn scatter(&self, scalar: Scalar, base: Reg, offset: Val, value: Val, lanes: Lanes) {
-        let spill = |vector: Reg| {
-            let buffer = self.stack(vector.ty());
-            self.store(buffer, vector);
-            (vector.ty().element(), buffer)
-        };
-        let pick = |(ty, buffer): (Ty, Reg), lane: Reg| self.load(ty, self.address(ty, buffer, lane));
-        let line = self.strided(offset);
+        let strided = self.strided(offset);
         let offsets = match offset {
-            Val::Varying(vector) if line.is_none() => Some(spill(vector)),
+            Val::Varying(vector) if strided.is_none() => Some(Spilled::new(self, vector)),
             _ => None,
         };
-        let values = spill(self.to_stored(scalar, self.spread(value, lanes)));
+        let values = Spilled::new(self, self.to_stored(scalar, self.spread(value, lanes)));
         self.each_active(lanes, |lane| {
-            let at = match (line, offsets) {
+            let at = match (strided, offsets) {
                 (Some((first, stride)), _) => self.add(first, self.mul(lane, stride)),
-                (_, Some(offsets)) => pick(offsets, lane),
+                (_, Some(offsets)) => offsets.lane(self, lane),
                 _ => self.lane(offset, Scalar::I64, lane),
             };
-            self.store(self.element_address(scalar, base, at), pick(values, lane));
+            self.store(self.element_address(scalar, base, at), values.lane(self, lane));
         });
     }
 
-    fn write_line(&self, scalar: Scalar, address: Reg, stored: Reg, lanes: Lanes) {
+    /// Writes the active lanes of `stored` to consecutive elements.
+    fn write_linear(&self, scalar: Scalar, address: Reg, stored: Reg, lanes: Lanes) {
         let whole = || {
             self.store(address, stored);
         };
         let Some(mask) = lanes.mask else { return whole() };
         let part = || {
             if self.machine.masks_memory(scalar) && !self.machine.has_slow_masked_stores() {
-                self.intrinsic(
-                    "masked.store",
-                    &[stored.ty(), address.ty()],
-                    &[stored, address, self.mask_to_bits(mask)],
-                );
+                let arguments = [stored, address, self.mask_to_bits(mask)];
+                self.intrinsic("masked.store", &[stored.ty(), address.ty()], &arguments);
             } else {
                 self.write_without_mask(address, stored, lanes);
             }
         };
         // Masked stores are slow on CPUs without mask registers even when the mask is full.
-        self.either(if lanes.mask_bits == 1 { self.bool(false) } else { self.all(mask) }, whole, part);
+        let has_mask_registers = lanes.mask_bits == 1;
+        self.either(if has_mask_registers { self.bool(false) } else { self.all(mask) }, whole, part);
     }
 
-    /// Writes the active lanes by plain stores. The first so many, as at the end of a row, take one for each bit of
-    /// their count.
+    /// Writes the active lanes by plain stores. If they are the first lanes, as at the end of a row, that takes a store
+    /// for each set bit of their count.
     fn write_without_mask(&self, address: Reg, stored: Reg, lanes: Lanes) {
-        let (element, buffer) = (stored.ty().element(), self.stack(stored.ty()));
-        self.store(buffer, stored);
-        let copy = |ty: Ty, at: Reg| {
-            self.store(self.address(element, address, at), self.load(ty, self.address(element, buffer, at)));
+        let spilled = Spilled::new(self, stored);
+        let element = spilled.element;
+        let copy = |ty: Ty, lane: Reg| {
+            self.store(self.address(element, address, lane), spilled.load(self, ty, lane));
         };
         let active = self.bitset(self.active(lanes));
-        let by_bits = || {
+        let by_powers_of_two = || {
             let count = self.apply("ctpop", &[active]);
-            for part in (0..=lanes.width.ilog2()).map(|bit| 1i64 << bit) {
-                let is_needed = self.non_zero(self.and(count, self.i64(part)));
-                self.when(is_needed, || copy(element.times(part as u32), self.and(count, self.i64(-2 * part))));
+            for bit in 0..=lanes.width.ilog2() {
+                let length = 1i64 << bit;
+                let is_needed = self.non_zero(self.and(count, self.i64(length)));
+                // The longer stores cover the lanes before this one.
+                self.when(is_needed, || copy(element.times(length as u32), self.round_down(count, 2 * length)));
             }
         };
-        let are_first = self.is_zero(self.and(active, self.plus(active, 1)));
-        self.either(are_first, by_bits, || self.each_active(lanes, |lane| copy(element, lane)));
+        let are_first_lanes = self.is_zero(self.and(active, self.plus(active, 1)));
+        self.either(are_first_lanes, by_powers_of_two, || self.each_active(lanes, |lane| copy(element, lane)));
     }
 
     /// Writes the elements of `array` to `storage`, from `start` on.
     pub fn copy(&self, array: Value, storage: Val, start: Val, lanes: Lanes) {
-        let (scalar, source, size) = (self.f.scalar(array), self.value(array), self.size(array));
+        let scalar = self.f.scalar(array);
+        let source = self.value(array);
+        let size = self.size(array);
         if lanes.width == 1 && self.has_dense_rows(storage, self.f.rank(array)) {
             let to = self.element_address(scalar, storage.reg(), start.uniform());
             let bytes = self.times(size, scalar.bytes() as i64);
@@ -407,12 +460,11 @@ impl Emitter<'_> {
         });
     }
 
-    /// A long copy polls between its parts.
+    /// A long copy goes in parts, and looks for cancellation between them.
     fn copy_bytes(&self, to: Reg, from: Reg, bytes: Reg) {
         const PART_BYTES: i64 = 1 << 20;
         let copy = |start: Reg, length: Reg| {
-            let [to, from] = [to, from].map(|array| self.address(self.int_type(8), array, start));
-            self.intrinsic("memcpy", &[to.ty(), to.ty(), length.ty()], &[to, from, length, self.bool(false)]);
+            self.memcpy(self.byte_address(to, start), self.byte_address(from, start), length);
         };
         if bytes.known().is_some_and(|bytes| bytes <= PART_BYTES) {
             return copy(self.i64(0), bytes);

@@ -6,7 +6,7 @@ use crate::llvm::Reg;
 use inkwell::llvm_sys::LLVMOpcode::*;
 use inkwell::{FloatPredicate, IntPredicate};
 
-/// Adding this to an integer below it puts that in the low bits of an `f64`.
+/// The `f64` from this to twice this are the integers, so adding it to a smaller number puts that in the low bits.
 const TWO_TO_52: f64 = (1u64 << 52) as f64;
 /// Below this, a quotient of `f64` truncates to that of the integers, with two bits to spare for a rounded reciprocal.
 const EXACT_QUOTIENTS: i64 = 1 << 50;
@@ -49,8 +49,10 @@ impl Emitter<'_> {
             UnaryOp::Clz => self.apply("ctlz", &[a, never_poison]),
             UnaryOp::Ctz => self.apply("cttz", &[a, never_poison]),
             UnaryOp::Sqrt => self.apply("sqrt", &[a]),
-            UnaryOp::Rsqrt => (self.machine.rsqrt(self, a))
-                .unwrap_or_else(|| self.binary(LLVMFDiv, self.float(scalar, 1.0, a), self.apply("sqrt", &[a]))),
+            UnaryOp::Rsqrt => match self.machine.rsqrt(self, a) {
+                Some(result) => result,
+                None => self.binary(LLVMFDiv, self.float(scalar, 1.0, a), self.apply("sqrt", &[a])),
+            },
             UnaryOp::Floor => self.apply("floor", &[a]),
             UnaryOp::Ceil => self.apply("ceil", &[a]),
             UnaryOp::Trunc => self.apply("trunc", &[a]),
@@ -62,7 +64,7 @@ impl Emitter<'_> {
     /// `b_is_number` says that `b` is a constant other than NaN.
     pub fn binary_op(&self, op: BinaryOp, scalar: Scalar, a: Reg, b: Reg, b_is_number: bool) -> Reg {
         use BinaryOp::*;
-        let count = || self.and(b, self.int(b.ty(), i64::from(scalar.bits()) - 1));
+        let shift_count = || self.and(b, self.int(b.ty(), i64::from(scalar.bits()) - 1));
         match op {
             Min | Max if scalar.is_float() => {
                 let beats = if op == Min { FloatPredicate::OLT } else { FloatPredicate::OGT };
@@ -85,8 +87,8 @@ impl Emitter<'_> {
             And => self.and(a, b),
             Or => self.or(a, b),
             Xor => self.binary(LLVMXor, a, b),
-            Shl => self.binary(LLVMShl, a, count()),
-            Shr => self.binary(if scalar.is_signed() { LLVMAShr } else { LLVMLShr }, a, count()),
+            Shl => self.binary(LLVMShl, a, shift_count()),
+            Shr => self.binary(if scalar.is_signed() { LLVMAShr } else { LLVMLShr }, a, shift_count()),
             Rotl => self.apply("fshl", &[a, a, b]),
         }
     }
@@ -99,48 +101,66 @@ impl Emitter<'_> {
     /// Integer division that never traps, since inactive lanes may hold anything.
     fn quotient(&self, scalar: Scalar, a: Reg, b: Reg, by_constant: bool) -> Reg {
         let b = self.divisor(b);
-        let exact = || {
-            if !scalar.is_signed() {
-                return self.binary(LLVMUDiv, a, b);
-            }
-            let negates = self.equal(b, self.int(b.ty(), -1));
-            let quotient = self.binary(LLVMSDiv, a, self.select(negates, self.int(b.ty(), 1), b));
-            self.select(negates, self.sub(a.ty().zero(), a), quotient)
-        };
-        let width = a.ty().width();
+        let by_instruction = || self.integer_quotient(scalar, a, b);
+        let is_scalar = a.ty().width() == 1;
+        if is_scalar || self.splat_of(b).is_some_and(|b| b > 0 && b.count_ones() == 1) {
+            return by_instruction();
+        }
         // No CPU divides vectors of integers, but a float quotient truncates correctly while the operands are exact.
         match scalar.bits() {
-            _ if width == 1 || self.splat_of(b).is_some_and(|b| b > 0 && b.count_ones() == 1) => exact(),
             64 => {
-                let small = self.all(self.below(self.or(a, b), self.int(a.ty(), EXACT_QUOTIENTS)));
-                let by_floats = || match self.splat_of(b).filter(|&b| b > 0) {
-                    // The half keeps the product clear of whole numbers, by more than its error.
-                    Some(b) => {
-                        let lifted = self.binary(LLVMFAdd, self.small_float(a), self.float(Scalar::F64, 0.5, a));
-                        let reciprocal = self.float(Scalar::F64, (b as f64).recip(), a);
-                        self.small_integer(self.binary(LLVMFMul, lifted, reciprocal))
-                    }
-                    None => self.small_integer(self.binary(LLVMFDiv, self.small_float(a), self.small_float(b))),
-                };
-                self.choose(small, a.ty(), by_floats, exact)
+                let are_small = self.all(self.below(self.or(a, b), self.int(a.ty(), EXACT_QUOTIENTS)));
+                self.choose(are_small, a.ty(), || self.quotient_of_small_i64(a, b), by_instruction)
             }
-            _ if by_constant => exact(),
-            32 => {
-                let wide = self.scalar_type(Scalar::F64).times(width);
-                let [a, b] =
-                    [a, b].map(|x| self.cast(if scalar.is_signed() { LLVMSIToFP } else { LLVMUIToFP }, x, wide));
-                let quotient = self.apply("trunc", &[self.binary(LLVMFDiv, a, b)]);
-                // The sum's low bits are the quotient's, wrapped, whatever its sign.
-                let shifted = self.binary(LLVMFAdd, quotient, self.float(Scalar::F64, 1.5 * TWO_TO_52, a));
-                self.resize(self.bitcast(shifted, self.int_type(64).times(width)), 32, false)
-            }
-            bits => {
-                let float = self.scalar_type(Scalar::F32).times(width);
-                let [a, b] = [a, b].map(|x| self.cast(LLVMSIToFP, self.resize(x, 32, scalar.is_signed()), float));
-                let quotient = self.cast(LLVMFPToSI, self.binary(LLVMFDiv, a, b), self.int_type(32).times(width));
-                self.resize(quotient, bits, false)
-            }
+            _ if by_constant => by_instruction(),
+            32 => self.quotient_through_f64(scalar, a, b),
+            _ => self.quotient_through_f32(scalar, a, b),
         }
+    }
+
+    /// LLVM's own division, by a `b` that is not zero. A signed division by -1 could trap, so that negates instead.
+    fn integer_quotient(&self, scalar: Scalar, a: Reg, b: Reg) -> Reg {
+        if !scalar.is_signed() {
+            return self.binary(LLVMUDiv, a, b);
+        }
+        let negates = self.equal(b, self.int(b.ty(), -1));
+        let quotient = self.binary(LLVMSDiv, a, self.select(negates, self.int(b.ty(), 1), b));
+        self.select(negates, self.sub(a.ty().zero(), a), quotient)
+    }
+
+    /// Divides 64-bit integers that are in `0..EXACT_QUOTIENTS`.
+    fn quotient_of_small_i64(&self, a: Reg, b: Reg) -> Reg {
+        let quotient = match self.splat_of(b) {
+            Some(constant) if constant > 0 => {
+                // Adding a half keeps the product further from any whole number than its rounding error.
+                let lifted = self.binary(LLVMFAdd, self.small_float(a), self.float(Scalar::F64, 0.5, a));
+                let reciprocal = self.float(Scalar::F64, (constant as f64).recip(), a);
+                self.binary(LLVMFMul, lifted, reciprocal)
+            }
+            _ => self.binary(LLVMFDiv, self.small_float(a), self.small_float(b)),
+        };
+        self.small_integer(quotient)
+    }
+
+    /// Divides 32-bit integers.
+    fn quotient_through_f64(&self, scalar: Scalar, a: Reg, b: Reg) -> Reg {
+        let width = a.ty().width();
+        let floats = self.scalar_type(Scalar::F64).times(width);
+        let to_float = if scalar.is_signed() { LLVMSIToFP } else { LLVMUIToFP };
+        let [a, b] = [a, b].map(|x| self.cast(to_float, x, floats));
+        let quotient = self.apply("trunc", &[self.binary(LLVMFDiv, a, b)]);
+        // The sum's low bits are the quotient's, wrapped, whatever its sign.
+        let shifted = self.binary(LLVMFAdd, quotient, self.float(Scalar::F64, 1.5 * TWO_TO_52, a));
+        self.resize(self.bitcast(shifted, self.int_type(64).times(width)), 32, false)
+    }
+
+    /// Divides integers of 8 or 16 bits.
+    fn quotient_through_f32(&self, scalar: Scalar, a: Reg, b: Reg) -> Reg {
+        let width = a.ty().width();
+        let floats = self.scalar_type(Scalar::F32).times(width);
+        let [a, b] = [a, b].map(|x| self.cast(LLVMSIToFP, self.resize(x, 32, scalar.is_signed()), floats));
+        let quotient = self.cast(LLVMFPToSI, self.binary(LLVMFDiv, a, b), self.int_type(32).times(width));
+        self.resize(quotient, scalar.bits(), false)
     }
 
     /// Converts 64-bit integers in `0..2^52` to `f64`.
@@ -151,12 +171,13 @@ impl Emitter<'_> {
 
     /// Truncates `f64` in `0..2^52` to 64-bit integers.
     fn small_integer(&self, a: Reg) -> Reg {
-        let (magic, ty) = (self.float(Scalar::F64, TWO_TO_52, a), self.int_type(64).times(a.ty().width()));
+        let magic = self.float(Scalar::F64, TWO_TO_52, a);
+        let ty = self.int_type(64).times(a.ty().width());
         let shifted = self.binary(LLVMFAdd, self.apply("trunc", &[a]), magic);
         self.sub(self.bitcast(shifted, ty), self.bitcast(magic, ty))
     }
 
-    /// Gives a bit per lane.
+    /// The result has one bit per lane, and is not yet a mask.
     pub(super) fn comparison(&self, op: CompareOp, scalar: Scalar, a: Reg, b: Reg) -> Reg {
         use {FloatPredicate as F, IntPredicate as I};
         let (float, signed, unsigned) = match op {
@@ -185,10 +206,12 @@ impl Emitter<'_> {
         }
     }
 
-    /// Float to integer. LLVM's own saturating conversion takes vectors apart, so it only serves the large values.
+    /// Converts a float to an integer, saturating. LLVM's own conversion goes lane by lane, so vectors only use it for
+    /// large values.
     fn saturate(&self, from: Scalar, to: Scalar, a: Reg) -> Reg {
         let width = a.ty().width();
-        let (ty, words) = (self.scalar_type(to).times(width), self.int_type(32).times(width));
+        let ty = self.scalar_type(to).times(width);
+        let words = self.int_type(32).times(width);
         let general = || self.intrinsic(if to.is_signed() { "fptosi.sat" } else { "fptoui.sat" }, &[ty, a.ty()], &[a]);
         if width == 1 {
             return general();

@@ -1,5 +1,5 @@
 //! Ways to combine the totals of blocks, so that rounding error does not grow with their number. Each keeps the blocks
-//! in order, needs no neutral element, and brackets by the numbers of the blocks alone.
+//! in order and needs no neutral element. How it associates them depends only on their numbers.
 
 use super::{Emitter, Lanes, Val};
 use crate::ir::{Operator, Scalar, Value};
@@ -15,7 +15,8 @@ pub type Combine<'a> = &'a dyn Fn(&[Reg], &[Reg]) -> Vec<Reg>;
 pub struct Cascade<'a> {
     pub operator: &'a Operator,
     pub lanes: Lanes<'a>,
-    /// Where some lanes may have fewer blocks than others: the mask of those that have the block of that number.
+    /// If some lanes may have fewer blocks than others, this gives the mask of those that have the block of a given
+    /// number.
     pub has_block: Option<&'a dyn Fn(Reg) -> Reg>,
 }
 
@@ -26,14 +27,18 @@ impl Cascade<'_> {
         let fields = e.f.yields(self.operator.region);
         let stack = |&field: &Value| (e.f.scalar(field), e.temporary(e.f.scalar(field), e.i64(LEVELS), self.lanes));
         let stacks: Vec<(Scalar, Val)> = fields.iter().map(stack).collect();
-        let (total, all) = (e.accumulators(self.operator, self.lanes), Lanes { mask: None, ..self.lanes });
-        let (count, depth) = (e.var(e.i64(0)), e.var(e.i64(0)));
+        let total = e.accumulators(self.operator, self.lanes);
+        let all = Lanes { mask: None, ..self.lanes };
+        let count = e.var(e.i64(0));
+        let depth = e.var(e.i64(0));
         e.repeat(|| {
             let (result, is_last) = block(e.get(count));
             e.set_all(&total, &result);
             // The first block that `total` covers.
             let first = e.var(e.get(count));
             e.increase(count, e.i64(1));
+            // `total` absorbs the stack's entries down to this depth, as a carry does when a binary counter is
+            // incremented.
             let remaining = e.select(is_last, e.i64(0), e.plus(e.apply("ctpop", &[e.get(count)]), -1));
             let merge = || {
                 // This loop runs once on average, which does not repay strength reduction.
@@ -72,7 +77,7 @@ pub struct Tally<'a> {
 impl Tally<'_> {
     /// A partial total takes 32 terms, which is few enough for its rounding not to matter.
     const DIGIT_BITS: i64 = 5;
-    const MOST_LEVELS: u64 = (LEVELS as u64).div_ceil(Self::DIGIT_BITS as u64);
+    const MAX_LEVELS: u64 = (LEVELS as u64).div_ceil(Self::DIGIT_BITS as u64);
 
     /// How many levels so many blocks need.
     pub fn levels(code: &Code, blocks: Reg) -> Reg {
@@ -80,15 +85,20 @@ impl Tally<'_> {
         code.div_ceil(bits, code.i64(Self::DIGIT_BITS))
     }
 
-    /// Takes in the `total` of the block of that `number`, and returns that of all the blocks up to it.
+    /// Adds the `total` of the block that has this `number`, and returns the total of all the blocks up to that one.
     pub fn add(&self, code: &Code, number: Reg, total: &[Reg]) -> Vec<Reg> {
-        let (all, greatest) = (code.vars(total), code.i64((1 << Self::DIGIT_BITS) - 1));
-        let (digits, level, is_stored) = (code.var(number), code.var(code.i64(0)), code.var(code.bool(false)));
+        let all = code.vars(total);
+        let greatest = code.i64((1 << Self::DIGIT_BITS) - 1);
+        let digits = code.var(number);
+        let level = code.var(code.i64(0));
+        let is_stored = code.var(code.bool(false));
         code.repeat(|| {
             let digit = code.and(code.get(digits), greatest);
             code.when(code.non_zero(digit), || {
-                code.set_all(&all, &(self.combine)(&(self.load)(code.get(level)), &code.get_all(&all)));
+                let partial = (self.load)(code.get(level));
+                code.set_all(&all, &(self.combine)(&partial, &code.get_all(&all)));
             });
+            // The lowest level that is not full keeps the total so far. The full ones below it start afresh.
             code.when(code.and(code.not(code.get(is_stored)), code.less(digit, greatest)), || {
                 (self.store)(code.get(level), &code.get_all(&all));
                 code.set(is_stored, code.bool(true));
@@ -100,10 +110,10 @@ impl Tally<'_> {
         code.get_all(&all)
     }
 
-    /// The same with the levels on the stack. They belong to this place in the code, and block 0 starts them afresh.
+    /// Like [`Self::add`], with the levels on the stack. Each call site has its own, and block 0 starts them afresh.
     pub fn add_on_stack(code: &Code, number: Reg, total: &[Reg], combine: Combine) -> Vec<Reg> {
         let stacks: Vec<(Ty, Reg)> =
-            total.iter().map(|field| (field.ty(), code.stack(field.ty().array(Self::MOST_LEVELS)))).collect();
+            total.iter().map(|field| (field.ty(), code.stack(field.ty().array(Self::MAX_LEVELS)))).collect();
         let load =
             |level: Reg| stacks.iter().map(|&(ty, stack)| code.load(ty, code.address(ty, stack, level))).collect();
         let store = |level: Reg, fields: &[Reg]| {
@@ -115,8 +125,8 @@ impl Tally<'_> {
     }
 }
 
-/// For blocks whose totals pass between threads and combine strictly from left to right. What is passed is a *state*:
-/// the total of the full groups of blocks, the total of the latest group, and a count.
+/// Two levels of totals, for blocks that pass their totals between threads and so are combined from left to right. What
+/// they pass is a *state*: the total of the full groups of blocks, the total of the latest group, and a count.
 pub struct Groups<'a> {
     pub combine: Combine<'a>,
 }
@@ -141,7 +151,8 @@ impl Groups<'_> {
 
     /// `state` after one more block, whose state is `single`.
     pub fn extend(&self, code: &Code, state: &[Reg], single: &[Reg]) -> Vec<Reg> {
-        let ((_, latest, count), (_, next, _)) = (Self::parts(state), Self::parts(single));
+        let (_, latest, count) = Self::parts(state);
+        let (_, next, _) = Self::parts(single);
         let extended = code.vars(state);
         let (earlier_groups, rest) = extended.split_at(latest.len());
         let (latest_group, counter) = (&rest[..latest.len()], rest[latest.len()]);
@@ -155,11 +166,12 @@ impl Groups<'_> {
             // The count need only tell whether there are earlier groups, so it never overflows.
             code.set(counter, code.int(count.ty(), Self::SIZE + 1));
         };
-        code.usually(code.non_zero(code.and(count, code.int(count.ty(), Self::SIZE - 1))), extend_group, start_group);
+        let has_room = code.non_zero(code.and(count, code.int(count.ty(), Self::SIZE - 1)));
+        code.usually(has_room, extend_group, start_group);
         code.get_all(&extended)
     }
 
-    /// Of all the blocks in `state`.
+    /// The total of all the blocks in `state`.
     pub fn total(&self, code: &Code, state: &[Reg]) -> Vec<Reg> {
         let (earlier, latest, count) = Self::parts(state);
         let total = code.vars(latest);

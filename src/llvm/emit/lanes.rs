@@ -15,7 +15,7 @@ pub enum Val {
     Uniform(Reg),
     /// The `i64` `base + lane * stride`.
     Linear { base: Reg, stride: i64 },
-    /// The `i64` `((base + lane) >> shift) + plus`: what upsampling reads by.
+    /// The `i64` `((base + lane) >> shift) + plus`. Upsampling reads at such offsets.
     Stepped { base: Reg, shift: u32, plus: Reg },
     /// A vector. A `bool` is all ones or all zeros in an integer of [`Lanes::mask_bits`].
     Varying(Reg),
@@ -47,9 +47,9 @@ pub struct Lanes<'a> {
     pub width: u32,
     /// Masks are as wide as the data that they select from, as compare instructions make them.
     pub mask_bits: u32,
-    /// `None` if all are active.
+    /// The active lanes, or `None` if all are active.
     pub mask: Option<Reg>,
-    /// Which values may differ between lanes. Without it any may, unless there is one lane.
+    /// Which values may differ between lanes. If it is `None`, any may.
     pub variation: Option<&'a Variation>,
 }
 
@@ -60,7 +60,7 @@ impl Lanes<'_> {
         self.width > 1 && self.variation.is_none_or(|variation| variation.varies(value))
     }
 
-    /// The value in a register of this width.
+    /// The value that `reg` holds, given that it is as wide as these lanes.
     pub fn wrap(&self, reg: Reg) -> Val {
         if self.width == 1 { Val::Uniform(reg) } else { Val::Varying(reg) }
     }
@@ -91,17 +91,17 @@ impl Code {
         values.iter().map(|&value| self.spread(value, lanes)).collect()
     }
 
-    /// `lane * stride`
+    /// The constant vector `lane * stride`, in integers of that many `bits`.
     pub fn ramp(&self, bits: u32, stride: i64, lanes: Lanes) -> Reg {
         self.ints(bits, (0..i64::from(lanes.width)).map(|lane| lane.wrapping_mul(stride)))
     }
 
-    /// From the bits that a comparison gives.
+    /// Widens the result of a comparison, which has one bit per lane, to a mask.
     pub fn to_mask(&self, bits: Reg, lanes: Lanes) -> Reg {
         self.resize(bits, lanes.mask_bits, true)
     }
 
-    /// To the bits that a `select` takes.
+    /// Narrows a mask to the one bit per lane that a `select` takes.
     pub fn mask_to_bits(&self, mask: Reg) -> Reg {
         if mask.ty().bits() == 1 { mask } else { self.less(mask, mask.ty().zero()) }
     }
@@ -129,15 +129,16 @@ impl Code {
         if lanes.mask_bits == 1 {
             // A shift by the whole width of its word is poison.
             let bits = if lanes.width < 64 { 64 } else { 128 };
-            let beyond = self.binary(LLVMShl, self.resize(self.i64(-1), bits, true), self.resize(count, bits, false));
-            return self
-                .bitcast(self.not(self.resize(beyond, lanes.width, false)), self.lane_type(Scalar::Bool, lanes));
+            let later_lanes =
+                self.binary(LLVMShl, self.resize(self.i64(-1), bits, true), self.resize(count, bits, false));
+            let first_lanes = self.not(self.resize(later_lanes, lanes.width, false));
+            return self.bitcast(first_lanes, self.lane_type(Scalar::Bool, lanes));
         }
         let count = self.splat(self.resize(count, lanes.mask_bits, true), lanes.width);
         self.to_mask(self.less(self.ramp(lanes.mask_bits, 1, lanes), count), lanes)
     }
 
-    /// A bit per lane, in an `i64`.
+    /// Packs a mask into an `i64`, with a bit per lane.
     pub fn bitset(&self, mask: Reg) -> Reg {
         self.resize(self.bitcast(self.mask_to_bits(mask), self.int_type(mask.ty().width())), 64, false)
     }
@@ -147,7 +148,7 @@ impl Code {
         (self.shuffle(vector, vector, 0..half), self.shuffle(vector, vector, half..2 * half))
     }
 
-    /// Vectors of one type, end to end. Their number need not be a power of two.
+    /// Joins vectors of one type end to end. Their number need not be a power of two.
     pub fn concatenate(&self, parts: &[Reg]) -> Reg {
         let [first, ..] = *parts else { unreachable!("there is a part") };
         if parts.len() == 1 {
@@ -176,16 +177,16 @@ impl Code {
         self.apply("cttz", &[self.bitset(mask), self.bool(false)])
     }
 
-    /// Runs `body` for each active lane in turn, in a loop that stays small.
+    /// Runs `body` on the number of each active lane in turn. It emits a loop, and so `body` only once.
     pub fn each_active(&self, lanes: Lanes, body: impl FnOnce(Reg)) {
         let Some(mask) = lanes.mask else { return self.count(self.i64(0), self.i64(lanes.width.into()), body) };
-        let left = self.var(self.bitset(mask));
-        let step = || {
-            let bits = self.get(left);
-            self.set(left, self.and(bits, self.plus(bits, -1)));
+        let remaining = self.var(self.bitset(mask));
+        let take_lowest = || {
+            let bits = self.get(remaining);
+            self.set(remaining, self.and(bits, self.plus(bits, -1)));
             body(self.apply("cttz", &[bits, self.bool(true)]));
         };
-        self.repeat_while(|| self.non_zero(self.get(left)), step);
+        self.repeat_while(|| self.non_zero(self.get(remaining)), take_lowest);
     }
 
     /// One lane of a scalar value.

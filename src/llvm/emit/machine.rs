@@ -1,5 +1,5 @@
 //! All that the emitter leaves to a back end: how a kernel fails, allocates and runs in parallel, and which instructions
-//! the processor has. The defaults suit one that has nothing special.
+//! the processor has. The defaults suit a processor without any special instructions.
 
 use super::Emitter;
 use crate::ir::{Inst, MathFn, Scalar};

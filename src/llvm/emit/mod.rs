@@ -31,7 +31,8 @@ use std::cell::RefCell;
 use std::ops::Deref;
 use std::rc::Rc;
 
-/// A varying value that equals a uniform or linear one whenever the scalar `when` holds, as it mostly does.
+/// A fast path for a varying value. If the scalar `when` holds, as it usually does, the value equals the uniform or
+/// linear `value`. See [`shortcuts`].
 #[derive(Clone, Copy)]
 struct Guess {
     pub when: Reg,
@@ -41,6 +42,7 @@ struct Guess {
 /// What each value is bound to in one of several copies of a region whose instructions are emitted in turn.
 pub struct Bindings(FxHashMap<Value, Val>);
 
+/// Emits the instructions of one IR function. It dereferences to the [`Code`] that it writes to.
 pub struct Emitter<'a> {
     pub f: &'a Function,
     pub intervals: &'a Intervals,
@@ -48,11 +50,12 @@ pub struct Emitter<'a> {
     code: &'a Code,
     values: RefCell<FxHashMap<Value, Val>>,
     guesses: RefCell<FxHashMap<Reg, Guess>>,
-    /// For vectors of `i64` that were widened, the same numbers as `i32`.
+    /// For each vector of `i64` that was widened from `i32`, the narrow vector.
     narrow: RefCell<FxHashMap<Reg, Reg>>,
-    /// For vectors that are `base + lane * stride` with a stride that only the run knows, those two.
+    /// For each vector that is `base + lane * stride` with a stride that only the run knows, the base and the stride.
     strides: RefCell<FxHashMap<Reg, (Reg, Reg)>>,
-    /// For vectors that were read in order from an array which stays as it is, and perhaps widened.
+    /// For each vector that was read at a constant stride from an unchanging array, and perhaps widened, where it was
+    /// read.
     sources: RefCell<FxHashMap<Reg, Source>>,
     /// The scalar offset of each lane, for the next gather at the same offsets.
     gathers: RefCell<FxHashMap<Gather, Vec<Reg>>>,
@@ -60,13 +63,13 @@ pub struct Emitter<'a> {
     spill_areas: RefCell<FxHashMap<Reg, Reg>>,
     /// The arrays that are not dense, by their addresses.
     spaced: RefCell<FxHashMap<Reg, Rc<Spaced>>>,
-    /// For arrays that are yet to be made, where they should be.
+    /// The address at which each of these arrays is to be made. See [`Self::direct`].
     destinations: RefCell<FxHashMap<Value, Reg>>,
-    /// For arrays that a loop makes, the carried values that may still hold those of earlier trips.
+    /// For each array that a loop makes, the carried values that may still hold its storage from an earlier trip.
     holders: RefCell<FxHashMap<Value, Vec<Value>>>,
     /// The clamps and tests whose outcome is known in the interior of a sweep.
     assumptions: RefCell<FxHashMap<Value, Assumption>>,
-    /// For the reductions that were computed ahead, what their terms came to.
+    /// The totals of the reductions that were computed ahead. See [`Self::with_totals`].
     totals: RefCell<FxHashMap<Inst, Vec<Reg>>>,
 }
 
@@ -175,6 +178,13 @@ impl<'a> Emitter<'a> {
         result
     }
 
+    /// Binds the extents that are defined together with the array `result` to those of `source`.
+    pub fn bind_extents_like(&self, result: Value, source: Value) {
+        for (axis, extent) in self.f.own_extents(result) {
+            self.bind(extent, self.value(self.f.shape(source)[axis]));
+        }
+    }
+
     /// Asks that the instruction which makes `array` write it at `address`.
     pub fn direct(&self, array: Value, address: Reg) {
         self.destinations.borrow_mut().insert(array, address);
@@ -205,7 +215,7 @@ impl<'a> Emitter<'a> {
         if lanes.width == 1 { Val::Uniform(address) } else { Val::PerLane(address) }
     }
 
-    /// Emits with these values taken as decided.
+    /// Runs `emit` with the outcome of these clamps and tests taken as known.
     pub fn assuming<T>(&self, decided: &FxHashMap<Value, Assumption>, emit: impl FnOnce() -> T) -> T {
         self.assumptions.borrow_mut().extend(decided);
         let result = emit();
@@ -220,7 +230,7 @@ impl<'a> Emitter<'a> {
         self.totals.replace(outer);
     }
 
-    /// Gives the fold or loop `inst` its results, from what its terms came to.
+    /// Binds the results of the fold or loop `inst`, given the `totals` of its terms. A fold's seed is combined here.
     pub fn bind_totals(&self, inst: Inst, totals: &[Reg], lanes: Lanes) {
         let results = match self.f.op(inst) {
             Op::Fold { seed: Some(seed), operator, .. } => {
@@ -233,11 +243,12 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Of atoms that are bound, and don't vary.
+    /// Emits a polynomial whose atoms are all bound and uniform.
     pub fn polynomial(&self, polynomial: &Polynomial) -> Reg {
         self.polynomial_of(polynomial, |atom| self.uniform(atom))
     }
 
+    /// Emits a polynomial, with `atom` giving the value of each atom.
     pub fn polynomial_of(&self, polynomial: &Polynomial, atom: impl Fn(Value) -> Reg) -> Reg {
         let mut sum = self.i64(0);
         for (factors, coefficient) in polynomial.terms() {
@@ -268,7 +279,7 @@ impl<'a> Emitter<'a> {
         self.spread_all(&self.region(operator.region, &arguments, Lanes { variation: None, ..lanes }), lanes)
     }
 
-    /// The same in the lanes of `mask`, if that is given. The other lanes get `left`.
+    /// Like [`Self::combine`], but only in the lanes of `mask`, if that is given. The other lanes get `left`.
     pub fn combine_where(
         &self,
         mask: Option<Reg>,
@@ -278,9 +289,11 @@ impl<'a> Emitter<'a> {
         lanes: Lanes,
     ) -> Vec<Reg> {
         let Some(mask) = mask else { return self.combine(operator, left, right, lanes) };
-        let (result, lanes) = (self.vars(left), self.restrict(lanes, mask));
+        let result = self.vars(left);
+        let lanes = self.restrict(lanes, mask);
         self.when(self.any(self.active(lanes)), || {
-            for ((&field, new), &old) in result.iter().zip(self.combine(operator, left, right, lanes)).zip(left) {
+            let combined = self.combine(operator, left, right, lanes);
+            for ((&field, new), &old) in result.iter().zip(combined).zip(left) {
                 self.set(field, self.blend_active(lanes, new, old));
             }
         });
@@ -293,8 +306,11 @@ impl<'a> Emitter<'a> {
         Some(identity.iter().map(|&field| self.spread(Val::Uniform(self.constant(field)), lanes)).collect())
     }
 
+    /// Emits `inst`, and binds its results. Some guards below offer it to the [`Machine`], which emits it if it
+    /// accepts.
     pub fn inst(&self, inst: Inst, lanes: Lanes) {
-        let (op, results) = (self.f.op(inst), self.f.results(inst));
+        let op = self.f.op(inst);
+        let results = self.f.results(inst);
         match op {
             _ if op.is_arithmetic() => {
                 let result = match self.assumption(results[0]) {

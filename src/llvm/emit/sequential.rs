@@ -1,4 +1,4 @@
-//! The parallel primitives as plain loops, for where the threads and lanes are already spent.
+//! The parallel primitives as plain loops, for when an enclosing operation already has the threads and the lanes.
 
 use super::{Cascade, Emitter, Lanes, Tally, Val};
 use crate::analysis::{
@@ -7,10 +7,25 @@ use crate::analysis::{
 use crate::ir::{Constant, Direction, Function, Inst, Op, Operator, Region, Scalar, Value};
 use crate::llvm::{Reg, Var};
 
-/// A fold that may stop early looks whether it can after so many terms.
+/// A fold that may stop early tests whether it can after every so many terms.
 const TERMS_BETWEEN_DECISIONS: i64 = 16;
+/// Any other long fold without blocks looks for cancellation after every so many terms.
+const TERMS_BETWEEN_POLLS: i64 = SUM_BLOCK * SUM_BLOCK;
 /// The lanes' rows are put in order by one shuffle if they are no longer than this, which keeps them in registers.
 const MAX_SHUFFLED_ROW: i64 = 16;
+
+/// A fold that runs as a plain loop. Each lane has a fold of its own, and may have its own length.
+struct SequentialFold<'a> {
+    e: &'a Emitter<'a>,
+    element: Region,
+    operator: &'a Operator,
+    /// The arrays that the element also fills, with their storage.
+    stored: &'a [(Value, Val)],
+    lanes: Lanes<'a>,
+    length: Val,
+    /// The greatest length of any active lane.
+    longest: Reg,
+}
 
 impl Emitter<'_> {
     pub(super) fn sequential(&self, inst: Inst, lanes: Lanes) {
@@ -26,15 +41,18 @@ impl Emitter<'_> {
                     stored.iter().map(|&array| (array, self.allocate(array, lanes))).collect();
                 let seed = seed.as_ref().map(|seed| self.spread_all(&self.values(seed), lanes));
                 let total = self.sequential_fold(*length, seed, *element, operator, &stored, lanes);
-                folded.iter().zip(total).for_each(|(&result, reg)| self.bind(result, lanes.wrap(reg)));
+                for (&result, reg) in folded.iter().zip(total) {
+                    self.bind(result, lanes.wrap(reg));
+                }
             }
             Op::Scan { .. } => self.sequential_scan(inst, lanes),
             Op::Permute { targets, shape, element, operator: None, .. } => {
                 let storage = self.values(targets);
                 self.each_index(shape, &|index, _| {
-                    let written = self.region(*element, index, lanes);
-                    for ((&target, &storage), &value) in targets.iter().zip(&storage).zip(&written[2..]) {
-                        self.write(self.f.scalar(target), storage, written[1], value, lanes);
+                    let yields = self.region(*element, index, lanes);
+                    let (offset, fields) = (yields[1], &yields[2..]);
+                    for ((&target, &storage), &value) in targets.iter().zip(&storage).zip(fields) {
+                        self.write(self.f.scalar(target), storage, offset, value, lanes);
                     }
                 });
                 self.bind_all(results, &storage);
@@ -52,7 +70,8 @@ impl Emitter<'_> {
         let extents = self.uniforms(shape);
         let mut lines = extents.clone();
         lines[axis] = self.i64(1);
-        let (length, is_blocked) = (extents[axis], self.needs_blocks(operator, shape[axis]));
+        let length = extents[axis];
+        let is_blocked = self.needs_blocks(operator, shape[axis]);
         let step = |passed: &[Reg], next: &[Reg]| self.scan_step(operator, direction, passed, next, lanes);
         self.count_nested(&vec![self.i64(0); shape.len()], &lines, &|line| {
             let running = self.accumulators(operator, lanes);
@@ -89,7 +108,7 @@ impl Emitter<'_> {
         self.intervals.of(length).greatest > SUM_BLOCK.into() && rounds(self.f, operator)
     }
 
-    /// Looks for cancellation if `region` has loops of its own, which might each be too short to look.
+    /// Looks for cancellation if `region` has loops of its own, which might each be too short to do that themselves.
     pub fn poll_before(&self, region: Region) {
         if self.f.region_contains(region, &is_loop) && self.totals.borrow().is_empty() {
             self.machine.poll(self);
@@ -132,23 +151,21 @@ impl Emitter<'_> {
             return self.write(scalar, storage, offset, self.value(element), lanes);
         }
         let start = self.scaled(offset, self.size(element), lanes);
-        match (self.value(element), storage, start, lanes.mask) {
-            // Short rows of neighbouring lanes lie end to end, so a shuffle puts them in order.
-            (
-                Val::PerLane(rows),
-                Val::Uniform(base),
-                Val::Linear { base: first, stride: size @ 1..=MAX_SHUFFLED_ROW },
-                None,
-            ) if !self.is_spaced(base) => {
-                let (ty, size) = (self.stored_type(scalar).times(lanes.width), size as u32);
-                let columns: Vec<Reg> =
-                    (0..size).map(|k| self.load(ty, self.address(ty, rows, self.i64(k.into())))).collect();
-                let all = self.concatenate(&columns);
-                let ordered =
-                    self.shuffle(all, all, (0..size * lanes.width).map(|k| k % size * lanes.width + k / size));
-                self.store(self.element_address(scalar, base, first), ordered);
-            }
-            _ => self.copy(element, storage, start, lanes),
+        // Short rows of neighbouring lanes lie end to end, so a shuffle puts them in order.
+        if let (Val::PerLane(rows), Val::Uniform(base)) = (self.value(element), storage)
+            && let Val::Linear { base: first, stride: size @ 1..=MAX_SHUFFLED_ROW } = start
+            && lanes.mask.is_none()
+            && !self.is_spaced(base)
+        {
+            let ty = self.stored_type(scalar).times(lanes.width);
+            let size = size as u32;
+            let columns: Vec<Reg> =
+                (0..size).map(|k| self.load(ty, self.address(ty, rows, self.i64(k.into())))).collect();
+            let all = self.concatenate(&columns);
+            let ordered = self.shuffle(all, all, (0..size * lanes.width).map(|k| k % size * lanes.width + k / size));
+            self.store(self.element_address(scalar, base, first), ordered);
+        } else {
+            self.copy(element, storage, start, lanes);
         }
     }
 
@@ -197,10 +214,12 @@ impl Emitter<'_> {
         self.absorb_part(operator, running, element, self.f.insts(element), lanes);
     }
 
-    /// The same where only the instructions `emitted` were, and the other values are bound by other means.
+    /// Like [`Self::absorb`], if only the instructions `emitted` were emitted, and the other values were bound
+    /// directly.
     pub fn absorb_part(&self, operator: &Operator, running: &[Var], element: Region, emitted: &[Inst], lanes: Lanes) {
         let fields = &self.f.yields(element)[..running.len()];
         let old = self.get_all(running);
+        // The new element never has a lower index than the old ones.
         let in_order = order_tests(self.f, operator, element).into_iter().map(|test| (test, Assumption::Truth(false)));
         let combined = self.assuming(&in_order.collect(), || {
             self.combine(operator, &old, &self.spread_all(&self.values(fields), lanes), lanes)
@@ -234,72 +253,92 @@ impl Emitter<'_> {
                 self.apply("vector.reduce.smax", &[self.blend_active(lanes, lengths, lengths.ty().zero())])
             }
         };
-        // `fresh` says that `running` holds nothing yet.
-        let fold = |running: &[Var], start: Reg, end: Reg, fresh: Reg| {
-            self.count(start, end, |k| {
-                let lanes = match self.is_before(k, limit, lanes) {
-                    Val::Varying(mask) => self.restrict(lanes, mask),
-                    _ => lanes,
-                };
-                self.poll_before(element);
-                let yields = self.region(element, &[Val::Uniform(k)], lanes);
-                for (&(array, storage), &value) in stored.iter().zip(&yields[running.len()..]) {
-                    self.write(self.f.scalar(array), storage, Val::Uniform(k), value, lanes);
-                }
-                let first = || self.set_all(running, &self.spread_all(&yields, lanes));
-                self.usually(
-                    self.not(self.and(fresh, self.equal(k, start))),
-                    || self.absorb(operator, running, element, lanes),
-                    first,
-                );
-            });
-            self.get_all(running)
-        };
-        let is_short = self.intervals.of(length).greatest <= SUM_BLOCK.into();
-        if !self.needs_blocks(operator, length) || is_amid_operators(self.f, operator) {
-            let fresh = self.bool(seed.is_none() && operator.identity.is_none());
-            let running = seed.map_or_else(|| self.accumulators(operator, lanes), |seed| self.vars(&seed));
-            let deciding = self.f.owner(element).and_then(|fold| deciding_total(self.f, fold));
-            let stretch = match deciding {
-                Some(_) => TERMS_BETWEEN_DECISIONS,
-                None if is_short => SUM_BLOCK,
-                None => SUM_BLOCK * SUM_BLOCK,
-            };
-            let next = self.var(self.i64(0));
-            let goes_on = || {
-                let is_decided = self.is_decided(deciding.as_deref(), &self.get_all(&running), lanes);
-                self.and(self.less(self.get(next), longest), self.not(is_decided))
-            };
-            self.repeat_while(goes_on, || {
-                let start = self.get(next);
-                self.set(next, self.plus(start, stretch));
-                self.when(self.non_zero(start), || self.machine.poll(self));
-                fold(&running, start, self.min(self.get(next), longest), self.and(fresh, self.is_zero(start)));
-            });
-            return self.get_all(&running);
+        let fold = SequentialFold { e: self, element, operator, stored, lanes, length: limit, longest };
+        if self.needs_blocks(operator, length) && !is_nested_operator_with_loops(self.f, operator) {
+            return fold.in_blocks(seed);
         }
-        // Without a neutral element to stand for them, a lane's empty blocks must be left out.
-        let fresh = operator.identity.is_none();
-        let has_block = |block: Reg| self.spread(self.is_before(self.times(block, SUM_BLOCK), limit, lanes), lanes);
-        let is_ragged = fresh && !matches!(limit, Val::Uniform(_));
-        let total = Cascade { operator, lanes, has_block: is_ragged.then_some(&has_block) }.run(self, |block| {
-            let start = self.times(block, SUM_BLOCK);
-            let end = self.min(self.plus(start, SUM_BLOCK), longest);
-            (fold(&self.accumulators(operator, lanes), start, end, self.bool(fresh)), self.equal(end, longest))
-        });
-        let Some(seed) = seed else { return total };
-        let seeded = self.vars(&seed);
-        self.when(self.or(self.bool(!fresh), self.non_zero(longest)), || {
-            let has_any = is_ragged.then(|| has_block(self.i64(0)));
-            self.set_all(&seeded, &self.combine_where(has_any, operator, &seed, &total, lanes));
-        });
-        self.get_all(&seeded)
+        let is_short = self.intervals.of(length).greatest <= SUM_BLOCK.into();
+        fold.with_one_accumulator(seed, if is_short { SUM_BLOCK } else { TERMS_BETWEEN_POLLS })
     }
 }
 
-/// Whether `operator` stands in another operator and has loops of its own. Blocks emit an operator three times, so in
+impl SequentialFold<'_> {
+    /// Combines `running` with the terms from `start` to `end`, and returns its new value. If `is_empty` holds,
+    /// `running` has no value yet, and the first term replaces it.
+    fn accumulate_terms(&self, running: &[Var], start: Reg, end: Reg, is_empty: Reg) -> Vec<Reg> {
+        let e = self.e;
+        e.count(start, end, |k| {
+            let lanes = match e.is_before(k, self.length, self.lanes) {
+                Val::Varying(mask) => e.restrict(self.lanes, mask),
+                _ => self.lanes,
+            };
+            e.poll_before(self.element);
+            let yields = e.region(self.element, &[Val::Uniform(k)], lanes);
+            for (&(array, storage), &value) in self.stored.iter().zip(&yields[running.len()..]) {
+                e.write(e.f.scalar(array), storage, Val::Uniform(k), value, lanes);
+            }
+            let is_first = e.and(is_empty, e.equal(k, start));
+            let combine = || e.absorb(self.operator, running, self.element, lanes);
+            let replace = || e.set_all(running, &e.spread_all(&yields, lanes));
+            e.usually(e.not(is_first), combine, replace);
+        });
+        e.get_all(running)
+    }
+
+    /// Folds the terms from left to right, in strips. Between the strips it looks for cancellation, and for a deciding
+    /// total.
+    fn with_one_accumulator(&self, seed: Option<Vec<Reg>>, terms_between_polls: i64) -> Vec<Reg> {
+        let e = self.e;
+        let starts_empty = e.bool(seed.is_none() && self.operator.identity.is_none());
+        let running = match seed {
+            Some(seed) => e.vars(&seed),
+            None => e.accumulators(self.operator, self.lanes),
+        };
+        let deciding = e.f.owner(self.element).and_then(|fold| deciding_total(e.f, fold));
+        let strip = if deciding.is_some() { TERMS_BETWEEN_DECISIONS } else { terms_between_polls };
+        let next = e.var(e.i64(0));
+        let goes_on = || {
+            let is_decided = e.is_decided(deciding.as_deref(), &e.get_all(&running), self.lanes);
+            e.and(e.less(e.get(next), self.longest), e.not(is_decided))
+        };
+        e.repeat_while(goes_on, || {
+            let start = e.get(next);
+            e.set(next, e.plus(start, strip));
+            e.when(e.non_zero(start), || e.machine.poll(e));
+            let end = e.min(e.get(next), self.longest);
+            self.accumulate_terms(&running, start, end, e.and(starts_empty, e.is_zero(start)));
+        });
+        e.get_all(&running)
+    }
+
+    /// Folds each block of [`SUM_BLOCK`] terms by itself, combines the blocks pairwise, and combines the seed last.
+    fn in_blocks(&self, seed: Option<Vec<Reg>>) -> Vec<Reg> {
+        let SequentialFold { e, operator, lanes, length, longest, .. } = *self;
+        let has_identity = operator.identity.is_some();
+        // Without a neutral element to stand for them, a lane's empty blocks must be left out.
+        let is_ragged = !has_identity && !matches!(length, Val::Uniform(_));
+        let has_block = |block: Reg| e.spread(e.is_before(e.times(block, SUM_BLOCK), length, lanes), lanes);
+        let cascade = Cascade { operator, lanes, has_block: is_ragged.then_some(&has_block) };
+        let total = cascade.run(e, |block| {
+            let start = e.times(block, SUM_BLOCK);
+            let end = e.min(e.plus(start, SUM_BLOCK), longest);
+            let total = self.accumulate_terms(&e.accumulators(operator, lanes), start, end, e.bool(!has_identity));
+            (total, e.equal(end, longest))
+        });
+        let Some(seed) = seed else { return total };
+        let seeded = e.vars(&seed);
+        let has_total = e.or(e.bool(has_identity), e.non_zero(longest));
+        e.when(has_total, || {
+            let lanes_with_terms = is_ragged.then(|| has_block(e.i64(0)));
+            e.set_all(&seeded, &e.combine_where(lanes_with_terms, operator, &seed, &total, lanes));
+        });
+        e.get_all(&seeded)
+    }
+}
+
+/// Whether `operator` is inside another operator and has loops of its own. Blocks emit an operator three times, so in
 /// such a nest they would triple the code at each level.
-fn is_amid_operators(f: &Function, operator: &Operator) -> bool {
+fn is_nested_operator_with_loops(f: &Function, operator: &Operator) -> bool {
     let is_operator = |region: Region| {
         f.owner(region).is_some_and(|owner| f.op(owner).is_parallel() && f.op(owner).regions().get(1) == Some(&region))
     };

@@ -21,12 +21,28 @@ const MAX_STRIDE: i64 = 1 << 16;
 const FAR_FROM_OVERFLOW: i64 = 1 << 61;
 
 /// The first lane and the constant stride of a value that is uniform or linear.
-fn line(value: Val) -> Option<(Reg, i64)> {
+fn as_linear(value: Val) -> Option<(Reg, i64)> {
     match value {
         Val::Uniform(reg) => Some((reg, 0)),
         Val::Linear { base, stride } => Some((base, stride)),
         _ => None,
     }
+}
+
+/// The integer in `value`, if it is the same in all lanes and known at compile time.
+fn known_integer(value: Val) -> Option<i64> {
+    match as_linear(value)? {
+        (reg, 0) => reg.known(),
+        _ => None,
+    }
+}
+
+/// A comparison of two linear values, made in scalars.
+struct LinearComparison {
+    /// Whether it has the same outcome in all lanes.
+    is_uniform: Reg,
+    /// Its outcome in the first lane.
+    holds: Reg,
 }
 
 impl Emitter<'_> {
@@ -44,69 +60,68 @@ impl Emitter<'_> {
         });
         // Folding can hand back an operand or a constant, which may stand for other values too.
         if !operands.contains(&Val::Varying(vector)) && !vector.is_constant() {
-            if let Op::Convert(Scalar::I64, narrow) = *op
-                && self.f.scalar(narrow).is_integer()
-                && self.is_read(narrow)
-            {
-                self.share_source(vector, operands[0].reg());
-                if let Some(&narrow) = self.narrow.borrow().get(&vector) {
-                    self.share_source(narrow, operands[0].reg());
-                }
-            }
-            if let Some(guess) = self.guess(op, &operands, lanes) {
-                self.guesses.borrow_mut().insert(vector, guess);
-            }
-            if let Some(strided) = self.strided_result(op, &operands) {
-                self.strides.borrow_mut().insert(vector, strided);
-            }
+            self.record_facts(vector, op, &operands, lanes);
         }
         Val::Varying(vector)
     }
 
-    /// The result, if it takes no vector instruction.
+    /// Records what is known of `vector`, which is the result of `op`: its source in memory, a guess, and its stride.
+    fn record_facts(&self, vector: Reg, op: &Op, operands: &[Val], lanes: Lanes) {
+        if let Op::Convert(Scalar::I64, narrow) = *op
+            && self.f.scalar(narrow).is_integer()
+            && self.is_read(narrow)
+        {
+            self.share_source(vector, operands[0].reg());
+            if let Some(&narrow) = self.narrow.borrow().get(&vector) {
+                self.share_source(narrow, operands[0].reg());
+            }
+        }
+        if let Some(guess) = self.guess(op, operands, lanes) {
+            self.guesses.borrow_mut().insert(vector, guess);
+        }
+        if let Some(strided) = self.strided_result(op, operands) {
+            self.strides.borrow_mut().insert(vector, strided);
+        }
+    }
+
+    /// The result of `op`, if it takes no vector instruction.
     fn without_vectors(&self, op: &Op, operands: &[Val]) -> Option<Val> {
-        let (first, last) = (operands[0], operands[operands.len() - 1]);
         if operands.iter().all(|operand| matches!(operand, Val::Uniform(_))) {
             let scalars: Vec<Reg> = operands.iter().map(|operand| operand.uniform()).collect();
             return Some(Val::Uniform(self.arithmetic(op, &scalars, Lanes::SCALAR)));
         }
-        let known = |value: Val| line(value).filter(|&(_, stride)| stride == 0).and_then(|(reg, _)| reg.known());
-        match *op {
-            Op::Select(..) => known(first).map(|truth| if truth != 0 { operands[1] } else { last }),
-            Op::Binary(BinaryOp::And, ..) if known(first) == Some(-1) => Some(last),
-            Op::Binary(BinaryOp::And, ..) if known(last) == Some(-1) => Some(first),
-            Op::Binary(BinaryOp::Add, ..)
-                if matches!(first, Val::Stepped { .. }) || matches!(last, Val::Stepped { .. }) =>
-            {
-                match (first, last) {
-                    (Val::Stepped { base, shift, plus }, Val::Uniform(more))
-                    | (Val::Uniform(more), Val::Stepped { base, shift, plus }) => {
-                        Some(Val::Stepped { base, shift, plus: self.add(plus, more) })
-                    }
-                    _ => None,
-                }
+        let (first, last) = (operands[0], operands[operands.len() - 1]);
+        match (op, first, last) {
+            (Op::Select(..), ..) => known_integer(first).map(|truth| if truth != 0 { operands[1] } else { last }),
+            (Op::Binary(BinaryOp::And, ..), ..) if known_integer(first) == Some(-1) => Some(last),
+            (Op::Binary(BinaryOp::And, ..), ..) if known_integer(last) == Some(-1) => Some(first),
+            (Op::Binary(BinaryOp::Add, ..), Val::Stepped { base, shift, plus }, Val::Uniform(more))
+            | (Op::Binary(BinaryOp::Add, ..), Val::Uniform(more), Val::Stepped { base, shift, plus }) => {
+                Some(Val::Stepped { base, shift, plus: self.add(plus, more) })
             }
-            Op::Binary(BinaryOp::Shr | BinaryOp::Div, ..) => {
-                let ((_, shift), Val::Linear { base, stride: 1 }) = (self.intervals.small_shift(self.f, op)?, first)
-                else {
-                    return None;
-                };
+            (Op::Binary(BinaryOp::Shr | BinaryOp::Div, ..), ..) => {
+                let (_, shift) = self.intervals.small_shift(self.f, op)?;
+                let Val::Linear { base, stride: 1 } = first else { return None };
                 Some(Val::Stepped { base, shift, plus: self.i64(0) })
             }
-            Op::Binary(op, ..) => {
-                let ((a, a_stride), (b, b_stride)) = (line(first)?, line(last)?);
-                let (base, stride) = match op {
-                    BinaryOp::Add => (self.add(a, b), a_stride + b_stride),
-                    BinaryOp::Sub => (self.sub(a, b), a_stride - b_stride),
-                    BinaryOp::Mul => (self.mul(a, b), a_stride.checked_mul(known(last)?)?),
-                    _ => return None,
-                };
-                match stride {
-                    0 => Some(Val::Uniform(base)),
-                    _ if stride.unsigned_abs() <= MAX_STRIDE as u64 => Some(Val::Linear { base, stride }),
-                    _ => None,
-                }
-            }
+            (&Op::Binary(op, ..), ..) => self.linear_result(op, first, last),
+            _ => None,
+        }
+    }
+
+    /// The result of `op`, if the operands are linear and so is the result.
+    fn linear_result(&self, op: BinaryOp, left: Val, right: Val) -> Option<Val> {
+        let (a, a_stride) = as_linear(left)?;
+        let (b, b_stride) = as_linear(right)?;
+        let (base, stride) = match op {
+            BinaryOp::Add => (self.add(a, b), a_stride + b_stride),
+            BinaryOp::Sub => (self.sub(a, b), a_stride - b_stride),
+            BinaryOp::Mul => (self.mul(a, b), a_stride.checked_mul(known_integer(right)?)?),
+            _ => return None,
+        };
+        match stride {
+            0 => Some(Val::Uniform(base)),
+            _ if stride.unsigned_abs() <= MAX_STRIDE as u64 => Some(Val::Linear { base, stride }),
             _ => None,
         }
     }
@@ -115,14 +130,18 @@ impl Emitter<'_> {
     pub(super) fn strided(&self, value: Val) -> Option<(Reg, Reg)> {
         match value {
             Val::Varying(reg) => self.strides.borrow().get(&reg).copied(),
-            _ => line(value).map(|(base, stride)| (base, self.i64(stride))),
+            _ => as_linear(value).map(|(base, stride)| (base, self.i64(stride))),
         }
     }
 
     fn strided_result(&self, op: &Op, operands: &[Val]) -> Option<(Reg, Reg)> {
         let (&Op::Binary(op, x, _), &[a, b]) = (op, operands) else { return None };
-        let ((a_base, a_stride), (b_base, b_stride)) =
-            self.strided(a).zip(self.strided(b)).filter(|_| self.f.scalar(x) == Scalar::I64)?;
+        let (Some((a_base, a_stride)), Some((b_base, b_stride))) = (self.strided(a), self.strided(b)) else {
+            return None;
+        };
+        if self.f.scalar(x) != Scalar::I64 {
+            return None;
+        }
         match (op, a, b) {
             (BinaryOp::Add, ..) => Some((self.add(a_base, b_base), self.add(a_stride, b_stride))),
             (BinaryOp::Sub, ..) => Some((self.sub(a_base, b_base), self.sub(a_stride, b_stride))),
@@ -132,7 +151,7 @@ impl Emitter<'_> {
         }
     }
 
-    /// What `value` mostly is. One that is no vector is always itself.
+    /// The guess for `value`, if there is one. A value that is not a vector is its own guess, which always holds.
     pub(super) fn guessed(&self, value: Val) -> Option<Guess> {
         match value {
             Val::Varying(reg) => self.guesses.borrow().get(&reg).copied(),
@@ -144,79 +163,99 @@ impl Emitter<'_> {
         self.lane(value, Scalar::I64, self.i64(i64::from(lanes.width) - 1))
     }
 
-    /// What `op` gives if its operands are as guessed, where that takes no vector instruction.
+    /// A guess for the result of `op`, from the guesses for its operands.
     fn guess(&self, op: &Op, operands: &[Val], lanes: Lanes) -> Option<Guess> {
         let guesses: Vec<Guess> = operands.iter().map(|&operand| self.guessed(operand)).collect::<Option<_>>()?;
         let values: Vec<Val> = guesses.iter().map(|guess| guess.value).collect();
-        let (a, b) = (values[0], values[values.len() - 1]);
-        // Between two lines that don't wrap, what is so in the first and last lanes is so in all. Returns whether that
-        // is the case, and the outcome.
-        let throughout = |op: CompareOp, a: Val, b: Val| {
-            let first = |value: Val| self.lane(value, Scalar::I64, self.i64(0));
-            let cannot_wrap =
-                |value: Val| self.below(self.plus(first(value), FAR_FROM_OVERFLOW), self.i64(2 * FAR_FROM_OVERFLOW));
-            let at_first = self.comparison(op, Scalar::I64, first(a), first(b));
-            let at_last = self.comparison(op, Scalar::I64, self.last_lane(a, lanes), self.last_lane(b, lanes));
-            (self.and(self.equal(at_first, at_last), self.and(cannot_wrap(a), cannot_wrap(b))), at_first)
+        let mut result = match self.without_vectors(op, &values) {
+            Some(value) => Guess { when: self.bool(true), value },
+            None => self.speculate(op, &values, lanes)?,
         };
-        let (when, value) = match (self.without_vectors(op, &values), op, a, b) {
-            (Some(value), ..) => (self.bool(true), value),
-            // The gap between two staircases goes up and down.
-            (_, _, Val::Stepped { .. }, Val::Stepped { .. }) => return None,
-            (_, &Op::Compare(op @ (CompareOp::Lt | CompareOp::Le), ..), ..) => {
-                let (is_uniform, holds) = throughout(op, a, b);
-                (is_uniform, Val::Uniform(holds))
+        for guess in &guesses {
+            result.when = self.and(result.when, guess.when);
+        }
+        Some(result)
+    }
+
+    /// A guess for the result of `op` on `operands` that are not vectors, where the exact result would be one.
+    fn speculate(&self, op: &Op, operands: &[Val], lanes: Lanes) -> Option<Guess> {
+        let (a, b) = (operands[0], operands[operands.len() - 1]);
+        match (op, a, b) {
+            // The difference of two stepped values goes up and down, so the first and last lanes say nothing of the
+            // others.
+            (_, Val::Stepped { .. }, Val::Stepped { .. }) => None,
+            (&Op::Compare(op @ (CompareOp::Lt | CompareOp::Le), ..), ..) => {
+                let LinearComparison { is_uniform, holds } = self.compare_linear(op, a, b, lanes);
+                Some(Guess { when: is_uniform, value: Val::Uniform(holds) })
             }
-            (_, Op::Select(..), Val::Uniform(condition), _) => match (values[1], b) {
-                (Val::Linear { base, stride }, Val::Linear { base: other, stride: same }) if stride == same => {
-                    (self.bool(true), Val::Linear { base: self.select(condition, base, other), stride })
+            (Op::Select(..), Val::Uniform(condition), _) => Some(match (operands[1], b) {
+                (Val::Linear { base, stride }, Val::Linear { base: other, stride: same }) if stride == same => Guess {
+                    when: self.bool(true),
+                    value: Val::Linear { base: self.select(condition, base, other), stride },
+                },
+                (first_side, _) => Guess { when: condition, value: first_side },
+            }),
+            // A clamp usually changes nothing.
+            (&Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max), ..), ..) => {
+                let (clamped, limit) = if matches!(a, Val::Uniform(_)) { (b, a) } else { (a, b) };
+                let (low, high) = if op == BinaryOp::Min { (clamped, limit) } else { (limit, clamped) };
+                let LinearComparison { is_uniform, holds } = self.compare_linear(CompareOp::Le, low, high, lanes);
+                Some(Guess { when: self.and(is_uniform, holds), value: clamped })
+            }
+            // Neighbours usually share their place in a much coarser table, such as one of bits.
+            (&Op::Binary(BinaryOp::Shr, _, count), Val::Linear { base, stride: 1 }, Val::Uniform(shift)) => {
+                let coarser_than_vector = i64::from(lanes.width.ilog2())..64;
+                if !coarser_than_vector.contains(&self.f.integer(count)?) {
+                    return None;
                 }
-                (first_side, _) => (condition, first_side),
-            },
-            (_, &Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max), ..), ..) => {
-                let (line, limit) = if matches!(a, Val::Uniform(_)) { (b, a) } else { (a, b) };
-                let (low, high) = if op == BinaryOp::Min { (line, limit) } else { (limit, line) };
-                let (is_uniform, holds) = throughout(CompareOp::Le, low, high);
-                (self.and(is_uniform, holds), line)
-            }
-            // Neighbours mostly share their place in a much coarser table, such as one of bits.
-            (_, &Op::Binary(BinaryOp::Shr, _, count), Val::Linear { base, stride: 1 }, Val::Uniform(shift))
-                if self.f.integer(count).is_some_and(|count| (i64::from(lanes.width.ilog2())..64).contains(&count)) =>
-            {
                 let [first, last] = [base, self.last_lane(a, lanes)].map(|end| self.binary(LLVMAShr, end, shift));
-                (self.equal(first, last), Val::Uniform(first))
+                Some(Guess { when: self.equal(first, last), value: Val::Uniform(first) })
             }
-            // A flat index mostly stays within one row.
-            (
-                _,
-                &Op::Binary(op @ (BinaryOp::Div | BinaryOp::Rem), ..),
-                Val::Linear { base, stride: 1 },
-                Val::Uniform(row),
-            ) => {
-                let divisor = self.max(row, self.i64(1));
-                let (quotient, remainder) = (self.div(base, divisor), self.rem(base, divisor));
-                let within = self.at_most(self.plus(remainder, lanes.width.into()), row);
-                let value = if op == BinaryOp::Div {
-                    Val::Uniform(quotient)
-                } else {
-                    Val::Linear { base: remainder, stride: 1 }
-                };
-                (self.and(within, self.below(base, self.i64(2 * FAR_FROM_OVERFLOW))), value)
+            (&Op::Binary(op @ (BinaryOp::Div | BinaryOp::Rem), ..), ..) => {
+                let (Val::Linear { base, stride: 1 }, Val::Uniform(row_length)) = (a, b) else { return None };
+                Some(self.guess_one_row(op, base, row_length, lanes))
             }
-            _ => return None,
-        };
-        Some(Guess { when: guesses.iter().fold(when, |all, guess| self.and(all, guess.when)), value })
+            _ => None,
+        }
+    }
+
+    /// Guesses the quotient or the remainder of `first + lane` by `row_length`, since a vector usually stays within one
+    /// row.
+    fn guess_one_row(&self, op: BinaryOp, first: Reg, row_length: Reg, lanes: Lanes) -> Guess {
+        let divisor = self.max(row_length, self.i64(1));
+        let row = self.div(first, divisor);
+        let column = self.rem(first, divisor);
+        let is_in_one_row = self.at_most(self.plus(column, lanes.width.into()), row_length);
+        let is_small = self.below(first, self.i64(2 * FAR_FROM_OVERFLOW));
+        let value = if op == BinaryOp::Div { Val::Uniform(row) } else { Val::Linear { base: column, stride: 1 } };
+        Guess { when: self.and(is_in_one_row, is_small), value }
+    }
+
+    /// If two linear values don't wrap, and compare alike in the first and the last lane, they do so in all lanes.
+    fn compare_linear(&self, op: CompareOp, a: Val, b: Val, lanes: Lanes) -> LinearComparison {
+        let first_lane = |value: Val| self.lane(value, Scalar::I64, self.i64(0));
+        let cannot_wrap =
+            |value: Val| self.below(self.plus(first_lane(value), FAR_FROM_OVERFLOW), self.i64(2 * FAR_FROM_OVERFLOW));
+        let at_first = self.comparison(op, Scalar::I64, first_lane(a), first_lane(b));
+        let at_last = self.comparison(op, Scalar::I64, self.last_lane(a, lanes), self.last_lane(b, lanes));
+        let ends_agree = self.equal(at_first, at_last);
+        let is_uniform = self.and(ends_agree, self.and(cannot_wrap(a), cannot_wrap(b)));
+        LinearComparison { is_uniform, holds: at_first }
     }
 
     /// An `i64` in lanes of 32 bits, if it is known to fit.
     pub(super) fn as_i32(&self, value: Value, lanes: Lanes) -> Option<Reg> {
         let val = self.value(value);
-        let widened = if let Val::Varying(reg) = val { self.narrow.borrow().get(&reg).copied() } else { None };
-        widened.or_else(|| self.intervals.fits(value, Scalar::I32).then(|| self.truncate(val, 32, lanes)))
+        if let Val::Varying(reg) = val
+            && let Some(&narrow) = self.narrow.borrow().get(&reg)
+        {
+            return Some(narrow);
+        }
+        if self.intervals.fits(value, Scalar::I32) { Some(self.truncate(val, 32, lanes)) } else { None }
     }
 
     fn truncate(&self, value: Val, bits: u32, lanes: Lanes) -> Reg {
-        match line(value) {
+        match as_linear(value) {
             Some((base, stride)) => {
                 self.add(self.splat(self.resize(base, bits, true), lanes.width), self.ramp(bits, stride, lanes))
             }
@@ -230,7 +269,7 @@ impl Emitter<'_> {
         wide
     }
 
-    /// The result by way of lanes narrower than 64 bits, where that gives the same.
+    /// The result of `op`, if lanes narrower than 64 bits can compute it exactly.
     fn narrowed(&self, op: &Op, operands: &[Val], lanes: Lanes) -> Option<Reg> {
         let first = op.operands()[0];
         let from = self.f.scalar(first);
@@ -258,14 +297,18 @@ impl Emitter<'_> {
                 if self.intervals.of_binary(op, x, y).is_some_and(|result| result.fits(Scalar::I32)) =>
             {
                 let (a, b) = (self.as_i32(x, lanes)?, self.as_i32(y, lanes)?);
-                let counts_bits = matches!(op, BinaryOp::Shl | BinaryOp::Shr | BinaryOp::Rotl);
-                (!counts_bits).then(|| self.widen(self.binary_op(op, Scalar::I32, a, b, self.f.constant(y).is_some())))
+                // Shifts and rotations depend on the width of their type.
+                if matches!(op, BinaryOp::Shl | BinaryOp::Shr | BinaryOp::Rotl) {
+                    return None;
+                }
+                Some(self.widen(self.binary_op(op, Scalar::I32, a, b, self.f.constant(y).is_some())))
             }
             _ => None,
         }
     }
 
-    /// If `op` tests that scattered indices are in bounds: where they are not, as wide as the indices are kept.
+    /// If `op` tests that a vector of indices is in bounds, returns the mask of the lanes that are not. Without mask
+    /// registers, it is as wide as the indices that it compares, which may differ from [`Lanes::mask_bits`].
     pub(super) fn out_of_bounds(&self, op: &Op, lanes: Lanes) -> Option<Reg> {
         let [index, extent] = bounds_test(self.f, op)?;
         let (Val::Varying(wide), Val::Uniform(extent)) = (self.value(index), self.value(extent)) else { return None };
@@ -285,19 +328,20 @@ impl Emitter<'_> {
         }
     }
 
-    /// A bit per lane, from a comparison of 32-bit lanes, where that gives the same.
+    /// A comparison of two `i64`, with a bit per lane, if 32-bit lanes can make it exactly.
     fn narrow_comparison(&self, op: CompareOp, x: Value, y: Value, lanes: Lanes) -> Option<Reg> {
         let splat = |scalar: Reg| self.splat(self.resize(scalar, 32, true), lanes.width);
         let limited = |scalar: Reg, least: i32, greatest: i32| {
             splat(self.clamp(scalar, self.i64(least.into()), self.i64(greatest.into())))
         };
-        let (a, b) = match (line(self.value(x)), line(self.value(y))) {
+        let (a, b) = match (as_linear(self.value(x)), as_linear(self.value(y))) {
             (Some((a, a_stride)), Some((b, b_stride)))
                 if self.intervals.is_far_from_overflow(x) && self.intervals.is_far_from_overflow(y) =>
             {
                 (self.ramp(32, a_stride - b_stride, lanes), limited(self.sub(b, a), i32::MIN, i32::MAX))
             }
-            // `x < y` is `x <= y - 1`, and a limit past the last word admits them all. No extent is below the first.
+            // `x < y` is `x <= y - 1`. Clamping that limit down to `i32::MAX` changes nothing, and it is never clamped
+            // up.
             (None, Some((b, 0))) if op == CompareOp::Lt && self.intervals.of(y).least > i32::MIN.into() => {
                 let words = self.as_i32(x, lanes)?;
                 return Some(self.at_most(words, limited(self.plus(b, -1), i32::MIN, i32::MAX)));

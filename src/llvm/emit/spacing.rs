@@ -1,7 +1,10 @@
-//! Reads and writes of arrays that are not dense. Offsets stay row-major everywhere else, and become places here.
+//! Reads and writes of arrays that are not dense.
 //!
-//! With gaps between the rows, a place depends on the row, which is a quotient. An offset was mostly just computed from
-//! its row, so that is taken as a guess and checked, and the division is left for when the guess is wrong.
+//! Everywhere else an element has a row-major *offset*. Here that becomes its *place*: its distance in memory from the
+//! first element, counted in elements. For a matrix, `place = offset * step + offset / row_length * skip`.
+//!
+//! That division is slow. But an offset was usually just computed as `row * row_length + column`, so `row` is taken as
+//! a guess and checked, and the division only runs if the guess is wrong.
 
 use super::{Emitter, Lanes, Val};
 use crate::ir::{BinaryOp, Scalar, Value};
@@ -10,31 +13,38 @@ use accel_runtime::plan::SpacedArray;
 use inkwell::llvm_sys::LLVMOpcode::{LLVMAdd, LLVMMul, LLVMSub};
 use std::rc::Rc;
 
-/// How many sums deep the row of an offset is looked for.
+/// The search for the row of an offset goes through at most this many nested sums.
 const MAX_GUESS_DEPTH: u32 = 6;
 
 /// A [`SpacedArray`] in registers.
 pub(super) struct Spaced {
-    /// The address of the first element, in another register than the array's: offsets from this one are places.
+    /// The address of the first element. It is in another register than the array's, so it counts as a dense array,
+    /// whose offsets are the places.
     memory: Reg,
+    /// The distance between neighbours in a row.
     step: Reg,
     gaps: Vec<Gap>,
 }
 
+/// A gap in memory after each *block* of some innermost axes, such as each row.
 struct Gap {
     /// The extents of a block.
     extents: Vec<Reg>,
+    /// The number of elements in a block.
     size: Reg,
     /// How many blocks the array has.
     count: Reg,
+    /// What each block adds to the places of those after it.
     skip: Reg,
 }
 
 impl Emitter<'_> {
-    /// Has those of the arrays that are among a kernel's `arguments`, which are bound, accessed where they lie.
+    /// Records the spacing of those `arrays` that are among a kernel's `arguments`, so that they are accessed in place.
+    /// The arguments must be bound.
     pub fn bind_spacings(&self, arrays: &[SpacedArray<Value>], arguments: &[Value]) {
         for array in arrays.iter().filter(|array| arguments.contains(&array.array)) {
-            let (base, shape) = (self.uniform(array.array), self.uniforms(self.f.shape(array.array)));
+            let base = self.uniform(array.array);
+            let shape = self.uniforms(self.f.shape(array.array));
             let mut gaps = Vec::new();
             for gap in &array.gaps {
                 let (outer, inner) = shape.split_at(gap.first_axis);
@@ -42,7 +52,7 @@ impl Emitter<'_> {
                 gaps.push(Gap { extents: inner.to_vec(), size, count, skip: self.uniform(gap.skip) });
             }
             let step = array.known_step.map_or_else(|| self.uniform(array.step), |step| self.i64(step));
-            let memory = self.address(self.int_type(8), base, self.i64(0));
+            let memory = self.byte_address(base, self.i64(0));
             self.spaced.borrow_mut().insert(base, Rc::new(Spaced { memory, step, gaps }));
         }
     }
@@ -72,11 +82,12 @@ impl Emitter<'_> {
         self.element_address(scalar, array.memory, self.place(array, offset))
     }
 
-    /// Reads at the IR's value `offset`, which may only be guessed to be a line.
+    /// Reads at the IR's value `offset`, and makes use of a guess that it is linear.
     pub(super) fn index_spaced(&self, scalar: Scalar, array: &Spaced, offset: Value, lanes: Lanes) -> Val {
         let at = self.value(offset);
-        let guess = self.guessed(at).filter(|_| matches!(at, Val::Varying(_)));
-        let Some(guess) = guess else { return self.read_spaced(scalar, array, at, lanes) };
+        let (Val::Varying(_), Some(guess)) = (at, self.guessed(at)) else {
+            return self.read_spaced(scalar, array, at, lanes);
+        };
         let direct = || self.spread(self.read_spaced(scalar, array, guess.value, lanes), lanes);
         let by_lane = || self.read_spaced_by_lane(scalar, array, lanes, |lane| self.lane_of(offset, lane));
         Val::Varying(self.choose(guess.when, self.lane_type(scalar, lanes), direct, by_lane))
@@ -98,7 +109,7 @@ impl Emitter<'_> {
         let Val::Linear { base, stride } = offset else {
             return self.read(scalar, memory, Val::Varying(self.places(array, offset, lanes)), lanes);
         };
-        let (first, is_in_one_row) = self.place_of_line(array, base, stride * i64::from(lanes.width - 1));
+        let (first, is_in_one_row) = self.place_of_range(array, base, stride * i64::from(lanes.width - 1));
         Val::Varying(self.choose(
             is_in_one_row,
             self.lane_type(scalar, lanes),
@@ -138,7 +149,7 @@ impl Emitter<'_> {
         } else if let Some((first, distance)) = self.even_places(array, offset, lanes) {
             write_evenly(first, distance);
         } else if let Val::Linear { base, stride } = offset {
-            let (first, is_in_one_row) = self.place_of_line(array, base, stride * i64::from(lanes.width - 1));
+            let (first, is_in_one_row) = self.place_of_range(array, base, stride * i64::from(lanes.width - 1));
             self.usually(is_in_one_row, || write_evenly(first, self.times(array.step, stride)), by_lane);
         } else {
             by_lane();
@@ -150,8 +161,11 @@ impl Emitter<'_> {
         let (first, stride) = self.strided(offset)?;
         let mut distance = self.mul(stride, array.step);
         for gap in &array.gaps {
-            // Each lane is some whole blocks further on. An inactive first lane has no block.
-            let (stride, size) = stride.known().zip(gap.size.known()).filter(|_| lanes.mask.is_none())?;
+            // The stride must be a whole number of blocks. An inactive first lane might not be in any block.
+            if lanes.mask.is_some() {
+                return None;
+            }
+            let (stride, size) = (stride.known()?, gap.size.known()?);
             if stride.checked_rem(size)? != 0 {
                 return None;
             }
@@ -173,13 +187,15 @@ impl Emitter<'_> {
     }
 
     fn place(&self, array: &Spaced, offset: Reg) -> Reg {
-        self.place_of_line(array, offset, 0).0
+        self.place_of_range(array, offset, 0).0
     }
 
     /// The place of the offset `first`, and whether there is no gap between it and `first + reach`.
-    fn place_of_line(&self, array: &Spaced, first: Reg, reach: i64) -> (Reg, Reg) {
+    fn place_of_range(&self, array: &Spaced, first: Reg, reach: i64) -> (Reg, Reg) {
+        // Given a block for each gap, returns the place of `first`, and whether the whole range is in those blocks.
         let in_blocks = |blocks: &[Reg]| {
-            let (mut place, mut is_inside) = (self.mul(first, array.step), self.bool(true));
+            let mut place = self.mul(first, array.step);
+            let mut is_inside = self.bool(true);
             for (gap, &block) in array.gaps.iter().zip(blocks) {
                 // The limit is the same all along a row, which leaves one comparison for each step.
                 let room = self.max(self.plus(gap.size, -reach.abs()), self.i64(0));
@@ -199,6 +215,7 @@ impl Emitter<'_> {
         (self.get(found[0]), self.get(found[1]))
     }
 
+    /// The likely number of the block that `offset` is in, read off the instructions that computed `offset`.
     fn guess_block(&self, gap: &Gap, offset: Reg) -> Option<Reg> {
         if gap.size.is_constant() {
             return Some(self.div(offset, gap.size));

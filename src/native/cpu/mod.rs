@@ -14,8 +14,8 @@ use accel_runtime::isa::Isa;
 use accel_runtime::native::streaming_bytes;
 use inkwell::targets::TargetMachine;
 
-/// What an instruction set offers, and the operations that LLVM has no portable form for. Where a method has a default,
-/// that says that the operation is missing, and the emitter then uses plain code.
+/// What an instruction set offers, and the operations that LLVM has no portable form for. The default of a method says
+/// that the instruction set lacks the operation, and the emitter then uses plain code.
 pub trait Instructions {
     /// LLVM's name for a processor that has these instructions and no others.
     fn plainest_model(&self) -> &'static str;
@@ -29,7 +29,7 @@ pub trait Instructions {
 
     fn math_features(&self) -> Features;
 
-    /// For a loop that waits for another thread.
+    /// Emits a short delay, for a loop that waits for another thread.
     fn pause(&self, code: &Code);
 
     /// Whether there are masked loads and stores of this size.
@@ -71,7 +71,7 @@ fn instructions_of(isa: Isa) -> &'static dyn Instructions {
 #[derive(Clone, Debug, Hash)]
 pub struct Cpu {
     pub isa: Isa,
-    /// As LLVM names them.
+    /// LLVM's name for the processor. The features are in LLVM's notation too.
     pub model: String,
     features: String,
     /// Results larger than this are written past the cache.
@@ -102,8 +102,9 @@ impl Cpu {
     /// A processor that has `isa`, for code that is compiled on one machine and run on others.
     pub fn typical(isa: Isa) -> Cpu {
         let mut cpu = Cpu::new(Some(isa), None);
-        // Neither changes any bits. They suit a core complex of today: eight cores that share 32 MiB of cache.
-        (cpu.processor.cores, cpu.streaming_bytes) = (8, 16 << 20);
+        // Neither number changes the bits of a result. They suit eight cores that share 32 MiB of cache.
+        cpu.processor.cores = 8;
+        cpu.streaming_bytes = 16 << 20;
         cpu
     }
 
@@ -130,13 +131,13 @@ impl Cpu {
         self.processor.registers
     }
 
-    /// More targets of a scatter than this are worth asking for ahead of their updates. AMD's third-level cache is
-    /// near enough to wait for.
+    /// A scatter prefetches its targets if they have more elements than this. On AMD's processors the third-level cache
+    /// is fast enough to wait for.
     pub fn cached_targets(&self) -> i64 {
         if self.model.starts_with("znver") { 1 << 21 } else { 1 << 18 }
     }
 
-    /// Without mask registers, AMD's processors take about forty operations for one.
+    /// Without mask registers, AMD's processors take about forty operations for a masked store.
     pub fn has_slow_masked_stores(&self) -> bool {
         self.model.starts_with("znver") && !self.registers().has_masks
     }

@@ -5,7 +5,7 @@ use super::{Reference, Resolved, malformed, signed_field};
 use crate::error::Result;
 use object::elf::*;
 
-/// Of the pages of `adrp`, whatever the size of the system's.
+/// `adrp` counts in pages of 4 KiB, whatever the size of the system's pages.
 const PAGE_BITS: u32 = 12;
 
 pub fn far_jump(address: u64) -> Vec<u8> {

@@ -18,8 +18,12 @@ use std::ffi::CString;
 use std::ops::Range;
 use std::{io, ptr, slice};
 
-/// The name of a kernel's own function starts so, and no other's does.
+/// Only the name of a kernel's own function starts with this.
 const ENTRY_PREFIX: &str = "kernel_";
+/// Each section starts on a cache line, at least.
+const SECTION_ALIGNMENT: usize = 64;
+/// The alignment of a jump to an imported function, which with its address takes at most this many bytes.
+const JUMP_ALIGNMENT: usize = 16;
 
 /// Executable memory, which is unmapped on drop.
 pub struct Image {
@@ -28,7 +32,7 @@ pub struct Image {
     kernels: Vec<Kernel>,
 }
 
-/// Places in an image.
+/// Where a kernel is, in bytes from the start of its image.
 struct Kernel {
     entry: usize,
     span: Range<usize>,
@@ -115,12 +119,14 @@ impl Layout {
         if address.is_null() {
             return Err(malformed(format!("it calls `{name}`")));
         }
-        Ok(self.append(&(relocations.far_jump)(address as u64), 16))
+        Ok(self.append(&(relocations.far_jump)(address as u64), JUMP_ALIGNMENT))
     }
 
     /// Adds the objects of one kernel, which may use each other's functions.
     fn add_kernel(&mut self, objects: &[&[u8]]) -> Result<Kernel> {
-        let (first, mut placed, mut functions) = (self.bytes.len(), Vec::new(), FxHashMap::default());
+        let first = self.bytes.len();
+        let mut placed = Vec::new();
+        let mut functions = FxHashMap::default();
         for object in objects {
             let object = self.place(object)?;
             for symbol in object.file.symbols().filter(|symbol| symbol.is_global()) {
@@ -133,8 +139,10 @@ impl Layout {
         for object in &placed {
             self.relocate(object, &functions)?;
         }
-        let entry = functions.iter().find(|(name, _)| name.starts_with(ENTRY_PREFIX));
-        Ok(Kernel { entry: *entry.ok_or_else(|| malformed("it has no entry"))?.1, span: first..self.bytes.len() })
+        let Some((_, &entry)) = functions.iter().find(|(name, _)| name.starts_with(ENTRY_PREFIX)) else {
+            return Err(malformed("it has no entry"));
+        };
+        Ok(Kernel { entry, span: first..self.bytes.len() })
     }
 
     fn place<'o>(&mut self, object: &'o [u8]) -> Result<Placed<'o>> {
@@ -142,7 +150,8 @@ impl Layout {
         let is_loaded = |flags| matches!(flags, SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(SHF_ALLOC));
         let mut starts = FxHashMap::default();
         for section in file.sections().filter(|section| is_loaded(section.flags())) {
-            let start = self.append(section.data().map_err(malformed)?, (section.align() as usize).max(64));
+            let alignment = (section.align() as usize).max(SECTION_ALIGNMENT);
+            let start = self.append(section.data().map_err(malformed)?, alignment);
             starts.insert(section.index(), start);
         }
         Ok(Placed { file, starts })
@@ -160,9 +169,12 @@ impl Layout {
                 };
                 let symbol = file.symbol_by_index(index).map_err(malformed)?;
                 let name = symbol.name().map_err(malformed)?;
-                let own = object.place_of(&symbol).or_else(|| functions.get(name).copied());
-                let target = own.map_or_else(|| self.import(name, &relocations), Ok)?;
-                let (at, value) = (starts[&section.index()] + offset as usize, target as i64 + relocation.addend());
+                let target = match object.place_of(&symbol).or_else(|| functions.get(name).copied()) {
+                    Some(place) => place,
+                    None => self.import(name, &relocations)?,
+                };
+                let at = starts[&section.index()] + offset as usize;
+                let value = target as i64 + relocation.addend();
                 match (relocations.resolve)(Reference { kind: r_type, place: at as i64, target: value })? {
                     Resolved::Address => {
                         self.bytes[at..at + 8].copy_from_slice(&value.to_le_bytes());

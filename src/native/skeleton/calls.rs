@@ -7,23 +7,32 @@ use crate::plan::Kernel;
 use accel_runtime::native::services::Service;
 
 impl Skeleton<'_> {
+    /// Calls `kernel`, whose number is `distance` more than this one's, and binds its results.
     pub(super) fn call_kernel(&self, distance: i64, kernel: &Kernel) {
-        let (f, results) = (self.f, self.f.results(kernel.inst));
-        let is_array = |result: &Value| f.is_array(*result);
+        let f = self.f;
+        let results = f.results(kernel.inst);
         match f.op(kernel.inst) {
             Op::Permute { targets: updated, .. } | Op::Loop { init: updated, .. } => {
-                for (&result, &old) in results.iter().zip(updated).filter(|(result, _)| is_array(result)) {
-                    self.bind(result, self.value(old));
-                    f.own_extents(result).for_each(|(axis, extent)| self.bind(extent, self.value(f.shape(old)[axis])));
+                for (&result, &old) in results.iter().zip(updated) {
+                    if f.is_array(result) {
+                        self.bind(result, self.value(old));
+                        self.bind_extents_like(result, old);
+                    }
                 }
             }
             op => {
+                // A filter gets room for all its elements.
                 if let Op::Compact { length, .. } = op {
                     self.bind(f.shape(results[0])[0], self.value(*length));
                 }
-                results.iter().copied().filter(is_array).for_each(|result| _ = self.allocate(result, Lanes::SCALAR));
+                for &result in results {
+                    if f.is_array(result) {
+                        self.allocate(result, Lanes::SCALAR);
+                    }
+                }
             }
         }
+        // The kernel overwrites its arguments with what it returns, so there must be words enough for both.
         let mut arguments: Vec<Reg> = self.uniforms(&kernel.arguments);
         arguments.resize(arguments.len().max(kernel.returns.len()), self.i64(0));
         let words = self.words(&arguments);
@@ -33,10 +42,9 @@ impl Skeleton<'_> {
         }
     }
 
-    /// Hands a copy of `array` to the host. The kernel's own storage ends with it.
+    /// Hands a copy of `array` to the host, since the kernel's own storage is released when it returns.
     pub(super) fn give_to_host(&self, array: Value) {
         let bytes = self.times(self.size(array), self.f.scalar(array).bytes() as i64);
-        let status = self.service(Service::Give, self.int_type(32), &[self.uniform(array), bytes]);
-        self.leave_if(self.non_zero(status));
+        self.fallible_service(Service::Give, &[self.uniform(array), bytes]);
     }
 }

@@ -2,9 +2,25 @@
 //!
 //! A skeleton emits the code for one operation at the current place. An operation that is nested in another, on one
 //! lane, gets the same skeleton again, so a few long rows use the whole machine as well as many short ones do.
+//!
+//! Most skeletons are the same three loops. [`jobs`] divides the index space among the threads, plain loops run over
+//! the outer axes of each piece, and a [`sweep`] runs along the last axis:
+//!
+//! ```text
+//! generate([m, n], |i, j| body)   =>   share([m, n], |piece| {
+//!                                          for i in the rows of piece {
+//!                                              the part of body that does not depend on j
+//!                                              for j in the columns of piece, a vector at a time { the rest of body }
+//!                                          }
+//!                                      })
+//! ```
+//!
+//! Throughout, `s` is the [`Skeleton`]. A `Reg` is a value of the generated code, and an `i64` is known at compile
+//! time. Likewise `s.when` and `s.count` emit a branch and a loop, whereas `if` and `for` decide what is emitted.
 
 mod batch;
 mod blocked_permute;
+mod buffers;
 mod calls;
 mod compact;
 mod fold;
@@ -36,31 +52,52 @@ use crate::options::Precompile;
 use crate::plan::{Kernel, Planned};
 use crate::schedule::{Nest, Product, Scheduler, Width, fits_lanes};
 use frame::Frame;
+use inkwell::module::Linkage;
 use rustc_hash::FxHashMap;
 use std::cell::{OnceCell, RefCell};
 use std::ops::Deref;
 use versions::Deferral;
 
 /// The state of emitting one kernel.
-struct Cores<'a> {
+struct KernelState<'a> {
     cpu: &'a Cpu,
-    /// The kernels that this one calls, with their numbers less its own, by their instructions.
-    callees: FxHashMap<Inst, (i64, &'a Kernel)>,
-    /// The place of each among [`Kernel::checks`].
+    /// The kernels that this one calls, by their instructions.
+    callees: FxHashMap<Inst, Callee<'a>>,
+    /// The position of each check in [`Kernel::checks`].
     checks: FxHashMap<Inst, i64>,
-    /// This kernel's number, which only the run knows.
+    /// This kernel's number. Equal kernels share their code, so it is only known at run time.
     number: OnceCell<Reg>,
     /// The functions that are being written, outermost first.
     frames: RefCell<Vec<Frame>>,
-    /// For rows that are made inside a larger result, whether that is written past the cache.
+    /// For each row that is computed inside a larger result, whether that result gets non-temporal stores.
     streamed_rows: RefCell<FxHashMap<Value, Reg>>,
     deferral: Deferral,
 }
 
+struct Callee<'a> {
+    kernel: &'a Kernel,
+    /// The callee's number minus the caller's.
+    distance: i64,
+}
+
+/// The indices from `start` up to, but not including, `end`.
+#[derive(Clone, Copy)]
+struct Bounds {
+    start: Reg,
+    end: Reg,
+}
+
+impl Bounds {
+    fn length(self, code: &Code) -> Reg {
+        code.sub(self.end, self.start)
+    }
+}
+
+/// An [`Emitter`] that can also emit parallel operations, and calls to the runtime.
 #[derive(Clone, Copy)]
 pub struct Skeleton<'a> {
     e: &'a Emitter<'a>,
-    cores: &'a Cores<'a>,
+    state: &'a KernelState<'a>,
 }
 
 impl<'a> Deref for Skeleton<'a> {
@@ -76,8 +113,8 @@ pub fn emit_kernel(code: &Code, planned: &Planned, number: usize, name: &str, cp
     emit_kernel_deferring(code, planned, number, name, cpu, Precompile::All);
 }
 
-/// The same, but the function does not refer to the [versions] that a build leaves out. Returns how many closures that
-/// defers.
+/// Like [`emit_kernel`], but the function does not refer to the [versions] that `precompile` leaves out. Returns the
+/// number of deferred closures.
 pub fn emit_kernel_deferring(
     code: &Code,
     planned: &Planned,
@@ -86,38 +123,44 @@ pub fn emit_kernel_deferring(
     cpu: &Cpu,
     precompile: Precompile,
 ) -> usize {
-    let (f, kernel) = (&planned.f, &planned.kernels[number]);
-    let callees = kernel
-        .callees
-        .iter()
-        .map(|&callee| (planned.kernels[callee].inst, (callee as i64 - number as i64, &planned.kernels[callee])));
-    let checks = kernel.checks(f).into_iter().zip(0..).collect();
-    let cores = Cores {
+    let f = &planned.f;
+    let kernel = &planned.kernels[number];
+    let mut callees = FxHashMap::default();
+    for &callee_number in &kernel.callees {
+        let callee = &planned.kernels[callee_number];
+        callees.insert(callee.inst, Callee { kernel: callee, distance: callee_number as i64 - number as i64 });
+    }
+    let state = KernelState {
         cpu,
-        callees: callees.collect(),
-        checks,
+        callees,
+        checks: kernel.checks(f).into_iter().zip(0..).collect(),
         number: OnceCell::new(),
         frames: RefCell::default(),
         streamed_rows: RefCell::default(),
         deferral: Deferral::new(precompile),
     };
-    let e = Emitter::new(code, f, &planned.intervals, &cores);
-    let function = Skeleton { e: &e, cores: &cores }.function(name, true, |words| {
-        cores.number.get_or_init(|| e.to_word(e.current_function().parameter(1)));
+    let e = Emitter::new(code, f, &planned.intervals, &state);
+    let s = Skeleton { e: &e, state: &state };
+    let function = s.function(name, Linkage::External, |words| {
+        // A kernel gets its number where a closure gets its captured values.
+        state.number.get_or_init(|| e.to_word(e.current_function().parameter(1)));
         e.bind_uniform(&kernel.arguments, &e.load_words(words, &e.types_of(&kernel.arguments)));
         e.bind_tables(kernel.inst);
         e.bind_spacings(&planned.spaced, &kernel.arguments);
-        for &result in
-            f.results(kernel.inst).iter().filter(|result| f.is_array(**result) && kernel.arguments.contains(result))
-        {
-            e.direct(result, e.uniform(result));
+        for &result in f.results(kernel.inst) {
+            let is_allocated_by_host = f.is_array(result) && kernel.arguments.contains(&result);
+            if is_allocated_by_host {
+                e.direct(result, e.uniform(result));
+            }
         }
         e.inst(kernel.inst, Lanes::SCALAR);
-        kernel.gives.iter().for_each(|&array| Skeleton { e: &e, cores: &cores }.give_to_host(array));
+        for &array in &kernel.gives {
+            s.give_to_host(array);
+        }
         e.store_words(words, &e.uniforms(&kernel.returns));
     });
     code.cut_if_huge(function);
-    cores.deferral.closures()
+    state.deferral.closures()
 }
 
 /// The schedule of the kernel of that number, in words. Those of the loops inside follow, a line each.
@@ -126,21 +169,21 @@ pub fn describe(planned: &Planned, number: usize, cpu: &Cpu) -> String {
     scheduler.describe(planned.kernels[number].inst)
 }
 
-impl Machine for Cores<'_> {
+impl Machine for KernelState<'_> {
     fn fail(&self, e: &Emitter, check: Inst, details: &[Reg]) {
-        Skeleton { e, cores: self }.fail(check, details);
+        Skeleton { e, state: self }.fail(check, details);
     }
 
     fn scratch(&self, e: &Emitter, bytes: Reg) -> Reg {
-        Skeleton { e, cores: self }.scratch(bytes)
+        Skeleton { e, state: self }.scratch(bytes)
     }
 
     fn poll(&self, e: &Emitter) {
-        Skeleton { e, cores: self }.poll();
+        Skeleton { e, state: self }.poll();
     }
 
     fn parallel(&self, e: &Emitter, inst: Inst) -> bool {
-        let skeleton = Skeleton { e, cores: self };
+        let skeleton = Skeleton { e, state: self };
         match e.f.op(inst) {
             _ if would_multiply_code(e.f, inst) => return false,
             Op::Generate { .. } => skeleton.generate(skeleton.nest(inst)),
@@ -157,8 +200,9 @@ impl Machine for Cores<'_> {
     }
 
     fn call_kernel(&self, e: &Emitter, inst: Inst) -> bool {
-        let callee = self.callees.get(&inst);
-        callee.map(|&(distance, kernel)| Skeleton { e, cores: self }.call_kernel(distance, kernel)).is_some()
+        let Some(callee) = self.callees.get(&inst) else { return false };
+        Skeleton { e, state: self }.call_kernel(callee.distance, callee.kernel);
+        true
     }
 
     fn masks_memory(&self, scalar: Scalar) -> bool {
@@ -184,7 +228,7 @@ impl Machine for Cores<'_> {
 
 impl<'a> Skeleton<'a> {
     fn cpu(&self) -> &Cpu {
-        self.cores.cpu
+        self.state.cpu
     }
 
     fn nest(&self, inst: Inst) -> Nest<'a> {
@@ -195,47 +239,62 @@ impl<'a> Skeleton<'a> {
         Scheduler { f: self.f, intervals: self.intervals, processor: &self.cpu().processor }
     }
 
-    /// The width for a loop over that parameter of `region`, where only one version of it is emitted.
+    /// The vector width for a loop over the parameter `axis` of `region`, when only one version of it is emitted.
     fn width(&self, region: Region, axis: usize) -> Width {
         self.scheduler().width(self.nest(self.f.owner(region).expect("the region is an operation's")), axis)
     }
 }
 
-/// Whether `inst` had better be one plain loop.
+/// Whether `inst` should be one plain loop, because a skeleton would make too much code.
 ///
 /// A skeleton emits its element several times and its operator a dozen, so a skeleton at every level of a nest would take
 /// exponential time. The outermost level, which has the threads, and the innermost few, which have the lanes, are enough.
 fn would_multiply_code(f: &Function, inst: Inst) -> bool {
     const INNER_LEVELS: usize = 3;
     let is_level = |op: &Op| matches!(op, Op::Generate { .. } | Op::Fold { .. } | Op::Scan { .. });
-    let (op, mut outer) = (f.op(inst), f.ancestors(f.region_of(inst)).filter_map(|region| f.owner(region)));
-    if !is_level(op) || !outer.any(|owner| is_level(f.op(owner))) {
+    let op = f.op(inst);
+    let mut enclosing = f.ancestors(f.region_of(inst)).filter_map(|region| f.owner(region));
+    if !is_level(op) || !enclosing.any(|owner| is_level(f.op(owner))) {
         return false;
     }
     let operator_has_loops = op.regions().get(1).is_some_and(|&operator| f.region_contains(operator, &Op::is_parallel));
-    operator_has_loops || has_more_levels(f, inst, INNER_LEVELS) && Product::find(f, inst).is_none()
+    if operator_has_loops {
+        return true;
+    }
+    has_more_levels(f, inst, INNER_LEVELS) && Product::find(f, inst).is_none()
 }
 
 /// Whether parallel operations nest more than `levels` deep, counting from `inst`.
 fn has_more_levels(f: &Function, inst: Inst, levels: usize) -> bool {
-    let Some(levels) = levels.checked_sub(f.op(inst).is_parallel().into()) else { return true };
+    let own_levels = usize::from(f.op(inst).is_parallel());
+    if own_levels > levels {
+        return true;
+    }
     let mut nested = f.op(inst).regions().into_iter().flat_map(|region| f.insts(region));
-    nested.any(|&nested| has_more_levels(f, nested, levels))
+    nested.any(|&nested| has_more_levels(f, nested, levels - own_levels))
 }
 
-/// Whether applying `operator` across lanes is any gain.
+/// Whether it pays to apply `operator` to vectors.
 fn suits_lanes(f: &Function, operator: &Operator) -> bool {
-    !f.region_contains(operator.region, &|op| is_loop(op) || matches!(op, Op::Vector(_)))
-        && fits_lanes(f, operator.region)
+    !f.region_contains(operator.region, &is_loop_or_vector) && fits_lanes(f, operator.region)
 }
 
-/// The most stack that a kernel of `planned` takes: a few registers for each value, and its small arrays.
+fn is_loop_or_vector(op: &Op) -> bool {
+    is_loop(op) || matches!(op, Op::Vector(_))
+}
+
+/// An upper estimate of the stack that a kernel of `planned` takes.
 pub fn stack_bytes(planned: &Planned) -> usize {
+    /// Room to spill a few vector registers for each value.
+    const BYTES_PER_SCALAR: usize = 256;
+    /// The result of a loop or a `Vector` may be a small array, which the emitter puts on the stack.
+    const BYTES_PER_SMALL_ARRAY: usize = 2048;
+    let f = &planned.f;
     let of_kernel = |kernel: &Kernel| {
         let mut bytes = 0;
-        planned.f.walk(kernel.inst, &mut |inst| {
-            bytes += planned.f.results(inst).len()
-                * if is_loop(planned.f.op(inst)) || matches!(planned.f.op(inst), Op::Vector(_)) { 2048 } else { 256 };
+        f.walk(kernel.inst, &mut |inst| {
+            let per_result = if is_loop_or_vector(f.op(inst)) { BYTES_PER_SMALL_ARRAY } else { BYTES_PER_SCALAR };
+            bytes += f.results(inst).len() * per_result;
         });
         bytes
     };

@@ -7,14 +7,16 @@ use accel_runtime::native::services::Service;
 
 impl Skeleton<'_> {
     pub(super) fn sort(&self, inst: Inst, keys: Value) {
-        let (f, columns) = (self.f, self.f.op(inst).operands());
+        let f = self.f;
+        let columns = f.op(inst).operands();
         let extents = self.uniforms(f.shape(keys));
         let (&length, outer) = extents.split_last().expect("the keys are an array");
+        // Each column is described by three words: its type, its source and its destination.
         let mut words = Vec::new();
         for (&from, &to) in columns.iter().zip(f.results(inst)) {
             words.extend([self.i64(f.scalar(from) as i64), self.uniform(from), self.allocate(to, Lanes::SCALAR).reg()]);
         }
         let arguments = [self.product(outer), length, self.words(&words), self.i64(columns.len() as i64)];
-        self.leave_if(self.non_zero(self.service(Service::Sort, self.int_type(32), &arguments)));
+        self.fallible_service(Service::Sort, &arguments);
     }
 }

@@ -2,8 +2,16 @@
 //!
 //! The main loop takes whole vectors from the interior, where no clamp or boundary test is needed. What is left of
 //! the interior goes a masked register at a time, and the edges go one by one, or masked too if they may be long.
+//!
+//! ```text
+//! start        low         first                  last       high        end
+//!   |   edge    |   tail    |      main loop       |   tail   |   edge    |
+//!               |<---------------- the interior ------------->|
+//! ```
+//!
+//! `first` is after `low` only if the caller peels some positions, to align the main loop's stores.
 
-use super::{Skeleton, prefetch};
+use super::{Bounds, Skeleton, prefetch};
 use crate::analysis::{Edge, Interior, Variation, inst_count, slice_guards};
 use crate::ir::{Inst, Region, Value};
 use crate::llvm::{Lanes, Reg, Val};
@@ -12,8 +20,8 @@ use inkwell::llvm_sys::LLVMOpcode::LLVMAShr;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 
-/// A body of more instructions than this is emitted only masked, which halves its build.
-const LARGE: u64 = 1500;
+/// A body of more instructions than this is emitted only once, masked, which halves its compile time.
+const LARGE_BODY: u64 = 1500;
 
 pub struct Sweep<'a> {
     s: Skeleton<'a>,
@@ -29,12 +37,11 @@ struct Body {
     region: Region,
     index: Value,
     variation: Variation,
-    /// What the index does not affect, and the rest.
-    early: Vec<Inst>,
-    late: Vec<Inst>,
+    /// The instructions that do not depend on the index. They are emitted once, ahead of the loops.
+    invariant_insts: Vec<Inst>,
+    dependent_insts: Vec<Inst>,
     interior: Interior,
-    /// The reads to prefetch for.
-    streams: Vec<Inst>,
+    prefetched_reads: Vec<Inst>,
 }
 
 /// The loops of a sweep.
@@ -44,16 +51,23 @@ enum Stage {
     Main,
     /// A masked register at a time, for a long edge or in place of all the other loops.
     Masked,
-    /// A masked register at a time, for what the main loop leaves.
+    /// A masked register at a time, for the part of the interior that the main loop leaves.
     Tail,
-    /// One by one, likewise.
+    /// One element at a time, for a short edge, or for all that the main loop leaves if the order matters.
     Edge,
+}
+
+/// The positions on one side of the main loop.
+#[derive(Clone, Copy)]
+struct Remainder {
+    edge: Bounds,
+    tail: Bounds,
 }
 
 /// One trip of a sweep.
 #[derive(Clone, Copy)]
 pub struct Step<'a> {
-    /// Of the first lane.
+    /// The position of the first lane. It differs from the index only in a reversed sweep.
     pub position: Reg,
     pub index: Val,
     pub lanes: Lanes<'a>,
@@ -70,29 +84,31 @@ impl Step<'_> {
 /// What a sweep may do besides its steps.
 #[derive(Default)]
 pub struct Hooks<'a> {
-    /// Given where the main loop could start, how many positions it had better skip.
-    pub skew: Option<&'a dyn Fn(Reg) -> Reg>,
+    /// Gets the first position of the interior, and returns how many positions to peel off ahead of the main loop.
+    pub peel: Option<&'a dyn Fn(Reg) -> Reg>,
     /// Runs after the main loop, if that took any step.
     pub after_main: Option<&'a dyn Fn()>,
 }
 
 impl<'a> Sweep<'a> {
-    /// Along that parameter of `region`. Unless the parameter is known to run up to `extent`, there is no interior.
+    /// A sweep along the parameter `axis` of `region`. It finds an interior only if that parameter's `extent` is given.
     pub fn new(s: Skeleton<'a>, region: Region, axis: usize, extent: Option<Value>, width: Width) -> Self {
-        let (f, index) = (s.f, s.f.parameters(region)[axis]);
-        let (early, late) = Variation::of(f, region, index, false).split(f, region);
-        let interior = extent.filter(|_| width.full() > 1).map(|extent| {
-            Interior::with_guards(f, s.intervals, region, index, extent, &early, slice_guards(f, region))
-        });
+        let f = s.f;
+        let index = f.parameters(region)[axis];
+        let (invariant_insts, dependent_insts) = Variation::of(f, region, index, false).split(f, region);
+        let interior = match extent {
+            Some(extent) if width.full() > 1 => {
+                Interior::with_guards(f, s.intervals, region, index, extent, &invariant_insts, slice_guards(f, region))
+            }
+            _ => Interior::default(),
+        };
         let variation = Variation::of(f, region, index, true);
-        let streams = prefetch::streams(f, region, &variation, &late);
-        Sweep {
-            body: Some(Body { region, index, variation, early, late, interior: interior.unwrap_or_default(), streams }),
-            ..Sweep::bare(s, width)
-        }
+        let prefetched_reads = prefetch::streams(f, region, &variation, &dependent_insts);
+        let body = Body { region, index, variation, invariant_insts, dependent_insts, interior, prefetched_reads };
+        Sweep { body: Some(body), ..Sweep::bare(s, width) }
     }
 
-    /// A sweep that knows nothing of what its steps do.
+    /// A sweep without a region, whose caller emits all that its steps do.
     pub fn bare(s: Skeleton<'a>, width: Width) -> Self {
         Sweep { s, width, body: None, in_order: false, reversed: None }
     }
@@ -105,11 +121,11 @@ impl<'a> Sweep<'a> {
         Sweep { reversed: extent, ..self }
     }
 
-    /// Sets the region's other parameters, and emits what only they affect. At least one step must follow.
+    /// Binds the region's parameters, and emits its invariant instructions. At least one step must follow.
     pub fn enter(&self, index: &[Reg]) {
         if let Some(body) = &self.body {
             self.s.bind_uniform(self.s.f.parameters(body.region), index);
-            self.s.insts(&body.early, Lanes::SCALAR);
+            self.s.insts(&body.invariant_insts, Lanes::SCALAR);
         }
     }
 
@@ -118,21 +134,21 @@ impl<'a> Sweep<'a> {
         self.element_with(step, &|_| false)
     }
 
-    /// The same, but `replaces` may emit other code for an instruction, and then returns true.
+    /// Like [`Self::element`], but `replaces` may emit other code for an instruction, and then returns true.
     pub fn element_with(&self, step: Step, replaces: &dyn Fn(Inst) -> bool) -> Vec<Val> {
         self.statements(step, replaces);
         self.s.values(self.s.f.yields(self.body.as_ref().expect("the sweep has a region").region))
     }
 
-    /// The same without the yields, so that `replaces` may leave instructions out.
+    /// Like [`Self::element_with`], but does not read the yields, so `replaces` may leave instructions out.
     pub fn statements(&self, step: Step, replaces: &dyn Fn(Inst) -> bool) {
         let body = self.body.as_ref().expect("the sweep has a region");
         self.s.poll_before(body.region);
         self.s.bind(body.index, step.index);
-        self.s.statements(&body.late, |&inst| {
+        self.s.statements(&body.dependent_insts, |&inst| {
             if !replaces(inst) {
                 self.s.inst(inst, step.lanes);
-                if body.streams.contains(&inst) {
+                if body.prefetched_reads.contains(&inst) {
                     self.s.prefetch(inst, step.lanes);
                 }
             }
@@ -141,67 +157,86 @@ impl<'a> Sweep<'a> {
 
     /// Runs `visit` on the positions from `start` to `end`.
     pub fn run(&self, start: Reg, end: Reg, hooks: Hooks, visit: &dyn Fn(Step)) {
-        let (s, full) = (&self.s, i64::from(self.width.full()));
+        let s = &self.s;
+        let full = i64::from(self.width.full());
+        let whole = Bounds { start, end };
         if full == 1 {
-            return self.steps(start, end, Stage::Main, visit);
+            return self.steps(whole, Stage::Main, visit);
         }
-        let none = Interior::default();
-        let interior = self.body.as_ref().map_or(&none, |body| &body.interior);
+        let no_interior = Interior::default();
+        let interior = self.body.as_ref().map_or(&no_interior, |body| &body.interior);
         let has_edges = !interior.edges.is_empty();
-        if !has_edges && !self.in_order && self.body.as_ref().is_some_and(|body| inst_count(s.f, body.region) > LARGE) {
-            return self.steps(start, end, Stage::Masked, visit);
+        if !has_edges && !self.in_order && self.has_large_body() {
+            return self.steps(whole, Stage::Masked, visit);
         }
-        let (low, high) = self.interior_within(start, end);
-        let first = hooks.skew.map_or(low, |skew| s.min(s.add(low, skew(low)), high));
-        let last = s.add(first, s.and(s.sub(high, first), s.i64(-full)));
+        let Bounds { start: low, end: high } = self.interior_within(whole);
+        let first = match hooks.peel {
+            Some(peel) => s.min(s.add(low, peel(low)), high),
+            None => low,
+        };
+        let last = s.add(first, s.round_down(s.sub(high, first), full));
         let main = || {
             s.when(s.less(first, last), || {
-                s.assuming(&interior.assumptions, || self.steps(first, last, Stage::Main, visit));
-                hooks.after_main.inspect(|after| after());
+                s.assuming(&interior.assumptions, || {
+                    self.steps(Bounds { start: first, end: last }, Stage::Main, visit)
+                });
+                if let Some(after_main) = hooks.after_main {
+                    after_main();
+                }
             })
         };
-        let rest = |[outer_start, outer_end, inner_start, inner_end]: [Reg; 4]| match self.in_order {
-            true => self.steps(s.min(outer_start, inner_start), s.max(outer_end, inner_end), Stage::Edge, visit),
-            false => {
-                let edge = if interior.has_long_edge { Stage::Masked } else { Stage::Edge };
-                s.when(s.bool(has_edges), || self.steps(outer_start, outer_end, edge, visit));
-                s.assuming(&interior.assumptions, || self.steps(inner_start, inner_end, Stage::Tail, visit));
-            }
-        };
-        let (before, after) = ([start, low, low, first], [high, end, last, high]);
-        if !has_edges && hooks.skew.is_none() {
+        let before = Remainder { edge: Bounds { start, end: low }, tail: Bounds { start: low, end: first } };
+        let after = Remainder { edge: Bounds { start: high, end }, tail: Bounds { start: last, end: high } };
+        if !has_edges && hooks.peel.is_none() {
             main();
-            return rest(after);
+            return self.remainder(after, interior, visit);
         }
-        // One copy of the slow code serves both ends.
-        let is_before = s.var(s.less(start, last));
+        // This loop has up to two trips, so that one copy of the slow code serves both sides of the main loop.
+        let is_first_trip = s.var(s.less(start, last));
         s.repeat_briefly(|| {
-            let at_start = s.get(is_before);
-            rest(std::array::from_fn(|k| s.select(at_start, before[k], after[k])));
-            s.when(at_start, main);
-            s.set(is_before, s.bool(false));
-            at_start
+            let is_before = s.get(is_first_trip);
+            let pick = |before: Bounds, after: Bounds| Bounds {
+                start: s.select(is_before, before.start, after.start),
+                end: s.select(is_before, before.end, after.end),
+            };
+            let remainder = Remainder { edge: pick(before.edge, after.edge), tail: pick(before.tail, after.tail) };
+            self.remainder(remainder, interior, visit);
+            s.when(is_before, main);
+            s.set(is_first_trip, s.bool(false));
+            is_before
         });
     }
 
-    fn steps(&self, start: Reg, end: Reg, stage: Stage, visit: &dyn Fn(Step)) {
-        let (width, masked) = match stage {
+    fn remainder(&self, Remainder { edge, tail }: Remainder, interior: &Interior, visit: &dyn Fn(Step)) {
+        let s = &self.s;
+        if self.in_order {
+            let both = Bounds { start: s.min(edge.start, tail.start), end: s.max(edge.end, tail.end) };
+            return self.steps(both, Stage::Edge, visit);
+        }
+        let edge_stage = if interior.has_long_edge { Stage::Masked } else { Stage::Edge };
+        s.when(s.bool(!interior.edges.is_empty()), || self.steps(edge, edge_stage, visit));
+        s.assuming(&interior.assumptions, || self.steps(tail, Stage::Tail, visit));
+    }
+
+    /// Emits one of the sweep's loops.
+    fn steps(&self, Bounds { start, end }: Bounds, stage: Stage, visit: &dyn Fn(Step)) {
+        let s = &self.s;
+        let (width, is_masked) = match stage {
             Stage::Main => (self.width.full(), false),
             Stage::Masked | Stage::Tail => (self.width.register, true),
             Stage::Edge => (1, false),
         };
-        let (s, stride) = (&self.s, self.s.i64(width.into()));
+        let stride = s.i64(width.into());
         let body = |position| {
-            let mut lanes =
-                Lanes { variation: self.body.as_ref().map(|body| &body.variation), ..self.width.lanes(width) };
-            lanes.mask = masked.then(|| s.first_lanes(s.min(s.sub(end, position), stride), lanes));
-            let (base, stride) =
-                self.reversed.map_or((position, 1), |extent| (s.sub(s.plus(extent, -1), position), -1));
-            visit(Step {
-                position,
-                index: if width == 1 { Val::Uniform(base) } else { Val::Linear { base, stride } },
-                lanes,
-            });
+            let variation = self.body.as_ref().map(|body| &body.variation);
+            let mut lanes = Lanes { variation, ..self.width.lanes(width) };
+            lanes.mask = is_masked.then(|| s.first_lanes(s.min(s.sub(end, position), stride), lanes));
+            let (base, direction) = match self.reversed {
+                Some(extent) => (s.sub(s.plus(extent, -1), position), -1),
+                None => (position, 1),
+            };
+            let index = if width == 1 { Val::Uniform(base) } else { Val::Linear { base, stride: direction } };
+            visit(Step { position, index, lanes });
         };
         match stage {
             Stage::Main | Stage::Masked => s.step(start, end, stride, body),
@@ -213,54 +248,64 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Whether this is the only axis of a kernel. If it is not, rows may be short, and most of the time be in their ends.
+    fn has_large_body(&self) -> bool {
+        self.body.as_ref().is_some_and(|body| inst_count(self.s.f, body.region) > LARGE_BODY)
+    }
+
+    /// Whether this is the only axis of a kernel. Otherwise rows may be short, and their ends take most of the time.
     fn has_single_row(&self) -> bool {
-        let (f, Some(body)) = (self.s.f, &self.body) else { return false };
+        let f = self.s.f;
+        let Some(body) = &self.body else { return false };
         let is_nested = f.parent(body.region).is_some_and(|outer| f.in_parallel(outer));
         f.parameters(body.region).len() == 1 && !is_nested
     }
 
-    /// The positions from `start` to `end` that are in the interior.
-    fn interior_within(&self, start: Reg, end: Reg) -> (Reg, Reg) {
-        let (s, Some(body)) = (&self.s, &self.body) else { return (start, end) };
-        let is_ready = |value: Value| {
-            !s.f.defined_in(value, body.region) || s.f.producer(value).is_none_or(|inst| body.early.contains(&inst))
+    /// The part of `positions` that is in the interior.
+    fn interior_within(&self, positions: Bounds) -> Bounds {
+        let s = &self.s;
+        let Some(body) = &self.body else { return positions };
+        let is_bound = |value: Value| {
+            !s.f.defined_in(value, body.region)
+                || s.f.producer(value).is_none_or(|inst| body.invariant_insts.contains(&inst))
         };
-        let done = RefCell::new(FxHashMap::default());
-        let atom = |atom| s.recompute(atom, &|value| is_ready(value).then(|| s.uniform(value)), &mut done.borrow_mut());
-        s.within_edges(&body.interior.edges, [start, end], self.reversed, &atom).into()
+        let if_bound = |value: Value| is_bound(value).then(|| s.uniform(value));
+        let recomputed = RefCell::new(FxHashMap::default());
+        let atom = |atom| s.recompute(atom, &if_bound, &mut recomputed.borrow_mut());
+        s.within_edges(&body.interior.edges, positions, self.reversed, &atom)
     }
 }
 
 impl Skeleton<'_> {
-    /// The part of a range of positions that is inside all `edges`. `reversed` is as for a sweep.
+    /// The part of `positions` that is inside all `edges`. `reversed` is as for a [`Sweep`], and `atom` emits the
+    /// values that the edges depend on.
     pub(super) fn within_edges(
         &self,
         edges: &[Edge],
-        [start, end]: [Reg; 2],
+        positions: Bounds,
         reversed: Option<Reg>,
         atom: &dyn Fn(Value) -> Reg,
-    ) -> [Reg; 2] {
+    ) -> Bounds {
         if edges.is_empty() {
-            return [start, end];
+            return positions;
         }
-        let (mut low, mut high) = (start, end);
+        let Bounds { start: mut low, end: mut high } = positions;
         for edge in edges {
             let mut room = self.i64(edge.room.constant as i64);
             for &(value, factor) in &edge.room.terms {
                 let wide = self.resize(atom(value), 64, self.f.scalar(value).is_signed());
                 room = self.add(room, self.times(wide, factor as i64));
             }
-            // The first index that is inside, or the first that no longer is.
+            // Solving `room + slope * index >= 0` gives the first index that is inside, or the first that no longer is.
             let steps = self.binary(LLVMAShr, room, self.i64(edge.slope.unsigned_abs().ilog2().into()));
             let limit = if edge.slope > 0 { self.sub(self.i64(0), steps) } else { self.plus(steps, 1) };
             let limit = reversed.map_or(limit, |extent| self.sub(extent, limit));
-            if (edge.slope > 0) == reversed.is_none() {
-                low = self.max(low, limit)
+            let is_lower_limit = (edge.slope > 0) == reversed.is_none();
+            if is_lower_limit {
+                low = self.max(low, limit);
             } else {
-                high = self.min(high, limit)
+                high = self.min(high, limit);
             }
         }
-        [self.min(low, end), self.max(high, self.min(low, end))]
+        Bounds { start: self.min(low, positions.end), end: self.max(high, self.min(low, positions.end)) }
     }
 }

@@ -1,5 +1,5 @@
-//! Tiles: each is a piece of a job, and is made straight in its place in the result. A stage of a tile overwrites the
-//! stage before it where it can, which leaves less to keep in the cache.
+//! The `Tiles` instruction. Each tile is a piece of a job, and is computed directly in its place in the result. A stage
+//! of a tile overwrites the stage before it where it can, which leaves less to keep in the cache.
 
 use super::Skeleton;
 use super::jobs::Space;
@@ -13,8 +13,9 @@ impl Skeleton<'_> {
         let f = self.f;
         let Op::Tiles { count, rows, body, .. } = *f.op(inst) else { unreachable!("these are tiles") };
         let sink = self.sink(inst);
-        let count = self.select(self.is_needed(self.nest(inst)), self.uniform(count), self.i64(0));
-        // A tile is cut to be worth a piece. A single one leaves the threads to the operations inside.
+        let count = self.select(self.has_work(self.nest(inst)), self.uniform(count), self.i64(0));
+        // Each tile is large enough to be a piece. A single tile claims no work, and so leaves the threads to the
+        // operations inside it.
         let work = self.select(self.less(self.i64(1), count), self.total_work(count, self.i64(GRAIN)), count);
         self.share(inst, Space { shape: &[count], minimum: &[1], work }, |piece| {
             self.count(piece.start[0], piece.end[0], |number| {

@@ -6,7 +6,7 @@ use crate::llvm::{Lanes, Reg, Val, Var};
 use crate::schedule::Reduction;
 
 pub struct Totals {
-    /// One for each field.
+    /// A buffer for each field of the total.
     buffers: Vec<(Scalar, Reg)>,
 }
 
@@ -29,8 +29,8 @@ impl Totals {
 }
 
 impl Skeleton<'_> {
-    /// Shows an ordered reduction its totals so far. A fold's terms don't see them.
-    pub(super) fn resume(&self, reduction: &Reduction, running: &[Var], lanes: Lanes) {
+    /// Binds the carried values of an ordered reduction to its `running` totals. A fold has no carried values.
+    pub(super) fn bind_carried_totals(&self, reduction: &Reduction, running: &[Var], lanes: Lanes) {
         for (&carried, total) in reduction.carried(self.f).iter().zip(self.get_all(running)) {
             self.bind(carried, lanes.wrap(total));
         }
@@ -41,8 +41,8 @@ impl Skeleton<'_> {
         self.spread_all(&self.values(self.f.yields(reduction.innermost_region(self.f))), lanes)
     }
 
-    /// What the totals of `reduction` are before its first term. The seed of a fold comes in last instead.
-    pub(super) fn first_totals(&self, reduction: &Reduction, lanes: Lanes) -> Vec<Reg> {
+    /// The totals of `reduction` before its first term. They don't include a fold's seed, which is combined last.
+    pub(super) fn initial_totals(&self, reduction: &Reduction, lanes: Lanes) -> Vec<Reg> {
         match reduction.operator(self.f) {
             Some(operator) => self.identity(operator, lanes).expect("a reduction's operator has an identity"),
             None => self.spread_all(&self.values(reduction.initial(self.f).unwrap_or_default()), lanes),

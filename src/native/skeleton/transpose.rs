@@ -1,26 +1,37 @@
 //! Buffers for transposed reads. A tile of the array is first transposed, in registers, into a buffer from which the
 //! lanes then read in order.
 
-use super::Skeleton;
+use super::buffers::ROW_PADDING;
+use super::{Bounds, Skeleton};
 use crate::analysis::Polynomial;
 use crate::analysis::access::TransposedRead;
 use crate::ir::{Inst, Region, Scalar, Value};
 use crate::llvm::{Lanes, Reg, Val};
 use rustc_hash::FxHashMap;
 
-/// A tile of a transposed read, with a row for each index along it.
+/// A square block is transposed in registers of at most this many bits.
+const MAX_LINE_BITS: u32 = 256;
+/// A block has at most this many lines, each of which takes a register.
+const MAX_BLOCK_SIDE: i64 = 16;
+/// While one block is transposed, the block that is this far ahead is prefetched.
+const PREFETCHED_BLOCKS_AHEAD: i64 = 2;
+
+/// A tile of a transposed read. Its rows are the indices *along* which the array is contiguous, and its columns are the
+/// indices *across* that, which the lanes take.
 pub struct TransposeBuffer<'a> {
     read: &'a TransposedRead,
     /// The outermost region of the loop nest.
     body: Region,
     buffer: Reg,
+    /// The distance between the buffer's rows, in elements.
     pitch: i64,
 }
 
 impl<'a> TransposeBuffer<'a> {
-    /// For tiles of at most so many indices along and across.
+    /// A buffer for tiles of at most so many indices along and across.
     pub fn new(s: &Skeleton, body: Region, read: &'a TransposedRead, [along, across]: [i64; 2]) -> Self {
-        let (bytes, pitch) = (s.f.scalar(s.f.results(read.read)[0]).bytes() as i64, across + 16);
+        let bytes = s.f.scalar(s.f.results(read.read)[0]).bytes() as i64;
+        let pitch = across + ROW_PADDING;
         TransposeBuffer { read, body, buffer: s.scratch(s.i64(along * pitch * bytes)), pitch }
     }
 
@@ -39,50 +50,65 @@ impl<'a> TransposeBuffer<'a> {
         s.polynomial_of(polynomial, |atom| s.recompute(atom, &bound, &mut FxHashMap::default()))
     }
 
-    /// Loads the tile with these ranges of indices. The loops' other indices are bound.
-    pub fn fill(&self, s: &Skeleton, along: [Reg; 2], across: [Reg; 2]) {
-        let (scalar, zero, stride) = (self.scalar(s), s.i64(0), self.evaluate(s, &self.read.stride));
-        let first = s.add(self.evaluate(s, &self.read.start), s.add(along[0], s.mul(across[0], stride)));
-        let (array, ty) = (s.uniform(s.f.op(self.read.read).operands()[0]), s.stored_type(scalar));
+    /// Loads the tile that has these bounds. The other indices of the nest must be bound.
+    pub(super) fn fill(&self, s: &Skeleton, along: Bounds, across: Bounds) {
+        let scalar = self.scalar(s);
+        let zero = s.i64(0);
+        let stride = self.evaluate(s, &self.read.stride);
+        let first = s.add(self.evaluate(s, &self.read.start), s.add(along.start, s.mul(across.start, stride)));
+        let array = s.uniform(s.f.op(self.read.read).operands()[0]);
+        let ty = s.stored_type(scalar);
         let offset = |row: Reg, column: Reg| s.add(s.add(first, s.mul(column, stride)), row);
         let from = |row: Reg, column: Reg| s.element_address(scalar, array, offset(row, column));
         let to = |row: Reg, column: Reg| s.address(ty, self.buffer, s.add(s.times(row, self.pitch), column));
 
-        let side = (i64::from(s.cpu().registers().bits.min(256)) / 8 / scalar.bytes() as i64).min(16);
-        let (rows, columns) = (s.sub(along[1], along[0]), s.sub(across[1], across[0]));
-        let [whole_rows, whole_columns] = [rows, columns].map(|count| s.and(count, s.i64(-side)));
+        let line_bytes = i64::from(s.cpu().registers().bits.min(MAX_LINE_BITS)) / 8;
+        let side = (line_bytes / scalar.bytes() as i64).min(MAX_BLOCK_SIDE);
+        let (rows, columns) = (along.length(s), across.length(s));
+        let [whole_rows, whole_columns] = [rows, columns].map(|count| s.round_down(count, side));
         s.step(zero, whole_columns, s.i64(side), |column| {
             s.step(zero, whole_rows, s.i64(side), |row| {
-                let block = (0..side).map(|k| {
-                    s.prefetch_line(from(row, s.plus(column, k + 2 * side)));
-                    s.load_elements(scalar, array, offset(row, s.plus(column, k)), side as u32)
-                });
-                for (k, line) in (0..).zip(transposed(s, block.collect())) {
+                let mut block = Vec::new();
+                for k in 0..side {
+                    s.prefetch_line(from(row, s.plus(column, k + PREFETCHED_BLOCKS_AHEAD * side)));
+                    block.push(s.load_elements(scalar, array, offset(row, s.plus(column, k)), side as u32));
+                }
+                for (k, line) in (0..).zip(transposed(s, block)) {
                     s.store(to(s.plus(row, k), column), line);
                 }
             });
         });
+        // What is outside the whole blocks is copied one element at a time.
         s.count(zero, columns, |column| {
             let start = s.select(s.less(column, whole_columns), whole_rows, zero);
             s.count(start, rows, |row| _ = s.store(to(row, column), s.load(ty, from(row, column))));
         });
     }
 
-    /// Stands in for the read, at that row and those places of the tile.
+    /// Binds the result of the read to the elements at `place` in that `row` of the buffer.
     pub fn read(&self, s: &Skeleton, row: Reg, place: Val, lanes: Lanes) {
         let offset = s.shifted(place, s.times(row, self.pitch), lanes);
         s.bind(s.f.results(self.read.read)[0], s.read(self.scalar(s), Val::Uniform(self.buffer), offset, lanes));
     }
 }
 
-/// Swaps the blocks off the diagonal, at each size of block.
-fn transposed(s: &Skeleton, lines: Vec<Reg>) -> Vec<Reg> {
+/// Transposes a square of vectors. Each round swaps the two off-diagonal quarters of every block of `2 * half` lines.
+fn transposed(s: &Skeleton, mut lines: Vec<Reg>) -> Vec<Reg> {
     let side = lines.len() as u32;
-    (0..side.ilog2()).map(|level| 1 << level).fold(lines, |lines, half: u32| {
-        let line = |k: u32| {
-            let source = |lane: u32| (lane & !half | k & half) + if lane & half == 0 { 0 } else { side };
-            s.shuffle(lines[(k & !half) as usize], lines[(k | half) as usize], (0..side).map(source))
-        };
-        (0..side).map(line).collect()
-    })
+    for level in 0..side.ilog2() {
+        let half = 1u32 << level;
+        let mut swapped = Vec::new();
+        for line in 0..side {
+            let upper = lines[(line & !half) as usize];
+            let lower = lines[(line | half) as usize];
+            // The lane and the line exchange their bit `half`.
+            let source = |lane: u32| {
+                let source_lane = (lane & !half) | (line & half);
+                if lane & half == 0 { source_lane } else { side + source_lane }
+            };
+            swapped.push(s.shuffle(upper, lower, (0..side).map(source)));
+        }
+        lines = swapped;
+    }
+    lines
 }

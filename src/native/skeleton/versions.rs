@@ -1,4 +1,4 @@
-//! Versions of an operation between which the sizes of a run decide, and which of them the build compiles.
+//! Operations that have several versions, of which each run picks one by its sizes.
 //!
 //! Every version is emitted, and is the same code whenever it is compiled. The closures of one that the build leaves
 //! out are *deferred*: their parent asks the run for their address in place of naming them, so nothing in the module
@@ -23,32 +23,32 @@ pub enum Usual {
 pub struct Deferral {
     precompile: Precompile,
     /// Whether the current function is in a version that the build leaves out.
-    is_active: Cell<bool>,
+    is_deferring: Cell<bool>,
     closures: Cell<usize>,
 }
 
 impl Deferral {
     pub fn new(precompile: Precompile) -> Deferral {
-        Deferral { precompile, is_active: Cell::new(false), closures: Cell::new(0) }
+        Deferral { precompile, is_deferring: Cell::new(false), closures: Cell::new(0) }
     }
 
-    /// How many have been deferred so far.
+    /// How many closures have been deferred so far.
     pub fn closures(&self) -> usize {
         self.closures.get()
     }
 
     /// The number of a new closure among the kernel's functions, if it is deferred.
     pub fn next_number(&self) -> Option<usize> {
-        if !self.is_active.get() {
+        if !self.is_deferring.get() {
             return None;
         }
         self.closures.set(self.closures() + 1);
         Some(KERNEL_FUNCTION + self.closures())
     }
 
-    /// Emits the body of a closure. Those inside it are compiled together with it, unless they have versions too.
+    /// Emits the body of a closure. The closures inside it are compiled with it, unless they have their own versions.
     pub fn inside_closure<T>(&self, emit: impl FnOnce() -> T) -> T {
-        self.with_activity(false, emit)
+        self.with_deferring(false, emit)
     }
 
     fn inside_version(&self, is_usual: bool, emit: impl FnOnce()) {
@@ -57,13 +57,13 @@ impl Deferral {
             Precompile::Usual => !is_usual,
             Precompile::None => true,
         };
-        self.with_activity(self.is_active.get() || is_left_out, emit);
+        self.with_deferring(self.is_deferring.get() || is_left_out, emit);
     }
 
-    fn with_activity<T>(&self, is_active: bool, emit: impl FnOnce() -> T) -> T {
-        let outer = self.is_active.replace(is_active);
+    fn with_deferring<T>(&self, is_deferring: bool, emit: impl FnOnce() -> T) -> T {
+        let outer = self.is_deferring.replace(is_deferring);
         let result = emit();
-        self.is_active.set(outer);
+        self.is_deferring.set(outer);
         result
     }
 }
@@ -79,7 +79,7 @@ impl Skeleton<'_> {
         if condition.known().is_some() {
             return self.either(condition, first, second);
         }
-        let deferral = &self.cores.deferral;
+        let deferral = &self.state.deferral;
         self.either(
             condition,
             || deferral.inside_version(usual != Usual::Second, first),

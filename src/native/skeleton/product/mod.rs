@@ -8,10 +8,11 @@ mod multiply;
 mod odometer;
 mod packing;
 
-use super::Skeleton;
+use super::buffers::ROW_PADDING;
 use super::generate::Sink;
 use super::jobs::Space;
 use super::sweep::{Hooks, Step, Sweep};
+use super::{Bounds, Skeleton};
 use crate::llvm::{Reg, Val};
 use crate::schedule::{Blocking, Guard, Nest, Product};
 use accel_runtime::native::services::GRAIN;
@@ -20,8 +21,10 @@ use odometer::Odometer;
 
 /// The tiles of a triangle differ in work, so each thread needs several.
 const TRIANGLE_TILES_PER_THREAD: i64 = 4;
-/// Keeps the rows of a buffer out of each other's cache sets.
-const PADDING: i64 = 16;
+/// The usual estimate of work is divided by this for a product. A higher divisor keeps larger products on one thread.
+const WORK_DIVISOR: i64 = 8;
+/// Each further thread must have this much work. More tiles use more threads, but each packs its own factors.
+const MIN_WORK_PER_TILE: i64 = 4 * GRAIN;
 
 /// Emits a step of a sweep over a tile. It also gets the index of the row, and the place of the step's totals.
 type Visit<'a> = dyn Fn(&Sweep, Step, &[Reg], Val) + 'a;
@@ -33,17 +36,38 @@ struct Tiler<'a> {
     product: &'a Product,
     blocking: Blocking,
     row_extents: Vec<Reg>,
-    /// The most rows and columns of a tile.
-    tile_size: [Reg; 2],
-    /// Of the rows of a tile's totals.
+    max_tile_rows: Reg,
+    max_tile_columns: Reg,
+    /// The distance between the rows of a tile's totals, in elements.
     pitch: Reg,
 }
 
-/// Ranges of rows and of columns.
+/// A rectangle of the result.
 #[derive(Clone, Copy)]
 struct Area {
-    rows: [Reg; 2],
-    columns: [Reg; 2],
+    rows: Bounds,
+    columns: Bounds,
+}
+
+/// How the rows or the columns of the result are divided into tiles.
+#[derive(Clone, Copy)]
+struct Division {
+    extent: Reg,
+    tile_size: Reg,
+    tiles: Reg,
+}
+
+impl Division {
+    /// Divides `extent` into about `wanted` equal tiles, whose size is a multiple of `unit`.
+    fn new(s: &Skeleton, extent: Reg, wanted: Reg, unit: i64) -> Division {
+        let tile_size = s.times(s.div_ceil(s.div_ceil(extent, wanted), s.i64(unit)), unit);
+        Division { extent, tile_size, tiles: s.div_ceil(extent, tile_size) }
+    }
+
+    fn bounds_of_tile(self, s: &Skeleton, number: Reg) -> Bounds {
+        let start = s.mul(number, self.tile_size);
+        Bounds { start, end: s.min(s.mul(s.plus(number, 1), self.tile_size), self.extent) }
+    }
 }
 
 struct Tile<'a> {
@@ -60,44 +84,44 @@ impl Skeleton<'_> {
         let extents = self.uniforms(nest.extents);
         let row_extents: Vec<Reg> = product.row_axes.iter().map(|&axis| extents[axis]).collect();
         let batch: Vec<Reg> = batch_axes(nest, product).map(|axis| extents[axis]).collect();
-        let (rows, columns) = (self.product(&row_extents), extents[nest.last_axis()]);
-        let work = self.div(self.total_work(self.product(&extents), self.element_work(nest.inst)), self.i64(8));
+        let rows = self.product(&row_extents);
+        let columns = extents[nest.last_axis()];
+        let plain_work = self.total_work(self.product(&extents), self.element_work(nest.inst));
+        let work = self.div(plain_work, self.i64(WORK_DIVISOR));
         self.when(self.non_zero(self.product(&extents)), || {
+            // The columns are cut only for the cache, and the rows also for the threads.
             let fewest_across = self.div_ceil(columns, self.i64(blocking.tile_columns));
-            let (tile_columns, across) = self.cut(columns, fewest_across, blocking.block_columns());
+            let across = Division::new(self, columns, fewest_across, blocking.block_columns());
             let per_thread = if product.guard.is_some() { TRIANGLE_TILES_PER_THREAD } else { 1 };
-            let worthwhile = self.plus(self.div(work, self.i64(4 * GRAIN)), 1);
+            let worthwhile = self.plus(self.div(work, self.i64(MIN_WORK_PER_TILE)), 1);
             let wanted = self.min(self.times(self.threads(), per_thread), worthwhile);
-            let for_threads = self.div_ceil(wanted, self.mul(across, self.product(&batch)));
+            let for_threads = self.div_ceil(wanted, self.mul(across.tiles, self.product(&batch)));
             let fewest_down = self.max(self.div_ceil(rows, self.i64(blocking.tile_rows)), for_threads);
-            let (tile_rows, down) = self.cut(rows, fewest_down, blocking.block_rows);
+            let down = Division::new(self, rows, fewest_down, blocking.block_rows);
 
             // The blocks of a triangle start where it does, and so may run past the tile.
             let overrun = if product.guard.is_some() { blocking.block_columns() } else { 0 };
-            let pitch = self.plus(tile_columns, overrun + PADDING);
-            let tile_size = [tile_rows, tile_columns];
-            let tiler = Tiler { s: *self, nest, product, blocking, row_extents, tile_size, pitch };
-            let tiles = [&batch[..], &[down, across]].concat();
+            let tiler = Tiler {
+                s: *self,
+                nest,
+                product,
+                blocking,
+                row_extents,
+                max_tile_rows: down.tile_size,
+                max_tile_columns: across.tile_size,
+                pitch: self.plus(across.tile_size, overrun + ROW_PADDING),
+            };
+            let tiles = [&batch[..], &[down.tiles, across.tiles]].concat();
             self.share(nest.inst, Space { shape: &tiles, minimum: &vec![1; tiles.len()], work }, |piece| {
                 let multiplications: Vec<Multiplication> =
                     product.contractions.iter().map(|contraction| Multiplication::new(&tiler, contraction)).collect();
                 self.count_nested(&piece.start, &piece.end, &|index| {
-                    let (batch, &[down, across]) = index.split_last_chunk().expect("a tile has two axes");
-                    let range = |number: Reg, size: Reg, extent: Reg| {
-                        [self.mul(number, size), self.min(self.mul(self.plus(number, 1), size), extent)]
-                    };
-                    let whole =
-                        Area { rows: range(down, tile_rows, rows), columns: range(across, tile_columns, columns) };
+                    let (batch, &[i, j]) = index.split_last_chunk().expect("a tile has two axes");
+                    let whole = Area { rows: down.bounds_of_tile(self, i), columns: across.bounds_of_tile(self, j) };
                     tiler.tile(batch, whole, &multiplications, sink);
                 });
             });
         });
-    }
-
-    /// The size, a multiple of `unit`, and the number of about `count` equal parts of `extent`.
-    fn cut(&self, extent: Reg, count: Reg, unit: i64) -> (Reg, Reg) {
-        let size = self.times(self.div_ceil(self.div_ceil(extent, count), self.i64(unit)), unit);
-        (size, self.div_ceil(extent, size))
     }
 }
 
@@ -106,16 +130,20 @@ fn batch_axes<'a>(nest: Nest, product: &'a Product) -> impl Iterator<Item = usiz
 }
 
 impl Tiler<'_> {
+    /// Computes the totals of each contraction, and then the tile's part of the result.
     fn tile(&self, batch: &[Reg], whole: Area, multiplications: &[Multiplication], sink: &Sink) {
         let (s, nest) = (&self.s, self.nest);
         self.bind_batch(batch);
-        let tile =
-            Tile { batch, whole, active: self.product.guard.as_ref().map_or(whole, |guard| self.trim(guard, whole)) };
+        let active = match &self.product.guard {
+            Some(guard) => self.trim(guard, whole),
+            None => whole,
+        };
+        let tile = Tile { batch, whole, active };
         let Area { rows, columns } = tile.active;
-        s.when(s.and(s.less(rows[0], rows[1]), s.less(columns[0], columns[1])), || {
+        s.when(s.and(s.less(rows.start, rows.end), s.less(columns.start, columns.end)), || {
             for (number, multiplication) in multiplications.iter().enumerate() {
                 if multiplication.contraction.reduction.is_ordered(s.f) {
-                    self.start(&tile, multiplication, &multiplications[..number]);
+                    self.initialise(&tile, multiplication, &multiplications[..number]);
                 }
                 self.bind_batch(batch);
                 multiplication.run(&tile);
@@ -143,10 +171,10 @@ impl Tiler<'_> {
     }
 
     /// Runs `body` on each of `rows`, with its indices bound.
-    fn each_row(&self, rows: [Reg; 2], body: impl FnOnce(Reg)) {
+    fn each_row(&self, rows: Bounds, body: impl FnOnce(Reg)) {
         let s = &self.s;
-        let odometer = Odometer::new(s, &self.row_extents, &Odometer::digits_of(s, rows[0], &self.row_extents));
-        s.count(rows[0], rows[1], |row| {
+        let odometer = Odometer::new(s, &self.row_extents, &Odometer::digits_of(s, rows.start, &self.row_extents));
+        s.count(rows.start, rows.end, |row| {
             self.bind_row(&odometer.digits(s));
             body(row);
             odometer.advance(s);
@@ -156,7 +184,7 @@ impl Tiler<'_> {
     /// Where the totals of that row and column of `tile` are.
     fn place(&self, tile: &Tile, row: Reg, column: Reg) -> Val {
         let s = &self.s;
-        let base = s.add(s.mul(s.sub(row, tile.whole.rows[0]), self.pitch), s.sub(column, tile.whole.columns[0]));
+        let base = s.add(s.mul(s.sub(row, tile.whole.rows.start), self.pitch), s.sub(column, tile.whole.columns.start));
         Val::Linear { base, stride: 1 }
     }
 
@@ -166,12 +194,13 @@ impl Tiler<'_> {
         let sweep = Sweep::new(*s, nest.body, nest.last_axis(), None, self.blocking.width);
         self.each_row(area.rows, |row| {
             self.bind_batch(tile.batch);
-            let index = [&s.uniforms(&nest.indices[..nest.last_axis()])[..], &[area.columns[0]]].concat();
+            let index = [&s.uniforms(&nest.indices[..nest.last_axis()])[..], &[area.columns.start]].concat();
             sweep.enter(&index);
-            sweep.run(area.columns[0], area.columns[1], Hooks::default(), &|step| {
+            sweep.run(area.columns.start, area.columns.end, Hooks::default(), &|step| {
                 let place = self.place(tile, row, step.position);
                 let totals = finished.iter().map(|multiplication| {
-                    (multiplication.contraction.reduction.outermost(), multiplication.totals.load(s, place, step.lanes))
+                    let reduction = multiplication.contraction.reduction.outermost();
+                    (reduction, multiplication.totals.load(s, place, step.lanes))
                 });
                 s.with_totals(totals.collect(), || visit(&sweep, step, &index, place));
             });
@@ -179,22 +208,25 @@ impl Tiler<'_> {
     }
 
     /// Gives an ordered reduction the values that it starts from, which may depend on the `earlier` ones.
-    fn start(&self, tile: &Tile, multiplication: &Multiplication, earlier: &[Multiplication]) {
-        let (s, reduction) = (&self.s, &multiplication.contraction.reduction);
+    fn initialise(&self, tile: &Tile, multiplication: &Multiplication, earlier: &[Multiplication]) {
+        let s = &self.s;
+        let reduction = &multiplication.contraction.reduction;
         self.sweep(tile, tile.active, earlier, &|sweep, step, _, place| {
-            let save = |lanes| multiplication.totals.save(s, place, &s.first_totals(reduction, lanes), lanes);
+            let save = |lanes| multiplication.totals.save(s, place, &s.initial_totals(reduction, lanes), lanes);
             let Some(side) = self.product.guard.as_ref().and_then(|guard| guard.side) else {
-                s.up_to(reduction.outermost(), sweep, step);
+                s.emit_up_to(reduction.outermost(), sweep, step);
                 return save(step.lanes);
             };
+            // The reduction is on one side of a branch, so only the lanes that take that side have initial values.
             let branch = s.f.owner(side).expect("a branch has the side");
-            s.up_to(branch, sweep, step);
-            let (condition, sides) = (s.f.op(branch).operands()[0], s.f.op(branch).regions());
-            let holds = s.spread(s.value(condition), step.lanes);
-            let lanes = s.restrict(step.lanes, if side == sides[0] { holds } else { s.not(holds) });
+            s.emit_up_to(branch, sweep, step);
+            let op = s.f.op(branch);
+            let holds = s.spread(s.value(op.operands()[0]), step.lanes);
+            let lanes = s.restrict(step.lanes, if side == op.regions()[0] { holds } else { s.not(holds) });
             s.when(s.any(s.active(lanes)), || {
-                let before = s.f.insts(side).iter().take_while(|&&inst| inst != reduction.outermost());
-                before.for_each(|&inst| s.inst(inst, lanes));
+                for &inst in s.f.insts(side).iter().take_while(|&&inst| inst != reduction.outermost()) {
+                    s.inst(inst, lanes);
+                }
                 save(lanes);
             });
         });
@@ -202,29 +234,33 @@ impl Tiler<'_> {
 
     /// The row and the column of `area` at which the guard comes nearest to holding.
     fn best_corner(&self, area: Area) -> [Reg; 2] {
-        let slopes = self.product.guard.as_ref().map_or([0, 0], |guard| [guard.row_slope, guard.column_slope]);
-        let best = |[start, end]: [Reg; 2], slope: i64| if slope > 0 { self.s.plus(end, -1) } else { start };
-        [best(area.rows, slopes[0]), best(area.columns, slopes[1])]
+        let (row_slope, column_slope) = match &self.product.guard {
+            Some(guard) => (guard.row_slope, guard.column_slope),
+            None => (0, 0),
+        };
+        let best = |bounds: Bounds, slope: i64| if slope > 0 { self.s.plus(bounds.end, -1) } else { bounds.start };
+        [best(area.rows, row_slope), best(area.columns, column_slope)]
     }
 
     /// The guard holds where this is not negative.
-    fn room(&self, guard: &Guard, [row, column]: [Reg; 2]) -> Reg {
+    fn guard_margin(&self, guard: &Guard, [row, column]: [Reg; 2]) -> Reg {
         let s = &self.s;
         s.add(s.polynomial(&guard.offset), s.add(s.times(row, guard.row_slope), s.times(column, guard.column_slope)))
     }
 
     /// Leaves out the rows and columns in which the guard holds nowhere, since their factors may be unsafe to read.
     fn trim(&self, guard: &Guard, area: Area) -> Area {
-        let (s, corner) = (&self.s, self.best_corner(area));
-        let room = self.room(guard, corner);
-        let trim = |[start, end]: [Reg; 2], best: Reg, slope: i64| match slope {
-            1 => [s.max(start, s.sub(best, room)), end],
-            -1 => [start, s.min(end, s.plus(s.add(best, room), 1))],
-            _ => [start, s.select(s.less(room, s.i64(0)), start, end)],
+        let s = &self.s;
+        let corner @ [best_row, best_column] = self.best_corner(area);
+        let margin = self.guard_margin(guard, corner);
+        let trim = |Bounds { start, end }: Bounds, best: Reg, slope: i64| match slope {
+            1 => Bounds { start: s.max(start, s.sub(best, margin)), end },
+            -1 => Bounds { start, end: s.min(end, s.plus(s.add(best, margin), 1)) },
+            _ => Bounds { start, end: s.select(s.less(margin, s.i64(0)), start, end) },
         };
         Area {
-            rows: trim(area.rows, corner[0], guard.row_slope),
-            columns: trim(area.columns, corner[1], guard.column_slope),
+            rows: trim(area.rows, best_row, guard.row_slope),
+            columns: trim(area.columns, best_column, guard.column_slope),
         }
     }
 }
