@@ -1,7 +1,8 @@
 //! A folder of entries, which any number of processes share without locks.
 //!
 //! An entry is written under another name and then renamed, so it appears whole. It is not synced, and the checksum
-//! catches what a power cut leaves. Its time of modification is that of its last use.
+//! catches what a power cut leaves. Its modification time is that of its last use, and the least recently used are
+//! evicted.
 
 use super::{build_id::build_id, entry};
 use crate::memory::Size;
@@ -13,19 +14,21 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 const DEFAULT_CAPACITY: u64 = 256 << 20;
-/// Sizes are counted in these, as most file systems do.
+/// Sizes are rounded up to blocks of this many bytes, as most file systems do.
 const BLOCK: u64 = 4096;
-/// Grows by a byte for each block written, so that the folder is listed only once in a while.
+/// This file grows by a byte for each block written, so that the folder need only be listed once in a while.
 const TALLY: &str = "accel.tally";
 const ENTRY_SUFFIX: &str = ".accel";
+/// A draft is an entry that is still being written.
 const DRAFT_SUFFIX: &str = ".accel-draft";
-/// A draft of this age has lost its writer.
+/// A draft that is older than this has lost its writer, and is removed.
 const ABANDONED: Duration = Duration::from_secs(600);
 
 pub struct Disk {
     pub folder: PathBuf,
-    /// In bytes.
+    /// The most bytes that the entries may take together.
     pub capacity: u64,
+    /// The library's build ID, which is part of every key.
     pub build: &'static [u8],
 }
 
@@ -44,7 +47,13 @@ impl Disk {
             Some(value) if value.eq_ignore_ascii_case("off") => return None,
             // The host may change its working directory later.
             Some(value) => std::path::absolute(value).ok()?,
-            None => absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?.join("accel"),
+            None => {
+                let user_cache = match absolute("XDG_CACHE_HOME") {
+                    Some(folder) => folder,
+                    None => absolute("HOME")?.join(".cache"),
+                };
+                user_cache.join("accel")
+            }
         };
         let size = variable("ACCEL_CACHE_SIZE").and_then(|value| Size::parse(value.to_str()?.trim()));
         Some(Disk { folder, capacity: size.map_or(DEFAULT_CAPACITY, |size| size.0 as u64), build: build_id()? })
@@ -54,7 +63,7 @@ impl Disk {
         self.check_folder().ok()?;
         let (label, path) = self.locate(key);
         let mut file = open(&path, OpenOptions::new().read(true)).ok()?;
-        // The folder may have been swapped since its check, but no one else can make a file of ours.
+        // The folder may have been swapped since it was checked, but no other user can make a file that this user owns.
         let metadata = file.metadata().ok()?;
         if !metadata.is_file() || !is_private(&metadata) || metadata.len() > self.capacity {
             return None;
@@ -62,7 +71,7 @@ impl Disk {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).ok()?;
         let code = entry::unpack(&bytes, &label)?.to_vec();
-        // A read-only cache still serves.
+        // This fails in a read-only cache, which can still be used.
         let _ = file.set_modified(SystemTime::now());
         Some(code)
     }
@@ -83,7 +92,11 @@ impl Disk {
         let moment = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let draft = self.folder.join(format!("{thread}-{moment}{DRAFT_SUFFIX}"));
         let mut file = open(&draft, OpenOptions::new().write(true).create_new(true))?;
-        file.write_all(&bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
+        let written = file.write_all(&bytes).and_then(|()| fs::rename(&draft, path));
+        if written.is_err() {
+            let _ = fs::remove_file(&draft);
+        }
+        written
     }
 
     /// The entry's label, which is its whole key, and its file.
@@ -109,7 +122,7 @@ impl Disk {
         self.evict_down_to(self.capacity - slack - size)
     }
 
-    /// Keeps the most recently used. Files that are not ours are neither counted nor touched.
+    /// Keeps the most recently used entries that fit in `room`. Files that are not ours are neither counted nor touched.
     fn evict_down_to(&self, mut room: u64) -> io::Result<()> {
         let mut entries = Vec::new();
         for file in fs::read_dir(&self.folder)?.flatten() {
@@ -127,7 +140,7 @@ impl Disk {
             room -= newest.bytes;
         }
         for entry in entries {
-            // Another process may be first.
+            // Another process may have removed it already.
             let _ = fs::remove_file(entry.path);
         }
         Ok(())
@@ -138,7 +151,7 @@ fn is_hash(text: &str) -> bool {
     text.len() == 16 && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
-/// Neither follows a link nor waits for a pipe.
+/// Opens a file without following a symbolic link, or waiting for the other end of a pipe.
 fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     options.mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
 }

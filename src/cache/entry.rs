@@ -25,14 +25,14 @@ pub fn split(mut joined: &[u8]) -> Vec<&[u8]> {
     std::iter::from_fn(next).collect()
 }
 
-/// The same in every process that has this build of the library.
+/// A hash that is the same in every process that has this build of the library.
 pub fn hash(bytes: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(bytes);
     hasher.finish()
 }
 
-/// `label` is from [`join`].
+/// The bytes of an entry. `label` comes from [`join`], so no label is the start of another.
 pub fn pack(label: &[u8], code: &[u8]) -> Vec<u8> {
     let body = [label, code].concat();
     [&hash(&body).to_le_bytes(), &body[..]].concat()
@@ -41,5 +41,7 @@ pub fn pack(label: &[u8], code: &[u8]) -> Vec<u8> {
 /// The code, if the entry is whole and has that label.
 pub fn unpack<'a>(entry: &'a [u8], label: &[u8]) -> Option<&'a [u8]> {
     let (checksum, body) = entry.split_first_chunk()?;
-    body.strip_prefix(label).filter(|_| u64::from_le_bytes(*checksum) == hash(body))
+    let code = body.strip_prefix(label)?;
+    let is_intact = u64::from_le_bytes(*checksum) == hash(body);
+    is_intact.then_some(code)
 }

@@ -23,7 +23,7 @@ impl<K: Eq + Hash, V> Shared<K, V> {
     pub fn get_or_make(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
         let slot = {
             let mut slots = lock(self.0.get());
-            // Sweeping only when the table would grow keeps its cost constant per call.
+            // Removing the dead entries only when the table would grow keeps the amortised cost of a call constant.
             if slots.len() == slots.capacity() {
                 slots.retain(|_, slot| Arc::strong_count(slot) > 1 || lock(slot).strong_count() > 0);
                 let live = slots.len();

@@ -62,7 +62,7 @@ fn of_largest_runtime(edition: Edition, function: &str) -> String {
     expression
 }
 
-/// The inside of a C string. A compiler reads that many times as fast as a list of numbers.
+/// Escapes `bytes` for a C string literal, which a compiler reads many times faster than a list of numbers.
 fn escape(bytes: &[u8]) -> String {
     let mut text = String::new();
     for &byte in bytes {
@@ -127,10 +127,17 @@ fn clear_allocated(convention: &Convention) -> String {
 
 fn encode(function: &Exported) -> Vec<u8> {
     let plans: Vec<Vec<u8>> = function.versions.iter().map(|version| to_bytes(&version.plan)).collect();
-    let (mut versions, mut first_kernel) = (Vec::new(), function.foreign.len());
+    let mut versions = Vec::new();
+    // The function's table of symbols has its foreign functions, and then the kernels of each version.
+    let mut first_kernel = function.foreign.len();
     for (version, plan) in function.versions.iter().zip(&plans) {
-        let (isa, stack_bytes, streaming_bytes) = (version.isa, version.stack_bytes, version.streaming_bytes);
-        versions.push(Version { isa, plan, first_kernel, stack_bytes, streaming_bytes });
+        versions.push(Version {
+            isa: version.isa,
+            plan,
+            first_kernel,
+            stack_bytes: version.stack_bytes,
+            streaming_bytes: version.streaming_bytes,
+        });
         first_kernel += version.symbols.len();
     }
     to_bytes(&Description {

@@ -89,7 +89,7 @@ fn declare(function: &Exported, library: &str) -> String {
     text + &format!("acc_status {}({parameters}acc_error **err);\n\n", function.symbol)
 }
 
-/// Such as `a: f32[m, 3]`.
+/// The name and type of an input or output, such as `a: f32[m, 3]`.
 fn describe(interface: &Interface, port: &Port, passing: &Passing) -> String {
     let name = |parameter: usize| &interface.parameters[parameter].name;
     let (data, extents) = match passing {

@@ -23,7 +23,7 @@ pub struct Interface {
 
 pub struct Parameter {
     pub name: String,
-    /// As it stands before the name, such as `const float *`.
+    /// The type as it is written before the name, such as `const float *`.
     pub c_type: String,
     /// What an extent must equal, if the other parameters decide that. It is fit for a comment in C.
     pub formula: Option<String>,
@@ -41,7 +41,8 @@ impl Interface {
             computable: computable_from_inputs(&program.function),
         };
         let inputs = builder.inputs(&program.signature.inputs);
-        let (ports, mut outputs) = (&program.signature.outputs, Vec::new());
+        let ports = &program.signature.outputs;
+        let mut outputs = Vec::new();
         for (index, (port, &value)) in ports.iter().zip(builder.f.yields(Function::ROOT)).enumerate() {
             let fallback = if ports.len() == 1 { "result".into() } else { format!("result_{index}") };
             outputs.push(builder.output(port, value, &fallback));
@@ -54,21 +55,24 @@ struct InterfaceBuilder<'a> {
     f: &'a Function,
     names: ParameterNames,
     parameters: Vec<Parameter>,
-    /// The extents that the parameters so far give, and those that they return.
+    /// The extents that the parameters so far give.
     known: FxHashMap<Value, Extent>,
+    /// The extents that the parameters so far return.
     returned: FxHashMap<Value, Extent>,
+    /// See [`checked_equalities`].
     equals: FxHashMap<Value, Vec<Value>>,
+    /// See [`computable_from_inputs`].
     computable: FxHashSet<Value>,
 }
 
 impl InterfaceBuilder<'_> {
-    /// Returns its place.
+    /// Adds a parameter, and returns its index.
     fn add(&mut self, c_type: String, name: &str, fallback: &str) -> usize {
         self.parameters.push(Parameter { name: self.names.fresh(name, fallback), c_type, formula: None });
         self.parameters.len() - 1
     }
 
-    /// Without a `name`, it is called after its array: `xs_length`, or `a_extent_1`.
+    /// Adds a parameter for an extent. Without a `name`, it is called after its array: `xs_length`, or `a_extent_1`.
     fn add_extent(&mut self, c_type: &str, name: Option<&str>, array: usize, port: &Port, axis: usize) -> usize {
         let array = self.parameters[array].name.trim_end_matches('_');
         let fallback =
@@ -183,7 +187,10 @@ impl InterfaceBuilder<'_> {
         let data = self.add(format!("{} {stars}", c_type(port.element)), &port.name, fallback);
         let mut extents = Vec::new();
         for (axis, &extent) in shape.iter().enumerate() {
-            let found = self.known_extent(extent).or(self.returned.get(&extent).copied().filter(|_| !is_provided));
+            let mut found = self.known_extent(extent);
+            if found.is_none() && !is_provided {
+                found = self.returned.get(&extent).copied();
+            }
             extents.push(match found {
                 Some(found) => found,
                 None if is_provided => {

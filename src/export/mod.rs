@@ -33,10 +33,11 @@ use toolchain::{Contents, Toolchain};
 
 /// A program to export.
 pub struct Entry {
-    /// As a front end makes it. Its name follows that of the library in the name of the C function.
+    /// The program before the passes. Its C function is called `LIBRARY_NAME`, where `NAME` is the program's.
     pub program: ir::Program,
     pub options: Options,
-    /// The foreign functions that are left to the library's user although they have fallbacks. Those without always are.
+    /// The foreign functions that the library's user must define although they have fallbacks. The user always defines
+    /// those that have none.
     pub foreign: BTreeSet<String>,
 }
 
@@ -58,9 +59,9 @@ impl Entry {
         self.program.function.region_contains(Function::ROOT, &is_call)
     }
 
-    /// The function as the passes take it, and the foreign functions that it calls.
-    fn link(&self) -> Result<(Function, Vec<String>)> {
-        let (function, mut have_fallbacks) = (&self.program.function, BTreeSet::new());
+    fn link(&self) -> Result<Linked> {
+        let function = &self.program.function;
+        let mut have_fallbacks = BTreeSet::new();
         for inst in function.all_insts() {
             if let Op::Registered(name) = function.op(inst) {
                 have_fallbacks.insert(&**name);
@@ -76,14 +77,21 @@ impl Entry {
                 called.insert(function.name.to_string());
             }
         }
-        Ok((linked, called.into_iter().collect()))
+        Ok(Linked { function: linked, foreign: called.into_iter().collect() })
     }
+}
+
+/// An entry point that is ready for the passes.
+struct Linked {
+    function: Function,
+    /// The foreign functions that it calls.
+    foreign: Vec<String>,
 }
 
 /// An entry point that has been compiled.
 struct Exported<'a> {
     program: &'a ir::Program,
-    /// Of the C function.
+    /// The name of the C function.
     symbol: String,
     interface: Interface,
     foreign: Vec<String>,
@@ -144,14 +152,18 @@ pub fn export(name: &str, entries: &[Entry], folder: &Path, settings: &Settings)
 }
 
 fn compile<'a>(entries: &'a [Entry], symbols: Vec<String>, settings: &Settings) -> Result<Vec<Exported<'a>>> {
-    let linked: Vec<(Function, Vec<String>)> = entries.iter().map(Entry::link).collect::<Result<_>>()?;
+    let linked: Vec<Linked> = entries.iter().map(Entry::link).collect::<Result<_>>()?;
     let isas = settings.architecture.isas();
     let versions = thread::map(entries.len() * isas.len(), sched::available_cpus(), |job| {
         let (entry, isa) = (job / isas.len(), isas[job % isas.len()]);
-        native::compile_ahead(&linked[entry].0, &entries[entry].options, isa, &format!("acc_{}", symbols[entry]))
+        let prefix = format!("acc_{}", symbols[entry]);
+        native::compile_ahead(&linked[entry].function, &entries[entry].options, isa, &prefix)
     })?;
-    let (mut versions, mut functions) = (versions.into_iter(), Vec::new());
-    for ((Entry { program, options, .. }, symbol), (function, foreign)) in entries.iter().zip(symbols).zip(linked) {
+    let mut versions = versions.into_iter();
+    let mut functions = Vec::new();
+    for ((Entry { program, options, .. }, symbol), Linked { function, foreign }) in
+        entries.iter().zip(symbols).zip(linked)
+    {
         let versions = versions.by_ref().take(isas.len()).collect();
         let gpu_version = if settings.has_ptx { Some(ptx::compile_ahead(&function, options)?) } else { None };
         functions.push(Exported { program, symbol, interface: Interface::of(program), foreign, versions, gpu_version });

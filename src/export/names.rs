@@ -26,7 +26,7 @@ const SYSTEM_HEADERS: &str = "alloca assert complex ctype dirent dlfcn endian er
     stdbool stdckdint stddef stdint stdio stdlib stdnoreturn string strings syscall tgmath threads time uchar unistd \
     wchar wctype";
 
-/// Likewise, with `-L`, the libraries that an application links.
+/// The libraries that an application links. One of ours would hide its namesake from a link with `-L` for its folder.
 const SYSTEM_LIBRARIES: &str = "c dl gcc m rt";
 
 fn is_word_character(character: char) -> bool {
@@ -47,7 +47,7 @@ fn is_listed(word: &str, list: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
 }
 
-/// As `M_PI` and `SIZE_MAX` do. There are too many of those to list.
+/// Whether it is in capitals, as `M_PI` and `SIZE_MAX` are. There are too many such macros to list.
 fn looks_like_macro(identifier: &str) -> bool {
     identifier.len() > 1 && !identifier.bytes().any(|byte| byte.is_ascii_lowercase())
 }
@@ -135,7 +135,8 @@ impl ParameterNames {
         ParameterNames(HashSet::from(["err".into()]))
     }
 
-    /// As near to `wanted` as can be, or to `fallback` if that is no name at all.
+    /// An unused name that is as close to `wanted` as possible, or to `fallback` if `wanted` cannot be made an
+    /// identifier.
     pub fn fresh(&mut self, wanted: &str, fallback: &str) -> String {
         let word = as_word(wanted);
         let mut name = if is_identifier(&word) { word } else { fallback.into() };

@@ -36,7 +36,7 @@ pub enum Edition {
 }
 
 impl Edition {
-    /// The next larger comes first.
+    /// The editions that are larger than this one, in ascending order.
     pub fn larger_ones(self) -> impl Iterator<Item = Edition> {
         [Edition::Full, Edition::Gpu].into_iter().filter(move |&other| other > self)
     }
@@ -50,7 +50,8 @@ impl Edition {
         format!("{}_{edition}_{function}", accel_runtime::symbol_prefix!())
     }
 
-    /// All that its runtime offers. They are weak, since the runtimes of other libraries define them too, and any will do.
+    /// The symbols that this edition defines. They are made weak, since the runtimes of other libraries define them
+    /// too.
     pub fn symbols(self) -> Vec<String> {
         let mut symbols = SHARED_FUNCTIONS.map(String::from).to_vec();
         symbols.extend(ENTRY_POINTS.map(|function| self.symbol(function)));

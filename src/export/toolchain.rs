@@ -14,7 +14,7 @@ use std::process::{Command, Stdio};
 use std::{fs, io};
 use tempfile::TempDir;
 
-/// It defines the arguments of foreign functions.
+/// A library with foreign functions gets a copy of `accel.h`, which declares their arguments.
 const MAIN_HEADER: &str = include_str!("../../include/accel.h");
 
 /// All that goes into a library.
@@ -60,7 +60,8 @@ impl<'a> Toolchain<'a> {
         }
         self.link_program(contents)?;
         self.link_runtime(contents.edition)?;
-        products.push(if self.is_shared { self.make_shared(contents.name) } else { self.make_archive(contents.name) }?);
+        let library = if self.is_shared { self.make_shared(contents.name)? } else { self.make_archive(contents.name)? };
+        products.push(library);
         for product in products {
             let to = self.folder.join(&product);
             fs::rename(self.scratch.path().join(product), &to).map_err(|cause| unwritable(&to, cause))?;
@@ -82,7 +83,8 @@ impl<'a> Toolchain<'a> {
     }
 
     fn link_runtime(&self, edition: Edition) -> Result<()> {
-        let (mut link, mut trim) = (Command::new(&self.compiler), self.tool("objcopy")?);
+        let mut link = Command::new(&self.compiler);
+        let mut trim = self.tool("objcopy")?;
         for symbol in &edition.symbols() {
             link.args(["-u", symbol]);
             trim.args([format!("--keep-global-symbol={symbol}"), format!("--weaken-symbol={symbol}")]);
@@ -107,13 +109,13 @@ impl<'a> Toolchain<'a> {
         Ok(file)
     }
 
-    /// The compiler knows the tools for its architecture.
+    /// A command for the tool of that name. The compiler knows which one suits its architecture.
     fn tool(&self, name: &str) -> Result<Command> {
         let path = self.run(Command::new(&self.compiler).arg(format!("-print-prog-name={name}")))?;
         Ok(Command::new(path.trim_end()))
     }
 
-    /// Returns what it prints.
+    /// Runs `command` in the scratch folder, and returns its standard output.
     fn run(&self, command: &mut Command) -> Result<String> {
         let program = command.get_program().display().to_string();
         let output = match command.current_dir(self.scratch.path()).stdin(Stdio::null()).output() {

@@ -1,7 +1,7 @@
 //! Programs: one entry point, compiled for one target.
 //!
-//! A build stops at the first of these that has what comes of its [`Origin`]: the target's live programs, the disk
-//! cache, and the front end followed by the passes.
+//! A build first looks for its [`Origin`] among the target's live programs, and then in the disk cache. Only if neither
+//! has it does the build run the front end and the passes.
 
 use super::Target;
 use super::foreign::Functions;
@@ -24,19 +24,19 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub struct Program {
-    /// Empty only during the drop.
+    /// This is only `None` while the program is dropped.
     code: Option<Code>,
     target: Arc<Target>,
-    /// What it can be compiled from again, for other machines.
+    /// What the program can be compiled from again, for other machines.
     origin: Arc<Origin>,
-    /// Before optimisation. They size the stack for compiling it again.
+    /// The number of instructions before the passes, which decides how large a stack the compiler needs for them.
     operations: usize,
     names: Names,
-    /// So that the host's destructors run after the executable is gone, where a fork is not postponed.
+    /// Holding these makes the host's destructors run after the executable is gone, when a fork is no longer postponed.
     callbacks: BTreeMap<String, Callback>,
 }
 
-/// Kept with a terminator, so that C can borrow them.
+/// The names as C strings, so that the C API can lend them out.
 struct Names {
     entry: CString,
     inputs: Vec<CString>,
@@ -78,11 +78,11 @@ impl Origin {
 /// A program after the passes.
 struct Optimised {
     program: ir::Program,
-    /// How many it had before them.
+    /// The number of instructions that it had before the passes.
     operations: usize,
 }
 
-/// The same as the disk keeps it. If it has an outline, a build need not even decode the function.
+/// An [`Optimised`] program as the disk keeps it. If it has an outline, a build need not even decode the function.
 #[derive(Serialize, Deserialize)]
 struct Stored<'a> {
     name: &'a str,
@@ -122,7 +122,7 @@ impl Program {
         })
     }
 
-    /// The same for a program that another front end has made.
+    /// Like [`Self::from_sources`], for a program that another front end has made.
     pub fn from_ir(target: &Arc<Target>, program: &ir::Program, options: &Options) -> Result<Arc<Program>> {
         let origin = Origin::Ir(cache::encode(program), options.clone());
         Program::get_or_build(target, origin, options, || Ok(program.clone()))
@@ -136,10 +136,11 @@ impl Program {
         front_end: impl FnOnce() -> Result<ir::Program>,
     ) -> Result<Arc<Program>> {
         let origin = Arc::new(origin);
-        let (backend, foreign) = (target.backend(), target.foreign().current());
-        let stored_as = target.store().zip(backend.cache_key()).map(|(store, backend)| {
+        let backend = target.backend();
+        let foreign = target.foreign().current();
+        let stored_as = target.store().zip(backend.cache_key()).map(|(store, backend_key)| {
             let registered: BTreeSet<&String> = foreign.by_name.keys().collect();
-            (store, cache::bytes_of(&("optimised", &origin, registered, backend)))
+            (store, cache::bytes_of(&("optimised", &origin, registered, backend_key)))
         });
         target.programs().get_or_make((origin.clone(), foreign.version), || {
             let look_up = || stored_as.as_ref().and_then(|(store, key)| store.read(key));
@@ -167,7 +168,7 @@ impl Program {
 
     /// `function` is the optimised one, encoded.
     fn to_stored(&self, function: &[u8]) -> Vec<u8> {
-        // Callbacks are found through the IR.
+        // A program with callbacks gets no outline, since restoring it must decode the IR to bind them.
         let outline = if self.callbacks.is_empty() { self.code().compiled.outline() } else { None };
         cache::encode(&Stored {
             name: self.code().callable.name(),
@@ -228,7 +229,7 @@ impl Program {
         &self.target
     }
 
-    /// The entry point's.
+    /// The name of the entry point.
     pub fn name(&self) -> &CStr {
         &self.names.entry
     }
@@ -275,7 +276,7 @@ impl Deref for Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        // Unloading code takes the linker's locks.
+        // Unloading code takes locks, which a fork must not copy while they are held.
         fork::postponed(|| self.code = None);
     }
 }

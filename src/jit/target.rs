@@ -23,9 +23,9 @@ pub struct Target {
     backend: Box<dyn Backend>,
     context: Context,
     description: CString,
-    /// By their origin and the version of the foreign functions.
+    /// The live programs, by their origin and the version of the foreign functions.
     programs: Shared<(Arc<Origin>, u64), Program>,
-    /// Optimised programs, where there is a disk cache.
+    /// The optimised programs on the disk, if there is a disk cache.
     store: Option<Store>,
     foreign: Registry,
 }

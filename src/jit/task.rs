@@ -16,9 +16,9 @@ use std::time::Duration;
 pub struct Task {
     program: Arc<Program>,
     progress: Arc<Progress>,
-    /// Empty only during the drop.
+    /// This is only `None` while the task is dropped.
     thread: Option<JoinHandle<()>>,
-    /// Tells a forked child that the thread is not its own.
+    /// The fork generation in which the task began. It tells a forked child that the thread is not its own.
     generation: usize,
 }
 
@@ -96,7 +96,7 @@ impl Task {
     }
 }
 
-/// What the calling thread has queued on the devices that the run will use.
+/// A fence for the work that the calling thread has queued on each device that the run will use.
 fn fences<'a>(program: &'a Program, arrays: impl Iterator<Item = &'a Array>) -> Result<Vec<Box<dyn Fence>>> {
     let mut pools = vec![program.target().pool()];
     for pool in arrays.filter_map(Array::device) {
