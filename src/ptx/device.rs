@@ -12,7 +12,7 @@ pub struct Device {
     pub resources: Arc<Resources>,
     /// All modules of a program, by its IR.
     programs: Cache<Modules>,
-    /// By their text, since programs have kernels in common.
+    /// Single modules by their text, since programs have kernels in common.
     modules: Shared<String, LazyModule>,
 }
 

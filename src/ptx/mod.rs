@@ -30,13 +30,16 @@ use program::OnDevice;
 use source::{Source, abilities, fft_library_for, has_transforms};
 use std::sync::Arc;
 
-/// What is explained on a machine without a GPU, unless the user names another: that of an H100.
+/// The architecture that is explained on a machine without a GPU, unless the user names another. It is an H100's.
 const DEFAULT_ARCHITECTURE: u32 = 90;
 
 /// A spec that needs no device, if `spec` asks for the first GPU and there is none. It serves only for explaining.
 pub fn stand_in_for(spec: &str) -> Result<Option<String>> {
     let needs_first_gpu = matches!(Spec::parse(spec)?, Spec { kind: Kind::Ptx, device: 0, architecture: None, .. });
-    Ok((needs_first_gpu && !gpu::has_device()).then(|| format!("ptx:architecture=sm_{DEFAULT_ARCHITECTURE}")))
+    if !needs_first_gpu || gpu::has_device() {
+        return Ok(None);
+    }
+    Ok(Some(format!("ptx:architecture=sm_{DEFAULT_ARCHITECTURE}")))
 }
 
 pub struct Ptx(Destination);
@@ -48,7 +51,7 @@ enum Destination {
 }
 
 impl Ptx {
-    /// All work goes to `stream` if there is one. Needs a helper thread.
+    /// All work goes to `stream` if there is one. This replaces the thread's CUDA context, so it needs a helper thread.
     pub fn open(ordinal: i32, stream: Option<StreamHandle>) -> Result<Ptx> {
         Ok(Ptx(Destination::Device(Arc::new(Device::open(ordinal, stream)?))))
     }

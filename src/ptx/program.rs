@@ -19,7 +19,7 @@ pub struct OnDevice {
     source: Source,
     kernels: Kernels,
     profile: Arc<Profile>,
-    /// For when cuFFT makes no plan: by precision, and then by direction.
+    /// The programs that run if cuFFT makes no plan, indexed by precision and then by direction.
     fallback_transforms: [[OnceBox<OnDevice>; 2]; 2],
 }
 

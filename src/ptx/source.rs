@@ -19,7 +19,7 @@ use accel_runtime::gpu::recipe::sort::Sort;
 use accel_runtime::gpu::{self, ModuleText, ProgramText, Recipes};
 use std::fmt::Write;
 
-/// They are the same for every architecture, so one plan serves all.
+/// What the passes may assume of a GPU. It is the same for every architecture, so one plan serves all.
 pub fn abilities(fft: FftLibrary) -> Abilities {
     Abilities {
         features: Features { fma: true, f16_conversions: true },
@@ -41,7 +41,7 @@ pub fn fft_library_for(function: &Function) -> FftLibrary {
 pub struct Source {
     pub planned: Planned,
     pub math: MathMode,
-    /// By the numbers of the kernels.
+    /// One for each kernel of the plan.
     skeletons: Vec<Box<dyn Skeleton>>,
     sorts: Vec<Sort>,
 }
@@ -53,7 +53,7 @@ impl Source {
         Source::of_plan(Planned::new(optimised, abilities), math)
     }
 
-    /// The same program for ports that are spaced so.
+    /// The same program, specialised for inputs and outputs with these spacings.
     pub fn with_spacings(&self, spacings: &[Option<Spacing>]) -> Source {
         Source::of_plan(self.planned.with_spacings(spacings), self.math)
     }
@@ -81,7 +81,8 @@ impl Source {
         let kernel_modules = distinct.originals.len();
         let all_modules = kernel_modules + self.sorts.len();
         let generate_one = |task: usize| {
-            let (place, architecture) = (task / architectures.len(), architectures[task % architectures.len()]);
+            let place = task / architectures.len();
+            let architecture = architectures[task % architectures.len()];
             let generator = Generator::new(architecture)?;
             if let Some(&number) = distinct.originals.get(place) {
                 let kernel = Some(&self.planned.kernels[number]);
@@ -145,7 +146,8 @@ fn kernel_recipe(f: &Function, kernel: &Kernel, skeleton: &dyn Skeleton, first_c
     let operands = Operands::of(f, kernel);
     // An operation updates the arrays among its own operands: the targets of a permute, or what a loop carries.
     let updated = f.op(kernel.inst).operands();
-    let (mut existing_arrays, mut written_arrays) = (Vec::new(), Vec::new());
+    let mut existing_arrays = Vec::new();
+    let mut written_arrays = Vec::new();
     for (place, &argument) in kernel.arguments.iter().enumerate() {
         if !f.is_array(argument) {
             continue;

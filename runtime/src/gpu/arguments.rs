@@ -1,6 +1,6 @@
 //! The words that an entry point takes, named once for its emitter and its launcher.
 
-/// A struct of registers where an entry point is emitted, and of numbers where it is launched.
+/// The arguments of an entry point. Its words are registers where it is emitted, and numbers where it is launched.
 pub trait Arguments<Word> {
     const COUNT: usize;
 

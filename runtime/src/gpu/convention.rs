@@ -56,12 +56,12 @@ impl Reciprocal<u64> {
 pub mod record {
     use crate::failure::Failure;
 
-    /// Zero until the run must end. The first failure claims it, and every kernel polls it.
+    /// It is [`RUNNING`] until the run must end. The first failure claims it, and every kernel polls it.
     pub const STATE: usize = 0;
     /// The bytes of scratch that threads have asked for.
     pub const DEMAND: usize = 1;
     /// The millisecond in which a thread last read the host's cancel flag.
-    pub const LAST_LOOK: usize = 2;
+    pub const LAST_CANCEL_POLL: usize = 2;
     /// The numbers in the message of the check that failed.
     pub const DETAILS: usize = 3;
     /// What the last kernel returns to the host, if it fits.
@@ -69,9 +69,11 @@ pub mod record {
     /// A 32-bit count for each row that is split, of the pieces that are done. Between launches all are zero.
     pub const ARRIVALS: usize = 512;
     pub const MAX_ARRIVAL_COUNTS: i64 = 1024;
+    /// The size of the whole record.
     pub const WORDS: usize = ARRIVALS + MAX_ARRIVAL_COUNTS as usize / 2;
 
-    /// The states other than zero.
+    /// The values of [`STATE`].
+    pub const RUNNING: u64 = 0;
     pub const CANCELLED: u64 = 1;
     pub const OUT_OF_SCRATCH: u64 = 2;
     /// The state after a failed check is this plus the check's place among those of the program.

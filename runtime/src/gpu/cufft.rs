@@ -10,14 +10,17 @@ use once_cell::race::OnceBox;
 use std::ffi::{CStr, c_void};
 use std::sync::{Arc, Mutex};
 
-/// Those of CUDA 13, 12 and 11.
+/// The library's names in CUDA 13, 12 and 11.
 const LIBRARIES: [&CStr; 3] = [c"libcufft.so.12", c"libcufft.so.11", c"libcufft.so.10"];
 /// The most plans that are kept between runs.
 const MAX_IDLE: usize = 16;
 
+/// These are `CUFFT_C2C` and `CUFFT_Z2Z`, the complex transforms of `f32` and of `f64`.
 const C2C: u32 = 0x29;
 const Z2Z: u32 = 0x69;
 const ALLOC_FAILED: u32 = 2;
+const FORWARD: i32 = -1;
+const INVERSE: i32 = 1;
 
 type Handle = i32;
 type Extents = *const i64;
@@ -36,7 +39,7 @@ struct Library {
 }
 
 impl Library {
-    /// It stays loaded.
+    /// Loads the library on the first call. It then stays loaded.
     fn get() -> Option<&'static Library> {
         static LIBRARY: OnceBox<Option<Library>> = OnceBox::new();
         LIBRARY.get_or_init(|| Box::new(LIBRARIES.into_iter().find_map(Library::open))).as_ref()
@@ -77,7 +80,7 @@ fn check(status: u32, doing: &str) -> Result<()> {
     if status == 0 { Ok(()) } else { Err(Error::new(kind, format!("cuFFT failed while {doing} (error {status})"))) }
 }
 
-/// A plan does one run of equally spaced lines, so it is for the first axis or the last.
+/// The lines that a plan transforms. They must be equally spaced, so they lie along the first axis or the last.
 #[derive(Clone, Copy, PartialEq)]
 struct Geometry {
     scalar: Scalar,
@@ -96,7 +99,8 @@ impl Geometry {
     }
 }
 
-/// One run has it at a time, until that run's work is over. It is made, used and dropped with the context entered.
+/// A plan belongs to one run at a time, until that run's work is over. It is made, used and dropped with the context
+/// entered.
 pub struct Plan {
     library: &'static Library,
     handle: Handle,
@@ -106,7 +110,8 @@ pub struct Plan {
 
 impl Plan {
     fn new(geometry: Geometry) -> Result<Plan> {
-        let (library, mut handle) = (Library::get().expect("otherwise the transforms are kernels"), 0);
+        let library = Library::get().expect("otherwise the transforms are kernels");
+        let mut handle = 0;
         let Geometry { scalar, ref length, stride, lines, spacing } = geometry;
         let kind = if scalar == Scalar::F32 { C2C } else { Z2Z };
         // SAFETY: each list has the one extent of a transform of rank 1.
@@ -114,7 +119,8 @@ impl Plan {
             check((library.create)(&mut handle), "planning")?;
             let mut plan = Plan { library, handle, geometry, work_bytes: 0 };
             check((library.set_auto_allocation)(handle, 0), "planning")?;
-            let (make, work) = (library.make_plan, &mut plan.work_bytes);
+            let make = library.make_plan;
+            let work = &mut plan.work_bytes;
             let status = make(handle, 1, length, length, stride, spacing, length, stride, spacing, kind, lines, work);
             check(status, "planning").map(|()| plan)
         }
@@ -130,7 +136,7 @@ impl Plan {
     pub unsafe fn queue(&self, transform: &Transform, work: Address, stream: StreamHandle) -> Result<()> {
         let Plan { library, handle, geometry, .. } = *self;
         let execute = if geometry.scalar == Scalar::F32 { library.execute_single } else { library.execute_double };
-        let sign = if transform.sense == Sense::Forward { -1 } else { 1 };
+        let sign = if transform.sense == Sense::Forward { FORWARD } else { INVERSE };
         unsafe {
             check((library.set_stream)(handle, stream.0.cast()), "choosing the stream")?;
             check((library.set_work_area)(handle, work), "taking its memory")?;
@@ -164,7 +170,7 @@ impl Plans {
         found.map_or_else(|| Plan::new(Geometry::of(transform)), Ok)
     }
 
-    /// No work that uses `plans` is queued any more.
+    /// Takes back `plans`, which no queued work may still use.
     pub fn put_back(&self, plans: &mut Vec<Plan>) {
         if !plans.is_empty() {
             let mut idle = lock(&self.idle);

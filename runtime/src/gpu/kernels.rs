@@ -3,7 +3,7 @@
 use super::modules::Modules;
 use super::recipe::Recipes;
 use super::resources::Resources;
-use super::session::{Parts, Run, Session};
+use super::session::{KernelsView, Run, Session};
 use crate::error::Result;
 use crate::executable::Dense;
 use crate::process::FloatMode;
@@ -40,7 +40,7 @@ impl Kernels {
         // The host does some of the arithmetic.
         let _mode = FloatMode::standard();
         let Kernels { resources, recipes, modules, demands } = self;
-        let mut session = Session::new(Parts { resources, recipes, modules, demands }, run)?;
+        let mut session = Session::new(KernelsView { resources, recipes, modules, demands }, run)?;
         // SAFETY: the caller's promises.
         unsafe { run.plan.run(&mut session, inputs, outputs, run.control) }
     }

@@ -41,7 +41,7 @@ impl Launch<'_, '_> {
         self.module.entry(entry_point).resident_blocks.into()
     }
 
-    /// As many of `workers` as may each have `bytes` for themselves, and at least one.
+    /// Limits a number of `workers` so that each can have `bytes` within the memory budget. It leaves at least one.
     pub fn affordable(&self, workers: i64, bytes: i64) -> i64 {
         workers.min(self.stream.budget() / bytes.max(1)).max(1)
     }

@@ -63,10 +63,11 @@ impl LazyModule {
 
 /// The modules of one program, and the thread that loads them.
 pub struct Modules {
-    /// Those of the kernels, then those of the sorts.
     all: Vec<Arc<LazyModule>>,
+    /// It is cleared to stop the loader after its current module.
     is_wanted: Arc<AtomicBool>,
     loader: Option<JoinHandle<()>>,
+    /// Tells whether this is a forked child, in which the loader does not exist.
     generation: usize,
 }
 
@@ -85,7 +86,7 @@ impl Modules {
         Ok(Modules { all, is_wanted, loader, generation: fork::generation() })
     }
 
-    /// Those of the kernels, then those of the sorts.
+    /// The module of each kernel, and then that of each sort.
     pub fn all(&self) -> &[Arc<LazyModule>] {
         &self.all
     }

@@ -20,7 +20,7 @@ impl Operand {
     }
 }
 
-/// Those of an array, or of the space that a parallel operation runs over.
+/// The extents of an array, or of the space that a parallel operation runs over.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Extents(pub Vec<Operand>);
 

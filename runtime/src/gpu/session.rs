@@ -26,6 +26,9 @@ const MIN_HEAP: i64 = 64 << 10;
 const MAX_DEMAND: u64 = 1 << 60;
 /// The limit of a grid's first axis.
 const MAX_BLOCKS: i64 = i32::MAX as i64;
+/// Threads stop asking once the heap has run out, so their demand is only a lower bound. The next try gets this many
+/// times as much, which trades memory for fewer tries.
+const HEAP_GROWTH: i64 = 4;
 
 /// Transforms the middle axis of an array of complex numbers whose parts have that type, without scaling or cuFFT.
 pub type FallbackTransform<'f> = &'f dyn Fn(Scalar, Sense, Dense) -> Result<Dense>;
@@ -42,7 +45,7 @@ pub struct Run<'r> {
 
 /// What a run needs of its kernels.
 #[derive(Clone, Copy)]
-pub(super) struct Parts<'s> {
+pub(super) struct KernelsView<'s> {
     pub resources: &'s Resources,
     pub recipes: &'s Recipes,
     pub modules: &'s Modules,
@@ -51,7 +54,7 @@ pub(super) struct Parts<'s> {
 
 pub(super) struct Session<'s> {
     stream: Stream<'s>,
-    kernels: Parts<'s>,
+    kernels: KernelsView<'s>,
     run: Run<'s>,
 }
 
@@ -71,7 +74,7 @@ impl Heap {
     fn make_room(&mut self, demand: i64, budget: i64) {
         let demand = demand.max(self.bytes);
         if self.bytes < budget {
-            self.bytes = (4 * demand).min(budget);
+            self.bytes = (HEAP_GROWTH * demand).min(budget);
         } else if self.max_blocks > 1 {
             let excess = (demand / budget + 1).max(2);
             self.max_blocks = (self.max_blocks / excess).max(1);
@@ -89,7 +92,7 @@ struct Backup {
 }
 
 impl<'s> Session<'s> {
-    pub fn new(kernels: Parts<'s>, run: Run<'s>) -> Result<Self> {
+    pub fn new(kernels: KernelsView<'s>, run: Run<'s>) -> Result<Self> {
         let stream = Stream::new(kernels.resources, run.control, &run.plan.kernels)?;
         Ok(Session { stream, kernels, run })
     }
@@ -102,7 +105,7 @@ impl<'s> Session<'s> {
         };
         let Transform { scalar, sense, outer, length, inner, from, to } = transform;
         let shape = [outer as i64, length as i64, inner as i64, 2].into_iter().collect();
-        // That run has a stream of its own.
+        // The fallback runs on a stream of its own, so its input must be complete.
         self.stream.wait(0)?;
         let result = fallback(scalar, sense, Dense { data: from.cast_mut(), shape, owner: None })?;
         self.stream.temporaries.extend(result.owner.and_then(Arc::into_inner));
@@ -125,13 +128,13 @@ impl<'s> Session<'s> {
         self.timed(self.run.plan.counter_of(name), queue)
     }
 
-    /// For a kernel that has no checks, needs no scratch and returns nothing.
+    /// The arguments for a kernel that has no checks, needs no scratch and returns nothing.
     fn common_arguments(&self) -> CommonArguments<u64> {
         CommonArguments { record: self.stream.record, cancel_flag: self.stream.cancel_flag, ..Default::default() }
     }
 
     fn queue_sort(&mut self, operands: Operands) -> Result<()> {
-        let Parts { recipes, modules, .. } = self.kernels;
+        let KernelsView { recipes, modules, .. } = self.kernels;
         let sort = Sort { keys: operands.keys.scalar, payload: operands.payload.map(|payload| payload.scalar) };
         let place = recipes.sorts.iter().position(|&known| known == sort).expect("each sort has its module");
         let mut launch = Launch {
@@ -179,7 +182,8 @@ impl<'s> Session<'s> {
         let kernel = &self.kernels.recipes.kernels[number];
         let mut backups = Vec::new();
         for (place, size) in &kernel.existing_arrays {
-            let (array, bytes) = (words[*place], size.bytes(words) as usize);
+            let array = words[*place];
+            let bytes = size.bytes(words) as usize;
             if bytes > 0 && kernel.written_arrays.iter().any(|&written| words[written] == array) {
                 let copy = self.stream.temporary(bytes)?;
                 // SAFETY: both have that size.
@@ -209,7 +213,8 @@ impl<'s> Session<'s> {
         let backups = self.back_up(number, words)?;
         let lasting_temporaries = self.stream.temporaries.len();
         let demand_counter = self.stream.word_of_record(record::DEMAND);
-        let (last_demand, budget) = (&self.kernels.demands[number], self.stream.budget());
+        let last_demand = &self.kernels.demands[number];
+        let budget = self.stream.budget();
         let mut heap = Heap {
             address: 0,
             bytes: last_demand.load(Relaxed).max(MIN_HEAP).min(budget),
@@ -222,7 +227,7 @@ impl<'s> Session<'s> {
             self.queue_kernel(number, words, heap, returns)?;
             let record = self.stream.wait(0)?;
             let demand = record[record::DEMAND].min(MAX_DEMAND) as i64;
-            if record[record::STATE] == 0 {
+            if record[record::STATE] == record::RUNNING {
                 last_demand.store(demand, Relaxed);
                 return Ok(());
             }
@@ -234,7 +239,8 @@ impl<'s> Session<'s> {
 
     fn run_kernel(&mut self, number: usize, words: &mut [u64]) -> Result<()> {
         let kernel = &self.run.plan.kernels[number];
-        let (arguments, count) = (&words[..kernel.arguments.len()], kernel.returns.len());
+        let arguments = &words[..kernel.arguments.len()];
+        let count = kernel.returns.len();
         let returns_in_record = record::RETURNS + count <= record::ARRIVALS;
         let returns = if returns_in_record {
             self.stream.word_of_record(record::RETURNS)

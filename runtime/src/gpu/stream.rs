@@ -16,35 +16,38 @@ use crate::plan::{KernelInterface, Transform};
 
 /// The host waits after this many operations in a row, so that it notices a failure or a cancellation in a long loop.
 const MAX_AHEAD: usize = 256;
-/// A loop's operations are let go once there are this many, after an even number of trips. Arrays that swap buffers in
+/// A loop's operations are flushed once there are this many, after an even number of trips. Arrays that swap buffers in
 /// each trip are then where they were the last time.
 const OPERATIONS_PER_GRAPH: usize = 32;
 /// The host also waits rather than keep more than this many buffers or bytes that are of no use to it.
 const MAX_SPARE: usize = 32;
 const MAX_SPARE_BYTES: usize = 64 << 20;
-/// The most that the workers of a kernel store, while there can be fewer of them: one part in this many of the pool's
-/// limit, and at most so many bytes.
+/// The memory budget for what the workers of a kernel store is the pool's limit divided by the share, up to the
+/// maximum. A kernel that would exceed it gets fewer workers.
 const BUDGET_SHARE: usize = 8;
 const MAX_BUDGET: usize = 1 << 30;
+const PAGE_BYTES: usize = 4096;
 
 pub struct Stream<'s> {
-    /// These two come first. Graphs need the queue's context, and dropping the queue waits, which the buffers need.
+    /// These two are dropped first. Graphs need the queue's context, and dropping the queue waits, which the buffers
+    /// need.
     replay: Replay,
     queue: Queue<'s>,
     resources: &'s Resources,
     control: &'s Control,
-    /// Their checks are numbered in a row, by the states that report them.
+    /// Their checks are numbered consecutively, and the record's state says which one has failed.
     kernels: &'s [KernelInterface],
     pub record: Address,
     pub cancel_flag: Address,
-    /// Operations since the last wait.
+    /// How many operations have been queued since the last wait.
     ahead: usize,
-    /// Of all the run's loops so far.
+    /// How many trips all the run's loops have made so far.
     trips: usize,
+    /// The buffers that the run is done with, but that queued work may still use.
     spare: Vec<Buffer>,
-    /// Those of the kernel that is being launched.
+    /// The buffers that last until the end of the current step.
     pub temporaries: Vec<Buffer>,
-    /// Those that queued work uses.
+    /// The plans that queued work uses.
     fft_plans: Vec<cufft::Plan>,
 }
 
@@ -78,18 +81,18 @@ impl<'s> Stream<'s> {
         if self.trips == 0 {
             return unsafe { self.queue.submit(&operation) };
         }
-        self.replay.held_back.push(operation);
+        self.replay.deferred.push(operation);
         Ok(())
     }
 
-    fn release_held_back(&mut self) -> Result<()> {
+    fn flush_deferred(&mut self) -> Result<()> {
         // SAFETY: the promises of `submit`.
-        unsafe { self.replay.release(&mut self.queue) }
+        unsafe { self.replay.flush(&mut self.queue) }
     }
 
-    /// For those who are about to queue other work.
+    /// Gives the queue to a caller who is about to add work to it directly, after the deferred operations.
     pub fn queue(&mut self) -> Result<&mut Queue<'s>> {
-        self.release_held_back()?;
+        self.flush_deferred()?;
         self.ahead += 1;
         Ok(&mut self.queue)
     }
@@ -120,14 +123,14 @@ impl<'s> Stream<'s> {
 impl Stream<'_> {
     /// Waits for the device. Returns the start of the record, up to the last of `returns` words.
     pub fn wait(&mut self, returns: usize) -> Result<&[u64]> {
-        self.release_held_back()?;
+        self.flush_deferred()?;
         let record = self.queue.read_record(record::RETURNS + returns, || self.control.is_cancelled())?;
         self.ahead = 0;
         self.spare.clear();
         self.resources.fft_plans.put_back(&mut self.fft_plans);
         self.control.poll()?;
         let state = record[record::STATE];
-        if matches!(state, 0 | record::OUT_OF_SCRATCH) {
+        if matches!(state, record::RUNNING | record::OUT_OF_SCRATCH) {
             return Ok(record);
         }
         let mut failures = self.kernels.iter().flat_map(|kernel| &kernel.failures);
@@ -147,8 +150,8 @@ impl Stream<'_> {
         self.wait_if_further_than(0)
     }
 
-    /// Ends one step of the plan. In a loop the wait is left to the end of a trip if that comes soon, since it would cut
-    /// each graph at another place.
+    /// Ends one step of the plan. In a loop the wait is left to the end of a trip if that comes soon, since it would
+    /// cut each graph at another place.
     pub fn end_step(&mut self) -> Result<()> {
         self.spare.append(&mut self.temporaries);
         self.wait_if_further_than(if self.trips == 0 { MAX_AHEAD } else { 2 * MAX_AHEAD })
@@ -156,9 +159,10 @@ impl Stream<'_> {
 
     pub fn end_trip(&mut self) -> Result<()> {
         self.trips += 1;
-        let held_back = self.replay.held_back.len();
-        if held_back == 0 || held_back >= OPERATIONS_PER_GRAPH && self.trips.is_multiple_of(2) {
-            self.release_held_back()?;
+        let deferred = self.replay.deferred.len();
+        let completes_graph = deferred >= OPERATIONS_PER_GRAPH && self.trips.is_multiple_of(2);
+        if deferred == 0 || completes_graph {
+            self.flush_deferred()?;
             self.wait_if_further_than(MAX_AHEAD)?;
         }
         Ok(())
@@ -183,8 +187,9 @@ impl Stream<'_> {
     }
 
     pub fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
-        // It wastes at most a quarter, and a page.
-        let is_snug = |buffer: &Buffer| (bytes..=bytes.saturating_add(bytes / 4 + 4096)).contains(&buffer.capacity());
+        // A spare buffer is reused if that wastes at most a quarter and a page.
+        let is_snug =
+            |buffer: &Buffer| (bytes..=bytes.saturating_add(bytes / 4 + PAGE_BYTES)).contains(&buffer.capacity());
         if let Some(place) = self.spare.iter().position(is_snug) {
             return Ok(self.spare.remove(place));
         }

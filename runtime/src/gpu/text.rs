@@ -16,7 +16,7 @@ pub struct ProgramText {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ModuleText {
-    /// The oldest that can run it, as in `sm_90`.
+    /// The oldest architecture that can run it, as in `sm_90`.
     pub architecture: u32,
     pub text: String,
     pub entry_points: Vec<EntryPoint>,

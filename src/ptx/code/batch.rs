@@ -13,36 +13,44 @@ use crate::analysis::{inst_count, is_loop};
 use crate::ir::{Function, Op, Region, Value};
 use crate::llvm::{Reg, Ty};
 
-/// About this many instructions and 32-bit registers are spent on the elements that a thread has in flight.
+/// About this many instructions and 32-bit registers are spent on the elements that a thread has in flight. Larger
+/// budgets would hide more of memory's latency, but make the code longer and leave room for fewer threads.
 const INSTRUCTION_BUDGET: u64 = 160;
 const REGISTER_BUDGET: u64 = 24;
+/// More than any batch spans. The number of elements that remain is capped at this, so that it fits in an `i32`.
+const MORE_THAN_ANY_BATCH: i64 = 1 << 30;
 
-/// How many elements to have in flight, which is a power of two up to `most`. Each takes `regions`, and holds `fields`.
+/// How many elements a thread should have in flight, which is a power of two up to `most`. For each of them the code of
+/// `regions` is emitted, and the values `fields` stay in registers.
 pub fn items_per_thread(f: &Function, regions: &[Region], fields: &[Value], most: usize) -> usize {
     let is_simple = |&region: &Region| !f.region_contains(region, &|op| is_loop(op) || matches!(op, Op::Vector(_)));
+    if !regions.iter().all(is_simple) || fields.iter().any(|&field| f.is_array(field)) {
+        return 1;
+    }
     let instructions: u64 = regions.iter().map(|&region| inst_count(f, region)).sum();
     let registers: u64 = fields.iter().map(|&field| u64::from(f.scalar(field).bits().div_ceil(32))).sum();
     let affordable = (INSTRUCTION_BUDGET / instructions.max(1)).min(REGISTER_BUDGET / registers.max(1));
-    let has_arrays = fields.iter().any(|&field| f.is_array(field));
-    if regions.iter().all(is_simple) && !has_arrays { 1 << affordable.clamp(1, most as u64).ilog2() } else { 1 }
+    1 << affordable.clamp(1, most as u64).ilog2()
 }
 
-/// What `region` reads each time it runs, without what its branches and loops do.
+/// The bytes that `region` reads each time it runs. Reads inside its branches and loops are not counted.
 pub fn bytes_read(f: &Function, region: Region) -> usize {
     let reads = f.insts(region).iter().filter(|&&inst| matches!(f.op(inst), Op::Index { .. }));
     reads.map(|&read| f.scalar(f.results(read)[0]).bytes()).sum()
 }
 
+/// One element that a thread has in flight.
 #[derive(Clone, Copy)]
 pub struct Item {
     pub position: Reg,
     /// An item past the end repeats the thread's first, so that no branch comes between the loads.
-    pub is_real: Reg,
+    pub is_in_range: Reg,
 }
 
+/// The elements that a thread has in flight together.
 pub struct Batch {
     pub items: Vec<Item>,
-    /// How many items are accessed at once. If that is more than one, all are real, and each run is aligned.
+    /// How many items are accessed at once. If that is more than one, all are in range, and each run is aligned.
     pub run: usize,
 }
 
@@ -74,40 +82,48 @@ impl Layout {
         self.distance(t, t.wide(width), self.items - 1)
     }
 
-    /// Items that are all real and aligned, from `first` on.
+    /// The batch from `first` on, for a caller who knows that all its items are in range and its runs aligned.
     pub fn whole(self, t: &Thread, first: Reg, width: Reg) -> Batch {
-        let item = |k| Item { position: t.add(first, self.distance(t, t.wide(width), k)), is_real: t.bool(true) };
+        let item = |k| Item { position: t.add(first, self.distance(t, t.wide(width), k)), is_in_range: t.bool(true) };
         Batch { items: (0..self.items).map(item).collect(), run: self.run }
     }
 
-    /// The same items, of which all but the first are real only before `end`. They are accessed one by one.
+    /// The batch from `first` on, which may reach past `end` although `first` does not. Its items are accessed one by
+    /// one.
     pub fn partial(self, t: &Thread, first: Reg, width: Reg, end: Reg) -> Batch {
-        let left = t.narrow(t.clamp(t.sub(end, first), t.i64(0), t.i64(1 << 30)));
-        let mut items = vec![Item { position: first, is_real: t.bool(true) }];
+        let remaining = t.narrow(t.clamp(t.sub(end, first), t.i64(0), t.i64(MORE_THAN_ANY_BATCH)));
+        let mut items = vec![Item { position: first, is_in_range: t.bool(true) }];
         for k in 1..self.items {
             let distance = self.distance(t, width, k);
-            let is_real = t.less(distance, left);
-            items.push(Item { position: t.add(first, t.wide(t.select(is_real, distance, t.i32(0)))), is_real });
+            let is_in_range = t.less(distance, remaining);
+            items.push(Item { position: t.add(first, t.wide(t.select(is_in_range, distance, t.i32(0)))), is_in_range });
         }
         Batch { items, run: 1 }
     }
 
-    /// The same where even the first may be past the end.
+    /// Like [`Self::partial`], but even `first` may be past the end.
     pub fn maybe_empty(self, t: &Thread, first: Reg, width: Reg, end: Reg) -> Batch {
         let mut batch = self.partial(t, first, width, end);
-        batch.items[0].is_real = t.less(first, end);
+        batch.items[0].is_in_range = t.less(first, end);
         batch
     }
 }
 
-/// How a loop goes through its elements.
+/// How a loop cuts its elements into batches.
 #[derive(Clone, Copy)]
-pub struct Pace {
-    /// For as long as batches are whole, if `is_aligned` holds.
+pub struct Batching {
+    /// The layout that is used for as long as batches are whole, if `is_aligned` holds.
     pub whole: Layout,
     pub is_aligned: Reg,
     /// How many items the other batches have.
     pub partial: usize,
+}
+
+impl Batching {
+    /// Batches of that many items, which are always accessed one by one.
+    pub fn unaligned(t: &Thread, items: usize) -> Batching {
+        Batching { whole: Layout::single(items), is_aligned: t.bool(false), partial: items }
+    }
 }
 
 /// Computes the scalars of each item.
@@ -117,25 +133,26 @@ impl Thread<'_, '_> {
     /// The scalars of a batch that may be empty. A thread that has no items, or fails, gets zeros.
     pub fn values_or_zeros(&self, types: &[Ty], batch: &Batch, elements: Elements) -> Vec<Vec<Reg>> {
         let zeros = self.zeros(&types.repeat(batch.items.len()));
-        let flat = self.attempt(batch.items[0].is_real, &zeros, || elements(batch).concat());
+        let flat = self.attempt(batch.items[0].is_in_range, &zeros, || elements(batch).concat());
         (0..batch.items.len()).map(|k| flat[k * types.len()..][..types.len()].to_vec()).collect()
     }
 }
 
 /// A range that several teams work on in any order, and this thread's place among them.
 #[derive(Clone, Copy)]
-pub struct Share {
-    /// A multiple of the run.
+pub struct SharedRange {
+    /// It is a multiple of the run.
     pub start: Reg,
     pub end: Reg,
-    /// These two are `i32`, and the width is a power of two.
+    /// The thread's place in its team, and the team's width, which is a power of two. Both are `i32`.
     pub rank: Reg,
     pub width: Reg,
+    /// The team's number, and how many teams there are.
     pub team: Reg,
     pub teams: Reg,
 }
 
-impl Share {
+impl SharedRange {
     /// The thread's first item, and the distance to that of its next batch.
     pub fn first_and_step(&self, t: &Thread, layout: Layout) -> (Reg, Reg) {
         let tile = t.times(t.wide(self.width), layout.items as i64);
@@ -143,12 +160,13 @@ impl Share {
         (t.add(self.start, t.add(t.mul(self.team, tile), in_tile)), t.mul(self.teams, tile))
     }
 
-    /// Parts the range into what whole batches can take, which is nothing unless `is_aligned`, and the rest.
-    pub fn split(&self, t: &Thread, layout: Layout, is_aligned: Reg) -> (Share, Share) {
+    /// Divides the range into what whole batches can take, which is nothing unless `is_aligned`, and the rest.
+    pub fn split(&self, t: &Thread, layout: Layout, is_aligned: Reg) -> (SharedRange, SharedRange) {
         let tile = t.times(t.wide(self.width), layout.items as i64);
+        // The tile is a power of two, so masking with its negation rounds down to a multiple of it.
         let whole_tiles = t.and(t.sub(self.end, self.start), t.sub(t.i64(0), tile));
         let middle = t.select(is_aligned, t.add(self.start, whole_tiles), self.start);
-        (Share { end: middle, ..*self }, Share { start: middle, ..*self })
+        (SharedRange { end: middle, ..*self }, SharedRange { start: middle, ..*self })
     }
 
     pub fn each_partial_batch(&self, t: &Thread, items: usize, visit: &dyn Fn(&Batch)) {
@@ -160,33 +178,35 @@ impl Share {
         });
     }
 
-    pub fn each_batch(&self, t: &Thread, pace: Pace, visit: &dyn Fn(&Batch)) {
-        let (whole, rest) = self.split(t, pace.whole, pace.is_aligned);
-        t.when(pace.is_aligned, || {
-            let (first, step) = whole.first_and_step(t, pace.whole);
+    pub fn each_batch(&self, t: &Thread, batching: Batching, visit: &dyn Fn(&Batch)) {
+        let (whole, rest) = self.split(t, batching.whole, batching.is_aligned);
+        t.when(batching.is_aligned, || {
+            let (first, step) = whole.first_and_step(t, batching.whole);
             t.step(first, whole.end, step, |first| {
-                visit(&pace.whole.whole(t, t.opaque(first), self.width));
+                visit(&batching.whole.whole(t, t.opaque(first), self.width));
                 t.poll();
             });
         });
-        rest.each_partial_batch(t, pace.partial, visit);
+        rest.each_partial_batch(t, batching.partial, visit);
     }
 }
 
 /// Neighbouring elements that the lanes of a warp go through together, in order.
 pub struct WarpTile {
-    /// A multiple of the run.
+    /// It is a multiple of the run.
     pub start: Reg,
-    /// Of all tiles, so this one may be partly or wholly beyond it.
+    /// The end of the whole range. This tile may be partly or wholly beyond it.
     pub end: Reg,
-    /// For each lane, and a multiple of the size of each batch.
+    /// How many elements each lane takes. It is a multiple of the size of each batch.
     pub items: usize,
 }
 
 impl WarpTile {
-    /// Shows `visit` each batch, which may be empty, and the same items counted from the tile's start.
-    pub fn each_batch(&self, t: &Thread, pace: Pace, visit: &dyn Fn(&Batch, &Batch)) {
-        let (lane, width, length) = (t.wide(t.lane_in_warp()), t.i32(WARP), WARP * self.items as i64);
+    /// Calls `visit` with each batch, which may be empty, and with the same items counted from the tile's start.
+    pub fn each_batch(&self, t: &Thread, batching: Batching, visit: &dyn Fn(&Batch, &Batch)) {
+        let lane = t.wide(t.lane_in_warp());
+        let width = t.i32(WARP);
+        let length = WARP * self.items as i64;
         let each = |layout: Layout, batch_from: &dyn Fn(Reg) -> Batch| {
             let one = |passed: Reg| {
                 let place = t.add(t.times(lane, layout.run as i64), passed);
@@ -197,10 +217,10 @@ impl WarpTile {
             }
             t.step(t.i32(0), t.i32(length), t.i32(WARP * layout.items as i64), |passed| one(t.wide(passed)));
         };
-        let partial = Layout::single(pace.partial);
+        let partial = Layout::single(batching.partial);
         t.usually(
-            t.and(pace.is_aligned, t.at_most(t.plus(self.start, length), self.end)),
-            || each(pace.whole, &|first| pace.whole.whole(t, first, width)),
+            t.and(batching.is_aligned, t.at_most(t.plus(self.start, length), self.end)),
+            || each(batching.whole, &|first| batching.whole.whole(t, first, width)),
             || each(partial, &|first| partial.maybe_empty(t, first, width, self.end)),
         );
     }

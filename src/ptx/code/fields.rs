@@ -7,6 +7,7 @@ use crate::llvm::{Reg, Ty};
 /// The widest access that every architecture has.
 pub const VECTOR_BYTES: usize = 16;
 
+/// The element type and the address of each array.
 pub struct Fields(pub Vec<(Scalar, Reg)>);
 
 impl Fields {
@@ -58,15 +59,15 @@ impl Fields {
         batch.positions().step_by(batch.run).flat_map(|position| self.read_run(t, position, batch.run)).collect()
     }
 
-    /// Writes the real items.
+    /// Writes the items that are in range.
     pub fn write(&self, t: &Thread, batch: &Batch, elements: &[Vec<Reg>]) {
         for (first, run) in batch.items.iter().step_by(batch.run).zip(elements.chunks(batch.run)) {
-            t.when(first.is_real, || self.write_run(t, first.position, run));
+            t.when(first.is_in_range, || self.write_run(t, first.position, run));
         }
     }
 }
 
-/// For these, `count` or the number of values is a power of two, and the run is aligned.
+/// Vector accesses. The length of each run is a power of two, and its start is aligned.
 impl Thread<'_, '_> {
     /// The vector that holds that many elements. Narrow ones are packed into words.
     fn vector_for(&self, scalar: Scalar, count: usize) -> Ty {
@@ -81,8 +82,10 @@ impl Thread<'_, '_> {
         if count == 1 {
             return vec![self.read_scalar(scalar, base, offset)];
         }
-        let (stored, at_once) = (self.stored_type(scalar), count.min(VECTOR_BYTES / scalar.bytes()));
-        let (ty, mut values) = (self.vector_for(scalar, at_once), Vec::new());
+        let stored = self.stored_type(scalar);
+        let at_once = count.min(VECTOR_BYTES / scalar.bytes());
+        let ty = self.vector_for(scalar, at_once);
+        let mut values = Vec::new();
         for first in (0..count as i64).step_by(at_once) {
             let address = self.element_address(scalar, base, self.plus(offset, first));
             let vector = self.align(self.load(ty, address), (at_once * scalar.bytes()) as u32);
@@ -116,6 +119,7 @@ impl Thread<'_, '_> {
         }
     }
 
+    /// Packs narrow values into one integer of that many bits, the first in the lowest.
     fn pack(&self, scalar: Scalar, values: &[Reg], bits: u32) -> Reg {
         let mut word = self.int_type(bits).zero();
         for (bit, &value) in (0..).step_by(8 * scalar.bytes()).zip(values) {

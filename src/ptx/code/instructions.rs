@@ -2,11 +2,31 @@
 //!
 //! Those with a memory order are inline assembly, because LLVM drops the order and scope of `atomicrmw`.
 
-use super::{BLOCK, Thread, WARP};
+use super::{BLOCK, Thread, VECTOR_BYTES, WARP};
 use crate::ir::Scalar;
 use crate::llvm::{Reg, Ty};
 use inkwell::llvm_sys::core::*;
 use inkwell::llvm_sys::{LLVMInlineAsmDialect, LLVMLinkage, LLVMOpcode};
+
+/// The memory orders of PTX.
+#[derive(Clone, Copy)]
+pub enum MemoryOrder {
+    Relaxed,
+    Acquire,
+    Release,
+    AcquireRelease,
+}
+
+impl MemoryOrder {
+    fn qualifier(self) -> &'static str {
+        match self {
+            MemoryOrder::Relaxed => "relaxed",
+            MemoryOrder::Acquire => "acquire",
+            MemoryOrder::Release => "release",
+            MemoryOrder::AcquireRelease => "acq_rel",
+        }
+    }
+}
 
 /// LLVM's numbers for PTX's state spaces.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +64,7 @@ impl Thread<'_, '_> {
         self.resize(wide, 32, false)
     }
 
-    /// Within the block, as an `i32`.
+    /// The thread's number within its block, as an `i32`.
     pub fn thread(&self) -> Reg {
         self.special("tid.x")
     }
@@ -95,7 +115,7 @@ impl Thread<'_, '_> {
                 LLVMAddGlobalInAddressSpace(self.module.as_mut_ptr(), ty, c"shared".as_ptr(), Space::Shared as u32);
             LLVMSetInitializer(array, LLVMGetUndef(ty));
             LLVMSetLinkage(array, LLVMLinkage::LLVMInternalLinkage);
-            LLVMSetAlignment(array, 16);
+            LLVMSetAlignment(array, VECTOR_BYTES as u32);
             array
         };
         self.change_space(Reg(array), self.pointer_type())
@@ -106,11 +126,11 @@ impl Thread<'_, '_> {
         self.address(ty, array, self.wide(index))
     }
 
-    pub fn fetch(&self, ty: Ty, array: Reg, index: Reg) -> Reg {
+    pub fn load_at(&self, ty: Ty, array: Reg, index: Reg) -> Reg {
         self.load(ty, self.at(ty, array, index))
     }
 
-    pub fn put(&self, array: Reg, index: Reg, value: Reg) {
+    pub fn store_at(&self, array: Reg, index: Reg, value: Reg) {
         self.store(self.at(value.ty(), array, index), value);
     }
 
@@ -122,7 +142,7 @@ impl Thread<'_, '_> {
         self.binary(LLVMOpcode::LLVMShl, a, self.resize(count, a.ty().bits(), false))
     }
 
-    /// Fills with zeros.
+    /// A logical shift, which fills with zeros.
     pub fn shift_right(&self, a: Reg, count: Reg) -> Reg {
         self.binary(LLVMOpcode::LLVMLShr, a, self.resize(count, a.ty().bits(), false))
     }
@@ -132,17 +152,23 @@ impl Thread<'_, '_> {
         self.bitcast(value, self.int_type(value.ty().bits()))
     }
 
-    /// The bits of `values`, in `i32`s.
-    pub fn split(&self, values: &[Reg]) -> Vec<Reg> {
-        let parts = |&value: &Reg| {
-            let high = (value.ty().bits() == 64).then(|| self.shift_right(self.bits_of(value), self.i32(32)));
-            [self.bits_of(value)].into_iter().chain(high).map(|part| self.narrow(part))
-        };
-        values.iter().flat_map(parts).collect()
+    /// The bits of `values` in `i32`s. A 64-bit value takes two, with the low half first.
+    pub fn split_into_i32s(&self, values: &[Reg]) -> Vec<Reg> {
+        let mut parts = Vec::new();
+        for &value in values {
+            if value.ty().bits() == 64 {
+                let high = self.shift_right(self.bits_of(value), self.i32(32));
+                parts.push(self.narrow(self.bits_of(value)));
+                parts.push(self.narrow(high));
+            } else {
+                parts.push(self.narrow(self.bits_of(value)));
+            }
+        }
+        parts
     }
 
-    /// Undoes [`Self::split`].
-    pub fn unsplit(&self, parts: &[Reg], types: &[Ty]) -> Vec<Reg> {
+    /// Undoes [`Self::split_into_i32s`].
+    pub fn join_i32s(&self, parts: &[Reg], types: &[Ty]) -> Vec<Reg> {
         let mut parts = parts.iter().copied();
         let mut next = || parts.next().expect("each type has its parts");
         let whole = |&ty: &Ty| match (next(), ty.bits()) {
@@ -153,8 +179,17 @@ impl Thread<'_, '_> {
     }
 }
 
-/// Among the lanes of a warp that `members` names, or the threads of a block.
+/// Barriers, votes and shuffles. A set of lanes, such as the `members` that take part, is an `i32` with a bit for each.
 impl Thread<'_, '_> {
+    pub fn all_lanes(&self) -> Reg {
+        self.i32(-1)
+    }
+
+    /// The set of the lanes whose numbers are greater than `lane`.
+    pub fn lanes_after(&self, lane: Reg) -> Reg {
+        self.shift_left(self.i32(!1), lane)
+    }
+
     pub fn barrier(&self) {
         self.intrinsic("nvvm.barrier.cta.sync.aligned.all", &[], &[self.i32(0)]);
     }
@@ -181,7 +216,7 @@ impl Thread<'_, '_> {
 
     /// The lanes of the whole warp that have the same `i64`.
     pub fn lanes_with_same(&self, value: Reg) -> Reg {
-        self.intrinsic("nvvm.match.any.sync.i64", &[], &[self.i32(-1), value])
+        self.intrinsic("nvvm.match.any.sync.i64", &[], &[self.all_lanes(), value])
     }
 
     /// How many lanes of the set come before this one.
@@ -191,7 +226,7 @@ impl Thread<'_, '_> {
 
     /// Whether no lane of the set comes after this one.
     pub fn is_last_of(&self, lanes: Reg) -> Reg {
-        self.is_zero(self.and(lanes, self.shift_left(self.i32(-2), self.lane_in_warp())))
+        self.is_zero(self.and(lanes, self.lanes_after(self.lane_in_warp())))
     }
 
     /// The first of a set of lanes, or 32.
@@ -199,18 +234,20 @@ impl Thread<'_, '_> {
         self.apply("cttz", &[lanes, self.bool(false)])
     }
 
-    /// Within each group of `lanes`. A lane whose source would lie outside its group gets its own values.
-    pub fn exchange(&self, members: Reg, lanes: Reg, source: Shuffle, values: &[Reg]) -> Vec<Reg> {
+    /// Shuffles `values` within each group of that many `lanes`. A lane whose source would lie outside its group gets
+    /// its own values.
+    pub fn shuffle_lanes(&self, members: Reg, lanes: Reg, source: Shuffle, values: &[Reg]) -> Vec<Reg> {
         let (mode, operand, limit) = match source {
             Shuffle::Lane(lane) => ("idx", lane, WARP - 1),
             Shuffle::Below(distance) => ("up", distance, 0),
             Shuffle::Above(distance) => ("down", distance, WARP - 1),
         };
-        let groups = self.plus(self.times(self.sub(self.i32(WARP), lanes), 256), limit);
+        // The last operand of `shfl` has the mask of the group's number from bit 8 on, and the limit below that.
+        let groups = self.plus(self.times(self.sub(self.i32(WARP), lanes), 1 << 8), limit);
         let shuffle =
             |part| self.intrinsic(&format!("nvvm.shfl.sync.{mode}.i32"), &[], &[members, part, operand, groups]);
-        let parts: Vec<Reg> = self.split(values).into_iter().map(shuffle).collect();
-        self.unsplit(&parts, &values.iter().map(|value| value.ty()).collect::<Vec<_>>())
+        let parts: Vec<Reg> = self.split_into_i32s(values).into_iter().map(shuffle).collect();
+        self.join_i32s(&parts, &values.iter().map(|value| value.ty()).collect::<Vec<_>>())
     }
 
     /// Keeps the assembler from unrolling the loop whose first block this is, which would only take more registers.
@@ -239,7 +276,7 @@ impl Thread<'_, '_> {
 
 /// Special units.
 impl Thread<'_, '_> {
-    /// An `instruction` such as `ex2`, of an `f32`.
+    /// Applies the approximate form of an `instruction` such as `ex2` to an `f32`.
     pub(super) fn approximately(&self, instruction: &str, x: Reg) -> Reg {
         let text = format!("{instruction}.approx.f32 $0, $1;");
         self.bitcast(self.inline_assembly(&text, Some(self.int_type(32)), &[self.bits_of(x)], false), x.ty())
@@ -258,8 +295,8 @@ impl Thread<'_, '_> {
         self.intrinsic("nvvm.cp.async.wait.all", &[], &[]);
     }
 
-    /// The warp loads four matrices of 8 by 8 `f16` from shared memory, each lane giving the address of one row. Of each
-    /// matrix, lane `4 * r + c` gets columns `2 * c` and `2 * c + 1` of row `r`. From `sm_75` on.
+    /// The warp loads four matrices of 8 by 8 `f16` from shared memory, each lane giving the address of one row. Of
+    /// each matrix, lane `4 * r + c` gets columns `2 * c` and `2 * c + 1` of row `r`. From `sm_75` on.
     pub fn load_matrices(&self, row: Reg, is_transposed: bool) -> [Reg; 4] {
         let name = format!("nvvm.ldmatrix.sync.aligned.m8n8.x4{}.b16", if is_transposed { ".trans" } else { "" });
         let shared = self.space_type(Space::Shared);
@@ -276,7 +313,7 @@ impl Thread<'_, '_> {
     }
 }
 
-/// Accesses that may meet those of other threads.
+/// Accesses that may race with those of other threads.
 impl Thread<'_, '_> {
     /// In `text`, `$0` is the result if there is one, and the operands follow.
     fn assembly(&self, text: &str, result: Option<Ty>, operands: &[Reg]) -> Reg {
@@ -286,7 +323,9 @@ impl Thread<'_, '_> {
     fn inline_assembly(&self, text: &str, result: Option<Ty>, operands: &[Reg], has_effects: bool) -> Reg {
         let register_class = |ty: Ty| if ty.bits() == 64 { "l" } else { "r" };
         let mut constraints = Vec::new();
-        constraints.extend(result.map(|ty| format!("={}", register_class(ty))));
+        if let Some(ty) = result {
+            constraints.push(format!("={}", register_class(ty)));
+        }
         constraints.extend(operands.iter().map(|operand| register_class(operand.ty()).to_string()));
         if has_effects {
             constraints.push("~{memory}".into());
@@ -311,7 +350,7 @@ impl Thread<'_, '_> {
         self.call(Reg(callee), result, operands)
     }
 
-    /// Of 32 or 64 bits.
+    /// Loads an integer of 32 or 64 bits.
     pub fn load_relaxed(&self, space: Space, bits: u32, address: Reg) -> Reg {
         let text = format!("ld.relaxed.{}.b{bits} $0, [$1];", space.qualifiers());
         self.assembly(&text, Some(self.int_type(bits)), &[self.change_space(address, self.space_type(space))])
@@ -323,15 +362,18 @@ impl Thread<'_, '_> {
         self.assembly("ld.relaxed.sys.global.b64 $0, [$1];", Some(self.int_type(64)), &[address])
     }
 
-    /// `order` is `relaxed` or `release`.
-    pub fn store_ordered(&self, order: &str, address: Reg, value: Reg) {
-        let (bits, address) = (value.ty().bits(), self.change_space(address, self.space_type(Space::Global)));
+    /// Stores to global memory. The order is relaxed or release.
+    pub fn store_ordered(&self, order: MemoryOrder, address: Reg, value: Reg) {
+        let order = order.qualifier();
+        let bits = value.ty().bits();
+        let address = self.change_space(address, self.space_type(Space::Global));
         let operand = self.resize(self.bits_of(value), bits.max(32), false);
         self.assembly(&format!("st.{order}.gpu.global.b{bits} [$0], $1;"), None, &[address, operand]);
     }
 
-    /// An `operation` such as `add.u32` or `cas.b64`, in the `order` `relaxed`, `acquire` or `acq_rel`. Returns the old bits.
-    pub fn atomically(&self, order: &str, space: Space, operation: &str, address: Reg, operands: &[Reg]) -> Reg {
+    /// Does an `operation` such as `add.u32` or `cas.b64`, and returns the old bits.
+    pub fn atomically(&self, order: MemoryOrder, space: Space, operation: &str, address: Reg, operands: &[Reg]) -> Reg {
+        let order = order.qualifier();
         let rest = if operands.len() == 2 { "$2, $3" } else { "$2" };
         let text = format!("atom.{order}.{}.{operation} $0, [$1], {rest};", space.qualifiers());
         let address = self.change_space(address, self.space_type(space));
@@ -340,7 +382,7 @@ impl Thread<'_, '_> {
     }
 
     /// Adds to a counter of the amount's width, and returns what it held.
-    pub fn take(&self, space: Space, counter: Reg, amount: Reg) -> Reg {
-        self.atomically("relaxed", space, &format!("add.u{}", amount.ty().bits()), counter, &[amount])
+    pub fn fetch_add(&self, space: Space, counter: Reg, amount: Reg) -> Reg {
+        self.atomically(MemoryOrder::Relaxed, space, &format!("add.u{}", amount.ty().bits()), counter, &[amount])
     }
 }

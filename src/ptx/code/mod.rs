@@ -12,9 +12,9 @@ mod team;
 mod thread;
 
 pub use accel_runtime::gpu::convention::{BLOCK, WARP, WARPS, record};
-pub use batch::{Batch, Elements, Item, Layout, Pace, Share, WarpTile, bytes_read, items_per_thread};
+pub use batch::{Batch, Batching, Elements, Item, Layout, SharedRange, WarpTile, bytes_read, items_per_thread};
 pub use fields::{Fields, VECTOR_BYTES};
-pub use instructions::{Shuffle, Space};
+pub use instructions::{MemoryOrder, Shuffle, Space};
 pub use look_back::LookBack;
 pub use module::{Generator, ModuleBuilder, distinct_architectures, divisors, known_architecture};
 pub use monoid::Monoid;

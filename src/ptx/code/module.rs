@@ -22,8 +22,8 @@ struct Architecture {
     ptx_version: u32,
 }
 
-/// Each has instructions that the one before lacks, and that we or LLVM can use. A device takes the nearest at or below its
-/// own, and its driver compiles that for the device itself.
+/// Each has instructions that the one before lacks, and that we or LLVM can use. A device takes the nearest at or below
+/// its own, and its driver compiles that for the device itself.
 const ARCHITECTURES: [Architecture; 5] = [
     Architecture { number: 70, ptx_version: 63 },
     Architecture { number: 75, ptx_version: 65 },
@@ -36,12 +36,12 @@ fn nearest(architecture: u32) -> Architecture {
     *ARCHITECTURES.iter().rfind(|known| known.number <= architecture).unwrap_or(&ARCHITECTURES[0])
 }
 
-/// The architecture whose code a device of that one runs.
+/// The newest architecture that we make code for, and that a device of `architecture` can run.
 pub fn known_architecture(architecture: u32) -> u32 {
     nearest(architecture).number
 }
 
-/// All for which the code may differ, the oldest first.
+/// All architectures for which the code may differ, the oldest first.
 pub fn distinct_architectures() -> [u32; ARCHITECTURES.len()] {
     ARCHITECTURES.map(|architecture| architecture.number)
 }
@@ -54,10 +54,14 @@ const MAX_FRAME: u64 = 256 << 10;
 
 /// Every architecture has this many.
 const REGISTERS_PER_MULTIPROCESSOR: i64 = 64 << 10;
-/// Sizes of a kernel in instructions of the IR, by which its need of registers is guessed.
+/// A kernel's need of registers is guessed from its instructions in the IR. A map is light up to the first size if it
+/// has parallel operations inside, and otherwise up to the second. Any kernel above the third gets all that a thread
+/// can have.
 const LIGHT_NEST: u64 = 8;
 const LIGHT_ELEMENT: u64 = 16;
 const HEAVY_KERNEL: u64 = 64;
+/// The most instructions of the IR in a kernel that [`ModuleBuilder::is_small`].
+const SMALL_KERNEL: u64 = 4;
 
 /// The extents for which the host passes reciprocals: those of the kernel's space but the first.
 pub fn divisors(f: &Function, kernel: Inst) -> &[Value] {
@@ -66,11 +70,12 @@ pub fn divisors(f: &Function, kernel: Inst) -> &[Value] {
 
 /// How many blocks must fit on a multiprocessor, which tells the assembler how many registers it may use. Left to
 /// itself it uses few, which suits the plainest kernels, and spills any other rather than fit a block less.
-fn blocks_to_fit(f: &Function, inst: Inst, entry_point: EntryPoint) -> Option<i64> {
+fn min_resident_blocks(f: &Function, inst: Inst, entry_point: EntryPoint) -> Option<i64> {
     let op = f.op(inst);
     let size: u64 = op.regions().iter().map(|&region| inst_count(f, region)).sum();
     let has_teams = op.regions().iter().any(|&region| f.region_contains(region, &Op::is_parallel));
-    let is_light_map = matches!(op, Op::Generate { .. }) && size <= if has_teams { LIGHT_NEST } else { LIGHT_ELEMENT };
+    let light_size = if has_teams { LIGHT_NEST } else { LIGHT_ELEMENT };
+    let is_light_map = matches!(op, Op::Generate { .. }) && size <= light_size;
     let registers = match entry_point {
         _ if size > HEAVY_KERNEL => 256,
         EntryPoint::Rows if is_light_map => 64,
@@ -93,7 +98,7 @@ pub struct ModuleBuilder<'a> {
     planned: &'a Planned,
     /// As in `sm_90`.
     pub architecture: u32,
-    /// A sort has none.
+    /// The module of a sort belongs to no kernel of the plan.
     kernel: Option<&'a Kernel>,
     entry_points: RefCell<Vec<EntryPoint>>,
     uses_scratch: Cell<bool>,
@@ -136,10 +141,11 @@ impl Generator {
             };
             emit(&builder);
             let text = String::from_utf8_lossy(&compiler.compile_within(&code, output, max_frame)?).replace('\0', "");
-            let (entry_points, uses_scratch) = (builder.entry_points.take(), builder.uses_scratch.get());
+            let entry_points = builder.entry_points.take();
+            let uses_scratch = builder.uses_scratch.get();
             Ok(ModuleText { architecture, text, entry_points, uses_scratch })
         };
-        // Only LLVM knows which of the arrays on the stack become registers.
+        // Only LLVM knows which of the arrays on the stack become registers. So the first try puts all of them there.
         match attempt(i64::MAX, MODEST_FRAME) {
             Err(error) if error.kind == ErrorKind::Limit => attempt(MODEST_FRAME as i64, MAX_FRAME),
             outcome => outcome,
@@ -157,14 +163,18 @@ impl ModuleBuilder<'_> {
     pub fn is_small(&self) -> bool {
         let f = self.f();
         let regions = self.kernel.map(|kernel| f.op(kernel.inst).regions()).unwrap_or_default();
-        let bytes = |&region: &Region| f.yields(region).iter().map(|&field| f.scalar(field).bytes()).sum::<usize>();
-        regions.iter().map(|&region| inst_count(f, region)).sum::<u64>() <= 4
-            && regions.iter().all(|region| bytes(region) < 8 && bytes_read(f, *region) <= 4)
+        let moves_one_word = |&region: &Region| {
+            let bytes_yielded: usize = f.yields(region).iter().map(|&field| f.scalar(field).bytes()).sum();
+            bytes_yielded < size_of::<u64>() && bytes_read(f, region) <= size_of::<u32>()
+        };
+        let size: u64 = regions.iter().map(|&region| inst_count(f, region)).sum();
+        size <= SMALL_KERNEL && regions.iter().all(moves_one_word)
     }
 
     /// Adds an entry point with arguments of its own. `body` runs unless the run is already over.
     pub fn entry<Own: Arguments<Reg>>(&self, entry_point: EntryPoint, body: impl FnOnce(&Thread, Own)) {
-        let (code, f) = (self.code, &self.planned.f);
+        let code = self.code;
+        let f = &self.planned.f;
         let arguments = self.kernel.map_or(&[][..], |kernel| &kernel.arguments);
         let are_in_memory = arguments.len() > MAX_INLINE_ARGUMENTS;
         let reciprocals = self.kernel.map_or(0, |kernel| divisors(f, kernel.inst).len());
@@ -185,8 +195,8 @@ impl ModuleBuilder<'_> {
         };
         let emitter = Emitter::new(code, f, &self.planned.intervals, &context);
         let t = Thread { e: &emitter, context: &context };
-        if let Some(blocks) = self.kernel.and_then(|kernel| blocks_to_fit(f, kernel.inst, entry_point)) {
-            t.fit_blocks(blocks);
+        if let Some(blocks) = self.kernel.and_then(|kernel| min_resident_blocks(f, kernel.inst, entry_point)) {
+            t.set_min_resident_blocks(blocks);
         }
         let common = CommonArguments::from_words(&mut next_parameter);
         context.frame.get_or_init(|| Frame {
@@ -196,35 +206,40 @@ impl ModuleBuilder<'_> {
             heap: t.global(common.heap),
             heap_bytes: common.heap_bytes,
             returns: t.global(common.returns),
-            cells: self.kernel.map(|kernel| kernel.cells.clone()).unwrap_or_default(),
+            device_scalars: self.kernel.map(|kernel| kernel.cells.clone()).unwrap_or_default(),
             reciprocals: (0..reciprocals).map(|_| Reciprocal::from_words(&mut next_parameter)).collect(),
             failed: t.var(t.bool(false)),
-            fuel: t.var(t.i32(0)),
+            poll_counter: t.var(t.i32(0)),
         });
         t.guarded(|| {
             // A queue of short kernels would otherwise never hear of a cancellation.
             t.when(t.is_zero(t.thread_in_grid()), || t.relay_cancellation());
             t.leave_if(t.any_in_block(t.is_known_to_be_over()));
-            let in_memory = are_in_memory.then(|| t.global(next_parameter()));
-            for (place, &argument) in arguments.iter().enumerate() {
-                let word = match in_memory {
-                    Some(words) => t.load(t.int_type(64), t.word(words, place)),
-                    None => next_parameter(),
-                };
-                let value =
-                    if f.is_array(argument) { t.global(word) } else { t.unpack_word(word, t.type_of(argument)) };
-                t.bind(argument, Val::Uniform(value));
+            if are_in_memory {
+                let words = t.global(next_parameter());
+                self.bind_arguments(&t, arguments, |place| t.load(t.int_type(64), t.word(words, place)));
+            } else {
+                self.bind_arguments(&t, arguments, |_| next_parameter());
             }
-            if let Some(kernel) = self.kernel {
-                t.bind_tables(kernel.inst);
-            }
-            t.bind_spacings(&self.planned.spaced, arguments);
             body(&t, Own::from_words(&mut next_parameter));
         });
         t.ret(None);
         code.cut_if_huge(function);
         self.entry_points.borrow_mut().push(entry_point);
         self.uses_scratch.set(self.uses_scratch.get() || context.uses_scratch.get());
+    }
+
+    /// Binds the values that the kernel takes from the plan. `word_at` is called once for each place, in order.
+    fn bind_arguments(&self, t: &Thread, arguments: &[Value], mut word_at: impl FnMut(usize) -> Reg) {
+        for (place, &argument) in arguments.iter().enumerate() {
+            let word = word_at(place);
+            let value = if t.f.is_array(argument) { t.global(word) } else { t.unpack_word(word, t.type_of(argument)) };
+            t.bind(argument, Val::Uniform(value));
+        }
+        if let Some(kernel) = self.kernel {
+            t.bind_tables(kernel.inst);
+        }
+        t.bind_spacings(&self.planned.spaced, arguments);
     }
 
     /// Begins a kernel that takes that many words.

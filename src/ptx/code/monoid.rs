@@ -2,7 +2,7 @@
 
 use super::Thread;
 use crate::analysis::{region_cost, rounds};
-use crate::ir::{Direction, Op, Operator};
+use crate::ir::{Direction, Op, Operator, Value};
 use crate::llvm::{Lanes, Reg, Tally, Ty, Var};
 
 /// An operator that costs no more than this runs without asking whether its result is wanted.
@@ -11,11 +11,12 @@ const UNGUARDED_COST: u64 = 16;
 /// An operator on registers. What comes first in the order of work is its first operand.
 pub struct Monoid<'m> {
     pub types: Vec<Ty>,
-    /// Present only if the operator is commutative and cannot fail.
+    /// It is present only if the operator is commutative and cannot fail.
     pub identity: Option<Vec<Reg>>,
+    /// Whether the result depends on the association, as that of `+` on floats does.
     rounds: bool,
-    /// Whether it may be applied to any values, and is cheap.
-    pub is_harmless: bool,
+    /// Whether it is cheap and cannot fail, so that it may be applied to values whose result nobody wants.
+    pub is_speculatable: bool,
     apply: Box<Apply<'m>>,
 }
 
@@ -23,12 +24,13 @@ type Apply<'m> = dyn Fn(&[Reg], &[Reg]) -> Vec<Reg> + 'm;
 
 impl<'m> Monoid<'m> {
     pub fn new(t: &'m Thread, operator: &'m Operator, direction: Direction) -> Self {
-        let (f, region) = (t.f, operator.region);
+        let f = t.f;
+        let region = operator.region;
         Monoid {
             types: t.types_of(f.yields(region)),
             identity: t.identity(operator, Lanes::SCALAR),
             rounds: rounds(f, operator),
-            is_harmless: !f.region_contains(region, &|op| !Op::is_arithmetic(op))
+            is_speculatable: !f.region_contains(region, &|op| !Op::is_arithmetic(op))
                 && region_cost(f, region) <= UNGUARDED_COST,
             apply: Box::new(move |passed, next| t.scan_step(operator, direction, passed, next, Lanes::SCALAR)),
         }
@@ -38,14 +40,15 @@ impl<'m> Monoid<'m> {
     pub fn count(t: &'m Thread, bits: u32) -> Self {
         let apply = Box::new(|a: &[Reg], b: &[Reg]| vec![t.add(a[0], b[0])]);
         let ty = t.int_type(bits);
-        Monoid { types: vec![ty], identity: Some(vec![ty.zero()]), rounds: false, is_harmless: true, apply }
+        Monoid { types: vec![ty], identity: Some(vec![ty.zero()]), rounds: false, is_speculatable: true, apply }
     }
 
     /// `a` combined with `b` if `condition` holds, and otherwise `fallback`.
     pub fn combine_if(&self, t: &Thread, condition: Reg, a: &[Reg], b: &[Reg], fallback: &[Reg]) -> Vec<Reg> {
-        match self.is_harmless {
-            true => t.select_all(condition, &(self.apply)(a, b), fallback),
-            false => t.attempt(condition, fallback, || (self.apply)(a, b)),
+        if self.is_speculatable {
+            t.select_all(condition, &(self.apply)(a, b), fallback)
+        } else {
+            t.attempt(condition, fallback, || (self.apply)(a, b))
         }
     }
 
@@ -53,7 +56,14 @@ impl<'m> Monoid<'m> {
         self.combine_if(t, t.bool(true), a, b, a)
     }
 
-    /// Adds `next` to `running`, or starts with it.
+    /// The result of a fold of `length` elements whose total is `total`. If there are none, it is the seed alone.
+    pub fn with_seed(&self, t: &Thread, seed: Option<&[Value]>, total: Vec<Reg>, length: Reg) -> Vec<Reg> {
+        let Some(seed) = seed else { return total };
+        let seed = t.uniforms(seed);
+        self.combine_if(t, t.non_zero(length), &seed, &total, &seed)
+    }
+
+    /// Adds `next` to `running` if that `has_begun`, and otherwise starts it with `next`.
     pub fn extend(&self, t: &Thread, running: &[Var], has_begun: Reg, next: &[Reg]) {
         t.set_all(running, &self.combine_if(t, has_begun, &t.get_all(running), next, next));
     }

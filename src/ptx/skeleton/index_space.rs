@@ -17,15 +17,22 @@ pub struct IndexSpace<'f> {
 
 impl<'f> IndexSpace<'f> {
     pub fn of(f: &'f Function, inst: Inst) -> Self {
-        let (shape, body) = (f.op(inst).space().unwrap_or_default(), f.op(inst).regions()[0]);
-        let collapse = (!shape.is_empty()).then(|| Collapse::of(f, shape, body));
-        let offset = collapse.filter(|collapse| collapse.axes == shape.len()).and_then(|collapse| collapse.offset);
+        let shape = f.op(inst).space().unwrap_or_default();
+        let body = f.op(inst).regions()[0];
+        let mut offset = None;
+        if !shape.is_empty() {
+            let collapse = Collapse::of(f, shape, body);
+            if collapse.axes == shape.len() {
+                offset = collapse.offset;
+            }
+        }
         IndexSpace { f, shape, body, offset, is_outermost: !f.in_parallel(f.region_of(inst)) }
     }
 
-    /// As [`Streams::of`], along the offset.
+    /// The body's reads that advance with the offset. The arguments are those of [`Streams::of`].
     pub fn streams(&self, written: &[Value], longest: usize) -> Streams {
-        let (f, body) = (self.f, self.body);
+        let f = self.f;
+        let body = self.body;
         match (self.offset, self.shape.last().zip(f.parameters(body).last())) {
             (Some(offset), _) => Streams::of(f, body, offset, written, longest),
             // No run may reach into the next row.
@@ -44,7 +51,7 @@ impl<'f> IndexSpace<'f> {
         }
     }
 
-    /// The items of a run share their divisions.
+    /// The index of each item. A run stays within a row, so only the offset of its first item is divided.
     pub fn indices(&self, t: &Thread, batch: &Batch) -> Vec<Vec<Reg>> {
         let mut indices = Vec::new();
         for position in batch.positions().step_by(batch.run) {

@@ -9,7 +9,7 @@ use crate::analysis::{inst_count, is_loop};
 use crate::ir::{Function, Inst, Op, Region};
 use crate::llvm::{Lanes, Val};
 use crate::ptx::code::{
-    BLOCK, Batch, Fields, Layout, ModuleBuilder, Pace, Share, Streams, Thread, VECTOR_BYTES, bytes_read,
+    BLOCK, Batch, Batching, Fields, Layout, ModuleBuilder, SharedRange, Streams, Thread, VECTOR_BYTES, bytes_read,
     items_per_thread,
 };
 use accel_runtime::gpu::EntryPoint;
@@ -20,13 +20,19 @@ use accel_runtime::gpu::recipe::map::{self as recipe, MAX_PREFETCHED_RUN, MapArg
 const BYTES_IN_FLIGHT: usize = 32;
 /// Where runs are not aligned or not whole, a thread takes this many elements at a time, or half a longer run.
 const PARTIAL_ITEMS: usize = 4;
-/// A larger element takes longer to compute than to load, and one that reads more bytes has enough loads of its own.
+/// An element of more instructions than this takes longer to compute than to load, so it is not prefetched.
 const MAX_PREFETCHING_SIZE: u64 = 512;
+/// An element that reads more bytes than this has enough loads of its own in flight.
 const MAX_PREFETCHING_READS: usize = 16;
+/// The blocks of a prefetching kernel that must fit on a multiprocessor. Four leave each thread 64 registers, which
+/// hold two runs of one stream and what a math function needs in `f32`. Two leave it 128.
+const BLOCKS_IF_NARROW: i64 = 4;
+const BLOCKS_IF_WIDE: i64 = 2;
 
 #[derive(Clone, Copy)]
 pub struct Map {
     pub inst: Inst,
+    /// How many elements a thread computes at once.
     pub items: usize,
 }
 
@@ -63,8 +69,9 @@ impl Map {
     }
 
     /// Computes this thread's elements.
-    pub fn generate(&self, t: &Thread, share: Share) {
-        let (arrays, space) = (t.f.results(self.inst), IndexSpace::of(t.f, self.inst));
+    pub fn generate(&self, t: &Thread, share: SharedRange) {
+        let arrays = t.f.results(self.inst);
+        let space = IndexSpace::of(t.f, self.inst);
         if self.items == 1 {
             return share.each_partial_batch(t, 1, &|batch| {
                 let offset = batch.items[0].position;
@@ -73,26 +80,29 @@ impl Map {
             });
         }
         let streams = space.streams(arrays, self.items);
-        let pace = Pace {
+        let batching = Batching {
             whole: Layout { items: self.items, run: streams.run },
             is_aligned: t.and(t.bool(streams.run > 1), streams.are_aligned(t, arrays)),
             partial: self.items.min(PARTIAL_ITEMS.max(streams.run / 2)),
         };
-        share.each_batch(t, pace, &|batch: &Batch| {
+        share.each_batch(t, batching, &|batch: &Batch| {
             Fields::of(t, arrays).write(t, batch, &streams.in_lockstep(t, batch.run, space.indices(t, batch)));
         });
     }
 
     /// Computes a share that has only whole runs.
-    fn generate_prefetching(&self, t: &Thread, share: Share, streams: &Streams) {
-        let (layout, space) = (Layout { items: streams.run, run: streams.run }, IndexSpace::of(t.f, self.inst));
+    fn generate_prefetching(&self, t: &Thread, share: SharedRange, streams: &Streams) {
+        let layout = Layout { items: streams.run, run: streams.run };
+        let space = IndexSpace::of(t.f, self.inst);
         let (first, step) = share.first_and_step(t, layout);
         t.when(t.less(first, share.end), || {
             let ahead = t.vars(&streams.prefetch(t, &space.index(t, first)));
             t.step(first, share.end, step, |first| {
-                let (current, next) = (t.get_all(&ahead), t.add(first, step));
+                let current = t.get_all(&ahead);
+                let next = t.add(first, step);
                 t.when(t.less(next, share.end), || t.set_all(&ahead, &streams.prefetch(t, &space.index(t, next))));
-                let (batch, mut elements) = (layout.whole(t, first, share.width), Vec::new());
+                let batch = layout.whole(t, first, share.width);
+                let mut elements = Vec::new();
                 for (k, index) in space.indices(t, &batch).iter().enumerate() {
                     elements.push(streams.one_of_run(t, index, &current, k));
                 }
@@ -106,12 +116,12 @@ impl Map {
 impl Skeleton for Map {
     fn emit(&self, module: &ModuleBuilder) {
         module.entry(EntryPoint::Map, |t, MapArguments { size, prefetches }| {
-            let (rank, width) = (t.thread(), t.i32(BLOCK));
-            let share = Share { start: t.i64(0), end: size, rank, width, team: t.block(), teams: t.blocks() };
+            let rank = t.thread();
+            let width = t.i32(BLOCK);
+            let share = SharedRange { start: t.i64(0), end: size, rank, width, team: t.block(), teams: t.blocks() };
             let Some(streams) = self.prefetched(t.f) else { return self.generate(t, share) };
-            // 64 registers hold two runs of one stream and what a math function needs in `f32`.
             let is_narrow = streams.run == MAX_PREFETCHED_RUN && streams.count() + t.f.results(self.inst).len() <= 2;
-            t.fit_blocks(if is_narrow { 4 } else { 2 });
+            t.set_min_resident_blocks(if is_narrow { BLOCKS_IF_NARROW } else { BLOCKS_IF_WIDE });
             let is_aligned = t.and(streams.are_aligned(t, t.f.results(self.inst)), t.non_zero(prefetches));
             let (whole, rest) = share.split(t, Layout::single(streams.run), is_aligned);
             t.when(is_aligned, || self.generate_prefetching(t, whole, &streams));

@@ -33,33 +33,41 @@ pub trait Skeleton: Send + Sync {
     /// How to launch what [`Self::emit`] makes. It holds for every architecture.
     fn recipe(&self, operands: &Operands) -> Recipe;
 
-    /// For `explain`.
+    /// The strategy in a few words, for `explain`.
     fn describe(&self) -> String;
 }
 
-/// `inst` is one of a plan's kernels.
+/// Picks the skeleton for `inst`, which is one of the plan's kernels.
 pub fn choose(planned: &Planned, inst: Inst, math: MathMode) -> Box<dyn Skeleton> {
     let f = &planned.f;
     let strategy = || {
         let scheduler = Scheduler { f, intervals: &planned.intervals, processor: &Processor::GPU };
         scheduler.schedule(inst).versions.remove(0).strategy
     };
-    match (f.op(inst), row::Nest::of(f, inst)) {
-        (_, Some(nest)) if nest.is_ragged => Box::new(segments::Segments(nest)),
-        (_, Some(nest)) => match strategy() {
-            Strategy::Product(mut product) => {
-                product::Product::or(f, inst, product.contractions.remove(0), rows::Rows::new(f, nest))
+    if let Some(nest) = row::Nest::of(f, inst) {
+        if nest.is_ragged {
+            return Box::new(segments::Segments(nest));
+        }
+        let rows = rows::Rows::new(f, nest);
+        return match strategy() {
+            Strategy::Product(mut product) => product::Product::or_rows(f, inst, product.contractions.remove(0), rows),
+            _ => Box::new(rows),
+        };
+    }
+    match f.op(inst) {
+        Op::Generate { .. } => {
+            let map = map::Map::new(f, inst);
+            if let Strategy::InOrder(traversal) = strategy()
+                && let Some(tiles) = tiles::Tiles::new(f, inst, &traversal, map)
+            {
+                return Box::new(tiles);
             }
-            _ => Box::new(rows::Rows::new(f, nest)),
-        },
-        (Op::Generate { .. }, _) => match strategy() {
-            Strategy::InOrder(traversal) => tiles::Tiles::or(f, inst, &traversal, map::Map::new(f, inst)),
-            _ => Box::new(map::Map::new(f, inst)),
-        },
-        (Op::Fold { .. }, _) => fold::Fold::or_serial(f, inst),
-        (Op::Scan { .. }, _) => Box::new(scan::Scan::new(f, inst)),
-        (Op::Permute { .. }, _) => Box::new(permute::Permute::new(f, inst, math)),
-        (Op::Compact { .. }, _) => Box::new(compact::Compact::new(f, inst)),
+            Box::new(map)
+        }
+        Op::Fold { .. } => fold::Fold::or_serial(f, inst),
+        Op::Scan { .. } => Box::new(scan::Scan::new(f, inst)),
+        Op::Permute { .. } => Box::new(permute::Permute::new(f, inst, math)),
+        Op::Compact { .. } => Box::new(compact::Compact::new(f, inst)),
         _ => Box::new(serial::Serial(inst)),
     }
 }

@@ -1,6 +1,6 @@
 //! Rows whose lengths the host knows. One entry point serves teams of any width, and rows that are whole or split.
 
-use super::coalescing::{is_near, is_unit};
+use super::coalescing::{is_coalesced, is_near};
 use super::row::{Nest, Part};
 use super::{Operands, Skeleton};
 use crate::analysis::Variation;
@@ -32,29 +32,34 @@ impl Rows {
     }
 
     fn run_tasks(&self, t: &Thread, arguments: RowsArguments<Reg>) {
-        let RowsArguments { width, rows, tasks, pieces, phase, goes_on, partials, storage } = arguments;
-        let team = Team::new(t, width, self.nest.fields);
+        let RowsArguments { width, rows, tasks, pieces, phase, runs_next_phase, partials, storage } = arguments;
+        let team = Team::new(t, width, self.nest.most_fields);
         let (number, teams) = team.in_grid(t);
-        let (partials, storage, is_split) = (t.global(partials), t.global(storage), t.less(t.i64(1), pieces));
-        let goes_on = t.and(t.bool(!self.nest.phases.is_empty()), t.non_zero(goes_on));
+        let partials = t.global(partials);
+        let storage = t.global(storage);
+        let is_split = t.less(t.i64(1), pieces);
+        let runs_next_phase = t.and(t.bool(!self.nest.phases.is_empty()), t.non_zero(runs_next_phase));
         t.step(number, tasks, teams, |task| {
             let task = t.opaque(task);
-            let piece = t.attempt(t.at_most(rows, task), &[t.i64(0)], || vec![t.div(task, rows)])[0];
+            let piece = t.quotient_often_zero(task, rows);
             let row = t.sub(task, t.mul(piece, rows));
-            let (slot, has_gone_on) = (t.select(is_split, row, number), t.var(t.bool(false)));
+            let slot = t.select(is_split, row, number);
+            // The block that is the last to finish a piece of the row takes a second trip, for the next phase.
+            let is_second_trip = t.var(t.bool(false));
             t.repeat(|| {
-                let phase = t.add(phase, t.wide(t.get(has_gone_on)));
+                let phase = t.add(phase, t.wide(t.get(is_second_trip)));
                 let part = Part { pieces, piece, phase, slot, partials, storage, limit: None };
                 t.guarded(|| self.nest.row(t, team, row, part));
-                let has_done_piece = t.and(goes_on, t.not(t.get(has_gone_on)));
-                t.set(has_gone_on, t.bool(true));
-                t.attempt(has_done_piece, &[t.bool(false)], || vec![t.is_last_to_arrive(row, pieces)])[0]
+                let may_continue = t.and(runs_next_phase, t.not(t.get(is_second_trip)));
+                t.set(is_second_trip, t.bool(true));
+                t.attempt_one(may_continue, t.bool(false), || t.is_last_to_arrive(row, pieces))
             });
             team.poll(t);
         });
     }
 }
 
+/// Whether more accesses are coalesced if neighbouring threads take neighbouring rows than if they share one row.
 fn are_columns(f: &Function, nest: &Nest) -> Option<bool> {
     let Op::Generate { body, .. } = *f.op(nest.inst) else { return None };
     let across = Variation::of(f, body, *f.parameters(body).last()?, false);
@@ -63,12 +68,16 @@ fn are_columns(f: &Function, nest: &Nest) -> Option<bool> {
     for &inst in &nest.shared {
         let element = f.op(inst).regions()[0];
         let along = Variation::of(f, element, *f.parameters(element).last()?, false);
+        // An array is written along the row.
         advantage -= f.results(inst).iter().filter(|&&result| f.is_array(result)).count() as i64;
         f.walk_region(element, &mut |inst: Inst| {
             if let Op::Index { index, .. } = f.op(inst) {
                 let [along, across] = [&along, &across].map(|variation| variation.variety(index[0]));
-                advantage +=
-                    i64::from(is_unit(across) && !is_near(along)) - i64::from(is_unit(along) && !is_near(across));
+                if is_coalesced(across) && !is_near(along) {
+                    advantage += 1;
+                } else if is_coalesced(along) && !is_near(across) {
+                    advantage -= 1;
+                }
             }
         });
     }

@@ -9,23 +9,31 @@ use crate::analysis::Variation;
 use crate::ir::{Direction, Function, Inst, Op, Operator, Region, Value};
 use crate::llvm::{Lanes, Reg};
 use crate::ptx::code::{
-    BLOCK, Batch, Fields, Layout, LookBack, ModuleBuilder, Monoid, Pace, ScanTile, Streams, Team, Thread, VECTOR_BYTES,
-    WARP, WarpTile, items_per_thread,
+    BLOCK, Batch, Batching, Fields, Layout, LookBack, ModuleBuilder, Monoid, ScanTile, Streams, Team, Thread,
+    VECTOR_BYTES, WARP, WarpTile, items_per_thread,
 };
 use accel_runtime::gpu::EntryPoint;
 use accel_runtime::gpu::convention::LOOK_BACK_GAP;
 use accel_runtime::gpu::recipe::Recipe;
 use accel_runtime::gpu::recipe::scan::{self as recipe, LinesArguments, LookBackArguments};
 
-/// As many words as one access can take.
+/// The longest run, which is as many 32-bit words as one access can take.
 const MAX_RUN: usize = 4;
-/// For a team that walks along a line.
+/// The most elements in flight for each thread of a team that walks along a line.
 const MAX_ITEMS: usize = 8;
-/// With an odd number of runs for each thread, those of neighbouring lanes lie in different banks of shared memory. Each
-/// count of runs comes with the elements that a thread must be able to afford in flight, in runs.
-const STAGED_RUNS: [(usize, usize); 3] = [(5, 4), (3, 2), (1, 1)];
-/// With 64 registers for each thread.
+/// The blocks of a small kernel that must fit on a multiprocessor. That leaves 64 registers for each thread.
 const BLOCKS_IF_SMALL: i64 = 4;
+
+/// How many runs each thread has of a staged tile, if it can afford that many runs in flight. The number is odd, so
+/// that the runs of neighbouring lanes lie in different banks of shared memory.
+fn staged_runs(affordable_runs: usize) -> Option<usize> {
+    match affordable_runs {
+        0 => None,
+        1 => Some(1),
+        2 | 3 => Some(3),
+        _ => Some(5),
+    }
+}
 
 pub struct Scan {
     inst: Inst,
@@ -35,13 +43,13 @@ pub struct Scan {
     operator: Operator,
     finish: Region,
     fields: Vec<Value>,
-    /// Of each thread of a team that walks along a line.
+    /// How many elements of a tile each thread has, if the tile is not staged.
     pub items: usize,
-    /// Of each thread of a block, unless tiles are too wide or too costly to be staged.
+    /// Each thread's part of a staged tile, unless the elements are too wide or too costly for staging.
     staged: Option<Layout>,
 }
 
-/// Is given a tile's total, as for [`Team::scan_tile`].
+/// Takes a tile's total, and returns whether anything precedes the tile and the total of that. See [`Team::scan_tile`].
 type Before<'b> = &'b dyn Fn(&[Reg]) -> (Reg, Vec<Reg>);
 
 impl Scan {
@@ -49,14 +57,15 @@ impl Scan {
         let Op::Scan { axis, direction, element, ref operator, finish, .. } = *f.op(inst) else {
             unreachable!("it is a scan")
         };
-        let (fields, combine) = (f.yields(element).to_vec(), operator.region);
+        let fields = f.yields(element).to_vec();
+        let combine = operator.region;
         let widest = if f.yields(finish).len() > fields.len() { f.yields(finish) } else { &fields };
+        // The operator is listed several times because it is emitted several times for each item.
         let items = items_per_thread(f, &[element, combine, combine, combine, finish], widest, MAX_ITEMS);
 
         let run = fields.iter().map(|&field| VECTOR_BYTES / f.scalar(field).bytes()).fold(MAX_RUN, usize::min);
         let affordable = items_per_thread(f, &[combine, combine], &fields, VECTOR_BYTES);
-        let runs = STAGED_RUNS.into_iter().find(|&(_, needed)| needed * run <= affordable);
-        let staged = runs.map(|(runs, _)| Layout { items: runs * run, run });
+        let staged = staged_runs(affordable / run).map(|runs| Layout { items: runs * run, run });
         Scan { inst, axis, direction, element, operator: operator.clone(), finish, fields, items, staged }
     }
 
@@ -87,7 +96,7 @@ impl Scan {
         index
     }
 
-    /// Those of `region`, which is the element function or the last step. Only a scan up the last axis has any.
+    /// The streams of `region`, which is `self.element` or `self.finish`. Only a forward scan of the last axis has any.
     fn streams(&self, f: &Function, region: Region, longest: usize) -> Streams {
         let shape = f.op(self.inst).space().unwrap_or_default();
         // An offset that depends on a scanned value is not the same for the elements of a run.
@@ -112,23 +121,25 @@ impl Scan {
         })
     }
 
-    /// Runs the last step on the `scanned` values of a batch, and writes the results.
+    /// Runs `self.finish` on the `scanned` values of a batch, and writes the results.
     fn write_results(&self, t: &Thread, streams: &Streams, index: &[Reg], batch: &Batch, scanned: &[Vec<Reg>]) {
-        t.attempt(t.and(batch.items[0].is_real, t.not(t.has_failed())), &[], || {
-            let (mut arguments, mut places) = (Vec::new(), Batch { items: batch.items.clone(), run: batch.run });
-            for (item, own) in places.items.iter_mut().zip(scanned) {
+        t.guarded_if(t.and(batch.items[0].is_in_range, t.not(t.has_failed())), || {
+            let mut arguments = Vec::new();
+            let mut offsets = Batch { items: batch.items.clone(), run: batch.run };
+            for (item, own) in offsets.items.iter_mut().zip(scanned) {
                 let index = self.index_at(t, index, item.position);
                 item.position = t.offset(&index, &self.shape(t));
-                arguments.push([index, t.select_all(item.is_real, own, &scanned[0])].concat());
+                // An item past the end repeats the first, so it takes the first's scanned values too.
+                arguments.push([index, t.select_all(item.is_in_range, own, &scanned[0])].concat());
             }
-            Fields::of(t, t.f.results(self.inst)).write(t, &places, &streams.in_lockstep(t, batch.run, arguments));
-            Vec::new()
+            Fields::of(t, t.f.results(self.inst)).write(t, &offsets, &streams.in_lockstep(t, batch.run, arguments));
         });
     }
 
     /// Scans one tile of the line through `index`, with each thread's elements in its registers throughout.
     fn direct_tile(&self, t: &Thread, team: &Team, index: &[Reg], start: Reg, before: Before) {
-        let (layout, length) = (Layout { items: self.items, run: self.items.min(MAX_RUN) }, self.shape(t)[self.axis]);
+        let layout = Layout { items: self.items, run: self.items.min(MAX_RUN) };
+        let length = self.shape(t)[self.axis];
         let (first, width) = team.place_in_tile(t, start, layout);
         let partial = layout.maybe_empty(t, first, width, length);
         let with_batch = |region: Region, visit: &dyn Fn(&Streams, &Batch)| {
@@ -142,17 +153,21 @@ impl Scan {
         };
         let values = Vec::from_iter((0..layout.items).map(|_| t.vars(&t.zeros(&t.types_of(&self.fields)))));
         with_batch(self.element, &|streams, batch| {
-            values.iter().zip(self.elements(t, streams, index, batch)).for_each(|(to, from)| t.set_all(to, &from));
+            for (variables, element) in values.iter().zip(self.elements(t, streams, index, batch)) {
+                t.set_all(variables, &element);
+            }
         });
         let values = values.iter().map(|fields| t.get_all(fields)).collect();
-        let tile = ScanTile { left: t.sub(length, start), run: layout.run, items: &partial.items, values };
+        let tile = ScanTile { remaining: t.sub(length, start), run: layout.run, items: &partial.items, values };
         let scanned = team.scan_tile(t, &self.monoid(t), tile, before);
         with_batch(self.finish, &|streams, batch| self.write_results(t, streams, index, batch, &scanned));
     }
 
-    /// The same for a block, through shared memory.
+    /// Scans one tile of the line through `index` with a whole block, through shared memory.
     fn staged_tile(&self, t: &Thread, team: &Team, layout: Layout, index: &[Reg], start: Reg, before: Before) {
-        let (f, length, items) = (t.f, self.shape(t)[self.axis], layout.items as i64);
+        let f = t.f;
+        let length = self.shape(t)[self.axis];
+        let items = layout.items as i64;
         let before_warp = t.wide(t.times(t.warp(), WARP * items));
         let staged =
             Fields::shared(t, self.fields.iter().map(|&field| f.scalar(field)), BLOCK * items).after(t, before_warp);
@@ -163,43 +178,50 @@ impl Scan {
             let streams = self.streams(f, region, partial);
             let items = if 2 * in_flight > layout.items { layout.items } else { partial };
             let is_aligned = t.and(t.bool(in_flight > 1), streams.are_aligned(t, self.written_by(f, region)));
-            let pace = Pace { whole: Layout { items, run: streams.run }, is_aligned, partial };
-            of_warp.each_batch(t, pace, &|batch, places| visit(&streams, batch, places));
+            let batching = Batching { whole: Layout { items, run: streams.run }, is_aligned, partial };
+            of_warp.each_batch(t, batching, &|batch, places| visit(&streams, batch, places));
         };
 
+        // The warp computes its elements with coalesced reads, and stages them.
         each_batch(self.element, &|streams, batch, places| {
             staged.write(t, places, &self.elements(t, streams, index, batch))
         });
-        t.warp_barrier(t.i32(-1));
-        let (own_place, alone) = (t.wide(t.times(t.lane_in_warp(), items)), t.i32(1));
-        let (own, real) =
-            (layout.whole(t, own_place, alone), layout.maybe_empty(t, t.add(of_warp.start, own_place), alone, length));
+        t.warp_barrier(t.all_lanes());
+
+        // Each thread scans neighbouring elements, which it takes as a team of one would.
+        let own_place = t.wide(t.times(t.lane_in_warp(), items));
+        let alone = t.i32(1);
+        let own = layout.whole(t, own_place, alone);
+        let in_line = layout.maybe_empty(t, t.add(of_warp.start, own_place), alone, length);
         let tile = ScanTile {
-            left: t.sub(length, start),
+            remaining: t.sub(length, start),
             run: layout.items,
-            items: &real.items,
+            items: &in_line.items,
             values: staged.read(t, &own),
         };
         staged.write(t, &own, &team.scan_tile(t, &self.monoid(t), tile, before));
-        t.warp_barrier(t.i32(-1));
-        // Another lane may have failed, and left zeros for this one.
-        t.attempt(t.not(team.within_warp(t).any(t, t.has_failed())), &[], || {
+        t.warp_barrier(t.all_lanes());
+
+        // The warp writes the results with coalesced stores, unless a lane has failed and left zeros for the others.
+        t.guarded_if(t.not(team.within_warp(t).any(t, t.has_failed())), || {
             each_batch(self.finish, &|streams, batch, places| {
                 self.write_results(t, streams, index, batch, &staged.read(t, places))
             });
-            Vec::new()
         });
     }
 
     /// Scans the whole line through `index`.
     pub fn line(&self, t: &Thread, team: &Team, index: &[Reg]) {
-        let (monoid, length) = (self.monoid(t), self.shape(t)[self.axis]);
-        let (passed, tile) = (t.vars(&t.zeros(&monoid.types)), t.times(t.wide(team.width), self.items as i64));
+        let monoid = self.monoid(t);
+        let length = self.shape(t)[self.axis];
+        let running_total = t.vars(&t.zeros(&monoid.types));
+        let tile_length = t.times(t.wide(team.width), self.items as i64);
         let tiles = t.var(t.i64(0));
-        t.step(t.i64(0), length, tile, |start| {
+        t.step(t.i64(0), length, tile_length, |start| {
             self.direct_tile(t, team, index, start, &|total| {
-                let before = t.get_all(&passed);
-                t.when(t.less(t.add(start, tile), length), || monoid.add_block(t, &passed, t.get(tiles), total));
+                let before = t.get_all(&running_total);
+                let has_successor = t.less(t.add(start, tile_length), length);
+                t.when(has_successor, || monoid.add_block(t, &running_total, t.get(tiles), total));
                 (t.non_zero(start), before)
             });
             t.increase(tiles, t.i64(1));
@@ -207,8 +229,10 @@ impl Scan {
         });
     }
 
+    /// Blocks draw tiles from a queue: the first tile of every line, then the second of every line, and so on.
     fn look_back(&self, t: &Thread, LookBackArguments { lines, tiles, queue }: LookBackArguments<Reg>) {
-        let (team, queue) = (Team::new(t, t.i32(BLOCK), self.fields.len()), t.global(queue));
+        let team = Team::new(t, t.i32(BLOCK), self.fields.len());
+        let queue = t.global(queue);
         let scan_tile = |ticket: Reg| {
             let (tile, line) = if self.shape(t).len() == 1 {
                 (ticket, t.i64(0))
@@ -217,7 +241,8 @@ impl Scan {
             };
             let words = t.times(t.mul(line, tiles), LookBack::words(t.f, &self.fields));
             let look_back = LookBack { totals: t.at(t.int_type(64), queue, t.plus(words, LOOK_BACK_GAP)), tile, tiles };
-            let (index, start) = (self.line_index(t, line), t.times(tile, self.tile_length()));
+            let index = self.line_index(t, line);
+            let start = t.times(tile, self.tile_length());
             let before = |total: &[Reg]| (t.non_zero(tile), look_back.run(t, &self.monoid(t), total));
             match self.staged {
                 Some(layout) => self.staged_tile(t, &team, layout, &index, start, &before),
@@ -241,13 +266,15 @@ impl Skeleton for Scan {
         if self.is_too_wide() {
             return module.entry(EntryPoint::Serial, |t, ()| {
                 t.leave_if(t.non_zero(t.thread()));
-                t.f.results(self.inst).iter().for_each(|&array| t.direct(array, t.uniform(array)));
+                for &array in t.f.results(self.inst) {
+                    t.direct(array, t.uniform(array));
+                }
                 t.inst(self.inst, Lanes::SCALAR);
             });
         }
         module.entry(EntryPoint::LookBack, |t, arguments| {
             if module.is_small() {
-                t.fit_blocks(BLOCKS_IF_SMALL);
+                t.set_min_resident_blocks(BLOCKS_IF_SMALL);
             }
             self.look_back(t, arguments);
         });

@@ -15,12 +15,12 @@ use accel_runtime::gpu::recipe::segments::{
 };
 
 struct Round {
-    /// Of the teams.
+    /// How many threads each team has.
     width: i64,
     longest_row: i64,
 }
 
-/// Those within a block.
+/// The rounds that take place within a block.
 const ROUNDS: [Round; 3] = [
     Round { width: 1, longest_row: 8 },
     Round { width: 8, longest_row: 128 },
@@ -30,9 +30,51 @@ const LAST_ROUND: i64 = ROUNDS.len() as i64 - 1;
 
 pub struct Segments(pub Nest);
 
-/// Adds to a list of rows in global memory, which is in no particular order.
-fn append(t: &Thread, [count, rows]: [Reg; 2], row: Reg) {
-    t.put(t.global(rows), t.take(Space::Global, t.global(count), t.i64(1)), row);
+/// A list of rows in global memory, in no particular order. Both fields are addresses that the host has passed.
+#[derive(Clone, Copy)]
+struct RowList {
+    count: Reg,
+    rows: Reg,
+}
+
+impl RowList {
+    fn append(self, t: &Thread, row: Reg) {
+        t.store_at(t.global(self.rows), t.fetch_add(Space::Global, t.global(self.count), t.i64(1)), row);
+    }
+}
+
+/// The rows of a batch that have been passed on to each round but the first, in shared memory. All numbers are `i32`.
+struct RoundLists {
+    counts: Reg,
+    /// For each round, the places of its rows in the batch.
+    places: Reg,
+}
+
+impl RoundLists {
+    fn new(t: &Thread) -> RoundLists {
+        let counts = t.shared(t.int_type(32), LAST_ROUND);
+        let places = t.shared(t.int_type(32), LAST_ROUND * MAX_BATCH);
+        RoundLists { counts, places }
+    }
+
+    fn count_address(&self, t: &Thread, round: Reg) -> Reg {
+        t.at(t.int_type(32), self.counts, t.plus(round, -1))
+    }
+
+    fn place_address(&self, t: &Thread, round: Reg, k: Reg) -> Reg {
+        t.at(t.int_type(32), self.places, t.add(t.times(t.plus(round, -1), MAX_BATCH), k))
+    }
+
+    fn clear(&self, t: &Thread) {
+        for round in 1..=LAST_ROUND {
+            t.store(self.count_address(t, t.i32(round)), t.i32(0));
+        }
+    }
+
+    fn append(&self, t: &Thread, round: Reg, place: Reg) {
+        let k = t.fetch_add(Space::Shared, self.count_address(t, round), t.i32(1));
+        t.store(self.place_address(t, round, k), place);
+    }
 }
 
 /// A property of the round with that `number`, as an `i32`.
@@ -45,50 +87,55 @@ fn of_round(t: &Thread, number: Reg, property: impl Fn(&Round) -> i64) -> Reg {
 }
 
 impl Segments {
-    /// Tells the team's first thread whether the row was longer than `limit`.
+    /// Computes the row unless it is longer than `limit`. Returns whether it was, but only to the team's first thread.
     fn try_row(&self, t: &Thread, team: Team, row: Reg, limit: Reg, part: Part) -> Reg {
         let is_too_long = t.var(t.bool(false));
         t.guarded(|| self.0.row(t, team, row, Part { limit: Some((limit, is_too_long)), ..part }));
         t.and(t.get(is_too_long), t.is_zero(team.rank))
     }
 
+    /// The first launch: each block draws batches of rows, and takes each batch through the rounds.
     fn batches(&self, t: &Thread, arguments: BatchesArguments<Reg>) {
         let BatchesArguments { queue, rows, batch, storage, long_count, long_rows } = arguments;
-        // For each round but the first, how many rows it has and their places in the batch.
-        let half = t.int_type(32);
-        let (counts, lists) = (t.shared(half, LAST_ROUND), t.shared(half, LAST_ROUND * MAX_BATCH));
-        let count_for = |round: Reg| t.at(half, counts, t.plus(round, -1));
-        let listed = |round: Reg, k: Reg| t.at(half, lists, t.add(t.times(t.plus(round, -1), MAX_BATCH), k));
-        let clear = || (1..=LAST_ROUND).for_each(|round| _ = t.store(count_for(t.i32(round)), t.i32(0)));
+        let too_long = RowList { count: long_count, rows: long_rows };
+        let lists = RoundLists::new(t);
         let run_round = |first: Reg, round: Reg| {
             let width = of_round(t, round, |round| round.width);
             let limit = of_round(t, round, |round| round.longest_row);
             let team = Team::new(t, width, 0).within_warp(t);
-            let or_listed =
-                |first: Reg, address: Reg| t.attempt(t.non_zero(round), &[first], || vec![t.load(half, address)])[0];
-            let count = or_listed(t.narrow(t.min(batch, t.sub(rows, first))), count_for(round));
+            // The first round takes every row of the batch, and a later one reads its list.
+            let load_unless_first_round = |in_first_round: Reg, address: Reg| {
+                t.attempt_one(t.non_zero(round), in_first_round, || t.load(t.int_type(32), address))
+            };
+            let rows_in_batch = t.narrow(t.min(batch, t.sub(rows, first)));
+            let count = load_unless_first_round(rows_in_batch, lists.count_address(t, round));
             let (number, teams) = team.in_block(t);
             t.step(t.narrow(number), count, t.narrow(teams), |k| {
-                let place = or_listed(k, listed(round, k));
-                let (row, next) = (t.add(first, t.wide(place)), t.plus(round, 1));
+                let place = load_unless_first_round(k, lists.place_address(t, round, k));
+                let row = t.add(first, t.wide(place));
+                let next = t.plus(round, 1);
                 let part = Part::whole(t, t.sub(t.thread_in_grid(), t.wide(team.rank)), t.global(storage));
                 t.when(self.try_row(t, team, row, t.wide(limit), part), || {
-                    let pass_on = || _ = t.store(listed(next, t.take(Space::Shared, count_for(next), t.i32(1))), place);
-                    t.either(t.less(round, t.i32(LAST_ROUND)), pass_on, || append(t, [long_count, long_rows], row));
+                    let has_next_round = t.less(round, t.i32(LAST_ROUND));
+                    t.either(has_next_round, || lists.append(t, next, place), || too_long.append(t, row));
                 });
             });
             t.barrier();
         };
-        t.work_queue(t.global(queue), t.div_ceil(rows, batch), clear, |ticket| {
+        let run_batch = |ticket: Reg| {
             t.step(t.i32(0), t.i32(LAST_ROUND + 1), t.i32(1), |round| run_round(t.mul(ticket, batch), round));
-        });
+        };
+        t.work_queue(t.global(queue), t.div_ceil(rows, batch), || lists.clear(t), run_batch);
     }
 
+    /// The later launches: each block takes a row that an earlier launch has listed, or a piece of one.
     fn listed(&self, t: &Thread, arguments: ListedArguments<Reg>) {
-        let ListedArguments { queue, count, rows, limit, all_pieces, phase, spreads, partials, storage, .. } =
-            arguments;
-        let ListedArguments { long_count, long_rows, .. } = arguments;
-        let (word, team) = (t.int_type(64), Team::new(t, t.i32(BLOCK), self.0.fields));
+        let ListedArguments {
+            queue, count, rows, limit, all_pieces, phase, has_task_per_piece, partials, storage, ..
+        } = arguments;
+        let too_long = RowList { count: arguments.long_count, rows: arguments.long_rows };
+        let word = t.int_type(64);
+        let team = Team::new(t, t.i32(BLOCK), self.0.most_fields);
         let count = t.load(word, t.global(count));
         t.leave_if(t.is_zero(count));
         let pieces = t.max(t.div(all_pieces, count), t.i64(1));
@@ -96,13 +143,17 @@ impl Segments {
         let is_whole = t.equal(pieces, t.i64(1));
         t.leave_if(t.and(is_whole, t.non_zero(phase)));
         let run_task = |task: Reg| {
-            let (entry, piece) = (t.rem(task, count), t.div(task, count));
-            let (row, slot) = (t.fetch(word, t.global(rows), entry), t.select(is_whole, t.block(), entry));
+            let entry = t.rem(task, count);
+            let piece = t.div(task, count);
+            let row = t.load_at(word, t.global(rows), entry);
+            let slot = t.select(is_whole, t.block(), entry);
             let part =
                 Part { pieces, piece, phase, partials: t.global(partials), ..Part::whole(t, slot, t.global(storage)) };
-            t.when(self.try_row(t, team, row, limit, part), || append(t, [long_count, long_rows], row));
+            t.when(self.try_row(t, team, row, limit, part), || too_long.append(t, row));
         };
-        t.work_queue(t.global(queue), t.select(t.non_zero(spreads), t.mul(count, pieces), count), || (), run_task);
+        let queue = t.global(queue);
+        let tasks = t.select(t.non_zero(has_task_per_piece), t.mul(count, pieces), count);
+        t.work_queue(queue, tasks, || (), run_task);
     }
 }
 

@@ -16,10 +16,12 @@ impl Skeleton for Serial {
             let (arrays, scalars): (Vec<_>, Vec<_>) =
                 t.f.results(self.0).iter().partition(|&&result| t.f.is_array(result));
             if let Op::Fold { .. } = t.f.op(self.0) {
-                arrays.iter().for_each(|&array| t.direct(array, t.uniform(array)));
+                for array in arrays {
+                    t.direct(array, t.uniform(array));
+                }
             }
             t.inst(self.0, Lanes::SCALAR);
-            t.give_back(&t.uniforms(&scalars));
+            t.store_scalar_results(&t.uniforms(&scalars));
         });
     }
 

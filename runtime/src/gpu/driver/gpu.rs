@@ -15,7 +15,7 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// In device memory.
+/// An address in device memory.
 pub type Address = u64;
 
 /// Older devices lack the memory model and the independent threads that scans and locks rely on.
@@ -32,7 +32,7 @@ pub struct Gpu {
     pub(super) callers_stream: Option<StreamHandle>,
     idle: Mutex<Vec<Equipment>>,
     generation: usize,
-    /// Gone only while `self` is dropped.
+    /// It is `None` only while `self` is being dropped.
     context: Option<Context>,
 }
 
@@ -67,7 +67,8 @@ pub fn has_device() -> bool {
 /// The ordinal of the device in whose context the memory at `address` was allocated.
 pub fn owner_of(address: *const u8) -> Result<i32> {
     start()?;
-    let (mut ordinal, attribute) = (0i32, CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+    let mut ordinal = 0i32;
+    let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
     // SAFETY: the driver only looks the address up, and this attribute is an `int`.
     unsafe { sys::cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address as Address) }
         .during("looking up managed memory")?;
@@ -116,15 +117,16 @@ impl Gpu {
     }
 
     pub fn enter(&self) -> Result<Entered> {
-        let Some(context) = self.context.as_ref().filter(|_| self.generation == fork::generation()) else {
-            fail!(Device, "a forked child cannot use its parent's GPU target");
+        let context = match &self.context {
+            Some(context) if self.generation == fork::generation() => context,
+            _ => fail!(Device, "a forked child cannot use its parent's GPU target"),
         };
         // SAFETY: `self` retains the context.
         unsafe { sys::cuCtxPushCurrent_v2(context.as_raw()) }.during("entering its context")?;
         Ok(Entered(PhantomData))
     }
 
-    /// For those who can do nothing about an error. A second try outlasts a passing one.
+    /// Enters for a caller who can do nothing about an error. It tries twice, in case the error is transient.
     pub(super) fn enter_to_release(&self) -> Result<Entered> {
         self.enter().or_else(|_| self.enter())
     }

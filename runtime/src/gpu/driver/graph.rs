@@ -22,8 +22,13 @@ impl Operation {
     }
 }
 
-/// Shows `call` the description of a launch, which lasts as long.
-fn describing<T>(entry: Entry, blocks: u32, words: &[u64], call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> T) -> T {
+/// Passes the driver's description of a launch to `call`. Its pointers are valid only during that call.
+fn with_kernel_params<T>(
+    entry: Entry,
+    blocks: u32,
+    words: &[u64],
+    call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> T,
+) -> T {
     let mut arguments: SmallVec<[_; 32]> = words.iter().map(ptr::from_ref).collect();
     call(&sys::CUDA_KERNEL_NODE_PARAMS {
         func: entry.raw,
@@ -49,7 +54,9 @@ pub struct Graph {
 
 impl Graph {
     pub fn new(operations: &[Operation]) -> Result<Graph> {
-        let (doing, mut graph, mut context) = ("making a graph", ptr::null_mut(), ptr::null_mut());
+        let doing = "making a graph";
+        let mut graph = ptr::null_mut();
+        let mut context = ptr::null_mut();
         // SAFETY, for all these calls: the driver stores a handle, and copies the descriptions.
         unsafe { sys::cuCtxGetCurrent(&mut context) }.during(doing)?;
         unsafe { sys::cuGraphCreate(&mut graph, 0) }.during(doing)?;
@@ -58,9 +65,11 @@ impl Graph {
             let (before, count) = made.nodes.last().map_or((ptr::null(), 0), |last| (&raw const last.0, 1));
             let mut node = ptr::null_mut();
             let status = match *operation {
-                Operation::Launch { entry, blocks, ref words } => describing(entry, blocks, words, |launch| unsafe {
-                    sys::cuGraphAddKernelNode(&mut node, graph, before, count, launch)
-                }),
+                Operation::Launch { entry, blocks, ref words } => {
+                    with_kernel_params(entry, blocks, words, |launch| unsafe {
+                        sys::cuGraphAddKernelNode(&mut node, graph, before, count, launch)
+                    })
+                }
                 Operation::Zero { to, bytes } => {
                     let fill = sys::CUDA_MEMSET_NODE_PARAMS {
                         dst: to,
@@ -96,7 +105,7 @@ impl Drop for Graph {
     }
 }
 
-/// For both: the modules stay loaded, and the operations are safe to run.
+/// The callers of both functions promise that the modules stay loaded, and that the operations are safe to run.
 impl Queue<'_> {
     pub unsafe fn submit(&mut self, operation: &Operation) -> Result<()> {
         match *operation {
@@ -113,7 +122,7 @@ impl Queue<'_> {
             {
                 let update =
                     |launch: &_| unsafe { sys::cuGraphExecKernelNodeSetParams(graph.executable, *node, launch) };
-                describing(entry, blocks, words, update).during("updating a graph")?;
+                with_kernel_params(entry, blocks, words, update).during("updating a graph")?;
                 *old = new.clone();
             }
         }

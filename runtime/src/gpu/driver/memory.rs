@@ -1,6 +1,6 @@
 //! Device memory, as a pool's allocator.
 
-use super::equipment::{Equipment, Marker};
+use super::equipment::{Equipment, Event};
 use super::{Address, During, Entry, Gpu, Module, Queue};
 use crate::error::Result;
 use crate::memory::{Allocator, COPYING_THREADS, Fence, Location, Route, Transfer, Walk};
@@ -22,6 +22,8 @@ const PIECE_BYTES: usize = 4 << 20;
 
 /// The parameter of `strided.ptx` has room for an axis more than an array has.
 const WALK_WORDS: usize = 4 + 3 * (MAX_RANK + 1);
+/// The threads in each block of that kernel.
+const WALK_THREADS: u32 = 256;
 
 pub struct DeviceMemory {
     gpu: Arc<Gpu>,
@@ -48,10 +50,12 @@ impl DeviceMemory {
     /// As for [`Allocator::copy`], and there is one row.
     unsafe fn copy_in_pieces(&self, transfer: &Transfer) -> Result<()> {
         let Transfer { route, bytes, .. } = *transfer;
-        let (to, from) = (transfer.to.expose_provenance(), transfer.from.expose_provenance());
+        let to = transfer.to.expose_provenance();
+        let from = transfer.from.expose_provenance();
         thread::share("accel-copy", COPYING_THREADS, bytes.div_ceil(PIECE_BYTES), |piece| {
             let start = piece * PIECE_BYTES;
-            let (to, from) = (ptr::with_exposed_provenance_mut(to + start), ptr::with_exposed_provenance(from + start));
+            let to = ptr::with_exposed_provenance_mut(to + start);
+            let from = ptr::with_exposed_provenance(from + start);
             let bytes = PIECE_BYTES.min(bytes - start);
             unsafe { self.copy(&Transfer { route, to, from, bytes, rows: 1, to_pitch: bytes, from_pitch: bytes }) }
         })
@@ -63,9 +67,10 @@ impl DeviceMemory {
         let mut queue = self.gpu.queue()?;
         let &(entry, _) = self.strided_copy.get_or_try_init(|| -> Result<_> {
             let module = Module::load(&self.gpu, &CString::new(include_str!("strided.ptx")).expect("PTX has no NUL"))?;
-            Ok((module.entry("strided_copy", 256)?, module))
+            Ok((module.entry("strided_copy", WALK_THREADS)?, module))
         })?;
-        // A complex number is aligned only as its parts are.
+        // The kernel copies units of the largest size, up to 8 bytes, to which everything is aligned. A complex number
+        // is aligned only as its parts are, so the units of an element may form one more axis.
         let unit = 1 << (walk.element | walk.to.addr() | walk.from.addr() | 8).trailing_zeros();
         let parts = [walk.element as isize / unit, unit, unit];
         let axes = || [parts].into_iter().filter(|parts| parts[0] > 1).chain(walk.axes.iter().copied().rev());
@@ -73,7 +78,8 @@ impl DeviceMemory {
         let mut words = vec![walk.to as u64, walk.from as u64, unit as u64, count];
         words.extend(axes().flatten().map(|word| word as u64));
         words.resize(WALK_WORDS, 0);
-        unsafe { queue.launch(entry, count.div_ceil(256).min(entry.resident_blocks.into()) as u32, &words) }?;
+        let blocks = count.div_ceil(WALK_THREADS.into()).min(entry.resident_blocks.into()) as u32;
+        unsafe { queue.launch(entry, blocks, &words) }?;
         queue.finish()
     }
 }
@@ -136,17 +142,18 @@ impl Queue<'_> {
     }
 
     fn mark_stage(&mut self, k: usize) -> Result<()> {
-        let Equipment { stream, markers, .. } = self.equipment();
-        markers[k % 2].place(*stream)
+        let Equipment { stream, events, .. } = self.equipment();
+        events[k % 2].record(*stream)
     }
 
     fn await_stage(&mut self, k: usize) -> Result<()> {
-        self.equipment().markers[k % 2].wait(|| Ok(()))
+        self.equipment().events[k % 2].wait(|| Ok(()))
     }
 
     unsafe fn upload_in_stages(&mut self, to: Address, from: *const u8, bytes: usize) -> Result<()> {
         for (k, start) in (0..bytes).step_by(STAGE_BYTES).enumerate() {
-            let (stage, length) = (self.stage(k)?, STAGE_BYTES.min(bytes - start));
+            let stage = self.stage(k)?;
+            let length = STAGE_BYTES.min(bytes - start);
             self.await_stage(k)?;
             unsafe {
                 stage.copy_from_nonoverlapping(from.add(start), length);
@@ -178,8 +185,8 @@ impl Queue<'_> {
 /// A point in the stream of the thread that made it.
 struct StreamFence {
     gpu: Arc<Gpu>,
-    /// Gone only while `self` is dropped.
-    marker: Option<Marker>,
+    /// It is `None` only while `self` is being dropped.
+    event: Option<Event>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -188,15 +195,15 @@ unsafe impl Send for StreamFence {}
 impl Fence for StreamFence {
     fn wait(&self, poll: &dyn Fn() -> Result<()>) -> Result<()> {
         let _entered = self.gpu.enter()?;
-        self.marker.as_ref().expect("a fence has its marker").wait(poll)
+        self.event.as_ref().expect("a fence has its marker").wait(poll)
     }
 }
 
 impl Drop for StreamFence {
     fn drop(&mut self) {
         match self.gpu.enter_to_release() {
-            Ok(_entered) => self.marker = None,
-            Err(_) => std::mem::forget(self.marker.take()),
+            Ok(_entered) => self.event = None,
+            Err(_) => std::mem::forget(self.event.take()),
         }
     }
 }
@@ -231,6 +238,7 @@ impl Allocator for DeviceMemory {
             return unsafe { self.copy_in_pieces(transfer) };
         }
         let mut queue = self.gpu.queue()?;
+        // One row needs no 2D copy, and the driver may refuse one for its pitches.
         match (transfer.rows > 1).then(|| unsafe { queue.copy_rows(transfer) }) {
             None | Some(CUresult::CUDA_ERROR_INVALID_VALUE) => {
                 (0..transfer.rows).try_for_each(|row| unsafe { queue.copy_row(transfer, row) })?
@@ -247,9 +255,9 @@ impl Allocator for DeviceMemory {
     fn fence(&self) -> Result<Option<Box<dyn Fence>>> {
         let Some(stream) = self.gpu.callers_stream.filter(|stream| stream.is_per_thread()) else { return Ok(None) };
         let _entered = self.gpu.enter()?;
-        let marker = Marker::new()?;
-        marker.place(stream)?;
-        Ok(Some(Box::new(StreamFence { gpu: self.gpu.clone(), marker: Some(marker) })))
+        let event = Event::new()?;
+        event.record(stream)?;
+        Ok(Some(Box::new(StreamFence { gpu: self.gpu.clone(), event: Some(event) })))
     }
 
     unsafe fn zero(&self, data: *mut u8, bytes: usize) -> Result<()> {

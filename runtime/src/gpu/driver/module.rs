@@ -59,7 +59,8 @@ impl Module {
     fn find(&self, name: &str, threads: u32) -> Result<Entry> {
         let _entered = self.gpu.enter()?;
         let name = CString::new(name).expect("symbols have no NUL");
-        let (mut raw, mut blocks) = (ptr::null_mut(), 0);
+        let mut raw = ptr::null_mut();
+        let mut blocks = 0;
         // SAFETY: the module is loaded.
         unsafe {
             sys::cuModuleGetFunction(&mut raw, self.raw, name.as_ptr()).during("looking for a kernel")?;

@@ -1,6 +1,6 @@
 //! A stream that one thread has to itself for a while, with what it needs to hear from the device.
 
-use super::equipment::{Equipment, OUTBOX_BYTES};
+use super::equipment::{Equipment, SEND_BUFFER_BYTES};
 use super::gpu::Entered;
 use super::{Address, During, Entry, Gpu, StreamHandle};
 use crate::error::Result;
@@ -9,13 +9,13 @@ use cust::sys;
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// More than this many are kept only while they are in use.
+/// The most sets of equipment that a device keeps for later queues.
 const MAX_IDLE: usize = 16;
 
 /// Work that is queued here is over once this is dropped.
 pub struct Queue<'a> {
     gpu: &'a Gpu,
-    /// Gone only while `self` is dropped.
+    /// It is `None` only while `self` is being dropped.
     equipment: Option<Equipment>,
     is_busy: bool,
     _entered: Entered,
@@ -31,13 +31,13 @@ impl Gpu {
 }
 
 impl Queue<'_> {
-    /// For those who are about to queue work.
+    /// Marks the queue as busy, since the caller is about to add work to it.
     pub(super) fn equipment(&mut self) -> &mut Equipment {
         self.is_busy = true;
         self.equipment.as_mut().expect("a queue has its equipment")
     }
 
-    /// For others who are about to queue work.
+    /// The stream, for a library or a foreign function that is about to add work to it.
     pub fn lend_stream(&mut self) -> StreamHandle {
         self.equipment().stream
     }
@@ -51,7 +51,8 @@ impl Queue<'_> {
         self.stream()
     }
 
-    /// The address of the record. It is all zeros, or as kernels left it in a run that ended with a zero in its first word.
+    /// The address of the record. It is all zeros, or as kernels left it in a run that ended with a zero in its first
+    /// word.
     pub fn open_record(&mut self) -> Result<Address> {
         let record = self.equipment().record.as_device_ptr().as_raw();
         self.equipment().cancel_flag[0] = 0;
@@ -70,36 +71,40 @@ impl Queue<'_> {
     /// Waits for the work so far, and returns the first `words` of the record. If `is_cancelled` holds in the
     /// meantime, the flag is raised.
     pub fn read_record(&mut self, words: usize, is_cancelled: impl Fn() -> bool) -> Result<&[u64]> {
-        let Equipment { stream, markers: [end, _], record, mailbox, cancel_flag, is_clean, outbox_used, .. } =
-            self.equipment();
-        let (record, to) = (record.as_device_ptr().as_raw(), mailbox[..words].as_mut_ptr().cast());
+        let Equipment {
+            stream, events: [end, _], record, host_record, cancel_flag, is_clean, send_buffer_used, ..
+        } = self.equipment();
+        let record = record.as_device_ptr().as_raw();
+        let to = host_record[..words].as_mut_ptr().cast();
         // SAFETY: the word is aligned, and the host touches it in no other way meanwhile.
         let cancel_flag = unsafe { AtomicU64::from_ptr(cancel_flag.as_mut_ptr()) };
         *is_clean = false;
         // SAFETY: both buffers have that many words, and outlive the queued work.
         unsafe { sys::cuMemcpyDtoHAsync_v2(to, record, 8 * words, stream.0) }.during("running a program")?;
-        end.place(*stream)?;
+        end.record(*stream)?;
         end.wait(|| {
             if is_cancelled() {
                 cancel_flag.store(1, Relaxed);
             }
             Ok(())
         })?;
-        (*is_clean, *outbox_used) = (mailbox[0] == 0, 0);
+        *is_clean = host_record[record::STATE] == record::RUNNING;
+        *send_buffer_used = 0;
         self.is_busy = false;
-        Ok(&self.equipment.as_ref().expect("a queue has its equipment").mailbox[..words])
+        Ok(&self.equipment.as_ref().expect("a queue has its equipment").host_record[..words])
     }
 
     /// Waits for the work so far.
     pub fn finish(&mut self) -> Result<()> {
         // SAFETY: the stream is alive.
         unsafe { sys::cuStreamSynchronize(self.stream()) }.during("working")?;
-        self.equipment().outbox_used = 0;
+        self.equipment().send_buffer_used = 0;
         self.is_busy = false;
         Ok(())
     }
 
-    /// Waits for the work so far, for those who can do nothing about an error. A second try outlasts a passing one.
+    /// Waits for the work so far, for a caller who can do nothing about an error. It tries twice, in case the error is
+    /// transient, and returns whether the queue is now idle.
     pub fn drain(&mut self) -> bool {
         !self.is_busy || self.finish().or_else(|_| self.finish()).is_ok()
     }
@@ -109,7 +114,8 @@ impl Queue<'_> {
     /// on them.
     pub unsafe fn launch(&mut self, entry: Entry, blocks: u32, words: &[u64]) -> Result<()> {
         let mut arguments: smallvec::SmallVec<[_; 32]> = words.iter().map(ptr::from_ref).collect();
-        let (arguments, stream) = (arguments.as_mut_ptr().cast(), self.stream_for_kernels());
+        let arguments = arguments.as_mut_ptr().cast();
+        let stream = self.stream_for_kernels();
         unsafe {
             sys::cuLaunchKernel(entry.raw, blocks, 1, 1, entry.threads, 1, 1, 0, stream, arguments, ptr::null_mut())
         }
@@ -134,13 +140,13 @@ impl Queue<'_> {
     /// # Safety
     /// The destination is allocated.
     pub unsafe fn send(&mut self, to: Address, bytes: &[u8]) -> Result<usize> {
-        let Equipment { outbox, outbox_used, .. } = self.equipment();
-        let count = bytes.len().min(OUTBOX_BYTES - *outbox_used);
+        let Equipment { send_buffer, send_buffer_used, .. } = self.equipment();
+        let count = bytes.len().min(SEND_BUFFER_BYTES - *send_buffer_used);
         if count > 0 {
-            let place = &mut outbox[*outbox_used..][..count];
+            let place = &mut send_buffer[*send_buffer_used..][..count];
             place.copy_from_slice(&bytes[..count]);
             let from = place.as_ptr();
-            *outbox_used += count;
+            *send_buffer_used += count;
             unsafe { self.upload(to, from, count) }?;
         }
         Ok(count)

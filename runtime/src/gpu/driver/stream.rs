@@ -5,6 +5,9 @@ use crate::error::Result;
 use cust::sys::{self, CUstream_flags};
 use std::ptr;
 
+/// The value of the special handle `CU_STREAM_PER_THREAD`.
+const PER_THREAD: usize = 2;
+
 /// A `CUstream`. cust's own type cannot borrow one.
 #[derive(Clone, Copy)]
 pub struct StreamHandle(pub sys::CUstream);
@@ -16,12 +19,13 @@ unsafe impl Sync for StreamHandle {}
 impl StreamHandle {
     /// Whether this is `CU_STREAM_PER_THREAD`, which names another stream on each thread.
     pub(super) fn is_per_thread(self) -> bool {
-        self.0.addr() == 2
+        self.0.addr() == PER_THREAD
     }
 
-    /// It waits for the default stream, where other libraries may still be writing an input.
+    /// The new stream waits for the default stream, where other libraries may still be writing an input.
     pub(super) fn create() -> Result<StreamHandle> {
-        let (mut raw, flags) = (ptr::null_mut(), CUstream_flags::CU_STREAM_DEFAULT);
+        let mut raw = ptr::null_mut();
+        let flags = CUstream_flags::CU_STREAM_DEFAULT;
         // SAFETY: the driver stores a handle.
         unsafe { sys::cuStreamCreateWithPriority(&mut raw, flags as u32, 0) }.during("creating a stream")?;
         Ok(StreamHandle(raw))

@@ -118,7 +118,8 @@ trampolines! {
 
 /// The driver's own number and words for this thread's last failure.
 pub fn last_failure() -> (u32, String) {
-    let (status, mut description) = (LAST_FAILURE.get(), std::ptr::null::<c_char>());
+    let status = LAST_FAILURE.get();
+    let mut description = std::ptr::null::<c_char>();
     // SAFETY: the driver stores null or a static string.
     unsafe {
         cuGetErrorString(status, (&raw mut description).expose_provenance());

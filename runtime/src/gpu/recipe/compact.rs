@@ -16,10 +16,11 @@ arguments! {
     pub struct CompactArguments {
         length,
         tiles,
-        /// From one tile to the next, and the elements in each. They differ only in a sample.
+        /// The distance from the start of one tile to that of the next.
         pitch,
-        stretch,
-        /// Zeroed: the counter of tiles, and then the words of the look-back.
+        /// The elements in each tile. That is less than the pitch only when the kernel counts a sample.
+        tile_length,
+        /// The address of zeroed words: the counter of tiles, and then those of the look-back.
         queue,
     }
 }
@@ -35,14 +36,15 @@ pub struct Compact {
 impl Compact {
     pub(super) fn launch(&self, launch: &mut Launch) -> Result<()> {
         let length = launch.value(self.length);
-        let (mut pitch, mut stretch) = (self.tile_length, self.tile_length);
+        let mut pitch = self.tile_length;
+        let mut tile_length = self.tile_length;
         if launch.value(self.room) == ROOM_FOR_SAMPLING {
             pitch = (pitch * SAMPLING_RATIO).min(MAX_SAMPLING_PITCH);
-            stretch = pitch / SAMPLING_RATIO;
+            tile_length = pitch / SAMPLING_RATIO;
         }
         let tiles = div_ceil(length, pitch).max(1);
         let queue = launch.zeroed(WORD_BYTES * (LOOK_BACK_GAP + tiles * LOOK_BACK_WORDS))?;
         let blocks = tiles.min(launch.resident_blocks(EntryPoint::Compact));
-        launch.run(EntryPoint::Compact, blocks, CompactArguments { length, tiles, pitch, stretch, queue })
+        launch.run(EntryPoint::Compact, blocks, CompactArguments { length, tiles, pitch, tile_length, queue })
     }
 }

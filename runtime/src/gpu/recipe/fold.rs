@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 arguments! {
     pub struct FoldArguments {
         pieces,
-        /// A multiple of a block's batch.
+        /// It is a multiple of the elements that a block has in flight.
         piece_length,
-        /// A word for each field of each piece's total.
+        /// The address of a word for each field of each piece's total.
         totals,
     }
 }

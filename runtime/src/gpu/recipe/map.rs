@@ -14,7 +14,7 @@ pub const MAX_PREFETCHED_RUN: usize = 4;
 arguments! {
     pub struct MapArguments {
         size,
-        /// Zero where the elements are too few to give a run to each thread that the device has.
+        /// Whether to load ahead, which needs enough elements to give a run to each thread that the device has.
         prefetches,
     }
 }

@@ -1,7 +1,7 @@
 //! How each kernel of a plan is launched: which of its entry points, in how many blocks, and with what memory.
 //!
-//! A [`Recipe`] is one half of a skeleton. The other, the compiler's module of the same name, emits the entry points and
-//! fills the recipe in. The two share the structs of arguments and the constants that are declared here.
+//! A [`Recipe`] is one half of a skeleton. The other, the compiler's module of the same name, emits the entry points
+//! and fills the recipe in. The two share the structs of arguments and the constants that are declared here.
 //!
 //! How a recipe divides the work depends only on the sizes and the device, so that results repeat bit for bit.
 
@@ -36,7 +36,7 @@ const MORE_THAN_ANY_GRID: i64 = 1 << 40;
 /// All that the host needs to know of a program's kernels, besides their code and what the plan says.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Recipes {
-    /// By their numbers in the plan.
+    /// One for each kernel of the plan.
     pub kernels: Vec<KernelRecipe>,
     /// One for each combination of types that the program sorts.
     pub sorts: Vec<sort::Sort>,
@@ -91,7 +91,7 @@ impl Recipe {
     }
 }
 
-/// Of numbers that are not negative, by one that is positive.
+/// The dividend is not negative, and the divisor is positive.
 fn div_ceil(dividend: i64, divisor: i64) -> i64 {
     (dividend as u64).div_ceil(divisor as u64) as i64
 }
@@ -105,7 +105,7 @@ fn width_within_warp(length: i64, items: i64) -> i64 {
     next_power_of_two(div_ceil(length, items).clamp(1, WARP))
 }
 
-/// The same, but a row that keeps half a block busy gets a whole one if `prefers_blocks`.
+/// Like [`width_within_warp`], but a row that keeps half a block busy gets a whole one if `prefers_blocks`.
 fn team_width(length: i64, items: i64, prefers_blocks: bool) -> i64 {
     if prefers_blocks && div_ceil(length, items) >= BLOCK / 2 { BLOCK } else { width_within_warp(length, items) }
 }

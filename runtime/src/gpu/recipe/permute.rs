@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 /// A copy of the targets pays if it gets this many updates for each element.
 const UPDATES_PER_ELEMENT: i64 = 4;
-/// About one for each thread that the largest devices can run at once.
+/// There is about one lock for each thread that the largest devices can run at once.
 const MAX_LOCKS: i64 = 1 << 18;
 const LOCK_BYTES: i64 = 4;
 /// Where updates can lose a race, no more threads than this compete for each element, on average.
@@ -22,8 +22,9 @@ const THREADS_PER_ELEMENT: i64 = 32;
 arguments! {
     pub struct PermuteArguments {
         size,
-        /// Zeroed, and a power of two of them.
+        /// The address of the locks, which are zeroed.
         locks,
+        /// It is a power of two.
         lock_count,
     }
 }
@@ -31,7 +32,7 @@ arguments! {
 arguments! {
     pub struct HistogramArguments {
         size,
-        /// Of each bin. It is a power of two.
+        /// How many copies each bin has. It is a power of two.
         copies,
     }
 }
@@ -57,7 +58,7 @@ pub struct Permute {
     pub bins: Option<i64>,
     pub warp_copies: WarpCopies,
     /// Whether an update may have to be tried again.
-    pub can_lose: bool,
+    pub may_retry: bool,
     pub uses_locks: bool,
 }
 
@@ -74,15 +75,16 @@ pub enum WarpCopies {
 #[derive(Clone, Copy)]
 struct Work {
     updates: i64,
-    /// Of each target.
+    /// The size of each target.
     elements: i64,
-    /// With a batch for each thread.
+    /// The number of blocks at which each thread has one batch of updates.
     most_blocks: i64,
 }
 
 impl Permute {
     pub(super) fn launch(&self, launch: &mut Launch) -> Result<()> {
-        let (updates, elements) = (launch.size(&self.space), launch.size(&self.target_shape));
+        let updates = launch.size(&self.space);
+        let elements = launch.size(&self.target_shape);
         let work = Work { updates, elements, most_blocks: div_ceil(updates, BLOCK * self.items) };
         if let Some(room) = self.bins
             && (1..=room).contains(&elements)
@@ -99,13 +101,13 @@ impl Permute {
     fn launch_with_bins(&self, launch: &mut Launch, work: Work, room: i64) -> Result<()> {
         let paying_blocks = work.updates / (UPDATES_PER_ELEMENT * work.elements);
         let blocks = work.most_blocks.min(paying_blocks).min(launch.resident_blocks(EntryPoint::Histogram));
-        let most_copies = if self.can_lose { 1 } else { WARP };
+        let most_copies = if self.may_retry { 1 } else { WARP };
         let copies = (room.min(work.updates / blocks) / work.elements).clamp(1, most_copies);
         let arguments = HistogramArguments { size: work.updates, copies: 1 << copies.ilog2() };
         launch.run(EntryPoint::Histogram, blocks, arguments)
     }
 
-    /// Of the copies of one block. An element is a word for each field, and one that says whether it is filled.
+    /// The size of one block's copies. An element is a word for each field, and one that says whether it is filled.
     fn copy_bytes(&self, work: Work) -> i64 {
         work.elements.saturating_mul(WARPS * WORD_BYTES * (self.fields + 1))
     }
@@ -123,8 +125,9 @@ impl Permute {
             return Some(launch.affordable(paying.min(most_accurate.max(resident)), self.copy_bytes(work)));
         }
         let blocks = launch.affordable(paying.min(resident), self.copy_bytes(work));
-        // Otherwise fewer threads would be at work than the elements have room for.
-        (paying > 0 && (1..=blocks * BLOCK).contains(&work.elements)).then_some(blocks)
+        // With more elements than threads, direct updates can keep more threads at work.
+        let has_thread_per_element = (1..=blocks * BLOCK).contains(&work.elements);
+        if paying > 0 && has_thread_per_element { Some(blocks) } else { None }
     }
 
     fn launch_with_copies(&self, launch: &mut Launch, work: Work, blocks: i64) -> Result<()> {
@@ -136,7 +139,7 @@ impl Permute {
 
     fn launch_directly(&self, launch: &mut Launch, work: Work) -> Result<()> {
         let mut blocks = work.most_blocks.min(WAVES * launch.resident_blocks(EntryPoint::Permute));
-        if self.can_lose {
+        if self.may_retry {
             let most_threads = work.elements.clamp(1, MORE_THAN_ANY_GRID) * THREADS_PER_ELEMENT;
             blocks = blocks.min(div_ceil(most_threads, BLOCK));
         }

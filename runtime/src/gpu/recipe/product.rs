@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 /// The threads of a block form a square.
 pub const SIDE: i64 = 16;
-/// The sums take at least this many terms before they are added to the totals, which keeps rounding errors small. In a
-/// longer product they take about as many as the totals do sums.
+/// Terms are added up in groups, whose sums are then added to the total, which keeps rounding errors small. A group has
+/// about the square root of the number of terms, but at least this many.
 const MIN_TERMS: i64 = 256;
 /// With fewer rows or columns, a tile is mostly empty.
 const MIN_EXTENT: i64 = 24;
@@ -21,25 +21,25 @@ const BUSY_ENOUGH: i64 = 16;
 arguments! {
     pub struct ProductArguments {
         tiles,
-        /// How many the sums take at a time. It is a power of two.
+        /// How many terms are in a group. It is a power of two.
         terms,
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Product {
-    /// For results that are thin or small. Its space is that of the result.
+    /// The fallback for a result that is thin or small. Its space is that of the result.
     pub rows: Rows,
     /// How many terms each result has.
     pub length: Operand,
-    /// The largest first. The bits do not depend on which is used.
+    /// The sizes of tile, the largest first. The result's bits do not depend on which is used.
     pub sizes: Vec<TileSize>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct TileSize {
     pub entry_point: EntryPoint,
-    /// The rows and columns of a thread.
+    /// How many rows and columns of the tile each thread has.
     pub per_thread: [i64; 2],
 }
 

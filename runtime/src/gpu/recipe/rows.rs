@@ -14,7 +14,7 @@ const BUSY_ENOUGH: i64 = 4;
 
 arguments! {
     pub struct RowsArguments {
-        /// Of the teams.
+        /// How many threads each team has.
         width,
         rows,
         /// One for each row, or for each piece of each.
@@ -22,7 +22,7 @@ arguments! {
         pieces,
         phase,
         /// Whether the block that is the last to end a piece of a row goes on to the next phase.
-        goes_on,
+        runs_next_phase,
         partials,
         storage,
     }
@@ -31,7 +31,7 @@ arguments! {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Rows {
     pub nest: Nest,
-    /// Those of the operations that a team shares out.
+    /// The spaces of the operations that the threads of a team divide among themselves.
     pub inner_spaces: Vec<Extents>,
     /// The most elements that a thread has in flight.
     pub items: i64,
@@ -43,14 +43,14 @@ pub struct Rows {
 #[derive(Clone, Copy)]
 struct Division {
     rows: i64,
-    /// Of each row.
+    /// How many pieces each row is split into.
     pieces: i64,
-    /// Of the teams.
+    /// How many threads each team has.
     width: i64,
     resident_blocks: i64,
     /// Whether a warp for each row would leave threads idle.
     has_few_rows: bool,
-    /// Of each team.
+    /// What each team stores for itself.
     storage_bytes: i64,
 }
 
@@ -70,7 +70,8 @@ impl Rows {
         let length = self.inner_spaces.iter().map(|space| launch.size(space)).max().unwrap_or(0);
         let storage_bytes = self.nest.storage_bytes(launch);
         let has_few_rows = rows < threads / WARP;
-        let width = if self.are_columns && (self.nest.can_split() || rows >= threads / BUSY_ENOUGH) {
+        let single_threads_fill_device = self.nest.can_split() || rows >= threads / BUSY_ENOUGH;
+        let width = if self.are_columns && single_threads_fill_device {
             1
         } else {
             // What a few wide teams store is more likely to stay in cache.
@@ -85,7 +86,7 @@ impl Rows {
         let Division { rows, pieces, resident_blocks, .. } = division;
         let partials = launch.temporary(self.nest.partial_bytes(rows, pieces))?;
         let storage = launch.temporary(division.storage_bytes.saturating_mul(rows))?;
-        let can_go_on = division.width == BLOCK && rows <= record::MAX_ARRIVAL_COUNTS;
+        let can_run_next_phase = division.width == BLOCK && rows <= record::MAX_ARRIVAL_COUNTS;
         let phases = &self.nest.phases;
         let mut phase = 0;
         while phase < phases.len() {
@@ -93,19 +94,19 @@ impl Rows {
                 Phase::Pieces => (division.width, rows * pieces),
                 Phase::Rows => (team_width(pieces, PARTIALS_IN_FLIGHT as i64, division.has_few_rows), rows),
             };
-            let goes_on = can_go_on && phases[phase..].starts_with(&[Phase::Pieces, Phase::Rows]);
+            let runs_next_phase = can_run_next_phase && phases[phase..].starts_with(&[Phase::Pieces, Phase::Rows]);
             let arguments = RowsArguments {
                 width,
                 rows,
                 tasks,
                 pieces,
                 phase: phase as i64,
-                goes_on: goes_on.into(),
+                runs_next_phase: runs_next_phase.into(),
                 partials,
                 storage,
             };
             launch.run(EntryPoint::Rows, div_ceil(tasks * width, BLOCK).min(resident_blocks), arguments)?;
-            phase += if goes_on { 2 } else { 1 };
+            phase += if runs_next_phase { 2 } else { 1 };
         }
         Ok(())
     }

@@ -19,9 +19,9 @@ const BUSY_ENOUGH: i64 = 8;
 arguments! {
     pub struct LookBackArguments {
         lines,
-        /// Of each line.
+        /// How many tiles each line has.
         tiles,
-        /// Zeroed: the counter of tiles, and then the words of each line's look-back.
+        /// The address of zeroed words: the counter of tiles, and then those of each line's look-back.
         queue,
     }
 }
@@ -29,7 +29,7 @@ arguments! {
 arguments! {
     pub struct LinesArguments {
         lines,
-        /// Of the teams.
+        /// How many threads each team has.
         width,
     }
 }
@@ -41,13 +41,14 @@ pub struct Scan {
     /// How many elements each thread of a team has in flight.
     pub items: i64,
     pub tile_length: i64,
-    /// For each tile.
+    /// How many words the look-back needs for each tile.
     pub look_back_words: i64,
 }
 
 impl Scan {
     pub(super) fn launch(&self, launch: &mut Launch) -> Result<()> {
-        let (size, shape) = (launch.size(&self.space), launch.shape(&self.space));
+        let size = launch.size(&self.space);
+        let shape = launch.shape(&self.space);
         if size == 0 {
             return Ok(());
         }
@@ -59,7 +60,9 @@ impl Scan {
                 if neighbouring_lines >= MIN_NEIGHBOURING_LINES { 1 } else { width_within_warp(length, self.items) };
             let threads = lines.min(MORE_THAN_ANY_GRID) * width;
             let resident = launch.resident_blocks(EntryPoint::Lines);
-            if length <= self.tile_length / MOSTLY_EMPTY_TILE || threads >= resident * BLOCK / BUSY_ENOUGH {
+            let are_lines_short = length <= self.tile_length / MOSTLY_EMPTY_TILE;
+            let teams_fill_device = threads >= resident * BLOCK / BUSY_ENOUGH;
+            if are_lines_short || teams_fill_device {
                 let blocks = div_ceil(threads, BLOCK).min(resident);
                 return launch.run(EntryPoint::Lines, blocks, LinesArguments { lines, width });
             }

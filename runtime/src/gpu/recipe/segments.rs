@@ -18,7 +18,7 @@ pub const MAX_SHORT_ROW: i64 = 2048;
 pub const MAX_BATCH: i64 = 1024;
 /// A visit to the queue is slow, but each block should make a few, to even out the load.
 const VISITS: i64 = 4;
-/// One block would hold up the others on a row with an element for one in this many of the device's threads.
+/// A row is split if it is longer than the device's threads divided by this, since its block would hold up the others.
 const THREADS_PER_ELEMENT_OF_LONG_ROW: i64 = 8;
 /// The longest rows are split into about this many pieces for each block that the device can run.
 const PIECES_PER_BLOCK: i64 = 4;
@@ -39,15 +39,16 @@ arguments! {
 arguments! {
     pub struct ListedArguments {
         queue,
-        /// The list of rows to do.
+        /// The list of rows to do: the address of its length, and that of the rows.
         count,
         rows,
+        /// A row that is longer than this is left to a later launch.
         limit,
-        /// These are shared out among the listed rows.
+        /// How many pieces the listed rows are split into, all together.
         all_pieces,
         phase,
         /// Whether the phase has a task for each piece.
-        spreads,
+        has_task_per_piece,
         partials,
         storage,
         /// The list that takes the rows which are longer than the limit.
@@ -113,7 +114,7 @@ impl Segments {
                 limit: i64::MAX,
                 all_pieces,
                 phase,
-                spreads: (kind == Phase::Pieces).into(),
+                has_task_per_piece: (kind == Phase::Pieces).into(),
                 partials,
                 ..Default::default()
             };

@@ -12,17 +12,17 @@ use crate::scalar::Scalar;
 use serde::{Deserialize, Serialize};
 
 pub const DIGIT_BITS: i64 = 8;
-/// As many as a block has threads, so each thread looks after one.
+/// There are as many digits as a block has threads, so each thread looks after one.
 pub const DIGITS: i64 = 1 << DIGIT_BITS;
 const _: () = assert!(DIGITS == BLOCK);
-/// What a thread has of a tile. Each item takes two registers, and its payload more.
+/// The most elements and bytes of a tile that one thread has. Each item takes two registers, and its payload more.
 const MAX_ITEMS: i64 = 16;
 const MAX_THREAD_BYTES: i64 = 128;
-/// A block's counts have 32 bits.
+/// The most keys that a block counts at a time, since its counts have 32 bits.
 const MAX_CHUNK: i64 = 1 << 30;
 /// Up to this length, counting beats the sweeps.
 const SHORT_ROW: i64 = 256;
-/// A word for each digit.
+/// A line of the table of counts and statuses has a word for each digit.
 const TABLE_LINE_BYTES: i64 = WORD_BYTES * DIGITS;
 
 arguments! {
@@ -33,11 +33,11 @@ arguments! {
     pub struct CountArguments {
         rows,
         length,
-        /// Of each row.
+        /// How many chunks each row has.
         chunks,
         chunk_length,
         keys,
-        /// Zeroed, by row, pass and digit.
+        /// The address of a zeroed word for each row, pass and digit.
         counts,
     }
 }
@@ -46,14 +46,14 @@ arguments! {
     pub struct SweepArguments {
         rows,
         length,
-        /// Of each row.
+        /// How many tiles each row has.
         tiles,
         pass,
         /// The zeroed counter of tiles.
         queue,
-        /// By row, pass and digit. Rows of one tile need neither these nor statuses.
+        /// The address of a word for each row, pass and digit. Rows of one tile need neither these nor statuses.
         counts,
-        /// By row, tile and digit.
+        /// The address of a word for each row, tile and digit.
         statuses,
         keys,
         sorted,
@@ -119,7 +119,8 @@ impl Sort {
             return launch.run(EntryPoint::SortShortRows, blocks, arguments);
         }
 
-        let (passes, tiles) = (self.passes(), div_ceil(length, self.tile_length()));
+        let passes = self.passes();
+        let tiles = div_ceil(length, self.tile_length());
         let spare_size = if passes > 1 { size } else { 0 };
         let spare = Addresses {
             keys: launch.temporary(spare_size * self.keys.bytes() as i64)?,

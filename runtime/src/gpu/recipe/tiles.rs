@@ -21,7 +21,7 @@ arguments! {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Tiles {
-    /// For spaces too thin to tile.
+    /// The fallback for a space that is too thin to tile.
     pub map: Map,
     /// A tile's other axis is the innermost.
     pub axis: usize,

@@ -2,48 +2,61 @@
 
 use super::Team;
 use crate::llvm::Reg;
-use crate::ptx::code::{BLOCK, Batch, Elements, Layout, Monoid, Pace, Thread, WARP, WARPS};
+use crate::ptx::code::{BLOCK, Batch, Batching, Elements, Layout, Monoid, Thread, WARP, WARPS};
 
 /// How many terms one accumulator takes before it is added to the total, which keeps rounding errors small.
 const MAX_TERMS: usize = 1024;
+/// The most batches that those terms may come in. The range that they cover is a *span*.
 const MAX_BATCHES: usize = 128;
 
 impl Team {
-    /// The fold of the elements from `start` to `end`, in every thread. Of none, it is the identity if there is one.
-    /// The order in which they are combined does not depend on `pace.is_aligned`.
-    pub fn fold(&self, t: &Thread, monoid: &Monoid, range: [Reg; 2], pace: Pace, elements: Elements) -> Vec<Reg> {
+    /// Folds the elements in `range`, and gives every thread the result. An empty range gives the identity, if any.
+    /// The order in which they are combined does not depend on `batching.is_aligned`.
+    pub fn fold(
+        &self,
+        t: &Thread,
+        monoid: &Monoid,
+        range: [Reg; 2],
+        batching: Batching,
+        elements: Elements,
+    ) -> Vec<Reg> {
         let (total, warps) = match &monoid.identity {
-            Some(identity) => (self.fold_in_any_order(t, monoid, identity, range, pace, elements), t.i32(WARPS)),
-            None => self.fold_in_order(t, monoid, range, pace, elements),
+            Some(identity) => (self.fold_in_any_order(t, monoid, identity, range, batching, elements), t.i32(WARPS)),
+            None => self.fold_in_order(t, monoid, range, batching, elements),
         };
         let of_block = || self.lane_per_warp(t).fold_lanes(t, monoid, &self.totals_of_warps(t, &total), warps);
         t.attempt(self.is_block, &total, of_block)
     }
 
-    /// Neighbouring threads read neighbouring runs, and meet only at the end.
+    /// Neighbouring threads read neighbouring runs, and combine their totals only at the end. Returns the warp's total.
     fn fold_in_any_order(
         &self,
         t: &Thread,
         monoid: &Monoid,
         identity: &[Reg],
         [start, end]: [Reg; 2],
-        pace: Pace,
+        batching: Batching,
         elements: Elements,
     ) -> Vec<Reg> {
-        let (whole, partial) = (pace.whole, Layout { items: pace.partial, run: pace.whole.run });
+        let whole = batching.whole;
+        let partial = Layout { items: batching.partial, run: batching.whole.run };
         let step = |layout: Layout| t.times(t.wide(self.width), layout.items as i64);
         let span = t.times(step(whole), (MAX_TERMS / whole.items).min(MAX_BATCHES) as i64);
-        let (total, spans) = (monoid.start(t), t.var(t.i64(0)));
+        let total = monoid.start(t);
+        let spans = t.var(t.i64(0));
         t.guarded(|| {
             t.step(t.add(start, t.times(t.wide(self.rank), whole.run as i64)), end, span, |first| {
                 let first = t.opaque(first);
-                let (subtotal, next, span_end) = (monoid.start(t), t.var(first), t.add(first, span));
+                let subtotal = monoid.start(t);
+                let next = t.var(first);
+                let span_end = t.add(first, span);
                 let add = |batch: Batch| {
                     for (item, values) in batch.items.iter().zip(elements(&batch)) {
-                        monoid.extend(t, &subtotal, t.bool(true), &t.select_all(item.is_real, &values, identity));
+                        monoid.extend(t, &subtotal, t.bool(true), &t.select_all(item.is_in_range, &values, identity));
                     }
                 };
-                t.when(pace.is_aligned, || {
+                // Whole batches come first. The loop after this one takes the rest of the span.
+                t.when(batching.is_aligned, || {
                     let limit = t.min(span_end, t.sub(end, whole.reach(t, self.width)));
                     let has_batch = || {
                         t.keep_rolled();
@@ -69,35 +82,40 @@ impl Team {
     }
 
     /// Each warp takes a piece of the range, a tile at a time, and each lane neighbouring elements of the tile.
-    /// Also returns how many warps had any.
+    /// Returns the warp's total, and how many warps had any elements.
     fn fold_in_order(
         &self,
         t: &Thread,
         monoid: &Monoid,
         [start, end]: [Reg; 2],
-        pace: Pace,
+        batching: Batching,
         elements: Elements,
     ) -> (Vec<Reg>, Reg) {
-        let (layout, items) = (pace.whole, pace.whole.items as i64);
-        let (length, tile) = (t.sub(end, start), t.times(t.wide(self.lanes), items));
+        let layout = batching.whole;
+        let items = batching.whole.items as i64;
+        let length = t.sub(end, start);
+        let tile = t.times(t.wide(self.lanes), items);
         let share = t.times(t.div_ceil(length, t.i64(BLOCK * items)), WARP * items);
         let piece = t.max(t.select(self.is_block, share, length), t.i64(1));
         let start = t.add(start, t.mul(piece, t.wide(t.div(self.rank, t.i32(WARP)))));
         let end = t.min(end, t.add(start, piece));
-        let (total, zeros) = (monoid.start(t), t.zeros(&monoid.types));
-        let (in_warp, tiles) = (self.within_warp(t), t.var(t.i64(0)));
+        let total = monoid.start(t);
+        let zeros = t.zeros(&monoid.types);
+        let in_warp = self.within_warp(t);
+        let tiles = t.var(t.i64(0));
         let fold_batch = |batch: Batch| {
             let mut values = elements(&batch).into_iter();
             let mut sum = values.next().expect("a batch has an item");
             for (item, next) in batch.items[1..].iter().zip(values) {
-                sum = monoid.combine_if(t, item.is_real, &sum, &next, &sum);
+                sum = monoid.combine_if(t, item.is_in_range, &sum, &next, &sum);
             }
             sum
         };
         t.guarded(|| {
             t.step(start, end, tile, |tile_start| {
-                let (first, alone) = (t.add(tile_start, t.times(t.wide(self.lane), items)), t.i32(1));
-                let is_whole = t.and(pace.is_aligned, t.at_most(t.plus(first, items), end));
+                let first = t.add(tile_start, t.times(t.wide(self.lane), items));
+                let alone = t.i32(1);
+                let is_whole = t.and(batching.is_aligned, t.at_most(t.plus(first, items), end));
                 let own = t.attempt(is_whole, &zeros, || fold_batch(layout.whole(t, first, alone)));
                 let is_partial = t.and(t.not(is_whole), t.less(first, end));
                 let own = t.attempt(is_partial, &own, || fold_batch(layout.partial(t, first, alone, end)));

@@ -11,50 +11,52 @@ pub use scan::ScanTile;
 use super::{BLOCK, Monoid, Shuffle, Thread, WARP, WARPS};
 use crate::llvm::{Reg, Ty, Var};
 
-/// All numbers are `i32`.
+/// A team as one of its threads sees it. All numbers are `i32`.
 #[derive(Clone, Copy)]
 pub struct Team {
     pub width: Reg,
     /// This thread's place in the team.
     pub rank: Reg,
-    /// The team's part of this warp: how many lanes, which, and this thread's place among them.
+    /// The team's part of this warp: the number of its lanes, the set of them, and this thread's place among them.
     lanes: Reg,
     members: Reg,
     lane: Reg,
     is_block: Reg,
     /// Shared words, where the warps of a block leave their totals.
     totals: Reg,
-    fuel: Var,
+    poll_counter: Var,
 }
 
 impl Team {
     /// The most fields that an operator of a team may have.
     pub const MAX_FIELDS: usize = 64;
 
-    /// `fields` is the most that any of its operators has.
+    /// `width` is a power of two. `fields` is the most that an operator has whose totals pass between the team's warps.
     pub fn new(t: &Thread, width: Reg, fields: usize) -> Team {
         let width = t.narrow(width);
         let lanes = t.min(width, t.i32(WARP));
         let [rank, lane] = [width, lanes].map(|count| t.and(t.thread(), t.plus(count, -1)));
-        let ones = t.shift_right(t.i32(-1), t.sub(t.i32(WARP), lanes));
+        let ones = t.shift_right(t.all_lanes(), t.sub(t.i32(WARP), lanes));
         let members =
             if lanes.known() == Some(WARP) { ones } else { t.shift_left(ones, t.sub(t.lane_in_warp(), lane)) };
         let totals = t.shared(t.int_type(64), WARPS * fields.max(1) as i64);
-        Team { width, rank, lanes, members, lane, is_block: t.less(t.i32(WARP), width), totals, fuel: t.var(t.i32(0)) }
+        let is_block = t.less(t.i32(WARP), width);
+        Team { width, rank, lanes, members, lane, is_block, totals, poll_counter: t.var(t.i32(0)) }
     }
 
     /// Each warp's part of the team, as a team of its own.
     pub fn within_warp(&self, t: &Thread) -> Team {
-        Team { width: self.lanes, rank: self.lane, is_block: t.bool(false), fuel: t.var(t.i32(0)), ..*self }
+        Team { width: self.lanes, rank: self.lane, is_block: t.bool(false), poll_counter: t.var(t.i32(0)), ..*self }
     }
 
-    /// The team's number in its block, and how many that has, as `i64`.
+    /// The team's number in its block, and how many teams the block has. Both are `i64`.
     pub fn in_block(&self, t: &Thread) -> (Reg, Reg) {
+        // The width is a power of two, so its trailing zeros are its logarithm.
         let teams_in = |threads| t.wide(t.shift_right(threads, t.first_of(self.width)));
         (teams_in(t.thread()), teams_in(t.i32(BLOCK)))
     }
 
-    /// The same in the grid.
+    /// The team's number in the grid, and how many teams the grid has.
     pub fn in_grid(&self, t: &Thread) -> (Reg, Reg) {
         let (number, count) = self.in_block(t);
         (t.add(t.mul(t.block(), count), number), t.mul(t.blocks(), count))
@@ -75,23 +77,27 @@ impl Team {
         t.get(result)
     }
 
-    /// All leave if any has failed.
-    pub fn settle(&self, t: &Thread) {
+    /// Synchronises the team. If any thread has failed, all leave the guarded section.
+    pub fn sync_or_leave(&self, t: &Thread) {
         t.give_up_if(self.any(t, t.has_failed()));
     }
 
+    /// Now and then asks whether the run is over, in which case all threads leave the guarded section.
     pub fn poll(&self, t: &Thread) {
-        t.now_and_then(self.fuel, || t.give_up_if(self.any(t, t.is_run_over())));
+        t.at_poll_interval(self.poll_counter, || t.give_up_if(self.any(t, t.is_run_over())));
     }
 
     fn shuffle(&self, t: &Thread, source: Shuffle, values: &[Reg]) -> Vec<Reg> {
-        t.exchange(self.members, self.lanes, source, values)
+        t.shuffle_lanes(self.members, self.lanes, source, values)
     }
 
     /// Runs `step` for the distances 1, 2, 4, ... within the team's lanes.
     fn each_distance(&self, t: &Thread, step: impl Fn(Reg)) {
         if let Some(lanes) = self.lanes.known() {
-            return (0..lanes.ilog2()).for_each(|k| step(t.i32(1 << k)));
+            for k in 0..lanes.ilog2() {
+                step(t.i32(1 << k));
+            }
+            return;
         }
         let distance = t.var(t.i32(1));
         let next = || {
@@ -127,7 +133,7 @@ impl Team {
 
     /// For a block: a team of one lane for each warp. Every warp has several, which all do the same.
     fn lane_per_warp(&self, t: &Thread) -> Team {
-        Team { lanes: t.i32(WARPS), members: t.i32(-1), lane: t.and(t.thread(), t.i32(WARPS - 1)), ..*self }
+        Team { lanes: t.i32(WARPS), members: t.all_lanes(), lane: t.and(t.thread(), t.i32(WARPS - 1)), ..*self }
     }
 
     /// For a block: passes the `total` of each warp to the lane that [`Self::lane_per_warp`] has for it.
@@ -145,7 +151,7 @@ impl Team {
     /// have a `total` that means something.
     pub fn scan_warps(&self, t: &Thread, monoid: &Monoid, total: &[Reg], count: Reg) -> (Vec<Reg>, Vec<Reg>) {
         let warps = self.lane_per_warp(t);
-        let is_wanted = t.or(t.bool(monoid.is_harmless), t.less(warps.lane, count));
+        let is_wanted = t.or(t.bool(monoid.is_speculatable), t.less(warps.lane, count));
         let scanned = warps.scan_lanes(t, monoid, &self.totals_of_warps(t, total), is_wanted);
         let of_warp = |warp: Reg| warps.shuffle(t, Shuffle::Lane(warp), &scanned);
         (of_warp(t.plus(t.warp(), -1)), of_warp(t.i32(WARPS - 1)))

@@ -2,14 +2,17 @@
 
 use crate::ir::{BinaryOp, Scalar};
 use crate::llvm::Reg;
-use crate::ptx::code::{Space, Thread};
+use crate::ptx::code::{MemoryOrder, Space, Thread};
 use inkwell::FloatPredicate;
 
 /// Adding a number this large gives the same whether or not subnormals are flushed, as a global `f32` atomic does.
 const FAR_FROM_SUBNORMAL: f64 = 1.0 / (1u128 << 100) as f64;
-/// In nanoseconds. A thread that loses a race waits twice as long each time, so that the winners can get through.
+/// A thread that loses a race waits twice as long each time, so that the winners can get through. These are
+/// nanoseconds.
 const FIRST_WAIT: i64 = 32;
 const LONGEST_WAIT: i64 = 1 << 16;
+/// The size of the narrowest compare-and-swap that is used.
+pub const BYTES_PER_SWAP: i64 = 4;
 
 /// The atomic instruction for `op`, if there is one.
 pub fn instruction(op: BinaryOp, scalar: Scalar) -> Option<String> {
@@ -33,14 +36,11 @@ pub fn instruction(op: BinaryOp, scalar: Scalar) -> Option<String> {
 pub fn apply(t: &Thread, space: Space, op: BinaryOp, scalar: Scalar, address: Reg, value: Reg) {
     let by_swapping = || swap(t, space, scalar, address, |old| t.binary_op(op, scalar, value, old, false));
     let Some(instruction) = instruction(op, scalar) else { return by_swapping() };
-    let in_hardware = || _ = t.atomically("relaxed", space, &instruction, address, &[value]);
+    let in_hardware = || _ = t.atomically(MemoryOrder::Relaxed, space, &instruction, address, &[value]);
     if scalar == Scalar::F32 && space == Space::Global {
-        let size = t.apply("fabs", &[value]);
-        t.usually(
-            t.compare_floats(FloatPredicate::UGE, size, t.float(scalar, FAR_FROM_SUBNORMAL, value)),
-            in_hardware,
-            by_swapping,
-        );
+        let magnitude = t.apply("fabs", &[value]);
+        let is_large = t.compare_floats(FloatPredicate::UGE, magnitude, t.float(scalar, FAR_FROM_SUBNORMAL, value));
+        t.usually(is_large, in_hardware, by_swapping);
     } else {
         in_hardware();
     }
@@ -56,31 +56,35 @@ fn with_back_off(t: &Thread, attempt: impl FnOnce() -> Reg) {
     });
 }
 
-/// Replaces the element by what `update` makes of it, by compare-and-swap. A narrow one goes with the word around it.
+/// Replaces the element with what `update` makes of it, by compare-and-swap. An element of fewer than 32 bits is
+/// swapped together with the rest of its aligned word.
 pub fn swap(t: &Thread, space: Space, scalar: Scalar, address: Reg, update: impl FnOnce(Reg) -> Reg) {
-    let (stored, bits) = (t.stored_type(scalar), t.stored_type(scalar).bits().max(32));
-    let byte = if stored.bits() < 32 { t.and(t.to_word(address), t.i64(3)) } else { t.i64(0) };
-    let (word, shift) = (t.address(t.int_type(8), address, t.sub(t.i64(0), byte)), t.times(byte, 8));
+    let stored = t.stored_type(scalar);
+    let bits = stored.bits().max(32);
+    let byte = if stored.bits() < 32 { t.and(t.to_word(address), t.i64(BYTES_PER_SWAP - 1)) } else { t.i64(0) };
+    let word = t.address(t.int_type(8), address, t.sub(t.i64(0), byte));
+    let shift = t.times(byte, 8);
     with_back_off(t, || {
         let old = t.load_relaxed(space, bits, word);
         let field = t.resize(t.shift_right(old, shift), stored.bits(), false);
         let element = if scalar == Scalar::Bool { t.non_zero(field) } else { t.bitcast(field, stored) };
         let change = t.xor(t.bits_of(t.to_stored(scalar, update(element))), field);
-        let swapped = || {
+        // An update that changes no bit succeeds without a swap.
+        t.attempt_one(t.non_zero(change), t.bool(true), || {
             let new = t.xor(old, t.shift_left(t.resize(change, bits, false), shift));
-            vec![t.equal(t.atomically("relaxed", space, &format!("cas.b{bits}"), word, &[old, new]), old)]
-        };
-        t.attempt(t.non_zero(change), &[t.bool(true)], swapped)[0]
+            t.equal(t.atomically(MemoryOrder::Relaxed, space, &format!("cas.b{bits}"), word, &[old, new]), old)
+        })
     });
 }
 
 /// Runs `section` while holding the 32-bit `lock`. It is released even if the section fails.
 pub fn with_lock(t: &Thread, lock: Reg, section: impl FnOnce()) {
     with_back_off(t, || {
-        let is_ours = t.is_zero(t.atomically("acquire", Space::Global, "cas.b32", lock, &[t.i32(0), t.i32(1)]));
+        let is_ours =
+            t.is_zero(t.atomically(MemoryOrder::Acquire, Space::Global, "cas.b32", lock, &[t.i32(0), t.i32(1)]));
         t.when(is_ours, || {
             t.guarded(section);
-            t.store_ordered("release", lock, t.i32(0));
+            t.store_ordered(MemoryOrder::Release, lock, t.i32(0));
         });
         is_ours
     });

@@ -1,5 +1,15 @@
 //! Matrix products in the wide sense of [`Contraction`]. A block makes a tile of the result. It passes a [`slice`] of
 //! each factor through shared memory, and each thread keeps a smaller tile in registers.
+//!
+//! ```text
+//! for each group of `terms` terms:         short sums keep rounding errors small
+//!     sums = identity
+//!     for each slice of `depth` terms:
+//!         begin to fill the other stage with the next slice
+//!         sums += rows * columns           from the current stage
+//!     totals += sums
+//! finish each element from its total, and write it
+//! ```
 
 mod slice;
 mod tensor;
@@ -10,7 +20,7 @@ use crate::analysis::inst_count;
 use crate::ir::{Direction, Function, Inst, Op, Operator, Region, Value};
 use crate::llvm::{Lanes, Reg, Var};
 use crate::ptx::code::{BLOCK, Fields, ModuleBuilder, Monoid, Team, Thread};
-use crate::schedule::{Contraction, Factor};
+use crate::schedule::Contraction;
 use accel_runtime::gpu::EntryPoint;
 use accel_runtime::gpu::recipe::Recipe;
 use accel_runtime::gpu::recipe::product::{self as recipe, ProductArguments, SIDE, TileSize};
@@ -18,20 +28,30 @@ use slice::{Format, Place, Slice, Tile};
 
 /// A thread's rows and columns come in runs of this many, which it reads with one instruction.
 const RUN: i64 = 4;
-/// Of one stage of both slices. A kernel may declare 48 KiB.
+/// The most shared memory for one stage of both slices. There are two stages, and a kernel may declare 48 KiB.
 const STAGE_BYTES: i64 = 22 << 10;
+/// The most terms in a slice, unless tensor cores multiply it.
 const MAX_DEPTH: i64 = 16;
-/// The instructions that a slice's terms may be unrolled to, and those of an element around its fold that may be
-/// repeated for each of a thread's columns.
+/// The loop over a slice's terms is unrolled if that takes at most this many instructions of the IR.
 const MAX_UNROLLED: usize = 2048;
+/// The code around an element's fold is repeated for each of a thread's columns if it has at most this many
+/// instructions.
 const LIGHT_FINISH: u64 = 32;
+/// A thread gets more than the smallest tile only if a term takes at most this many instructions, and each factor packs
+/// at most this many bytes for it.
+const MAX_SIMPLE_INSTRUCTIONS: usize = 4;
+const MAX_SIMPLE_BYTES: i64 = 8;
+
+/// The two *sides* of a product, as indices into pairs such as `per_thread`.
+const ROWS: usize = 0;
+const COLUMNS: usize = 1;
 
 pub struct Product {
     inst: Inst,
     contraction: Contraction,
-    /// For results that are thin or small.
+    /// The fallback for a result that is thin or small.
     rows: Rows,
-    /// The largest first. The bits do not depend on which is used.
+    /// The sizes of tile, the largest first. The result's bits do not depend on which is used.
     sizes: Vec<TileSize>,
 }
 
@@ -40,7 +60,8 @@ fn bytes_of(f: &Function, values: &[Value]) -> i64 {
 }
 
 impl Product {
-    pub fn or(f: &Function, inst: Inst, contraction: Contraction, rows: Rows) -> Box<dyn Skeleton> {
+    /// Falls back to `rows` if the factors cannot be computed apart from each other.
+    pub fn or_rows(f: &Function, inst: Inst, contraction: Contraction, rows: Rows) -> Box<dyn Skeleton> {
         // Rows are read first, and a column's check might be what makes that safe.
         let checks_column = |inst: &Inst| {
             f.region_of(*inst) == f.region_of(contraction.reduction.outermost())
@@ -50,9 +71,11 @@ impl Product {
         if contraction.columns.insts.iter().any(checks_column) {
             return Box::new(rows);
         }
-        // The sums and the totals may take 128 registers.
-        let is_simple = contraction.product.len() <= 4
-            && [&contraction.rows, &contraction.columns].iter().all(|factor| bytes_of(f, &factor.packed) <= 8);
+        let has_narrow_factors = [&contraction.rows, &contraction.columns]
+            .iter()
+            .all(|factor| bytes_of(f, &factor.packed) <= MAX_SIMPLE_BYTES);
+        let is_simple = contraction.product.len() <= MAX_SIMPLE_INSTRUCTIONS && has_narrow_factors;
+        // The sums and the totals may take 128 registers, which is 8 by 8 of 4 bytes, or 8 by 4 of 8 bytes.
         let per_thread = match bytes_of(f, f.results(contraction.reduction.outermost())) {
             ..=4 if is_simple => [2 * RUN, 2 * RUN],
             ..=8 if is_simple => [2 * RUN, RUN],
@@ -76,6 +99,7 @@ struct Kernel<'k> {
     contraction: &'k Contraction,
     operator: &'k Operator,
     element: Region,
+    /// How many rows and columns of the tile each thread has.
     per_thread: [i64; 2],
     architecture: u32,
     uses_tensor_cores: bool,
@@ -85,24 +109,28 @@ struct Kernel<'k> {
 
 impl<'k> Kernel<'k> {
     fn new(t: &'k Thread, product: &'k Product, size: TileSize, architecture: u32) -> Self {
-        let (f, contraction, per_thread) = (t.f, &product.contraction, size.per_thread);
+        let f = t.f;
+        let contraction = &product.contraction;
+        let per_thread = size.per_thread;
         let Op::Fold { element, ref operator, .. } = *f.op(contraction.reduction.outermost()) else {
             unreachable!("it is a fold")
         };
-        let (factors, narrow) =
-            ([&contraction.rows, &contraction.columns], tensor::factors(f, contraction, architecture));
-        let line_bytes = |side: usize, factor: &Factor| bytes_of(f, &factor.packed) * (SIDE * per_thread[side] + RUN);
-        let depth = 1 << (STAGE_BYTES / (line_bytes(0, factors[0]) + line_bytes(1, factors[1]))).min(MAX_DEPTH).ilog2();
-        let slices = [0, 1].map(|side| {
-            let (values, depth, padding) = match narrow {
-                Some(narrow) => (vec![narrow[side]], tensor::DEPTH, tensor::PADDING),
+        let factors = [&contraction.rows, &contraction.columns];
+        let f16_factors = tensor::factors(f, contraction, architecture);
+        let uses_tensor_cores = f16_factors.is_some();
+        let line_bytes = |side: usize| bytes_of(f, &factors[side].packed) * (SIDE * per_thread[side] + RUN);
+        let terms_that_fit = STAGE_BYTES / (line_bytes(ROWS) + line_bytes(COLUMNS));
+        let depth = 1 << terms_that_fit.min(MAX_DEPTH).ilog2();
+        let slices = [ROWS, COLUMNS].map(|side| {
+            let (values, depth, padding) = match f16_factors {
+                Some(f16_factors) => (vec![f16_factors[side]], tensor::DEPTH, tensor::PADDING),
                 None => (factors[side].packed.clone(), depth, RUN),
             };
             let width = SIDE * per_thread[side];
-            let format = Format { side, values, width, depth, padding, is_for_tensor_cores: narrow.is_some() };
+            let format = Format { side, values, width, depth, padding, is_for_tensor_cores: uses_tensor_cores };
             Slice::new(t, factors[side], element, format, architecture)
         });
-        let (team, uses_tensor_cores) = (Team::new(t, t.i32(BLOCK), 0), narrow.is_some());
+        let team = Team::new(t, t.i32(BLOCK), 0);
         Kernel {
             inst: product.inst,
             contraction,
@@ -121,8 +149,21 @@ impl<'k> Kernel<'k> {
         if self.uses_tensor_cores {
             return tensor::position(t, side, self.per_thread[side], k);
         }
-        let own = if side == 0 { t.div(t.thread(), t.i32(SIDE)) } else { t.rem(t.thread(), t.i32(SIDE)) };
+        let own = if side == ROWS { t.div(t.thread(), t.i32(SIDE)) } else { t.rem(t.thread(), t.i32(SIDE)) };
         t.add(t.times(own, RUN), t.add(t.times(t.div(k, t.i32(RUN)), SIDE * RUN), t.rem(k, t.i32(RUN))))
+    }
+
+    /// The factor's values at one term of a stage, for each of this thread's rows or columns.
+    fn read_term(&self, t: &Thread, side: usize, stage: Reg, term: Reg) -> Vec<Vec<Reg>> {
+        let slice = &self.slices[side];
+        let (term_stride, _) = slice.strides();
+        let first = slice.offset(t, stage, Place { term: t.i32(0), position: self.position(t, side, t.i32(0)) });
+        let line = t.add(first, t.times(t.wide(term), term_stride));
+        let mut values = Vec::new();
+        for run in 0..self.per_thread[side] / RUN {
+            values.extend(slice.buffers.read_run(t, t.plus(line, run * SIDE * RUN), RUN as usize));
+        }
+        values
     }
 
     /// Adds the first `count` terms of a stage to `sums`.
@@ -130,20 +171,17 @@ impl<'k> Kernel<'k> {
         if self.uses_tensor_cores {
             return tensor::multiply(t, &self.slices, stage, self.per_thread, &sums.concat(), self.architecture);
         }
-        let (Contraction { rows, columns, product, .. }, depth) = (self.contraction, self.slices[0].format.depth);
+        let Contraction { rows, columns, product, .. } = self.contraction;
+        let depth = self.slices[0].format.depth;
         let add_term = |term: Reg| {
-            let [of_rows, of_columns] = [0, 1].map(|side| {
-                let slice = &self.slices[side];
-                let first =
-                    slice.offset(t, stage, Place { term: t.i32(0), position: self.position(t, side, t.i32(0)) });
-                let line = t.add(first, t.times(t.wide(term), slice.strides().0));
-                let read = |run: i64| slice.buffers.read_run(t, t.plus(line, run * SIDE * RUN), RUN as usize);
-                Vec::from_iter((0..self.per_thread[side] / RUN).flat_map(read))
-            });
+            let of_rows = self.read_term(t, ROWS, stage, term);
+            let of_columns = self.read_term(t, COLUMNS, stage, term);
             for (k, sum) in sums.iter().enumerate() {
                 t.bind_uniform(&rows.packed, &of_rows[k / of_columns.len()]);
                 t.bind_uniform(&columns.packed, &of_columns[k % of_columns.len()]);
-                product.iter().for_each(|&inst| t.inst(inst, Lanes::SCALAR));
+                for &inst in product {
+                    t.inst(inst, Lanes::SCALAR);
+                }
                 t.absorb_part(self.operator, sum, self.element, product, Lanes::SCALAR);
             }
         };
@@ -155,13 +193,18 @@ impl<'k> Kernel<'k> {
         );
     }
 
+    /// Computes one tile of the result, adding up `terms` terms at a time.
     fn tile(&self, t: &Thread, tile: Tile, terms: Reg) {
-        let (monoid, depth) = (Monoid::new(t, self.operator, Direction::Left), self.slices[0].format.depth);
-        let accumulators = || Vec::from_iter((0..self.per_thread[0] * self.per_thread[1]).map(|_| monoid.start(t)));
+        let monoid = Monoid::new(t, self.operator, Direction::Left);
+        let depth = self.slices[0].format.depth;
+        let results_per_thread = self.per_thread[ROWS] * self.per_thread[COLUMNS];
+        let accumulators = || Vec::from_iter((0..results_per_thread).map(|_| monoid.start(t)));
         let fill_during = |stage: Reg, first: Reg, work: &dyn Fn()| {
             let pending = self.slices.each_ref().map(|slice| slice.begin_filling(t, tile, stage, first));
             work();
-            self.slices.iter().zip(pending).for_each(|(slice, pending)| slice.finish_filling(t, stage, pending));
+            for (slice, pending) in self.slices.iter().zip(pending) {
+                slice.finish_filling(t, stage, pending);
+            }
         };
         let totals = accumulators();
         fill_during(t.i32(0), t.i64(0), &|| ());
@@ -172,35 +215,41 @@ impl<'k> Kernel<'k> {
                     t.await_copies();
                 }
                 // After this barrier one stage is full, and nobody still reads the other.
-                self.team.settle(t);
+                self.team.sync_or_leave(t);
                 self.team.poll(t);
                 let stage = t.and(t.div(t.narrow(first), t.i32(depth)), t.i32(1));
                 let count = t.narrow(t.min(t.sub(tile.length, first), t.i64(depth)));
                 fill_during(t.xor(stage, t.i32(1)), t.plus(first, depth), &|| self.multiply(t, stage, count, &sums));
             });
-            totals.iter().zip(&sums).for_each(|(total, sum)| monoid.extend(t, total, t.bool(true), &t.get_all(sum)));
+            for (total, sum) in totals.iter().zip(&sums) {
+                monoid.extend(t, total, t.bool(true), &t.get_all(sum));
+            }
         });
         t.guarded(|| self.write_results(t, &monoid, tile, &totals));
-        self.team.settle(t);
+        self.team.sync_or_leave(t);
     }
 
     /// Registers cannot be indexed, so each trip of this loop finishes the first few totals and moves the others up.
     fn write_results(&self, t: &Thread, monoid: &Monoid, tile: Tile, totals: &[Vec<Var>]) {
-        let (f, columns, last) = (t.f, self.per_thread[1], tile.shape.len() - 1);
+        let f = t.f;
+        let columns = self.per_thread[COLUMNS];
+        let last = tile.shape.len() - 1;
         let is_light = inst_count(f, tile.body) - inst_count(f, self.element) <= LIGHT_FINISH;
         let run = if self.uses_tensor_cores { tensor::RUN } else { RUN };
         let (per_trip, run) = if is_light { (columns, run) } else { (1, 1) };
-        let (results, zeros) = (Fields::of(t, f.results(self.inst)), t.zeros(&t.types_of(f.yields(tile.body))));
+        let results = Fields::of(t, f.results(self.inst));
+        let zeros = t.zeros(&t.types_of(f.yields(tile.body)));
         let are_aligned =
             t.and(results.are_aligned(t, run as usize), t.is_zero(t.and(tile.shape[last], t.i64(run - 1))));
-        t.step(t.i32(0), t.i32(totals.len() as i64), t.i32(per_trip), |cell| {
-            let (row, first_column) =
-                (t.div(cell, t.i32(columns)), if is_light { t.i32(0) } else { t.rem(cell, t.i32(columns)) });
+        t.step(t.i32(0), t.i32(totals.len() as i64), t.i32(per_trip), |finished| {
+            let row = t.div(finished, t.i32(columns));
+            let first_column = if is_light { t.i32(0) } else { t.rem(finished, t.i32(columns)) };
             for first in (0..per_trip).step_by(run as usize) {
                 let mut index = tile.corner.to_vec();
-                index[last - 1] = t.add(index[last - 1], t.wide(self.position(t, 0, row)));
-                let column = t.add(index[last], t.wide(self.position(t, 1, t.plus(first_column, first))));
-                let (mut are_inside, mut elements) = (Vec::new(), Vec::new());
+                index[last - 1] = t.add(index[last - 1], t.wide(self.position(t, ROWS, row)));
+                let column = t.add(index[last], t.wide(self.position(t, COLUMNS, t.plus(first_column, first))));
+                let mut are_inside = Vec::new();
+                let mut elements = Vec::new();
                 for k in 0..run {
                     index[last] = t.plus(column, k);
                     let is_inside =
@@ -218,11 +267,13 @@ impl<'k> Kernel<'k> {
                 };
                 t.usually(t.and(are_aligned, are_inside[0]), || results.write_run(t, offset, &elements), one_by_one);
             }
-            totals.iter().zip(&totals[per_trip as usize..]).for_each(|(to, from)| t.set_all(to, &t.get_all(from)));
+            for (to, from) in totals.iter().zip(&totals[per_trip as usize..]) {
+                t.set_all(to, &t.get_all(from));
+            }
         });
     }
 
-    /// Runs the element at `index` around its fold, whose terms add up to `total`.
+    /// Emits the element function at `index`, with `total` in place of its fold.
     fn finish(&self, t: &Thread, monoid: &Monoid, body: Region, index: &[Reg], total: &[Reg]) -> Vec<Reg> {
         let f = t.f;
         t.bind_uniform(f.parameters(body), index);
@@ -244,18 +295,21 @@ impl Skeleton for Product {
         self.rows.emit(module);
         for &size in &self.sizes {
             module.entry(size.entry_point, |t, ProductArguments { tiles, terms }| {
-                t.fit_blocks(1);
+                t.set_min_resident_blocks(1);
                 let kernel = Kernel::new(t, self, size, module.architecture);
-                let (op, length) = (t.f.op(self.inst), t.uniform(self.length(t.f)));
+                let op = t.f.op(self.inst);
+                let length = t.uniform(self.length(t.f));
                 let shape = t.uniforms(op.space().unwrap_or_default());
                 let sides = size.sides(shape.len());
                 let counts =
                     Vec::from_iter(shape.iter().zip(&sides).map(|(&extent, &side)| t.div_ceil(extent, t.i64(side))));
                 t.step(t.block(), tiles, t.blocks(), |tile| {
-                    let corner = Vec::from_iter(
-                        t.unflatten(tile, &counts).iter().zip(&sides).map(|(&k, &side)| t.times(k, side)),
-                    );
-                    let (body, element) = (op.regions()[0], kernel.element);
+                    let mut corner = t.unflatten(tile, &counts);
+                    for (position, &side) in corner.iter_mut().zip(&sides) {
+                        *position = t.times(*position, side);
+                    }
+                    let body = op.regions()[0];
+                    let element = kernel.element;
                     kernel.tile(t, Tile { body, element, length, shape: &shape, corner: &corner }, terms);
                 });
             });

@@ -5,32 +5,38 @@ use crate::analysis::Variation;
 use crate::ir::{Function, Op, Region, Value};
 use crate::llvm::{Lanes, Reg};
 use crate::ptx::code::{Alignment, BLOCK, Fields, Thread, VECTOR_BYTES};
-use crate::ptx::skeleton::coalescing::is_unit;
+use crate::ptx::skeleton::coalescing::is_coalesced;
 use crate::schedule::Factor;
 
 /// The first architecture with asynchronous copies.
 const COPIES_ASYNCHRONOUSLY: u32 = 80;
+/// The size of the smallest asynchronous copy.
+const MIN_COPY_BYTES: usize = 4;
 
 /// Where the block is in the product.
 #[derive(Clone, Copy)]
 pub struct Tile<'t> {
+    /// The element function of the result.
     pub body: Region,
-    /// Of the fold.
+    /// The element function of the fold, which computes one term.
     pub element: Region,
+    /// How many terms each result has.
     pub length: Reg,
+    /// The shape of the whole result.
     pub shape: &'t [Reg],
-    /// The index of its first result.
+    /// The index of the tile's first result.
     pub corner: &'t [Reg],
 }
 
 /// What a slice holds, and how.
 pub struct Format {
-    /// 0 for the rows, and 1 for the columns.
+    /// `ROWS` or `COLUMNS`.
     pub side: usize,
     /// The factor's values that are stored.
     pub values: Vec<Value>,
-    /// In positions, which are rows or columns, and in terms.
+    /// How many *positions* it holds, which are rows or columns of the tile.
     pub width: i64,
+    /// How many terms it holds.
     pub depth: i64,
     /// The elements between two lines, which put the same place of each in a different bank.
     pub padding: i64,
@@ -60,25 +66,26 @@ pub struct Place {
     pub position: Reg,
 }
 
+/// The array and the offset, if the factor is one read and some arithmetic, and the array is not known to be small.
 fn plain_read(f: &Function, factor: &Factor, values: &[Value]) -> Option<(Value, Value)> {
     let [value] = *values else { return None };
     let Op::Index { array, ref index } = *f.producing_op(value)? else { return None };
-    let is_plain = |&inst| f.op(inst).is_arithmetic() || f.results(inst) == [value];
-    (factor.insts.iter().all(is_plain) && f.constant_size(f.shape(array)).is_none_or(|size| size > BLOCK))
-        .then_some((array, index[0]))
+    let is_plain = factor.insts.iter().all(|&inst| f.op(inst).is_arithmetic() || f.results(inst) == [value]);
+    let is_small = f.constant_size(f.shape(array)).is_some_and(|size| size <= BLOCK);
+    if is_plain && !is_small { Some((array, index[0])) } else { None }
 }
 
 impl<'s> Slice<'s> {
     pub fn new(t: &Thread, factor: &'s Factor, element: Region, format: Format, architecture: u32) -> Self {
         let f = t.f;
         let by_term = Variation::of(f, element, f.parameters(element)[0], false);
-        let is_along_terms = |op: &Op| matches!(op, Op::Index { index, .. } if is_unit(by_term.variety(index[0])));
+        let is_along_terms = |op: &Op| matches!(op, Op::Index { index, .. } if is_coalesced(by_term.variety(index[0])));
         let reads_along_terms = factor.insts.iter().any(|&inst| f.contains(inst, &is_along_terms));
         let lines_have_terms = reads_along_terms && format.is_for_tensor_cores;
         let source = plain_read(f, factor, &format.values).filter(|&(array, _)| {
-            architecture >= COPIES_ASYNCHRONOUSLY
-                && (f.scalar(array).bytes() >= 4 || format.is_for_tensor_cores)
-                && !t.is_spaced(t.uniform(array))
+            // Factors for tensor cores are narrower than the smallest copy, so they are copied only in runs.
+            let is_wide_enough = f.scalar(array).bytes() >= MIN_COPY_BYTES || format.is_for_tensor_cores;
+            architecture >= COPIES_ASYNCHRONOUSLY && is_wide_enough && !t.is_spaced(t.uniform(array))
         });
         let mut slice =
             Slice { factor, format, reads_along_terms, lines_have_terms, buffers: Fields(Vec::new()), source };
@@ -110,23 +117,37 @@ impl<'s> Slice<'s> {
 
     /// Where each of the runs that this thread fills begins, and its offset in the buffers.
     fn own_runs(&self, t: &Thread, stage: Reg, run: i64) -> Vec<(Place, Reg)> {
-        let (Format { width, depth, .. }, (term_stride, position_stride)) = (&self.format, self.strides());
-        let across = if self.reads_along_terms { depth } else { width } / run;
-        let (line, along) = (t.div(t.thread(), t.i32(across)), t.times(t.rem(t.thread(), t.i32(across)), run));
-        let place = |lines: i64| match self.reads_along_terms {
-            true => Place { term: along, position: t.plus(line, lines) },
-            false => Place { term: t.plus(line, lines), position: along },
+        let Format { width, depth, .. } = self.format;
+        let (term_stride, position_stride) = self.strides();
+        // Neighbouring threads take neighbouring runs of a line of global memory, and the block takes several lines.
+        let (line_length, line_stride) =
+            if self.reads_along_terms { (depth, position_stride) } else { (width, term_stride) };
+        let threads_per_line = line_length / run;
+        let first_line = t.div(t.thread(), t.i32(threads_per_line));
+        let in_line = t.times(t.rem(t.thread(), t.i32(threads_per_line)), run);
+        let place = |lines_on: i64| {
+            let line = t.plus(first_line, lines_on);
+            if self.reads_along_terms {
+                Place { term: in_line, position: line }
+            } else {
+                Place { term: line, position: in_line }
+            }
         };
-        let (first, stride) =
-            (self.offset(t, stage, place(0)), if self.reads_along_terms { position_stride } else { term_stride });
-        let lines = (0..width * depth / run / BLOCK).map(|k| k * BLOCK / across);
-        lines.map(|lines| (place(lines), t.plus(first, lines * stride))).collect()
+        let first_offset = self.offset(t, stage, place(0));
+        let mut runs = Vec::new();
+        for k in 0..width * depth / run / BLOCK {
+            let lines_on = k * BLOCK / threads_per_line;
+            runs.push((place(lines_on), t.plus(first_offset, lines_on * line_stride)));
+        }
+        runs
     }
 
-    /// Emits the factor at a term and a position. One past the edge repeats the `last`, counted back from the edge.
-    fn emit_factor(&self, t: &Thread, tile: Tile, term: Reg, position: Reg, last: i64) {
-        let (mut index, axis) = (tile.corner.to_vec(), tile.shape.len() - 2 + self.format.side);
-        index[axis] = t.min(t.add(index[axis], t.wide(position)), t.plus(tile.shape[axis], -last));
+    /// Emits the factor at a term and a position. The position is clamped so that `span` positions from it on lie
+    /// within the result.
+    fn emit_factor(&self, t: &Thread, tile: Tile, term: Reg, position: Reg, span: i64) {
+        let mut index = tile.corner.to_vec();
+        let axis = tile.shape.len() - 2 + self.format.side;
+        index[axis] = t.min(t.add(index[axis], t.wide(position)), t.plus(tile.shape[axis], -span));
         t.bind_uniform(t.f.parameters(tile.body), &index);
         t.bind_uniform(t.f.parameters(tile.element), &[term]);
         t.insts(&self.factor.insts, Lanes::SCALAR);
@@ -146,7 +167,8 @@ impl<'s> Slice<'s> {
     /// Begins to fill a stage with the terms from `first` on, if there are any. What is returned must be stored, and
     /// asynchronous copies awaited.
     pub fn begin_filling(&self, t: &Thread, tile: Tile, stage: Reg, first: Reg) -> Pending {
-        let (has_terms, elements) = (t.less(first, tile.length), self.own_runs(t, stage, 1));
+        let has_terms = t.less(first, tile.length);
+        let elements = self.own_runs(t, stage, 1);
         let compute_all =
             || Vec::from_iter(elements.iter().flat_map(|&(place, _)| self.compute(t, tile, first, place)));
         let Some((array, offset)) = self.source else {
@@ -161,13 +183,13 @@ impl<'s> Slice<'s> {
         let run = VECTOR_BYTES / scalar.bytes();
         let in_runs = || {
             for (place, to) in self.own_runs(t, stage, run as i64) {
-                let last = if self.reads_along_terms { 1 } else { run as i64 };
-                self.emit_factor(t, tile, t.add(first, t.wide(place.term)), place.position, last);
+                let span = if self.reads_along_terms { 1 } else { run as i64 };
+                self.emit_factor(t, tile, t.add(first, t.wide(place.term)), place.position, span);
                 start_copy(to, run);
             }
         };
         let one_by_one = || {
-            // A copy takes at least 4 bytes.
+            // One `f16` is too small for an asynchronous copy.
             if self.format.is_for_tensor_cores {
                 return self.store(t, stage, &compute_all());
             }
@@ -183,13 +205,14 @@ impl<'s> Slice<'s> {
 
     /// Whether the source can be copied in runs.
     fn are_runs_aligned(&self, t: &Thread, tile: Tile, run: usize) -> Reg {
-        let (f, axis) = (t.f, tile.shape.len() - 2 + self.format.side);
+        let f = t.f;
+        let axis = tile.shape.len() - 2 + self.format.side;
         let fills_block = self.format.width * self.format.depth >= BLOCK * run as i64;
-        let Some((array, offset)) =
-            self.source.filter(|_| fills_block && self.reads_along_terms == self.lines_have_terms)
-        else {
+        let Some((array, offset)) = self.source else { return t.bool(false) };
+        let is_transposed = self.reads_along_terms != self.lines_have_terms;
+        if !fills_block || is_transposed {
             return t.bool(false);
-        };
+        }
         let index = if self.reads_along_terms { f.parameters(tile.element)[0] } else { f.parameters(tile.body)[axis] };
         let variation = Variation::of(f, tile.body, index, false);
         let Some(multiples) = Alignment { f, scope: tile.body, index, variation: &variation, run }.conditions(offset)
@@ -206,9 +229,8 @@ impl<'s> Slice<'s> {
     }
 
     fn store(&self, t: &Thread, stage: Reg, values: &[Reg]) {
-        for ((_, offset), element) in
-            self.own_runs(t, stage, 1).into_iter().zip(values.chunks(self.format.values.len()))
-        {
+        let elements = values.chunks(self.format.values.len());
+        for ((_, offset), element) in self.own_runs(t, stage, 1).into_iter().zip(elements) {
             self.buffers.write_run(t, offset, &[element.to_vec()]);
         }
     }
