@@ -31,7 +31,8 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Result<(), Failure> {
     let start = Instant::now();
     let built = arguments.selection.build()?;
-    let (program, build_time) = (&built.program, start.elapsed());
+    let program = &built.program;
+    let build_time = start.elapsed();
     let inputs = arguments.inputs.arrays(program)?;
     let inputs = Vec::from_iter(&inputs);
 
@@ -51,21 +52,26 @@ pub fn main(arguments: &Arguments) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
     writeln!(stdout, "target  {}", program.target().description().to_string_lossy())?;
     writeln!(stdout, "build   {build_time:.1?}")?;
-    let (median, best, runs) = (times[times.len() / 2], times[0], counted(times.len(), "run"));
+    let median = times[times.len() / 2];
+    let best = times[0];
+    let runs = counted(times.len(), "run");
     writeln!(stdout, "run     {median:.2?}, the median of {runs}; the best took {best:.2?}")?;
     writeln!(stdout, "memory  {} at the peak, with the inputs", Size(program.target().pool().statistics().peak))?;
 
-    // Timing the kernels slows short ones, and makes a GPU wait, so it gets runs of its own.
-    let Some(profile) = program.profile().filter(|profile| profile.kernels().len() > 0) else { return Ok(()) };
-    let profiled_runs = times.len().div_ceil(2);
+    report_kernels(&mut stdout, &built, &inputs, times.len().div_ceil(2))
+}
+
+/// Timing the kernels slows short ones, and makes a GPU wait, so it gets runs of its own.
+fn report_kernels(out: &mut impl Write, built: &Built, inputs: &[&Array], profiled_runs: usize) -> Result<(), Failure> {
+    let Some(profile) = built.program.profile().filter(|profile| profile.kernels().len() > 0) else { return Ok(()) };
     profile.switch(true);
     for _ in 0..profiled_runs {
-        time_run(&built, &inputs)?;
+        time_run(built, inputs)?;
     }
     let mut table = vec![["kernel", "launches", "time", "bytes/s", "peak memory", "source"].map(String::from)];
-    table.extend(profile.kernels().map(|kernel| row(&built, &kernel, profiled_runs as u64)));
-    writeln!(stdout)?;
-    Ok(write_table(&mut stdout, &table)?)
+    table.extend(profile.kernels().map(|kernel| row(built, &kernel, profiled_runs as u64)));
+    writeln!(out)?;
+    Ok(write_table(out, &table)?)
 }
 
 fn time_run(built: &Built, inputs: &[&Array]) -> Result<Duration> {

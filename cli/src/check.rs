@@ -18,7 +18,8 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<(), Failure> {
-    let (options, mut errors) = (parse_options(&arguments.options)?, 0);
+    let options = parse_options(&arguments.options)?;
+    let mut errors = 0;
     for file in &arguments.files {
         let diagnostics = match read_sources(file, &options) {
             Ok(sources) => check_sources(&sources)?,

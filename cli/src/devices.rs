@@ -7,6 +7,7 @@ use std::io::{self, Write};
 pub fn main() -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
     let mut list = |spec: &str, description: &str| {
+        // A description starts with the name of its back end, which the spec already shows.
         let without_back_end = description.split_once(": ").filter(|(back_end, _)| spec.starts_with(back_end));
         writeln!(stdout, "{spec:14}{}", without_back_end.map_or(description, |(_, rest)| rest))
     };

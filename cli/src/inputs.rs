@@ -37,7 +37,8 @@ impl Inputs {
         let ports = &program.signature().inputs;
         if self.words.len() != ports.len() {
             let list: Vec<String> = ports.iter().map(|port| format!("{}: {port}", port.name)).collect();
-            let (name, wanted) = (program.name().to_string_lossy(), counted(ports.len(), "argument"));
+            let name = program.name().to_string_lossy();
+            let wanted = counted(ports.len(), "argument");
             let message = format!("`{name}({})` takes {wanted}, but is given {}", list.join(", "), self.words.len());
             return Err(Failure::usage(message));
         }
@@ -90,7 +91,8 @@ fn random(type_name: &str, seed: u64) -> Result<(Layout, Vec<u8>), String> {
         shape.push(extent.trim().replace('_', "").parse().map_err(|_| malformed())?);
     }
     let layout = Layout::dense(element, &shape).map_err(|error| format!("is impossible: {error}"))?;
-    let (scalar, mut bytes) = (element.part(), Vec::new());
+    let scalar = element.part();
+    let mut bytes = Vec::new();
     bytes.try_reserve_exact(layout.bytes()).map_err(|_| "does not fit in memory")?;
     let stream = mix(seed);
     for counter in 0..(layout.bytes() / scalar.bytes()) as u64 {

@@ -81,6 +81,7 @@ struct Header {
 impl Header {
     /// Also gives the place where the elements start.
     fn parse(file: &[u8]) -> Result<(Header, usize), String> {
+        // Version 1 gives the header's length in two bytes, and later versions in four.
         let (length, rest) = match file.strip_prefix(MAGIC) {
             Some(&[1, _, a, b, ref rest @ ..]) => (u32::from_le_bytes([a, b, 0, 0]), rest),
             Some(&[2 | 3, _, a, b, c, d, ref rest @ ..]) => (u32::from_le_bytes([a, b, c, d]), rest),
@@ -107,8 +108,8 @@ impl Header {
             // Python 2 wrote an `L` after each.
             shape.push(extent.trim_end_matches('L').parse().map_err(|_| malformed)?);
         }
-        let (is_big_endian, is_column_major) =
-            (descriptor.starts_with('>'), after("fortran_order")?.starts_with("True"));
+        let is_big_endian = descriptor.starts_with('>');
+        let is_column_major = after("fortran_order")?.starts_with("True");
         Ok((Header { element, is_big_endian, is_column_major, shape }, file.len() - elements.len()))
     }
 }

@@ -23,9 +23,11 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments, interrupt: &Interrupt) -> Result<(), Failure> {
     let built = arguments.selection.build()?;
-    let (results, files) = (built.program.signature().outputs.len(), arguments.out.len());
+    let results = built.program.signature().outputs.len();
+    let files = arguments.out.len();
     if files != 0 && files != results {
-        let (results, files) = (counted(results, "result"), counted(files, "time"));
+        let results = counted(results, "result");
+        let files = counted(files, "time");
         return Err(Failure::usage(format!("the program has {results}, but --out is given {files}")));
     }
     check_destinations(&arguments.out)?;
@@ -36,7 +38,8 @@ pub fn main(arguments: &Arguments, interrupt: &Interrupt) -> Result<(), Failure>
 
     let mut stdout = BufWriter::new(io::stdout().lock());
     for (number, result) in results.iter().enumerate() {
-        let (layout, bytes) = (result.layout(), bytes_of(result)?);
+        let layout = result.layout();
+        let bytes = bytes_of(result)?;
         if let Some(path) = arguments.out.get(number) {
             npy::write(path, layout, &bytes)
                 .map_err(|cause| Failure::new(format!("cannot write {}: {cause}", path.display())))?;
@@ -62,7 +65,8 @@ fn check_destinations(paths: &[PathBuf]) -> Result<(), Failure> {
         };
         let file = folder.canonicalize().map_err(|cause| refuse(&cause.to_string()))?.join(name);
         // A device such as /dev/null may take several results.
-        if files.contains(&file) && (file.is_file() || !file.exists()) {
+        let is_device = || !file.is_file() && file.exists();
+        if files.contains(&file) && !is_device() {
             return Err(refuse("--out names it twice, but each result needs a file of its own"));
         }
         files.push(file);

@@ -33,13 +33,14 @@ pub enum Expectation {
 }
 
 pub struct Case {
-    /// Counted from 1.
+    /// The line of the directive that ends the case, counted from 1.
     pub line: usize,
     pub settings: Settings,
     pub input: String,
     pub expectation: Expectation,
 }
 
+/// The cases of a test program. One without directives has a single case, which only expects it to build.
 pub fn cases(source: &str) -> Result<Vec<Case>, String> {
     let mut cases = Vec::new();
     let mut settings = Settings::default();
@@ -53,7 +54,9 @@ pub fn cases(source: &str) -> Result<Vec<Case>, String> {
             text += without_remark(next.ok_or(format!("line {line} is unfinished"))?);
         }
         let bad = || format!("line {line}: bad `{key}`: {text}");
-        let mut expectation = None;
+        let mut add_case = |input: String, expectation: Expectation| {
+            cases.push(Case { line, settings: settings.clone(), input, expectation });
+        };
         match key {
             "entry" => settings = Settings { entry: Some(text), ..Settings::default() },
             "options" => settings.options = Some(text),
@@ -63,17 +66,11 @@ pub fn cases(source: &str) -> Result<Vec<Case>, String> {
                 return Err(format!("line {line}: the last input has no `output` or `error`"));
             }
             "input" => input = Some(text),
-            "output" => expectation = Some(Expectation::Output(text)),
-            "error" => {
-                // In `Kind "one text" "another"`, every second piece after the kind is between quotes.
-                let mut pieces = text.split('"').map(String::from);
-                let kind = pieces.next().unwrap_or_default().trim().into();
-                expectation = Some(Expectation::Error { kind, texts: pieces.step_by(2).collect() });
-            }
+            "output" => add_case(input.take().unwrap_or_default(), Expectation::Output(text)),
+            "error" => add_case(input.take().unwrap_or_default(), expected_error(&text)),
             "kernels" | "temporaries" => {
                 let prefix = if key == "kernels" { "kernel " } else { "temporary " };
-                let expectation = Expectation::Plan { prefix, count: text.parse().map_err(|_| bad())? };
-                cases.push(Case { line, settings: settings.clone(), input: String::new(), expectation });
+                add_case(String::new(), Expectation::Plan { prefix, count: text.parse().map_err(|_| bad())? });
             }
             _ => {
                 let meant = key.trim_start_matches('/').trim().to_lowercase();
@@ -81,9 +78,6 @@ pub fn cases(source: &str) -> Result<Vec<Case>, String> {
                     return Err(format!("line {line} looks like a directive, which must start with `// {meant}:`"));
                 }
             }
-        }
-        if let Some(expectation) = expectation {
-            cases.push(Case { line, settings: settings.clone(), input: input.take().unwrap_or_default(), expectation });
         }
     }
     if input.is_some() {
@@ -93,6 +87,14 @@ pub fn cases(source: &str) -> Result<Vec<Case>, String> {
         cases.push(Case { line: 1, settings, input: String::new(), expectation: Expectation::Builds });
     }
     Ok(cases)
+}
+
+/// Reads `Kind "one text" "another"`.
+fn expected_error(text: &str) -> Expectation {
+    // After the kind, every second piece is between quotes.
+    let mut pieces = text.split('"').map(String::from);
+    let kind = pieces.next().unwrap_or_default().trim().into();
+    Expectation::Error { kind, texts: pieces.step_by(2).collect() }
 }
 
 fn without_remark(text: &str) -> &str {

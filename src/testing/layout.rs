@@ -72,7 +72,9 @@ impl Layout {
     fn strides(self, tensor: &Tensor) -> Vec<i64> {
         let product = |extents: &[usize]| extents.iter().product::<usize>();
         let stride = |axis: usize| {
-            let (inner, extent) = (product(&tensor.shape[axis + 1..]), tensor.shape[axis]);
+            let inner = product(&tensor.shape[axis + 1..]);
+            let extent = tensor.shape[axis];
+            // Whether element `k` equals the one that has index 0 on this axis, and the same index on the others.
             let repeats = |k: usize| tensor.at(k) == tensor.at(k - k / inner % extent * inner);
             match self {
                 Layout::Reversed => -(inner as i64),

@@ -72,15 +72,7 @@ impl Case {
         };
         match (outputs, &self.expectation) {
             (Ok((outputs, ports)), Expectation::Output(expected)) => {
-                let likeness = Likeness::Within(self.settings.tolerance);
-                for (k, (expected, actual)) in values::parse(expected, ports)?.into_iter().zip(&outputs).enumerate() {
-                    if let Some(expected) = expected
-                        && let Some(mismatch) = expected.mismatch(actual, likeness)
-                    {
-                        return Err(format!("output {k} {mismatch}"));
-                    }
-                }
-                Ok(())
+                check_outputs(&outputs, &values::parse(expected, ports)?, Likeness::Within(self.settings.tolerance))
             }
             (Err(error), Expectation::Error { kind, texts })
                 if format!("{:?}", error.kind) == *kind && texts.iter().all(|text| error.message.contains(text)) =>
@@ -91,6 +83,18 @@ impl Case {
             (Ok(_), _) => Err("expected an error, but the run succeeded".into()),
         }
     }
+}
+
+/// An expected value of `None` matches anything.
+fn check_outputs(outputs: &[Tensor], expected: &[Option<Tensor>], likeness: Likeness) -> Result<(), String> {
+    for (k, (expected, actual)) in expected.iter().zip(outputs).enumerate() {
+        if let Some(expected) = expected
+            && let Some(mismatch) = expected.mismatch(actual, likeness)
+        {
+            return Err(format!("output {k} {mismatch}"));
+        }
+    }
+    Ok(())
 }
 
 fn check_plan(program: &Program, prefix: &str, expected: usize) -> Result<(), String> {

@@ -26,7 +26,8 @@ impl Likeness {
         if expected == actual || !expected.scalar().is_float() {
             return expected == actual;
         }
-        let (x, y) = (expected.as_float(), actual.as_float());
+        let x = expected.as_float();
+        let y = actual.as_float();
         match self {
             _ if x.is_nan() => y.is_nan(),
             Likeness::Within(tolerance) => x.is_finite() && (x - y).abs() <= tolerance * x.abs().max(1.0),
@@ -44,7 +45,7 @@ impl Tensor {
         }
     }
 
-    /// `scalar` gets an element's row-major offset, and 1 for an imaginary part.
+    /// `scalar` gets an element's row-major offset, and the part: 0 for the real one, and 1 for the imaginary.
     pub fn from_fn(element: Element, shape: &[usize], mut scalar: impl FnMut(usize, usize) -> Constant) -> Tensor {
         let (_, parts) = Tensor::parts(element);
         let scalars = (0..shape.iter().product::<usize>() * parts).map(|k| scalar(k / parts, k % parts)).collect();
@@ -87,11 +88,13 @@ impl Tensor {
         let differs = |&k: &usize| self.at(k).iter().zip(actual.at(k)).any(|(&x, &y)| !likeness.holds(x, y));
         let mut wrong = (0..self.size()).filter(differs);
         let first = wrong.next()?;
-        let (got, wanted, count) = (actual.text(first, &[]), self.text(first, &[]), 1 + wrong.count());
+        let got = actual.text(first, &[]);
+        let wanted = self.text(first, &[]);
+        let count = 1 + wrong.count();
         Some(format!("has {got} at offset {first}, not {wanted} ({count} of {} differ)", self.size()))
     }
 
-    /// The `k`-th of the subarrays that have shape `inner`.
+    /// The literal for the `k`-th of the subarrays that have shape `inner`.
     fn text(&self, k: usize, inner: &[usize]) -> String {
         let scalar = Constant::without_suffix;
         match inner {
@@ -104,12 +107,14 @@ impl Tensor {
     }
 }
 
-/// As a value in a test program.
+/// A longer array is written as `iota` or `fill` where that is possible.
+const MAX_ALWAYS_LISTED: usize = 4;
+
+/// Writes the tensor as a value in a test program.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let extents = self.shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
         let shape = if self.shape.len() == 1 { extents } else { format!("({extents})") };
-        const MAX_ALWAYS_LISTED: usize = 4;
         let size = self.size();
         // A list of no elements would not show the shape.
         if (size == 0 || size > MAX_ALWAYS_LISTED) && *self == Tensor::iota(self.element, &self.shape) {

@@ -3,9 +3,10 @@
 use super::Tensor;
 use crate::ir::{Constant, Element, MAX_RANK, Port, Scalar};
 
-/// A [`Tensor`] takes 16 bytes for each, so this is 4 GiB.
+/// A [`Tensor`] takes 16 bytes for each scalar, so this is 4 GiB.
 const MAX_ELEMENTS: usize = 1 << 28;
-/// An empty array may have longer axes, as long as the strides of every [`Layout`](super::Layout) stay far from wrapping.
+/// An empty array may have longer axes, as long as the strides of every [`Layout`](super::Layout) stay far from
+/// wrapping.
 const MAX_SIZE_IF_EMPTY: usize = 1 << 48;
 
 impl Tensor {
@@ -23,8 +24,13 @@ impl Tensor {
     }
 }
 
+/// How the depth of brackets changes at `character`.
 fn nesting(character: char) -> i32 {
-    i32::from(matches!(character, '[' | '(')) - i32::from(matches!(character, ']' | ')'))
+    match character {
+        '[' | '(' => 1,
+        ']' | ')' => -1,
+        _ => 0,
+    }
 }
 
 /// A value per port, or `None` for `_`.
@@ -57,6 +63,7 @@ fn split(text: &str) -> Vec<&str> {
     items
 }
 
+/// The items of the list in `text`, if that starts with `open` and ends with `close`.
 fn between<'a>(text: &'a str, open: &str, close: char) -> Option<Vec<&'a str>> {
     Some(split(text.strip_prefix(open)?.strip_suffix(close)?))
 }
