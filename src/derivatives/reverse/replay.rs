@@ -117,10 +117,7 @@ impl<'a> Replay<'a> {
         op.map_operands(|operand| self.value(b, operand));
         let mut copies = Vec::new();
         for region in op.regions() {
-            let arguments = match &op {
-                Op::CustomDerivative { mode, arguments, values, .. } => b.open_rule(*mode, arguments, values),
-                _ => b.open_like(region, &op),
-            };
+            let arguments = b.open_like(region, &op);
             let yields = self.inline(b, region, &arguments);
             copies.push(b.close(yields));
         }

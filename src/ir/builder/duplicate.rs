@@ -47,6 +47,7 @@ impl Builder {
                 let (counter, carried) = self.open_loop(init, |k, axis| resized[k].contains(&axis));
                 [vec![counter], carried].concat()
             }
+            Op::CustomDerivative { mode, arguments, values, .. } => self.open_rule(*mode, arguments, values),
             _ => self.open_element(&self.scalar_types(self.parameters(region))),
         }
     }
