@@ -79,8 +79,12 @@ impl Frame {
         if !cause.contains(&own) {
             return error;
         }
-        let mut others = Scalar::ALL.into_iter().map(Scalar::name).filter(|&scalar| scalar != own);
-        let Some(wanted) = others.find(|&scalar| cause.contains(scalar)) else { return error };
+        let is_element_type = |word: &str| {
+            let part = word.strip_prefix('c').unwrap_or(word);
+            Scalar::ALL.iter().any(|scalar| scalar.name() == part)
+        };
+        let mut words = cause.split(|c: char| !c.is_ascii_alphanumeric());
+        let Some(wanted) = words.find(|&word| word != own && is_element_type(word)) else { return error };
         let advice =
             format!("`{name}` is {own} since it starts from a plain number, so write `var {name}: {wanted} = ..`");
         Error::new(ErrorKind::Type, format!("{cause}; {advice}"))

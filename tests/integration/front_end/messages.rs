@@ -108,6 +108,8 @@ fn habits_from_numpy_get_advice() {
         ("var b = a; b[a > 2] = 0; b", "select(mask, x, a)"),
         ("var s = 0; for x in a { s += x; } s", "`var s: f32 = ..`"),
         ("var s = 0.0; for x in a { s = max(s, x); } s", "`var s: f32 = ..`"),
+        ("var s = 0; for x in bf16(a) { s += x; } s", "`var s: bf16 = ..`"),
+        ("var s = 0; for x in complex(a, a) { s += x; } s", "`var s: cf32 = ..`"),
         ("print(\"{n}\")", "a plain `{}`"),
     ] {
         let message = error_of(&format!("pub fn main(a: f32[n]) {{ {body} }}")).message;
