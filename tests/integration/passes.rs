@@ -111,6 +111,12 @@ fn check_round_trip(function: &Function) -> Result<()> {
 }
 
 #[test]
+fn a_suffix_does_not_round_an_f64() {
+    let text = |constant: &str| ir::parse(&format!("|a: i64| {{ yield {constant} }}")).unwrap().to_text(PLAIN);
+    assert_eq!(text("0.1f64"), text("0.1"));
+}
+
+#[test]
 fn bad_ir_is_refused_with_its_line() {
     for (text, message) in [
         ("|a: i64| {\n b: i64 = add(a, c)\n yield b }", "line 2: expected a constant or a value that is defined"),

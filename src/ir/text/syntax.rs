@@ -248,6 +248,8 @@ pub(super) fn constant(word: &str) -> Option<Constant> {
         let Some(number) = word.strip_suffix(scalar.name()) else { continue };
         return if let Some(bits) = number.strip_prefix("nan.") {
             Some(Constant::from_bits(scalar, u64::from_str_radix(bits.trim_end_matches('.'), 16).ok()?))
+        } else if scalar == Scalar::F64 {
+            Some(Constant::from_float(scalar, number.parse().ok()?))
         } else if scalar.is_float() {
             Some(Constant::from_float(scalar, number.parse::<f32>().ok()?.into()))
         } else {
