@@ -31,8 +31,11 @@ fn abilities(has_cores: bool) -> Abilities {
 #[test]
 fn files() {
     let filter = env::var("ACCEL_TEST_FILTER").unwrap_or_default();
+    let mut paths = find(&root().join("tests/passes"), "ir");
+    paths.retain(|path| name(path).contains(&filter));
+    assert!(!paths.is_empty(), "no pass test has `{filter}` in its name");
     let mut failures = Vec::new();
-    for path in find(&root().join("tests/passes"), "ir").iter().filter(|path| name(path).contains(&filter)) {
+    for path in &paths {
         let text = read(path).trim_start_matches('\u{feff}').replace("\r\n", "\n");
         match on_large_stack(text.len(), || with_actual_result(&text)) {
             Ok(actual) if actual == text => {}

@@ -13,16 +13,13 @@ use watchdog::Watchdog;
 
 /// The run stops after this many failures, since shrinking one takes seconds.
 const MAX_FAILURES: u64 = 3;
+/// If this many programs in a row miss the filter, the generator is taken never to write what it asks for.
+const MAX_SKIPPED: usize = 10_000;
 
 #[test]
 fn targets_agree_with_the_interpreter() {
-    let first = setting("ACCEL_TEST_SEED", 0);
-    let (jury, filter) = (Jury::new(), env::var("ACCEL_TEST_FILTER").unwrap_or_default());
-    let failures = (first..first + setting("ACCEL_TEST_COUNT", 150)).filter_map(|seed| {
-        let sample = generate(Choices::random(seed), None);
-        if !sample.source.contains(&filter) {
-            return None;
-        }
+    let jury = Jury::new();
+    let failures = selected_samples().take(setting("ACCEL_TEST_COUNT", 150) as usize).filter_map(|(seed, sample)| {
         trace(format_args!("// Seed {seed}\n{sample}"));
         let watchdog = Watchdog::start(format!("// Seed {seed}\n{sample}"));
         let fault = jury.judge(&sample).err()?;
@@ -32,6 +29,17 @@ fn targets_agree_with_the_interpreter() {
     });
     let reports: Vec<_> = failures.take(setting("ACCEL_TEST_FAILURES", MAX_FAILURES) as usize).collect();
     assert!(reports.is_empty(), "\n{}", reports.join("\n"));
+}
+
+/// The generated programs whose source contains `ACCEL_TEST_FILTER`, with their seeds.
+fn selected_samples() -> impl Iterator<Item = (u64, Sample)> {
+    let filter = env::var("ACCEL_TEST_FILTER").unwrap_or_default();
+    let mut seeds = setting("ACCEL_TEST_SEED", 0)..;
+    std::iter::repeat_with(move || {
+        let mut samples = seeds.by_ref().take(MAX_SKIPPED).map(|seed| (seed, generate(Choices::random(seed), None)));
+        let found = samples.find(|(_, sample)| sample.source.contains(&filter));
+        found.unwrap_or_else(|| panic!("none of {MAX_SKIPPED} generated programs in a row contains `{filter}`"))
+    })
 }
 
 #[test]

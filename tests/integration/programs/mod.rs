@@ -1,7 +1,7 @@
 //! Runs the programs under `tests/programs`, and the examples in the manual, on each target.
 
 use crate::support::{Configuration, trace};
-use accel::testing;
+use accel::testing::{self, Case};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -12,17 +12,45 @@ struct Source {
     text: String,
 }
 
+impl Source {
+    fn cases(&self) -> Vec<Case> {
+        let cases = testing::cases(&self.text);
+        cases.unwrap_or_else(|problem| panic!("{}:{}: {problem}", self.file, self.lines_before + 1))
+    }
+
+    /// What a failure calls `case`, and what `ACCEL_TEST_FILTER` is looked for in.
+    fn label(&self, case: &Case) -> String {
+        format!("{}:{} ({})", self.file, self.lines_before + case.line, case.settings.build_options())
+    }
+}
+
 #[test]
 fn files() {
-    let files = find(&root().join("tests/programs"), "acc");
-    check_all(files.iter().map(|path| Source { file: name(path), lines_before: 0, text: read(path) }).collect());
+    check_all(test_programs());
 }
 
 #[test]
 fn examples_in_the_manual() {
+    check_all(manual_examples());
+}
+
+/// Either of the tests above may have nothing to do under a filter, but not both.
+#[test]
+fn some_case_is_selected() {
+    let filter = env::var("ACCEL_TEST_FILTER").unwrap_or_default();
+    let has_case = |source: &Source| source.cases().iter().any(|case| source.label(case).contains(&filter));
+    assert!(test_programs().iter().chain(&manual_examples()).any(has_case), "no case has `{filter}` in its label");
+}
+
+fn test_programs() -> Vec<Source> {
+    let files = find(&root().join("tests/programs"), "acc");
+    files.iter().map(|path| Source { file: name(path), lines_before: 0, text: read(path) }).collect()
+}
+
+fn manual_examples() -> Vec<Source> {
     let mut pages = find(&root().join("docs"), "md");
     pages.push(root().join("README.md"));
-    check_all(pages.iter().flat_map(|page| code_blocks(page)).collect());
+    pages.iter().flat_map(|page| code_blocks(page)).collect()
 }
 
 /// Read at run time, so that the test binary can move to another machine.
@@ -60,16 +88,16 @@ fn check_all(sources: Vec<Source>) {
     assert!(!sources.is_empty(), "found no programs");
     let (filter, configurations) = (env::var("ACCEL_TEST_FILTER").unwrap_or_default(), Configuration::selected());
     let mut failures = Vec::new();
-    for Source { file, lines_before, text } in &sources {
-        let cases = testing::cases(text).unwrap_or_else(|problem| panic!("{file}:{}: {problem}", lines_before + 1));
+    for source in &sources {
+        let cases = source.cases();
         for configuration in &configurations {
             // A target shares a program for as long as it is held.
             let mut built = Vec::new();
             for case in &cases {
-                let place = format!("{file}:{} ({})", lines_before + case.line, case.settings.build_options());
+                let place = source.label(case);
                 if place.contains(&filter) {
                     trace(format_args!("{place} on {configuration}"));
-                    let program = configuration.build(text, &case.settings.build_options());
+                    let program = configuration.build(&source.text, &case.settings.build_options());
                     let is_plan_as_written = configuration.backend() == "native"
                         && configuration.options.is_empty()
                         && configuration.schedules().is_none();
