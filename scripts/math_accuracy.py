@@ -24,10 +24,9 @@ TOLERANCE = 4
 BATCH = 1 << 18
 MPMATH_SHARE = 200
 """mpmath is slow, so it gets one sample in this many."""
-LONG_DOUBLE = {name: name for name in UNARY + BINARY if not name.startswith("erf")} | {
-    "pow": "power",
-    **{name: f"arc{name[1:]}" for name in UNARY + BINARY if name.startswith("a")},
-}
+NUMPY_NAMES = {"pow": "power"} | {name: f"arc{name[1:]}" for name in UNARY + BINARY if name.startswith("a")}
+LONG_DOUBLE = {name: own for name in UNARY + BINARY if hasattr(np, own := NUMPY_NAMES.get(name, name))}
+"""NumPy's name for each function that it has."""
 
 # The result is the worst error and its argument, both f32, packed so that one integer maximum finds them.
 SWEEP = """

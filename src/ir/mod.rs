@@ -22,6 +22,8 @@ pub use builder::Builder;
 pub use function::{Definition, Function, Inst, Position, Program, Region, Type, Value};
 pub use op::{Direction, MathFn, Mode, Op, Operator, PermuteYields};
 pub use reason::Reason;
+#[cfg(test)]
+pub(crate) use text::Keyword;
 pub use text::{Style, mnemonic, parse};
 pub use verify::verify;
 

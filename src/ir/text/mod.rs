@@ -21,6 +21,8 @@ mod syntax;
 
 pub use parser::parse;
 pub use printer::Style;
+#[cfg(test)]
+pub(crate) use syntax::Keyword;
 pub use syntax::mnemonic;
 
 use crate::error::Result;

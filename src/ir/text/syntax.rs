@@ -132,24 +132,27 @@ records! {
     Form { element, rank }
 }
 
-trait Keyword: Copy {
+pub(crate) trait Keyword: Copy + 'static {
+    /// Every variant. The compiler sees to that, since `keyword` matches on the same list.
+    const VARIANTS: &[Self];
+
     fn keyword(self) -> &'static str;
 
-    fn named(word: &str) -> Option<Self>;
+    fn named(word: &str) -> Option<Self> {
+        Self::VARIANTS.iter().copied().find(|variant| variant.keyword().eq_ignore_ascii_case(word))
+    }
 }
 
 /// Enums without data, whose variants are written in lower case.
 macro_rules! keywords {
     ($($name:ident { $($variant:ident),* })*) => {$(
         impl Keyword for $name {
+            const VARIANTS: &[Self] = &[$($name::$variant),*];
+
             fn keyword(self) -> &'static str {
                 match self {
                     $($name::$variant => stringify!($variant),)*
                 }
-            }
-
-            fn named(word: &str) -> Option<Self> {
-                [$($name::$variant),*].into_iter().find(|variant| variant.keyword().eq_ignore_ascii_case(word))
             }
         }
 

@@ -1,16 +1,17 @@
 //! The functions that may be up to 4 ULP off.
 
 use super::{Expansion, FEATURES, Random, limits, special_values};
-use crate::ir::{Builder, Constant, MathFn, Op, Scalar, eval};
+use crate::ir::{Builder, Constant, Keyword, MathFn, Op, Scalar, eval};
 use crate::math::{Features, expand};
 use MathFn::*;
 use std::f64::consts::{FRAC_PI_2, LN_2};
 
-const FUNCTIONS: [MathFn; 25] = [
-    Cbrt, Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh,
-    Atanh, Erf, Erfc, Atan2, Hypot, Pow,
-];
 const TOLERANCE: f64 = 4.0;
+
+/// All but `fmod`, which is exact.
+fn functions() -> impl Iterator<Item = MathFn> {
+    MathFn::VARIANTS.iter().copied().filter(|&function| function != Fmod)
+}
 
 fn expansion(function: MathFn, scalar: Scalar, features: Features) -> Expansion {
     Expansion::new(features, &vec![scalar; function.arity()], |_, operands| Op::Math(function, operands))
@@ -67,7 +68,7 @@ fn arguments(random: &mut Random, function: MathFn, scalar: Scalar) -> [Constant
 
 fn check_samples(scalar: Scalar, count: usize) {
     let mut random = Random(1);
-    for (function, features) in FUNCTIONS.into_iter().flat_map(|function| FEATURES.map(|each| (function, each))) {
+    for (function, features) in functions().flat_map(|function| FEATURES.map(|each| (function, each))) {
         let mut expansion = expansion(function, scalar, features);
         for _ in 0..count {
             let [x, y] = arguments(&mut random, function, scalar);
@@ -100,7 +101,7 @@ fn variants() -> impl Iterator<Item = (Scalar, Features)> {
 fn special_values_are_as_in_c() {
     for (scalar, features) in variants() {
         let values = special_values(scalar);
-        for function in FUNCTIONS {
+        for function in functions() {
             let mut expansion = expansion(function, scalar, features);
             for &y in if function.arity() == 2 { &values[..] } else { &values[..1] } {
                 values.iter().for_each(|&x| assert_close(&mut expansion, function, x, y));
@@ -113,7 +114,7 @@ fn special_values_are_as_in_c() {
 fn f64_agrees_with_the_high_precision_table() {
     let rows = include_str!("reference.txt").lines().filter(|line| !line.starts_with('#'));
     let rows: Vec<_> = rows.map(|line| line.split_once(' ').unwrap()).collect();
-    for (function, features) in FUNCTIONS.into_iter().flat_map(|function| FEATURES.map(|each| (function, each))) {
+    for (function, features) in functions().flat_map(|function| FEATURES.map(|each| (function, each))) {
         let mut expansion = expansion(function, Scalar::F64, features);
         let name = format!("{function:?}").to_lowercase();
         let own: Vec<_> = rows.iter().filter(|row| row.0 == name).collect();
@@ -199,7 +200,8 @@ fn constant_exponents() {
 
 #[test]
 fn constant_arguments_fold_to_the_bits_that_a_run_gives() {
-    for ((scalar, features), function) in variants().flat_map(|each| FUNCTIONS.map(|function| (each, function))) {
+    for ((scalar, features), function) in variants().flat_map(|each| functions().map(move |function| (each, function)))
+    {
         let x = Constant::from_float(scalar, if function == Acosh { 1.7 } else { 0.7 });
         let mut b = Builder::default();
         let op = Op::Math(function, vec![b.literal(x); function.arity()]);
