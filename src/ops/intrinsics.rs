@@ -45,7 +45,7 @@ pub fn intrinsic(name: &str) -> Option<Term> {
         // Indices of any rank
         "generate_at" => generate_at,
         "with_axis" => with_axis,
-        "array_of" => |cx, x| cx.literal(&[x[0].components().len()], x[0].components()),
+        "array_of" => array_of,
         // Derivatives
         "with_jvp" => |cx, x| derivatives::library_rule(cx, Mode::Forward, x),
         "with_vjp" => |cx, x| derivatives::library_rule(cx, Mode::Reverse, x),
@@ -109,6 +109,12 @@ fn with_axis(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
     let axis = cx.axis(&arguments[1], index.len())?;
     let component = cx.apply(&arguments[2], &[index[axis].into()])?;
     Ok(Term::from_axes(&replaced(&index, axis, cx.index_value(&component, "an index")?)))
+}
+
+/// `array_of(index)` is an index or a shape as a vector, so that a component can be chosen by its number.
+fn array_of(cx: &mut Context, arguments: &[Term]) -> Result<Term> {
+    let components = arguments[0].components();
+    cx.literal(&[components.len()], components)
 }
 
 /// `needs(argument, "what it should be")` fails the build.

@@ -164,6 +164,7 @@ impl Scheduler<'_> {
         let width = self.full_width(nest, nest.last_axis()).fitted(trips);
         if collapse.axes == 1
             && let Some(tiling) = self.transposing_tiles(nest)
+            && self.processor.decides(nest.inst, "tiles", true)
         {
             return Traversal { collapse, width: width.unrolled(1), tiling: Some(tiling) };
         }

@@ -231,15 +231,17 @@ impl Skeleton<'_> {
     }
 
     fn map(&self, nest: Nest, traversal: &Traversal, sink: &Sink) {
+        // Every field is named, so that a new decision does not compile until it is emitted.
+        let Traversal { ref collapse, width, tiling } = *traversal;
         let f = self.f;
         let body = nest.body;
         let last = nest.last_axis();
-        let is_scalar = traversal.tiling.is_none() && self.is_bound_by_scattered_access(nest, sink);
-        let width = if is_scalar { Width::SCALAR } else { traversal.width };
-        let (extents, extent) = self.collapse_axes(nest.extents, traversal.collapse.axes);
+        let is_scalar = tiling.is_none() && self.is_bound_by_scattered_access(nest, sink);
+        let width = if is_scalar { Width::SCALAR } else { width };
+        let (extents, extent) = self.collapse_axes(nest.extents, collapse.axes);
         let mut minimum = vec![1; extents.len()];
         minimum[last] = i64::from(width.full()).max(if nest.has_loops() { 1 } else { CACHE_LINE as i64 });
-        if let Some(tiling) = traversal.tiling {
+        if let Some(tiling) = tiling {
             minimum[tiling.axis] = tiling.rows;
         }
         let work = self.total_work(self.product(&extents), self.element_work(nest.inst));
@@ -270,11 +272,11 @@ impl Skeleton<'_> {
             };
             let row = |index: &[Reg], columns: Bounds, replaces: &Replaces| {
                 let row_start = self.row_start(index, &extents);
-                self.between_edges(nest, &traversal.collapse, index, columns, |index, skipped, columns| {
+                self.between_edges(nest, collapse, index, columns, |index, skipped, columns| {
                     sweep_columns(index, self.add(row_start, skipped), columns, replaces)
                 });
             };
-            match traversal.tiling {
+            match tiling {
                 Some(tiling) => self.in_tiles(piece, nest, tiling, &row),
                 None => self.each_row(piece, &|index| row(index, piece.bounds(last), &|_, _| false)),
             }
