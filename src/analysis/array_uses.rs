@@ -40,7 +40,8 @@ impl<'a> ArrayUses<'a> {
     fn visit(&mut self, region: Region) {
         let function = self.function;
         for &inst in function.insts(region) {
-            let (op, start) = (function.op(inst), self.clock);
+            let op = function.op(inst);
+            let start = self.clock;
             self.clock += 1;
             self.add(&op.operands(), Use::Operand(inst));
             if let Op::While(_) = op {

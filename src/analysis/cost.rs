@@ -2,9 +2,9 @@
 
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Scalar, UnaryOp};
 
-/// What is assumed of a loop whose length is not known.
+/// The number of trips that is assumed for a loop whose length is not known.
 pub const TYPICAL_TRIPS: u64 = 64;
-/// Also that of a square root.
+/// The cost of a division, a remainder or a square root.
 pub const DIVISION_COST: u64 = 8;
 /// About the length of a math function once it is expanded: a range reduction, a polynomial and the special cases.
 pub const MATH_FUNCTION_COST: u64 = 24;

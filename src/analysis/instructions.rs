@@ -1,7 +1,7 @@
 //! What kind of work an instruction does, and which effects it or anything nested in it may have.
 
 use crate::error::ErrorKind;
-use crate::ir::{Function, Inst, Op, Region, Scalar};
+use crate::ir::{Function, Inst, Op, PermuteYields, Region, Scalar};
 use rustc_hash::FxHashSet;
 
 /// Whether `op` must run even where nothing needs the results of what is around it.
@@ -13,7 +13,7 @@ pub fn is_essential(op: &Op) -> bool {
     }
 }
 
-/// A print counts too.
+/// Whether `inst` is or contains an [essential](is_essential) check or a print.
 pub fn has_essential_check(function: &Function, inst: Inst) -> bool {
     function.contains(inst, &is_essential)
 }
@@ -36,6 +36,17 @@ pub fn has_effect(function: &Function, inst: Inst) -> bool {
 /// Whether `op` is a loop of some kind.
 pub fn is_loop(op: &Op) -> bool {
     op.is_parallel() || matches!(op, Op::Loop { .. } | Op::Copy(_))
+}
+
+/// Whether the loop that has this `body` can end before its last trip.
+pub fn may_leave_early(function: &Function, body: Region) -> bool {
+    function.insts(body).iter().any(|&inst| matches!(function.op(inst), Op::While(_)))
+}
+
+/// Whether the `Permute` that has this `element` function is known to write at every index.
+pub fn always_writes(function: &Function, element: Region) -> bool {
+    let keep = PermuteYields::new(function.yields(element)).keep;
+    function.constant(keep).is_some_and(|keep| keep.is_true())
 }
 
 /// Whether `inst` is a branch that computes scalars by arithmetic alone, so that either side is safe to run anywhere.

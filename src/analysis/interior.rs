@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const MAX_EDGE_LENGTH: i128 = 32;
 /// In a loop of known length, an edge must also be this many times shorter than the loop.
 const MIN_LOOP_TO_EDGE_RATIO: i128 = 4;
-/// Those of plain stencils, and of sampling by two or four. An edge is then found by a shift.
+/// The slopes that an edge may have: those of plain stencils, and of sampling by two or four. A shift then finds it.
 const SLOPES: [i128; 3] = [1, 2, 4];
 /// A term below this can be scaled by the greatest slope, and added to a few others, within an `i64`.
 const SCALABLE_TERM_LIMIT: i128 = 1 << 58;
@@ -47,8 +47,8 @@ pub struct Interior {
 }
 
 impl Interior {
-    /// Of `index`, a parameter of `region`, that runs up to `extent`. The room at each edge can be computed by
-    /// arithmetic alone from the region's parameters, what is outside it, and the results of `ready`.
+    /// The interior of `index`, a parameter of `region` that runs up to `extent`. The room at each edge can be computed
+    /// by arithmetic alone from the region's parameters, what is outside it, and the results of `ready`.
     pub fn of(
         function: &Function,
         intervals: &Intervals,
@@ -132,7 +132,7 @@ fn wraps_index(function: &Function, then: Region, otherwise: Region) -> bool {
         && function.region_contains(otherwise, &|op| matches!(op, Op::Binary(BinaryOp::Rem, ..)))
 }
 
-/// What a value depends on. That of a result is the greatest of its operands'.
+/// What a value depends on. The variants are ordered, and a result has the greatest of those of its operands.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Dependence {
     /// It can be computed ahead of the loop.
@@ -173,7 +173,7 @@ struct Finder<'a> {
     extent: Affine,
     required: FxHashSet<Value>,
     guards: FxHashSet<Value>,
-    /// Of values in the region. Those that are absent are opaque.
+    /// What each value in the region depends on. Those that are absent are opaque.
     dependences: FxHashMap<Value, Dependence>,
     interior: Interior,
 }
@@ -214,6 +214,11 @@ impl Finder<'_> {
             self.interior.edges.extend(edges);
             self.interior.assumptions.insert(result, Assumption::Beside(self.index, by as i64));
         }
+        self.decide_by_edge(op, result);
+    }
+
+    /// If `op` is a comparison or a clamp whose outcome changes at an edge, adds that edge and the outcome inside it.
+    fn decide_by_edge(&mut self, op: &Op, result: Value) {
         let is_required =
             self.required.contains(&result) && matches!(op, Op::Compare(CompareOp::Lt | CompareOp::Le, ..));
         for (inequality, assumption) in cases(op).into_iter().flatten() {
@@ -251,10 +256,8 @@ impl Finder<'_> {
     }
 
     fn longest_edge(&self) -> i128 {
-        match self.extent.terms.is_empty() {
-            true => MAX_EDGE_LENGTH.min(self.extent.constant / MIN_LOOP_TO_EDGE_RATIO),
-            false => MAX_EDGE_LENGTH,
-        }
+        let is_constant = self.extent.terms.is_empty();
+        if is_constant { MAX_EDGE_LENGTH.min(self.extent.constant / MIN_LOOP_TO_EDGE_RATIO) } else { MAX_EDGE_LENGTH }
     }
 
     /// `value` as a sum, looking through the clamps and choices that are decided in the interior.
@@ -262,7 +265,10 @@ impl Finder<'_> {
         let plain = Affine::within(self.function, self.intervals, value, scope);
         let mut sum = plain.clone();
         for (atom, factor) in plain.terms {
-            let decided = match self.interior.assumptions.get(&atom).filter(|_| sum.is_small()) {
+            if !sum.is_small() {
+                break;
+            }
+            let decided = match self.interior.assumptions.get(&atom) {
                 Some(&Assumption::Equals(other)) => self.affine(other, scope),
                 Some(&Assumption::Beside(index, by)) => Affine::atom(index).offset(by.into()),
                 _ => continue,
@@ -297,7 +303,7 @@ impl Finder<'_> {
         room
     }
 
-    /// What is negative where `inequality` fails. Values from outside `scope` are not taken apart.
+    /// A sum that is negative exactly where `inequality` fails. Values from outside `scope` are not taken apart.
     fn room(&self, inequality: Inequality, scope: Region) -> Affine {
         let Inequality { low, high, gap } = inequality;
         self.unshifted(self.affine(high, scope).minus(&self.affine(low, scope)).offset(-gap), scope)

@@ -21,7 +21,8 @@ pub fn is_kernel(function: &Function, inst: Inst, forks: bool) -> bool {
     if !function.contains(inst, &Op::is_parallel) {
         return true;
     }
-    forks && (has_light_steps(function, inst) || function.contains(inst, &|op| matches!(op, Op::Independent(_))))
+    let is_marked_independent = |op: &Op| matches!(op, Op::Independent(_));
+    forks && (has_light_steps(function, inst) || function.contains(inst, &is_marked_independent))
 }
 
 /// Whether a loop stores so few arrays that it may keep them all, as a kernel does. Such loops tend to update a row or

@@ -42,7 +42,8 @@ pub use cost::{
 pub use facts::Facts;
 pub use handover::{Handovers, handed_from, loop_result, origins_in};
 pub use instructions::{
-    has_assertion, has_effect, has_essential_check, is_arithmetic_branch, is_essential, is_loop, prints, view_reads,
+    always_writes, has_assertion, has_effect, has_essential_check, is_arithmetic_branch, is_essential, is_loop,
+    may_leave_early, prints, view_reads,
 };
 pub use interior::{Assumption, Edge, Interior, slice_guards};
 pub use intervals::{Interval, Intervals};

@@ -51,7 +51,8 @@ pub fn summed_product(function: &Function, operator: Region, element: Region, k:
     (is_marked && field_op(function, operator, k) == Some(BinaryOp::Add)).then_some([a, b])
 }
 
-/// If the `Fold` `inst` may stop as soon as its total is certain, as `any` and `all` may: that total.
+/// The total at which the `Fold` `inst` may stop early, because no further element can change it. That is `true` for
+/// `any`, and `false` for `all`.
 pub fn deciding_total(function: &Function, inst: Inst) -> Option<Vec<Constant>> {
     let Op::Fold { operator, .. } = function.op(inst) else { return None };
     let mut total = Vec::new();
@@ -83,8 +84,8 @@ pub fn picks_tuple(function: &Function, operator: Region) -> bool {
         && !function.region_contains(operator, &|op| !op.is_arithmetic())
 }
 
-/// Where a fold picks the index of an element, starting from 0: the operator's tests whether its right operand has
-/// the lower index. None of them holds while the elements are taken in order.
+/// In a fold such as `argmax`, which picks the index of an element and starts from 0, the operator tests whether its
+/// right operand has the lower index. This returns those tests. None of them holds while elements are taken in order.
 pub fn order_tests(function: &Function, operator: &Operator, element: Region) -> Vec<Value> {
     let Some(identity) = &operator.identity else { return Vec::new() };
     let picked = function.yields(operator.region);

@@ -44,7 +44,7 @@ impl Polynomial {
         Self::of_open(function, value, &|part| function.defined_in(part, region))
     }
 
-    /// A single term: only products are taken apart.
+    /// `value` as a single term: only products are taken apart.
     pub fn of_factors(function: &Function, value: Value) -> Self {
         Self::of_open(function, value, &|part| {
             matches!(function.producing_op(part), Some(Op::Binary(BinaryOp::Mul, ..)))
@@ -71,8 +71,8 @@ impl Polynomial {
             }
             Some(&Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul), left, right)) => {
                 *fuel -= 1;
-                let (left, right) =
-                    (Self::expand(function, left, open, fuel), Self::expand(function, right, open, fuel));
+                let left = Self::expand(function, left, open, fuel);
+                let right = Self::expand(function, right, open, fuel);
                 match op {
                     BinaryOp::Add => left.plus(&right),
                     BinaryOp::Sub => left.minus(&right),
@@ -126,7 +126,7 @@ impl Polynomial {
         self.terms.iter().map(|(factors, &coefficient)| (&factors[..], coefficient))
     }
 
-    /// With repeats.
+    /// The factors of all terms. An atom is repeated as often as it occurs.
     pub fn atoms(&self) -> impl Iterator<Item = Value> {
         self.terms.keys().flatten().copied()
     }
@@ -136,7 +136,8 @@ impl Polynomial {
     }
 
     pub fn as_number(&self) -> Option<i64> {
-        self.atoms().next().is_none().then(|| self.constant())
+        let has_atoms = self.atoms().next().is_some();
+        if has_atoms { None } else { Some(self.constant()) }
     }
 
     /// The term that has no atom.
@@ -212,7 +213,7 @@ impl Polynomial {
         rest.is_zero().then_some(quotient)
     }
 
-    /// With each of `atoms` replaced by the polynomial at its place in `replacements`.
+    /// Replaces each of `atoms` with the polynomial at its place in `replacements`.
     pub fn substitute(&self, atoms: &[Value], replacements: &[Self]) -> Self {
         let mut sum = Polynomial::default();
         for (factors, coefficient) in self.terms() {

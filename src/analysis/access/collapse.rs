@@ -13,7 +13,7 @@ pub struct Collapse {
     pub axes: usize,
     /// The row-major offset of the index, if the body computes it.
     pub offset: Option<Value>,
-    /// Of the outermost of those axes, if it collapses only between them.
+    /// If the outermost of those axes collapses only in its [interior](Interior), these are the edges of that.
     pub edges: Vec<Edge>,
 }
 
@@ -32,10 +32,11 @@ impl Collapse {
         Collapse { axes: uses.collapsing_axes(shape), offset, edges: Vec::new() }
     }
 
-    /// The same, with one more axis if only its clamps and boundary tests stand in the way. The pixels of an image
-    /// then run together with their channels.
+    /// Like [`Self::of`], but with one more axis if only its clamps and boundary tests stand in the way. The pixels of
+    /// an image then run together with their channels.
     pub fn in_interior(function: &Function, intervals: &Intervals, shape: &[Value], body: Region) -> Collapse {
-        let (plain, indices) = (Collapse::of(function, shape, body), &function.parameters(body)[..shape.len()]);
+        let plain = Collapse::of(function, shape, body);
+        let indices = &function.parameters(body)[..shape.len()];
         let Some(axis) = shape.len().checked_sub(plain.axes + 1) else { return plain };
         let interior = Interior::of(function, intervals, body, indices[axis], shape[axis], &[]);
         let is_fixed = |atom: Value| !function.defined_in(atom, body) || indices[..axis].contains(&atom);
@@ -63,12 +64,12 @@ impl Collapse {
     }
 }
 
-/// The forms in which some indices reach anything but sums and products.
+/// The polynomials in some indices that a body uses for anything other than further sums and products.
 struct Uses<'a> {
     function: &'a Function,
     indices: &'a [Value],
     assumptions: &'a FxHashMap<Value, Assumption>,
-    /// Of the values that are polynomials in the indices.
+    /// The polynomial of each value that is one in the indices.
     polynomials: FxHashMap<Value, Polynomial>,
     used: Vec<Polynomial>,
 }
@@ -92,6 +93,7 @@ impl<'a> Uses<'a> {
         self.used.extend(values.iter().filter_map(|value| self.polynomials.get(value)).cloned());
     }
 
+    /// The value of `condition`, if the assumptions decide it.
     fn truth(&self, condition: Value) -> Option<bool> {
         match (self.assumptions.get(&condition), self.function.producing_op(condition)) {
             (Some(&Assumption::Truth(truth)), _) => Some(truth),

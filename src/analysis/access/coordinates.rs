@@ -1,4 +1,4 @@
-//! Through which combinations of a nest's indices each value depends on them.
+//! Finds the sums of a nest's indices that each value is a function of.
 //!
 //! `w[di] * a[clamp(i + di)]` depends on two indices, but the read of `a` sees only their sum. It has one *coordinate*,
 //! and takes as many different values as that does.
@@ -20,7 +20,7 @@ pub struct Coordinates<'a> {
 }
 
 impl<'a> Coordinates<'a> {
-    /// For the nest whose outermost region is `body`.
+    /// Starts the analysis of the nest whose outermost region is `body`.
     pub fn new(function: &'a Function, body: Region) -> Self {
         Coordinates { function, body, of_value: FxHashMap::default(), sums: FxHashMap::default() }
     }
@@ -30,7 +30,7 @@ impl<'a> Coordinates<'a> {
         self.sums.insert(index, Polynomial::atom(index));
     }
 
-    /// Takes in the results of `inst`, after all that it uses.
+    /// Works out the coordinates of the results of `inst`. Everything that it uses must have been added.
     pub fn add(&mut self, inst: Inst) {
         let results = self.function.results(inst);
         if let Some(sum) = self.sum(self.function.op(inst)) {
@@ -50,7 +50,7 @@ impl<'a> Coordinates<'a> {
         }
     }
 
-    /// Those of all that `inst` uses, together.
+    /// The combined coordinates of all the values that `inst` uses.
     pub fn of_inst(&self, inst: Inst) -> Option<Vec<Coordinate>> {
         let mut all: Vec<Coordinate> = Vec::new();
         for value in self.function.free_values(inst) {

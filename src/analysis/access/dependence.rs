@@ -1,4 +1,7 @@
-//! At which trips of a loop two accesses to one array can meet.
+//! The dependence test: at which trips of a loop two accesses to one array can touch the same element.
+//!
+//! Each axis is tested by itself. Subscripts that differ by a constant give a distance, as `a[i]` and `a[i - 1]` do,
+//! and subscripts whose ranges don't overlap rule out any dependence.
 
 use super::{Access, Footprint};
 use crate::analysis::indices::{extent_of_index, positive_extent};
@@ -12,19 +15,19 @@ const MAX_STRIDE: u64 = 1 << 20;
 pub enum Dependence {
     /// They touch no element in common.
     Never,
-    /// Only where the second access's index is greater than the first's by this much.
+    /// They touch the same element only where the second access's index is greater than the first's by this much.
     AtDistance(i64),
     Unknown,
 }
 
 impl Dependence {
-    /// Whether two different trips can meet.
+    /// Whether the dependence may be loop-carried, so that two different trips touch the same element.
     pub fn is_carried(self) -> bool {
         !matches!(self, Dependence::Never | Dependence::AtDistance(0))
     }
 }
 
-/// One loop of a nest.
+/// The loop of a nest that is tested for carrying a dependence.
 #[derive(Clone, Copy)]
 pub struct Carrier<'a> {
     pub f: &'a Function,
@@ -58,7 +61,8 @@ impl Carrier<'_> {
 
     fn on_one_axis(&self, a: &Polynomial, b: &Polynomial) -> Dependence {
         let varies = |atom: Value| self.varies(atom);
-        let [(moving, fixed), (other_moving, other_fixed)] = [a, b].map(|subscript| subscript.partition(varies));
+        let (moving, fixed) = a.partition(varies);
+        let (other_moving, other_fixed) = b.partition(varies);
         if moving == other_moving
             && let Some(gap) = fixed.minus(&other_fixed).as_number()
         {
@@ -84,10 +88,12 @@ impl Carrier<'_> {
     /// The stride, if `moving` is a multiple of the index and nothing else.
     fn only_stride(&self, moving: &Polynomial) -> Option<i64> {
         let (stride, rest) = moving.linear_in(self.index)?;
-        stride.as_number().filter(|&stride| rest.is_zero() && (1..MAX_STRIDE).contains(&stride.unsigned_abs()))
+        let stride = stride.as_number()?;
+        (rest.is_zero() && (1..MAX_STRIDE).contains(&stride.unsigned_abs())).then_some(stride)
     }
 
-    /// Whether `moving` counts through some loops as a row-major offset does, the carrier among them.
+    /// Whether `moving` is a row-major offset, such as `i * n + j`, that has this loop's index as one of its digits.
+    /// Equal offsets then imply equal indices.
     fn has_index_as_digit(&self, moving: &Polynomial) -> bool {
         let mut rest = moving.clone();
         let mut place_value = Polynomial::number(1);

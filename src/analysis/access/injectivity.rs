@@ -1,4 +1,4 @@
-//! Whether a read inside loops takes another element at each trip.
+//! Whether a read inside loops takes a different element at each trip.
 
 use crate::analysis::indices::{extent_of_index, is_operator};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, UnaryOp, Value};
@@ -27,7 +27,7 @@ pub fn is_injective(function: &Function, read: Inst, scope: Region) -> bool {
     let Some(outermost) = outermost else { return true };
     let mut known = Known { function, outermost, values: index.iter().copied().collect() };
     while !wanted.iter().all(|&index| known.has(index)) {
-        let found = known.values.iter().flat_map(|&value| known.undo(value));
+        let found = known.values.iter().flat_map(|&value| known.recoverable_operands(value));
         let found: Vec<Value> = found.filter(|&value| !known.has(value)).collect();
         if found.is_empty() {
             return false;
@@ -50,14 +50,17 @@ impl Known<'_> {
         self.values.contains(&value) || !self.function.defined_in(value, self.outermost)
     }
 
-    /// The operands that follow from `value`.
-    fn undo(&self, value: Value) -> Vec<Value> {
+    /// The operands that are determined by `value`, together with what else is known.
+    fn recoverable_operands(&self, value: Value) -> Vec<Value> {
         use BinaryOp::*;
         let function = self.function;
         let keeps_significant_bits = |count: i64| (0..SIGNIFICANT_BITS.into()).contains(&count);
         let has_remainder =
             |a, b| self.values.iter().any(|&other| function.producing_op(other) == Some(&Op::Binary(Rem, a, b)));
-        match function.producing_op(value).filter(|_| function.scalar(value).is_integer()) {
+        if !function.scalar(value).is_integer() {
+            return vec![];
+        }
+        match function.producing_op(value) {
             Some(&Op::Unary(UnaryOp::Neg | UnaryOp::Not, a)) => vec![a],
             Some(&Op::Convert(to, a)) if to.bits() >= SIGNIFICANT_BITS && function.scalar(a).is_integer() => vec![a],
             Some(&Op::Binary(Add | Sub | Xor, a, b)) if self.has(a) || self.has(b) => vec![a, b],

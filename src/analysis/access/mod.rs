@@ -44,20 +44,20 @@ use crate::ir::{Function, Inst, Op, Value};
 pub struct Access {
     pub inst: Inst,
     pub array: Value,
-    /// One for each axis, which lies within it, or else a single row-major offset.
+    /// Either an in-bounds subscript for each axis, or a single row-major offset.
     pub subscripts: Vec<Polynomial>,
     pub is_write: bool,
 }
 
 impl Access {
-    /// Of an `Index` or an `Update`.
+    /// The access that `inst` makes, if it is an `Index` or an `Update`.
     pub fn of(function: &Function, inst: Inst) -> Option<Access> {
         let (Op::Index { array, index } | Op::Update { array, index, .. }) = function.op(inst) else { return None };
         let subscripts = index.iter().map(|&subscript| Polynomial::of(function, subscript)).collect();
         Some(Access { inst, array: *array, subscripts, is_write: matches!(function.op(inst), Op::Update { .. }) })
     }
 
-    /// Those that `inst` makes, however deeply nested.
+    /// The accesses of `inst` and of all that is nested in it.
     pub fn all_in(function: &Function, inst: Inst) -> Vec<Access> {
         let mut accesses = Vec::new();
         function.walk(inst, &mut |nested| accesses.extend(Access::of(function, nested)));

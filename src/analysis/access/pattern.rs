@@ -16,7 +16,7 @@ pub type Indices = SmallVec<[Value; 4]>;
 
 #[derive(Clone, Default)]
 pub struct Pattern {
-    /// Equal for subscripts that compute the same thing.
+    /// A hash, which is equal for subscripts that compute the same thing.
     pub identity: u64,
     /// The loop indices that it depends on in any way.
     pub any: Indices,
@@ -41,7 +41,7 @@ impl Pattern {
         self.identity == hash(index)
     }
 
-    /// Of the subscript on `axis`, where this is a row-major offset into an array of that `rank`.
+    /// The pattern of the subscript on `axis`, where this is a row-major offset into an array of that `rank`.
     pub fn digit(&self, axis: usize, rank: usize) -> Pattern {
         Pattern {
             identity: hash((self.identity, axis)),
@@ -83,7 +83,7 @@ impl Pattern {
         pattern
     }
 
-    /// Of the result `field` of `op`, whose operands have the patterns `parts`.
+    /// The pattern of result `field` of `op`, whose operands have the patterns `parts`.
     fn of_operation(function: &Function, op: &Op, field: usize, parts: &[Pattern]) -> Pattern {
         use BinaryOp::*;
         let moves = parts.iter().any(|part| !part.any.is_empty());

@@ -61,8 +61,10 @@ fn split_offset(
             .chain(parts_in_bounds.map(|&part| Polynomial::of(function, part)))
             .chain([Polynomial::number(0)]);
         let extent = Polynomial::of(function, extent);
-        let (quotient, subscript) =
-            candidates.find_map(|candidate| Some((outer.minus(&candidate).exact_quotient(&extent)?, candidate)))?;
+        let (quotient, subscript) = candidates.find_map(|candidate| {
+            let quotient = outer.minus(&candidate).exact_quotient(&extent)?;
+            Some((quotient, candidate))
+        })?;
         outer = quotient;
         subscripts.push(subscript);
     }
@@ -73,7 +75,8 @@ fn split_offset(
 
 /// `offset`, and the operands of the sums and products that it is made of.
 fn parts_of(function: &Function, offset: Value) -> Vec<Value> {
-    let (mut parts, mut next) = (vec![offset], 0);
+    let mut parts = vec![offset];
+    let mut next = 0;
     while next < parts.len() && parts.len() < MAX_PARTS {
         if let Some(&Op::Binary(BinaryOp::Add | BinaryOp::Mul, a, b)) = function.producing_op(parts[next]) {
             parts.extend([a, b]);

@@ -5,8 +5,8 @@ use crate::analysis::Polynomial;
 use crate::ir::{Function, Inst, Op, Region, Value};
 
 /// Up to this stride, the lanes' elements share their cache lines.
-const NEAR: i64 = 4;
-/// Through how many operations a start or a stride is followed.
+const MAX_NEAR_STRIDE: i64 = 4;
+/// A start or a stride is followed back through this many operations.
 const MAX_DEPTH: u32 = 12;
 
 /// A read at `start + along + stride * across`, where the lanes are on the index `across`.
@@ -19,28 +19,30 @@ pub struct TransposedRead {
 impl TransposedRead {
     /// Whether `offset` is contiguous along one index, and jumps along the other.
     pub fn crosses(along: &Variation, across: &Variation, offset: Value) -> bool {
-        let is_near = matches!(across.variety(offset), Variety::Stride(stride) if stride.abs() <= NEAR);
+        let is_near = matches!(across.variety(offset), Variety::Stride(stride) if stride.abs() <= MAX_NEAR_STRIDE);
         matches!(along.variety(offset), Variety::Stride(1 | -1)) && !is_near
     }
 
-    /// Those of `insts`, which run for every index of the nest `body`, that are safe ahead of the rest. Their start and
-    /// stride follow by arithmetic from the other indices, and from what is outside the nest.
+    /// The transposed reads among `insts`, which run for every index of the nest `body`. Only those before the first
+    /// check count, since they must be safe to make ahead of the other instructions.
     pub fn all(function: &Function, body: Region, insts: &[Inst], along: Value, across: Value) -> Vec<TransposedRead> {
-        let transposed = |read: Inst| {
-            let Op::Index { array, ref index } = *function.op(read) else { return None };
-            let (unit, rest) = Polynomial::within(function, index[0], body).linear_in(along)?;
-            let (stride, start) = rest.linear_in(across)?;
-            let is_transposed = unit.as_number() == Some(1)
-                && stride.as_number().is_none_or(|stride| stride.abs() > NEAR)
-                && !function.defined_in(array, body)
-                && start
-                    .atoms()
-                    .chain(stride.atoms())
-                    .all(|atom| is_computable(function, body, atom, [along, across], MAX_DEPTH));
-            is_transposed.then_some(TransposedRead { read, start, stride })
-        };
         let is_check = |op: &Op| matches!(op, Op::Check { .. });
-        insts.iter().copied().take_while(|&inst| !function.contains(inst, &is_check)).filter_map(transposed).collect()
+        let before_checks = insts.iter().take_while(|&&inst| !function.contains(inst, &is_check));
+        before_checks.filter_map(|&inst| Self::of(function, body, inst, along, across)).collect()
+    }
+
+    /// The start and the stride must follow by arithmetic from the other indices, and from what is outside the nest.
+    fn of(function: &Function, body: Region, read: Inst, along: Value, across: Value) -> Option<TransposedRead> {
+        let Op::Index { array, ref index } = *function.op(read) else { return None };
+        let (stride_along, rest) = Polynomial::within(function, index[0], body).linear_in(along)?;
+        let (stride, start) = rest.linear_in(across)?;
+        let is_near = stride.as_number().is_some_and(|stride| stride.abs() <= MAX_NEAR_STRIDE);
+        if stride_along.as_number() != Some(1) || is_near || function.defined_in(array, body) {
+            return None;
+        }
+        let is_invariant = |atom: Value| is_computable(function, body, atom, [along, across], MAX_DEPTH);
+        let can_compute_ahead = start.atoms().chain(stride.atoms()).all(is_invariant);
+        can_compute_ahead.then_some(TransposedRead { read, start, stride })
     }
 }
 

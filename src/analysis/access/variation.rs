@@ -9,7 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Variety {
-    /// By this much, at least away from edges. That is a basis for costs, and no promise.
+    /// The value grows by this much from one index to the next, at least away from edges. This is an estimate for the
+    /// cost model, and no code may rely on it.
     Stride(i64),
     Irregular,
 }
@@ -45,7 +46,8 @@ impl Variation {
         function.free_values(inst).iter().any(|&value| self.varies(value))
     }
 
-    /// The instructions of `region` that do not vary and can run once, ahead of the loop, and the others.
+    /// Divides the instructions of `region` into those that are uniform and can run once ahead of the loop, and the
+    /// rest.
     pub fn split(&self, function: &Function, region: Region) -> (Vec<Inst>, Vec<Inst>) {
         let (mut early, mut late) = (Vec::new(), Vec::new());
         let mut late_values: FxHashSet<Value> = FxHashSet::default();
@@ -71,10 +73,12 @@ impl Variation {
         (early, late)
     }
 
+    /// Marks `values` as irregular.
     fn mark(&mut self, values: &[Value]) {
         self.0.extend(values.iter().map(|&value| (value, Variety::Irregular)));
     }
 
+    /// Marks each carried value whose source varies.
     fn carry(&mut self, carried: &[Value], sources: &[Value]) {
         for (&current, &source) in carried.iter().zip(sources) {
             if self.varies(source) {

@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub struct Facts<'a> {
     function: &'a Function,
     intervals: &'a Intervals,
-    /// By their youngest atom, the latest last.
+    /// The facts, keyed by their youngest atom. Each list is in the order that they were added.
     facts: FxHashMap<Value, Vec<Affine>>,
     /// The youngest atom of each fact, in the order that the facts were added.
     history: Vec<Value>,
@@ -31,6 +31,27 @@ impl<'a> Facts<'a> {
     /// Visits each instruction, with what is known just before it.
     pub fn walk(function: &'a Function, intervals: &'a Intervals, visit: &mut dyn FnMut(&mut Facts<'a>, Inst)) {
         Facts::new(function, intervals).walk_region(Function::ROOT, &|_| true, visit);
+    }
+
+    /// Collects what `find` returns for each instruction. It is not asked about those that are nested in a match.
+    pub fn find_outermost<T>(
+        function: &'a Function,
+        intervals: &'a Intervals,
+        mut find: impl FnMut(&mut Facts<'a>, Inst) -> Option<T>,
+    ) -> FxHashMap<Inst, T> {
+        let mut matches = FxHashMap::default();
+        let mut inside_matches = FxHashSet::default();
+        Facts::walk(function, intervals, &mut |facts, inst| {
+            if !inside_matches.contains(&inst)
+                && let Some(found) = find(facts, inst)
+            {
+                function.walk(inst, &mut |nested| {
+                    inside_matches.insert(nested);
+                });
+                matches.insert(inst, found);
+            }
+        });
+        matches
     }
 
     /// The reads that are in bounds whatever the checks inside loops say.
@@ -49,7 +70,8 @@ impl<'a> Facts<'a> {
 
     /// Only the checks and loop exits that `trusts` accepts add facts.
     fn walk_region(&mut self, region: Region, trusts: &dyn Fn(Inst) -> bool, visit: &mut dyn FnMut(&mut Self, Inst)) {
-        let (function, mark) = (self.function, self.mark());
+        let function = self.function;
+        let mark = self.mark();
         self.enter(region);
         for &inst in function.insts(region) {
             visit(self, inst);
@@ -113,7 +135,8 @@ impl<'a> Facts<'a> {
         self.add(self.gap(a, b));
     }
 
-    /// Takes in what holds at the start of `region`: the condition of a branch, or that indices are below their extents.
+    /// Takes in what holds at the start of `region`: the condition of a branch, or that indices are below their
+    /// extents.
     pub fn enter(&mut self, region: Region) {
         let function = self.function;
         if let Some(&Op::If { condition, then, .. }) = function.owning_op(region) {
@@ -137,9 +160,10 @@ impl<'a> Facts<'a> {
     fn positive_extent(&self, extent: Value) -> Affine {
         let whole = self.affine(extent);
         for &(atom, factor) in &whole.terms {
-            let (1, Some(&Op::Binary(BinaryOp::Max, a, b))) = (factor, self.function.producing_op(atom)) else {
+            let Some(&Op::Binary(BinaryOp::Max, a, b)) = self.function.producing_op(atom) else { continue };
+            if factor != 1 {
                 continue;
-            };
+            }
             let rest = whole.without(atom);
             for (start, end) in [(a, b), (b, a)] {
                 if rest.plus(&self.affine(start), 1) == Affine::number(0) {
@@ -179,7 +203,7 @@ impl<'a> Facts<'a> {
         }
     }
 
-    /// This is a fact only where the order of the two is already known.
+    /// `a != b` can be written as a fact only if it is already known which of the two is the smaller.
     fn assume_different(&mut self, a: Value, b: Value) {
         if self.is_at_most(a, b) {
             self.assume_less(a, b);

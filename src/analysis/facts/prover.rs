@@ -132,7 +132,7 @@ impl Prover<'_> {
         self.by_fact(step, &remainder) || self.by_fact(step, &room_above_remainder)
     }
 
-    /// The atom is such as `k / n` for an index k below `m * n`, and so is below m.
+    /// If the atom is `k / n` for an index k below `m * n`, then it is below m.
     fn by_outer_extent(&mut self, step: Elimination) -> bool {
         let Some(limit) = self.limit_of_quotient(step.atom) else { return false };
         let limit = match limit.terms().next() {

@@ -11,15 +11,16 @@ use crate::ir::{Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite_if};
 
 pub fn run(f: &Function) -> Option<Function> {
-    rewrite_if(f, |inst| !forwarded_reads(f, inst).is_empty(), &mut Forward { carried: Vec::new() })
+    rewrite_if(f, |inst| !forwarded_reads(f, inst).is_empty(), &mut Forward { replacements: Vec::new() })
 }
 
 /// A read of the element that the trip before wrote.
 struct Forwarded {
     read: Inst,
-    /// The place of its array among the carried values, and its subscripts at the first trip.
+    /// The position of its array among the carried values.
     place: usize,
-    first: Vec<Polynomial>,
+    /// The subscripts that it reads at the first trip.
+    first_index: Vec<Polynomial>,
     /// What the trip before wrote there.
     written: Value,
 }
@@ -32,56 +33,62 @@ fn forwarded_reads(f: &Function, inst: Inst) -> Vec<Forwarded> {
     (0..f.yields(body).len()).filter_map(|place| forwarded_read(f, body, place)).collect()
 }
 
+/// The read that can be forwarded from the update of the carried value at `place`, if there is one.
 fn forwarded_read(f: &Function, body: Region, place: usize) -> Option<Forwarded> {
-    let (counter, carried, next) = (f.parameters(body)[0], f.parameters(body)[place + 1], f.yields(body)[place]);
+    let counter = f.parameters(body)[0];
+    let carried = f.carried(body)[place];
+    let next = f.yields(body)[place];
     let Op::Update { array, ref index, value: written } = *f.producing_op(next)? else { return None };
     let written_at: Vec<Polynomial> = index.iter().map(|&subscript| Polynomial::of(f, subscript)).collect();
-    let is_affine =
+    let depends_only_on_counter =
         written_at.iter().flat_map(Polynomial::atoms).all(|atom| atom == counter || !f.defined_in(atom, body));
-    if array != carried || f.home(next) != body || !is_affine || index.len() != f.rank(array) {
+    if array != carried || f.home(next) != body || !depends_only_on_counter || index.len() != f.rank(array) {
         return None;
     }
-    let at = |trip: Polynomial| -> Vec<Polynomial> {
-        written_at.iter().map(|sum| sum.substitute(&[counter], std::slice::from_ref(&trip))).collect()
+    let index_at_trip = |trip: Polynomial| -> Vec<Polynomial> {
+        written_at.iter().map(|subscript| subscript.substitute(&[counter], std::slice::from_ref(&trip))).collect()
     };
-    let before = at(Polynomial::atom(counter).offset(-1));
-    let read = f.insts(body).iter().copied().find(|&inst| match f.op(inst) {
-        Op::Index { array, index } => {
-            *array == carried && index.iter().map(|&at| Polynomial::of(f, at)).eq(before.iter().cloned())
-        }
-        _ => false,
+    let previous_index = index_at_trip(Polynomial::atom(counter).offset(-1));
+    let read = f.insts(body).iter().copied().find(|&inst| {
+        let Op::Index { array, index } = f.op(inst) else { return false };
+        let subscripts = index.iter().map(|&subscript| Polynomial::of(f, subscript));
+        *array == carried && subscripts.eq(previous_index.iter().cloned())
     })?;
-    Some(Forwarded { read, place, first: at(Polynomial::number(-1)), written })
+    Some(Forwarded { read, place, first_index: index_at_trip(Polynomial::number(-1)), written })
 }
 
 struct Forward {
-    /// The reads of the current loop, with the values that stand for them.
-    carried: Vec<(Inst, Value)>,
+    /// The forwarded reads of the current loop, each with the carried scalar that replaces it.
+    replacements: Vec<(Inst, Value)>,
 }
 
 impl Pass for Forward {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
-        let (old, reads) = (r.old, forwarded_reads(r.old, inst));
-        if let Some(&(_, value)) = self.carried.iter().find(|(read, _)| *read == inst) {
+        let old = r.old;
+        if let Some(&(_, value)) = self.replacements.iter().find(|(read, _)| *read == inst) {
             return r.set_results(inst, &[value]);
         }
-        let (Op::Loop { trips, init, body }, false) = (old.op(inst), reads.is_empty()) else {
+        let Op::Loop { trips, init, body } = old.op(inst) else { return r.copy(self, inst) };
+        let reads = forwarded_reads(old, inst);
+        if reads.is_empty() {
             return r.copy(self, inst);
-        };
-        let (trips, mut first) = (trips.map(|trips| r.get(trips)), r.get_all(init));
+        }
+        let trips = trips.map(|trips| r.get(trips));
+        let mut new_init = r.get_all(init);
         for read in &reads {
-            let array = first[read.place];
-            let index: Vec<Value> = read.first.iter().map(|sum| r.polynomial(sum)).collect();
-            // Where it is outside, the loop has no trips or fails a check.
-            first.push(r.b.index_or_zero(array, &index));
+            let array = new_init[read.place];
+            let index: Vec<Value> = read.first_index.iter().map(|subscript| r.polynomial(subscript)).collect();
+            // If the index is out of bounds, the loop has no trips or fails a check, so the zero is never used.
+            new_init.push(r.b.index_or_zero(array, &index));
         }
         let (counter, carried) =
-            r.b.open_loop(&first, |place, axis| place < init.len() && Rewriter::resizes(old, inst, place, axis));
-        self.carried = reads.iter().map(|read| read.read).zip(carried[init.len()..].iter().copied()).collect();
+            r.b.open_loop(&new_init, |place, axis| place < init.len() && Rewriter::resizes(old, inst, place, axis));
+        let scalars = &carried[init.len()..];
+        self.replacements = reads.iter().zip(scalars).map(|(forwarded, &scalar)| (forwarded.read, scalar)).collect();
         let mut yields = r.inline(self, *body, &[&[counter], &carried[..]].concat());
         yields.extend(reads.iter().map(|read| r.get(read.written)));
         let body = r.b.close(yields);
-        let results = r.b.push(Op::Loop { trips, init: first, body });
+        let results = r.b.push(Op::Loop { trips, init: new_init, body });
         r.set_results(inst, &results);
     }
 }

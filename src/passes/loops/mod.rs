@@ -1,4 +1,4 @@
-//! `for` loops over elements, as people who come from C write them.
+//! Passes for `for` loops that update arrays an element at a time, as a C program does.
 //!
 //! Each pass here keeps the results and the errors of the sequential loop. Those that reorder trips first run the
 //! loop's [checks](super::hoist_checks) by themselves, and learn from its [statements] which trips depend on one
@@ -18,14 +18,9 @@ pub mod wavefront;
 use super::rewrite::Rewriter;
 use crate::ir::{Function, Op, Region, Value};
 
-/// Of the `for` loop that has this body.
+/// The trip count of the `for` loop that has this body.
 fn trips(f: &Function, body: Region) -> Value {
     f.op(f.owner(body).expect("a loop has the body")).operands()[0]
-}
-
-/// Whether the loop that has this body can end before its last trip.
-fn may_leave_early(f: &Function, body: Region) -> bool {
-    f.insts(body).iter().any(|&inst| matches!(f.op(inst), Op::While(_)))
 }
 
 /// Emits a loop that carries `arrays`, whose extents stay as they are. `body` gets the counter and the arrays.

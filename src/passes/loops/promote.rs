@@ -1,4 +1,5 @@
-//! Keeps in a scalar the element that a loop updates again and again. The loops that choose the element move outside.
+//! Scalar promotion: an element that a loop updates again and again is kept in a scalar. The *indexing* loops, whose
+//! counters are in its subscripts, move outside the others.
 //!
 //! ```text
 //! for k in 0..p { for j in 0..n { c[j] += a[k] * b[k, j] } }    =>    for j in 0..n {
@@ -13,34 +14,27 @@ use crate::analysis::access::{Access, Carrier, Dependence};
 use crate::analysis::{Facts, Intervals, has_effect, used_whole};
 use crate::ir::{Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 pub fn run(f: &Function) -> Option<Function> {
     if !f.region_contains(Function::ROOT, &|op| matches!(op, Op::Update { .. })) {
         return None;
     }
-    let (intervals, mut nests, mut inside) = (Intervals::of_function(f), FxHashMap::default(), FxHashSet::default());
-    Facts::walk(f, &intervals, &mut |facts, inst| {
-        if !inside.contains(&inst)
-            && let Some(nest) = Promotion::of(f, &intervals, facts, inst)
-        {
-            f.walk(inst, &mut |nested| _ = inside.insert(nested));
-            nests.insert(inst, nest);
-        }
-    });
+    let intervals = Intervals::of_function(f);
+    let nests = Facts::find_outermost(f, &intervals, |facts, inst| Promotion::of(f, &intervals, facts, inst));
     (!nests.is_empty()).then(|| rewrite(f, &mut Promote(nests)))
 }
 
 /// Loops, one directly inside another, that carry one array and update it in one place.
 struct Promotion {
-    /// The outermost first.
+    /// The bodies of the loops, the outermost first.
     bodies: Vec<Region>,
-    /// Those of them whose counters are in the subscripts.
-    choosing: Vec<Region>,
+    /// The bodies of the loops whose counters are in the subscripts of the update.
+    indexing: Vec<Region>,
     update: Inst,
-    /// Of the element that is updated.
+    /// The reads of the element that is updated.
     reads: Vec<Inst>,
-    /// Whether the element might not exist, where the other loops have no trips.
+    /// Whether the element may be out of bounds when one of the other loops has no trips.
     needs_guard: bool,
 }
 
@@ -51,45 +45,56 @@ impl Promotion {
 
     fn of(f: &Function, intervals: &Intervals, facts: &mut Facts, outermost: Inst) -> Option<Promotion> {
         let (bodies, update) = perfect_nest(f, outermost)?;
-        let (&scope, &innermost) = bodies.first().zip(bodies.last())?;
-        let write = Access::of(f, update).filter(|write| write.is_write && write.array == f.carried(innermost)[0])?;
+        let scope = *bodies.first()?;
+        let innermost = *bodies.last()?;
+        let write = Access::of(f, update)?;
+        if !write.is_write || write.array != f.carried(innermost)[0] {
+            return None;
+        }
         let counter = |body: Region| f.parameters(body)[0];
         let atoms: Vec<Value> = write.subscripts.iter().flat_map(|subscript| subscript.atoms()).collect();
-        let choosing: Vec<Region> = bodies.iter().copied().filter(|&body| atoms.contains(&counter(body))).collect();
+        let indexing: Vec<Region> = bodies.iter().copied().filter(|&body| atoms.contains(&counter(body))).collect();
         let is_fixed =
-            |atom: &Value| !f.defined_in(*atom, scope) || choosing.iter().any(|&body| counter(body) == *atom);
+            |atom: &Value| !f.defined_in(*atom, scope) || indexing.iter().any(|&body| counter(body) == *atom);
         let carrier = |body: Region| Carrier { f, intervals, scope, index: counter(body) };
-        let can_interchange = !choosing.contains(&scope)
+        let can_interchange = !indexing.contains(&scope)
             && atoms.iter().all(is_fixed)
             && bodies.iter().all(|&body| !f.defined_in(trips(f, body), scope))
-            && choosing.iter().all(|&body| !carrier(body).dependence(&write, &write).is_carried())
+            && indexing.iter().all(|&body| !carrier(body).dependence(&write, &write).is_carried())
             && !has_effect(f, outermost)
             && !f.contains(outermost, &|op| matches!(op, Op::While(_)));
         if !can_interchange {
             return None;
         }
-        let reads = reads_of_element(carrier(scope), &bodies, &write).filter(|reads| !reads.is_empty())?;
+        let reads = reads_of_element(carrier(scope), &bodies, &write)?;
+        if reads.is_empty() {
+            return None;
+        }
 
         let mark = facts.mark();
-        for &body in &choosing {
+        for &body in &indexing {
             facts.enter(body);
         }
-        let needs_guard = !facts.is_in_bounds(write.array, &f.op(update).operands()[1..=write.subscripts.len()]);
+        let Op::Update { index, .. } = f.op(update) else { unreachable!("a write is an update") };
+        let needs_guard = !facts.is_in_bounds(write.array, index);
         facts.forget_since(mark);
-        Some(Promotion { bodies, choosing, update, reads, needs_guard })
+        Some(Promotion { bodies, indexing, update, reads, needs_guard })
     }
 
-    /// Emits the loops that choose the element from that `level` on, and the others inside them.
-    fn choose(&self, r: &mut Rewriter, level: usize, array: Value) -> Value {
+    /// Emits the indexing loops from that `level` inwards, and the other loops inside them.
+    fn emit_indexing_loops(&self, r: &mut Rewriter, level: usize, array: Value) -> Value {
+        let Some(&body) = self.indexing.get(level) else { return self.emit_element(r, array) };
+        let trips = self.indexing_trips(r, body, array);
+        repeat(r, trips, &[array], |r, counter, arrays| {
+            r.set(r.old.parameters(body)[0], counter);
+            vec![self.emit_indexing_loops(r, level + 1, arrays[0])]
+        })[0]
+    }
+
+    /// Reads one element of `array`, takes it through the loops that don't index it, and writes it back.
+    fn emit_element(&self, r: &mut Rewriter, array: Value) -> Value {
         let old = r.old;
-        if let Some(&body) = self.choosing.get(level) {
-            let trips = self.choosing_trips(r, body, array);
-            return repeat(r, trips, &[array], |r, counter, arrays| {
-                r.set(old.parameters(body)[0], counter);
-                vec![self.choose(r, level + 1, arrays[0])]
-            })[0];
-        }
-        let others: Vec<Region> = self.bodies.iter().copied().filter(|body| !self.choosing.contains(body)).collect();
+        let others: Vec<Region> = self.bodies.iter().copied().filter(|body| !self.indexing.contains(body)).collect();
         if self.needs_guard {
             r.b.open_branch();
         }
@@ -102,8 +107,9 @@ impl Promotion {
             return updated[0];
         }
         let then = r.b.close(updated);
-        r.b.open_branch();
-        let (otherwise, zero, mut condition) = (r.b.close(vec![array]), r.b.i64(0), r.b.bool(true));
+        let otherwise = r.branch_region(|_| vec![array]);
+        let zero = r.b.i64(0);
+        let mut condition = r.b.bool(true);
         for &body in &others {
             let trips = r.get(trips(old, body));
             let runs = r.b.less(zero, trips);
@@ -112,20 +118,21 @@ impl Promotion {
         r.b.push(Op::If { condition, then, otherwise })[0]
     }
 
-    /// Each trip of a choosing loop takes another element of `array`. If it has more trips than there are elements, then
-    /// the other loops have none, and it must not run either: nothing has checked its length.
-    fn choosing_trips(&self, r: &mut Rewriter, body: Region, array: Value) -> Value {
+    /// Each trip of an indexing loop takes another element of `array`. If it has more trips than there are elements,
+    /// then the other loops have none, and it must not run either: nothing has checked its length.
+    fn indexing_trips(&self, r: &mut Rewriter, body: Region, array: Value) -> Value {
         let trips = r.get(trips(r.old, body));
         if !self.needs_guard {
             return trips;
         }
         let shape = r.b.shape(array).to_vec();
-        let (elements, zero) = (r.b.size(&shape), r.b.i64(0));
+        let elements = r.b.size(&shape);
+        let zero = r.b.i64(0);
         let is_too_long = r.b.less(elements, trips);
         r.b.select(is_too_long, zero, trips)
     }
 
-    /// The element after the loops that have these `bodies`.
+    /// Emits the loops that have these `bodies` with `element` as their carried value, and returns its final value.
     fn accumulate(&self, r: &mut Rewriter, bodies: &[Region], array: Value, element: Value) -> Value {
         let old = r.old;
         if let Some((&body, inner)) = bodies.split_first() {
@@ -136,7 +143,7 @@ impl Promotion {
             })[0];
         }
         let value = old.op(self.update).operands().pop().expect("an update has a value");
-        r.set(old.parameters(self.innermost())[1], array);
+        r.set(old.carried(self.innermost())[0], array);
         for inst in old.slice(&[value], self.bodies[0]) {
             r.visit(&mut InScalar { reads: &self.reads, element }, inst);
         }
@@ -144,8 +151,8 @@ impl Promotion {
     }
 }
 
-/// The bodies of the loops from `outermost` down that hand one array straight to each other, and what makes its next
-/// version in the innermost.
+/// Finds the loops from `outermost` inwards that each carry one value and pass it straight to the next. Returns their
+/// bodies, and the instruction that makes the value's next version in the innermost.
 fn perfect_nest(f: &Function, outermost: Inst) -> Option<(Vec<Region>, Inst)> {
     let (mut bodies, mut inst) = (Vec::new(), outermost);
     while let Op::Loop { trips: Some(_), ref init, body } = *f.op(inst) {
@@ -159,8 +166,8 @@ fn perfect_nest(f: &Function, outermost: Inst) -> Option<(Vec<Region>, Inst)> {
     Some((bodies, inst))
 }
 
-/// The reads of the element that `write` changes. `None` if the nest has another use for the array than these, and
-/// reads of elements that it never writes.
+/// The reads of the element that `write` changes. The nest may also read elements that it never writes, but any other
+/// use of the array gives `None`.
 fn reads_of_element(outermost: Carrier, bodies: &[Region], write: &Access) -> Option<Vec<Inst>> {
     let f = outermost.f;
     let is_version = |array: Value| bodies.iter().any(|&body| f.carried(body) == [array] || f.yields(body) == [array]);
@@ -198,7 +205,7 @@ impl Pass for Promote {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         let Some(nest) = self.0.remove(&inst) else { return r.copy(self, inst) };
         let array = r.get(r.old.op(inst).operands()[1]);
-        let result = nest.choose(r, 0, array);
+        let result = nest.emit_indexing_loops(r, 0, array);
         r.set_results(inst, &[result]);
     }
 }

@@ -26,7 +26,8 @@ pub fn run(f: &Function) -> Option<Function> {
     if !f.all_insts().into_iter().any(is_candidate) {
         return None;
     }
-    let (intervals, mut loops) = (Intervals::of_function(f), FxHashMap::default());
+    let intervals = Intervals::of_function(f);
+    let mut loops = FxHashMap::default();
     Facts::walk(f, &intervals, &mut |facts, inst| {
         if is_candidate(inst)
             && let Some(statements) = Statements::of(f, facts, inst)
@@ -58,25 +59,26 @@ impl Cut {
         let body = f.op(statements.loops[0]).regions()[0];
         let carrier = Carrier { f, intervals, scope: body, index: f.parameters(body)[0] };
         let mut found: Option<Cut> = None;
-        for (variable, write) in statements.accesses.iter().filter(|(_, access)| access.is_write) {
-            for (_, other) in statements.accesses.iter().filter(|(other, _)| other == variable) {
-                if !carrier.dependence(write, other).is_carried() {
-                    continue;
-                }
-                let Op::Index { array, index } = f.op(other.inst) else { return None };
-                let trip = trip_that_writes(carrier, write, other).filter(|_| is_fixed(f, body, *array, index))?;
-                let cut = found.get_or_insert_with(|| Cut { trip: trip.clone(), reads: Vec::new() });
-                if cut.trip != trip {
-                    return None;
-                }
-                cut.reads.push(other.inst);
+        for (write, other) in statements.write_access_pairs() {
+            if !carrier.dependence(write, other).is_carried() {
+                continue;
             }
+            let Op::Index { array, index } = f.op(other.inst) else { return None };
+            if !is_fixed(f, body, *array, index) {
+                return None;
+            }
+            let trip = trip_that_writes(carrier, write, other)?;
+            let cut = found.get_or_insert_with(|| Cut { trip: trip.clone(), reads: Vec::new() });
+            if cut.trip != trip {
+                return None;
+            }
+            cut.reads.push(other.inst);
         }
         found
     }
 }
 
-/// The one trip at which `write` can meet `read`, whose subscripts are fixed.
+/// The only trip at which `write` can touch the element of `read`, whose subscripts are loop-invariant.
 fn trip_that_writes(carrier: Carrier, write: &Access, read: &Access) -> Option<Polynomial> {
     if write.subscripts.len() != read.subscripts.len() {
         return None;
@@ -97,15 +99,19 @@ impl Pass for Split {
         let Op::Loop { trips: Some(trips), ref init, body } = *r.old.op(inst) else {
             unreachable!("only loops are found")
         };
-        let (trips, last_before_cut, arrays) = (r.get(trips), r.polynomial(&cut.trip), r.get_all(init));
+        let trips = r.get(trips);
+        let last_before_cut = r.polynomial(&cut.trip);
+        let arrays = r.get_all(init);
         let [before, after] = r.b.formulas([trips, last_before_cut], |[trips, last]| {
             let before = (last + 1).min(trips).max(0);
             [before, trips.max(0) - before]
         });
-        let [zero, parts] = [0, 2].map(|number| r.b.i64(number));
+        let zero = r.b.i64(0);
+        let parts = r.b.i64(2);
         let results = repeat(r, parts, &arrays, |r, part, arrays| {
             let is_first = r.b.compare(CompareOp::Eq, part, zero);
-            let (start, count) = (r.b.select(is_first, zero, before), r.b.select(is_first, before, after));
+            let start = r.b.select(is_first, zero, before);
+            let count = r.b.select(is_first, before, after);
             r.set_all(r.old.carried(body), arrays);
             let mut ahead = ReadAhead(FxHashMap::default());
             for &read in &cut.reads {

@@ -15,9 +15,8 @@
 //! indexed or updated, and a scalar one is only accumulated, so no statement sees a running total. A read may be of an
 //! older version than the current one.
 
-use super::may_leave_early;
 use crate::analysis::access::{Access, Carrier, Dependence};
-use crate::analysis::{Facts, Intervals};
+use crate::analysis::{Facts, Intervals, always_writes, may_leave_early};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashMap;
 
@@ -26,8 +25,15 @@ const MAX_CANDIDATES: usize = 16;
 
 pub struct Statement {
     pub inst: Inst,
+    /// The position of the variable among the values that the outermost loop carries.
     pub variable: usize,
     pub kind: Kind,
+}
+
+impl Statement {
+    pub fn accumulates(&self) -> bool {
+        matches!(self.kind, Kind::Accumulate { .. })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -42,15 +48,15 @@ pub enum Kind {
 
 #[derive(Default)]
 pub struct Statements {
-    /// In the order of the text.
+    /// The statements, in program order.
     pub list: Vec<Statement>,
     /// The variable of each version.
     pub versions: FxHashMap<Value, usize>,
     /// The loops that have a statement inside, the outermost first.
     pub loops: Vec<Inst>,
-    /// What reads or computes a version only on behalf of an `Accumulate`.
+    /// The instructions that are part of an `Accumulate`, such as the read of the old element.
     pub absorbed: Vec<Inst>,
-    /// With the variable of each, the reads and writes that may depend on one another, in the order of the text.
+    /// The reads and writes that may depend on one another, in program order, each with its variable.
     pub accesses: Vec<(usize, Access)>,
 }
 
@@ -65,26 +71,37 @@ impl Statements {
         });
         let mut finder = Finder { f, facts, uses, found: Statements::default() };
         let Op::Loop { init, .. } = f.op(inst) else { return None };
-        finder.visit_loop(inst, &(0..init.len()).collect::<Vec<_>>(), &mut init.clone())?;
+        let variables: Vec<usize> = (0..init.len()).collect();
+        finder.visit_loop(inst, &variables, &mut init.clone())?;
         Some(finder.found)
+    }
+
+    /// Pairs each write with every access to the same variable, itself included.
+    pub fn write_access_pairs(&self) -> impl Iterator<Item = (&Access, &Access)> {
+        let writes = self.accesses.iter().filter(|(_, access)| access.is_write);
+        writes.flat_map(move |(variable, write)| {
+            let of_same_variable = self.accesses.iter().filter(move |(other, _)| other == variable);
+            of_same_variable.map(move |(_, access)| (write, access))
+        })
     }
 
     /// Whether the trips of `inner`, one of the loops, touch no element that another of them writes.
     pub fn is_independent(&self, f: &Function, intervals: &Intervals, inner: Inst) -> bool {
-        self.has_only(f, intervals, inner, |dependence, _| !dependence.is_carried())
+        self.all_dependences(f, intervals, inner, |dependence, _| !dependence.is_carried())
     }
 
-    /// The same, except that a trip may read what a later one overwrites, by a statement that comes later in the text.
+    /// Like [`Self::is_independent`], but a trip may read an element that a later statement overwrites in a later trip.
     /// Such a read still gets the old element if each statement runs for all trips before the next does.
     pub fn at_most_reads_ahead(&self, f: &Function, intervals: &Intervals, inner: Inst) -> bool {
-        self.has_only(f, intervals, inner, |dependence, is_earlier_read| {
-            !dependence.is_carried() || is_earlier_read && matches!(dependence, Dependence::AtDistance(..0))
+        self.all_dependences(f, intervals, inner, |dependence, is_earlier_read| {
+            let reads_ahead = is_earlier_read && matches!(dependence, Dependence::AtDistance(..0));
+            reads_ahead || !dependence.is_carried()
         })
     }
 
-    /// Whether each dependence from a write in the loop `inner` `is_harmless`, given whether it leads to a read that
-    /// precedes that write in the text.
-    fn has_only(
+    /// Whether `is_harmless` accepts every dependence between a write and an access in the loop `inner`. Its second
+    /// argument says whether the access is a read that precedes the write in program order.
+    fn all_dependences(
         &self,
         f: &Function,
         intervals: &Intervals,
@@ -93,13 +110,20 @@ impl Statements {
     ) -> bool {
         let scope = f.op(inner).regions()[0];
         let carrier = Carrier { f, intervals, scope, index: f.parameters(scope)[0] };
-        let is_inside = |(_, access): &&(usize, Access)| f.ancestors(f.region_of(access.inst)).any(|r| r == scope);
-        let inside = self.accesses.iter().filter(is_inside).enumerate();
-        inside.clone().filter(|(_, (_, write))| write.is_write).all(|(write_place, (variable, write))| {
-            inside.clone().filter(|(_, (other, _))| other == variable).all(|(place, (_, access))| {
-                is_harmless(carrier.dependence(write, access), !access.is_write && place < write_place)
-            })
-        })
+        let is_inside = |access: &Access| f.ancestors(f.region_of(access.inst)).any(|region| region == scope);
+        let inside: Vec<&(usize, Access)> = self.accesses.iter().filter(|(_, access)| is_inside(access)).collect();
+        for (write_position, (variable, write)) in inside.iter().enumerate() {
+            if !write.is_write {
+                continue;
+            }
+            for (position, (other_variable, access)) in inside.iter().enumerate() {
+                let is_earlier_read = !access.is_write && position < write_position;
+                if other_variable == variable && !is_harmless(carrier.dependence(write, access), is_earlier_read) {
+                    return false;
+                }
+            }
+        }
+        true
     }
 }
 
@@ -112,7 +136,15 @@ fn direct_uses(f: &Function, inst: Inst) -> Vec<Value> {
     values
 }
 
-/// Walks a nest in order. `current` always has the latest version of each variable.
+/// `op(old, term)`, where `old` is the running total.
+struct ReductionStep {
+    op: BinaryOp,
+    old: Value,
+    term: Value,
+}
+
+/// Walks a nest in order. `current` always has the latest version of each variable. A visit returns `None` if the nest
+/// is not a list of statements.
 struct Finder<'a, 'f> {
     f: &'f Function,
     facts: &'a mut Facts<'f>,
@@ -178,10 +210,11 @@ impl Finder<'_, '_> {
     }
 
     fn visit(&mut self, inst: Inst, current: &mut [Value]) -> Option<()> {
-        let (f, op) = (self.f, self.f.op(inst));
+        let f = self.f;
+        let op = f.op(inst);
         let variable_of = |value: &Value| current.iter().position(|version| version == value);
         let (variable, kind) = match op {
-            _ if self.is_steered_by_version(op) => return None,
+            _ if self.is_controlled_by_version(op) => return None,
             Op::Check { holds, .. } => {
                 self.facts.assume(*holds, true);
                 return Some(());
@@ -191,7 +224,7 @@ impl Finder<'_, '_> {
                 (variable_of(array)?, self.accumulation_at(*array, index, *value).unwrap_or(Kind::Element))
             }
             Op::Permute { targets, element, operator: None, distinct: true, .. } if targets.len() == 1 => {
-                if !f.constant(f.yields(*element)[0]).is_some_and(|keeps| keeps.is_true()) {
+                if !always_writes(f, *element) {
                     return None;
                 }
                 self.visit_reads(inst, Some(targets[0]))?;
@@ -223,9 +256,9 @@ impl Finder<'_, '_> {
         Some(())
     }
 
-    /// Whether a version says where, whether or how often `op` works. That takes the value at each trip, and a
-    /// reduction gives only the last.
-    fn is_steered_by_version(&self, op: &Op) -> bool {
+    /// Whether a version decides where, whether or how often `op` works. That would need the version's value at each
+    /// trip, and a reduction gives only the last.
+    fn is_controlled_by_version(&self, op: &Op) -> bool {
         let is_version = |value: &Value| self.variable(*value).is_some();
         match op {
             Op::Update { index, .. } => index.iter().any(is_version),
@@ -245,41 +278,51 @@ impl Finder<'_, '_> {
 
     /// The variables that the side of a branch yields.
     fn variables_through(&self, side: Region, current: &[Value]) -> Option<Vec<usize>> {
+        self.f.yields(side).iter().map(|&yielded| self.variable_behind(yielded, side, current)).collect()
+    }
+
+    /// Follows `yielded` back through the instructions of `side` to a current version, and returns its variable. This
+    /// is only a guess, which [`Self::visit_region`] then verifies.
+    fn variable_behind(&self, yielded: Value, side: Region, current: &[Value]) -> Option<usize> {
         let f = self.f;
-        let origin = |&yielded: &Value| {
-            let mut pending = vec![yielded];
-            while let Some(value) = pending.pop() {
-                if let Some(variable) = current.iter().position(|&version| version == value) {
-                    return Some(variable);
-                }
-                if let Some(inst) = f.producer(value).filter(|_| f.defined_in(value, side)) {
-                    let place = f.results(inst).iter().position(|&result| result == value)?;
-                    match f.op(inst) {
-                        Op::Loop { init, .. } => pending.push(init[place]),
-                        Op::If { then, .. } => pending.push(f.yields(*then)[place]),
-                        op => pending
-                            .extend(op.operands().into_iter().filter(|&x| f.type_of(x) == f.type_of(value)).take(2)),
+        let mut pending = vec![yielded];
+        while let Some(value) = pending.pop() {
+            if let Some(variable) = current.iter().position(|&version| version == value) {
+                return Some(variable);
+            }
+            if let Some(inst) = f.producer(value)
+                && f.defined_in(value, side)
+            {
+                let place = f.results(inst).iter().position(|&result| result == value)?;
+                match f.op(inst) {
+                    Op::Loop { init, .. } => pending.push(init[place]),
+                    Op::If { then, .. } => pending.push(f.yields(*then)[place]),
+                    op => {
+                        // The old version may be either operand of a binary operation, or either choice of a select.
+                        let has_same_type = |&operand: &Value| f.type_of(operand) == f.type_of(value);
+                        pending.extend(op.operands().into_iter().filter(has_same_type).take(2));
                     }
                 }
-                if pending.len() > MAX_CANDIDATES {
-                    return None;
-                }
             }
-            None
-        };
-        f.yields(side).iter().map(origin).collect()
+            if pending.len() > MAX_CANDIDATES {
+                return None;
+            }
+        }
+        None
     }
 
     fn note_slice(&mut self, inst: Inst, variable: usize) {
-        let (mark, element) = (self.facts.mark(), self.f.op(inst).regions()[0]);
+        let element = self.f.op(inst).regions()[0];
+        let mark = self.facts.mark();
         self.facts.enter(element);
         self.found.accesses.push((variable, Access::written_by(self.f, self.facts, inst, &[])));
         self.facts.forget_since(mark);
     }
 
-    /// Notes the reads in `inst`, which may have no other use for a version than as its `target`.
+    /// Notes the reads of versions in `inst`. Returns `None` if it has any other use for one, except as its `target`.
     fn visit_reads(&mut self, inst: Inst, target: Option<Value>) -> Option<()> {
-        let (f, mut only_reads) = (self.f, true);
+        let f = self.f;
+        let mut only_reads = true;
         f.walk(inst, &mut |nested| {
             for value in direct_uses(f, nested) {
                 match (self.variable(value), Access::of(f, nested)) {
@@ -294,19 +337,24 @@ impl Finder<'_, '_> {
         only_reads.then_some(())
     }
 
-    /// The operator and the term, if `value` is `op(old, term)`, and nothing else needs it or `old`.
-    fn exact_step(&self, value: Value, is_old: impl Fn(Value) -> bool) -> Option<(BinaryOp, Value, Value)> {
+    /// Matches `value` as `op(old, term)`, with a commutative operator that does not round.
+    fn exact_step(&self, value: Value, is_old: impl Fn(Value) -> bool) -> Option<ReductionStep> {
         let &Op::Binary(op, a, b) = self.f.producing_op(value)? else { return None };
         let is_exact = !self.f.scalar(value).is_float() || matches!(op, BinaryOp::Min | BinaryOp::Max);
         let (old, term) = if is_old(a) { (a, b) } else { (b, a) };
-        (op.is_commutative() && is_exact && is_old(old) && !is_old(term)).then_some((op, old, term))
+        let is_step = op.is_commutative() && is_exact && is_old(old) && !is_old(term);
+        is_step.then_some(ReductionStep { op, old, term })
     }
 
-    /// For an update whose element depends on data. Others are left to the test of independence.
+    /// Matches `array[index] = op(array[index], term)` where the index depends on data, as in a histogram. An update
+    /// with a plain index is left to the dependence test.
     fn accumulation_at(&mut self, array: Value, index: &[Value], value: Value) -> Option<Kind> {
         let f = self.f;
-        let is_old = |old: Value| matches!(f.producing_op(old), Some(Op::Index { array: a, index: i }) if *a == array && i == index);
-        let (op, old, term) = self.exact_step(value, is_old)?;
+        let is_old = |old: Value| match f.producing_op(old) {
+            Some(Op::Index { array: read_array, index: read_index }) => *read_array == array && read_index == index,
+            _ => false,
+        };
+        let ReductionStep { op, old, term } = self.exact_step(value, is_old)?;
         let read = f.producer(old)?;
         let (_, access) = self.found.accesses.iter().find(|(_, access)| access.inst == read)?;
         let is_computed =
@@ -322,12 +370,15 @@ impl Finder<'_, '_> {
 
     /// A step of a reduction into a scalar, perhaps under a condition that has become a `Select`.
     fn visit_arithmetic(&mut self, inst: Inst, current: &mut [Value]) -> Option<()> {
-        let (f, result) = (self.f, self.f.results(inst)[0]);
+        let f = self.f;
+        let result = f.results(inst)[0];
         let (step, condition) = match *f.op(inst) {
             Op::Select(condition, stepped, old) if current.contains(&old) => (stepped, Some(condition)),
             _ => (result, None),
         };
-        let (op, old, term) = self.exact_step(step, |old| current.contains(&old) && self.variable(old).is_some())?;
+        let is_current = |old: Value| current.contains(&old) && self.variable(old).is_some();
+        let ReductionStep { op, old, term } = self.exact_step(step, is_current)?;
+        // If only a `Select` uses this step, then that `Select` is the statement.
         let is_selected = |&other: &Inst| matches!(*f.op(other), Op::Select(_, a, b) if [a, b] == [result, old]);
         if condition.is_none()
             && self.uses.get(&result) == Some(&1)
@@ -337,8 +388,9 @@ impl Finder<'_, '_> {
             return Some(());
         }
         let variable = self.variable(old)?;
-        let is_plain = condition.is_none_or(|_| f.op(inst).operands()[2] == old) && self.variable(term).is_none();
-        if !is_plain {
+        let selects_other_variable =
+            matches!(*f.op(inst), Op::Select(_, _, kept) if condition.is_some() && kept != old);
+        if selects_other_variable || self.variable(term).is_some() {
             return None;
         }
         self.found.list.push(Statement { inst, variable, kind: Kind::Accumulate { op, term, condition } });

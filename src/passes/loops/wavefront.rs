@@ -11,7 +11,7 @@
 //! ```
 
 use super::repeat;
-use super::statements::{Kind, Statements};
+use super::statements::{Statement, Statements};
 use crate::analysis::access::{Carrier, Dependence};
 use crate::analysis::{Facts, Intervals, is_loop, region_cost};
 use crate::ir::expr::Formula;
@@ -19,13 +19,13 @@ use crate::ir::{Function, Inst, Op, Value};
 use crate::passes::hoist_checks::{Checks, WithoutChecks};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use crate::schedule::Processor;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 /// The columns of a tile. Its rows then read a few cache lines each before they move on.
 const TILE_COLUMNS: i64 = 256;
 /// With a greater lag, the rows of a band would hardly overlap within a tile.
 const MAX_LAG: i64 = 8;
-/// An estimate is cut off here, so that the work of a tile can't overflow.
+/// The estimated cost of an element is capped at this, so that the work of a tile can't overflow.
 const MAX_ELEMENT_COST: u64 = 1 << 16;
 /// A nest that is known to have fewer trips than this gains nothing.
 const FEW_TRIPS: i64 = 1024;
@@ -35,30 +35,27 @@ pub fn run(f: &Function, processor: &Processor) -> Option<Function> {
     if !f.region_contains(Function::ROOT, &is_nest) {
         return None;
     }
-    let (intervals, mut nests, mut inside) = (Intervals::of_function(f), FxHashMap::default(), FxHashSet::default());
-    Facts::walk(f, &intervals, &mut |facts, inst| {
-        if is_nest(f.op(inst))
-            && !inside.contains(&inst)
-            && !f.in_parallel(f.region_of(inst))
-            && !f.contains(inst, &|op| op.is_routine() || matches!(op, Op::Compact { .. }))
-            && let Some(statements) = Statements::of(f, facts, inst)
-            && let Some(order) = Order::of(f, &intervals, &statements, processor)
-            && let Some(checks) = Checks::of(f, &intervals, inst)
+    let intervals = Intervals::of_function(f);
+    let nests = Facts::find_outermost(f, &intervals, |facts, inst| {
+        if !is_nest(f.op(inst))
+            || f.is_in_element(inst)
+            || f.contains(inst, &|op| op.is_routine() || matches!(op, Op::Compact { .. }))
         {
-            f.walk(inst, &mut |nested| _ = inside.insert(nested));
-            nests.insert(inst, (order, checks));
+            return None;
         }
+        let statements = Statements::of(f, facts, inst)?;
+        let order = Order::of(f, &intervals, &statements, processor)?;
+        let checks = Checks::of(f, &intervals, inst)?;
+        Some((order, checks))
     });
     (!nests.is_empty()).then(|| rewrite(f, &mut Wavefronts { processor, nests }))
 }
 
 enum Order {
+    /// The trips of the outer loop may run in any order.
     Independent,
-    /// With a lag of 0, the rows are independent.
-    Skewed {
-        inner: Inst,
-        lag: i64,
-    },
+    /// Each row runs `lag` columns behind the row above. With a lag of 0, the rows are independent.
+    Skewed { inner: Inst, lag: i64 },
 }
 
 impl Order {
@@ -66,7 +63,7 @@ impl Order {
         let outer = statements.loops[0];
         let trips: Vec<Value> = statements.loops.iter().map(|&inst| f.op(inst).operands()[0]).collect();
         let pays = f.constant_size(&trips).is_none_or(|trips| trips >= FEW_TRIPS);
-        let accumulates = statements.list.iter().any(|statement| matches!(statement.kind, Kind::Accumulate { .. }));
+        let accumulates = statements.list.iter().any(Statement::accumulates);
         if statements.list.is_empty() || accumulates || !processor.decides(outer, "wavefront", pays) {
             return None;
         }
@@ -94,22 +91,21 @@ fn perfect_inner_loop(f: &Function, statements: &Statements) -> Option<Inst> {
     is_perfect.then_some(inner)
 }
 
-/// With this lag, an element is ahead of all those in later rows that touch what it does.
+/// The least lag at which each element runs before all the elements of later rows that have a dependence with it.
 fn least_lag(f: &Function, intervals: &Intervals, statements: &Statements, inner: Inst) -> Option<i64> {
     let scope = f.region_of(inner);
     let [row, column] = [scope, f.op(inner).regions()[0]].map(|body| f.parameters(body)[0]);
     let mut lag = 1;
-    for (variable, write) in statements.accesses.iter().filter(|(_, access)| access.is_write) {
-        for (_, other) in statements.accesses.iter().filter(|(other, _)| other == variable) {
-            match [row, column].map(|index| Carrier { f, intervals, scope, index }.dependence(write, other)) {
-                [Dependence::Never | Dependence::AtDistance(0), _] | [_, Dependence::Never] => {}
-                [Dependence::AtDistance(down), Dependence::AtDistance(across)] => {
-                    // The later row's element is so many columns to the left, and must still come at a later position.
-                    let (columns_back, rows_down) = (across.checked_mul(-down.signum())?, down.checked_abs()?);
-                    lag = lag.max(columns_back.div_euclid(rows_down).checked_add(1)?);
-                }
-                _ => return None,
+    for (write, other) in statements.write_access_pairs() {
+        match [row, column].map(|index| Carrier { f, intervals, scope, index }.dependence(write, other)) {
+            [Dependence::Never | Dependence::AtDistance(0), _] | [_, Dependence::Never] => {}
+            [Dependence::AtDistance(down), Dependence::AtDistance(across)] => {
+                // The later row's element is `columns_back` to the left, and must still come at a later position.
+                let columns_back = across.checked_mul(-down.signum())?;
+                let rows_down = down.checked_abs()?;
+                lag = lag.max(columns_back.div_euclid(rows_down).checked_add(1)?);
             }
+            _ => return None,
         }
     }
     (lag <= MAX_LAG).then_some(lag)
@@ -127,7 +123,8 @@ impl Pass for Wavefronts<'_> {
             unreachable!("only loops are found")
         };
         checks.emit(r);
-        let (trips, arrays) = (r.get(trips), r.get_all(init));
+        let trips = r.get(trips);
+        let arrays = r.get_all(init);
         let results = match order {
             Order::Independent => repeat(r, trips, &arrays, |r, counter, arrays| {
                 let unknown_work = r.b.i64(0);
@@ -138,9 +135,9 @@ impl Pass for Wavefronts<'_> {
                 let columns = r.get(r.old.op(inner).operands()[0]);
                 let formula = Formula::new(&mut r.b, ());
                 let [rows, columns] = [trips, columns].map(|trips| formula.expr(trips).max(0).value);
-                let band = self.processor.scaled_down(Processor::STREAMS);
-                Skew { inner, lag, rows, columns, band, width: self.processor.scaled_down(TILE_COLUMNS) }
-                    .emit(r, &arrays)
+                let band_height = self.processor.scaled_down(Processor::STREAMS);
+                let tile_width = self.processor.scaled_down(TILE_COLUMNS);
+                Skew { inner, lag, rows, columns, band_height, tile_width }.emit(r, &arrays)
             }
         };
         r.set_results(inst, &results);
@@ -153,40 +150,53 @@ struct Skew {
     lag: i64,
     rows: Value,
     columns: Value,
-    /// The rows and the positions of a tile.
-    band: i64,
-    width: i64,
+    /// The rows of a band, and so of a tile.
+    band_height: i64,
+    /// The positions of a tile.
+    tile_width: i64,
+}
+
+/// Consecutive rows that advance together. The last band may be lower than the others.
+#[derive(Clone, Copy)]
+struct Band {
+    top: Value,
+    height: Value,
 }
 
 impl Skew {
+    /// Emits the loop over the antidiagonals of tiles.
     fn emit(&self, r: &mut Rewriter, arrays: &[Value]) -> Vec<Value> {
-        let (zero, shift) = (r.b.i64(0), self.lag * self.band);
+        let zero = r.b.i64(0);
         let formula = Formula::new(&mut r.b, ());
         let (rows, columns) = (formula.expr(self.rows), formula.expr(self.columns));
-        let bands = (rows + (self.band - 1)) / self.band;
+        let bands = (rows + (self.band_height - 1)) / self.band_height;
         // With no rows, no check has bounded the columns.
-        let diagonals = rows.eq(0).select(rows, bands + (columns + rows * self.lag) / self.width).value;
+        let diagonals = rows.eq(0).select(rows, bands + (columns + rows * self.lag) / self.tile_width).value;
         let bands = bands.value;
         if self.lag == 0 {
-            return self.tiles(r, [zero, bands], self.columns, arrays, &|_, _| zero);
+            // The rows are independent, so each band is a single tile.
+            return self.emit_tiles(r, [zero, bands], self.columns, arrays, &|_, _| zero);
         }
-        let width = r.b.i64(self.width);
+        let width = r.b.i64(self.tile_width);
+        let lag_per_band = self.lag * self.band_height;
+        let period = self.tile_width + lag_per_band;
         repeat(r, diagonals, arrays, |r, diagonal, arrays| {
-            // The bands in which this diagonal's tile is not empty.
+            // This diagonal's tile is empty in the bands outside `first..end`.
             let formula = Formula::new(&mut r.b, ());
-            let (start, period) = (formula.expr(diagonal) * self.width, self.width + shift);
-            let first = ((start - formula.expr(self.columns) - shift) / period).max(0);
-            let end = ((start + (self.width + period - 1)) / period).min(formula.expr(bands));
+            let start = formula.expr(diagonal) * self.tile_width;
+            let first = ((start - formula.expr(self.columns) - lag_per_band) / period).max(0);
+            let end = ((start + (self.tile_width + period - 1)) / period).min(formula.expr(bands));
             let range = [first.value, end.value];
-            self.tiles(r, range, width, arrays, &|r, band| {
+            self.emit_tiles(r, range, width, arrays, &|r, band| {
                 let number = r.b.sub(diagonal, band);
                 r.b.mul(number, width)
             })
         })
     }
 
-    /// A tile in each of a range of bands. `start_of` gives its first position.
-    fn tiles(
+    /// Emits a loop that threads share, with a tile in each of the bands `first..end`. `start_of` gives the first
+    /// position of a band's tile.
+    fn emit_tiles(
         &self,
         r: &mut Rewriter,
         [first, end]: [Value; 2],
@@ -195,43 +205,49 @@ impl Skew {
         start_of: &dyn Fn(&mut Rewriter, Value) -> Value,
     ) -> Vec<Value> {
         let element_cost = region_cost(r.old, r.old.op(self.inner).regions()[0]).min(MAX_ELEMENT_COST) as i64;
-        let work_per_position = r.b.i64(self.band * element_cost * Processor::SCALAR_COST);
-        let (count, work) = (r.b.sub(end, first), r.b.mul(width, work_per_position));
+        let work_per_position = r.b.i64(self.band_height * element_cost * Processor::SCALAR_COST);
+        let count = r.b.sub(end, first);
+        let work = r.b.mul(width, work_per_position);
         repeat(r, count, arrays, |r, number, arrays| {
             r.b.push(Op::Independent(work));
-            let band = r.b.add(first, number);
-            let start = start_of(r, band);
+            let band_number = r.b.add(first, number);
+            let start = start_of(r, band_number);
             let formula = Formula::new(&mut r.b, ());
-            let (top, columns) = (formula.expr(band) * self.band, formula.expr(self.columns));
-            let height = (formula.expr(self.rows) - top).min(self.band);
+            let top = formula.expr(band_number) * self.band_height;
+            let height = (formula.expr(self.rows) - top).min(self.band_height);
             // From here on, positions count from that of the band's first element.
             let start = formula.expr(start) - top * self.lag;
-            let (from, to) = (start.max(0), (start + formula.expr(width)).min(columns + (height - 1) * self.lag));
-            let [top, height, from, count] = [top, height, from, to - from].map(|expr| expr.value);
+            let from = start.max(0);
+            let to = (start + formula.expr(width)).min(formula.expr(self.columns) + (height - 1) * self.lag);
+            let band = Band { top: top.value, height: height.value };
+            let (from, count) = (from.value, (to - from).value);
             repeat(r, count, arrays, |r, number, arrays| {
                 let position = r.b.add(from, number);
-                self.front(r, [top, height], position, arrays)
+                self.emit_front(r, band, position, arrays)
             })
         })
     }
 
-    /// The elements of a band that are at one position.
-    fn front(&self, r: &mut Rewriter, [top, height]: [Value; 2], position: Value, arrays: &[Value]) -> Vec<Value> {
-        let (old, formula) = (r.old, Formula::new(&mut r.b, ()));
-        let (here, mut end) = (formula.expr(position), formula.expr(height));
+    /// Emits a loop over the elements of `band` that are at one position, of which each row has at most one.
+    fn emit_front(&self, r: &mut Rewriter, band: Band, position: Value, arrays: &[Value]) -> Vec<Value> {
+        let old = r.old;
+        let formula = Formula::new(&mut r.b, ());
+        let here = formula.expr(position);
         let mut first = here.constant(0);
+        let mut end = formula.expr(band.height);
         if self.lag > 0 {
             first = ((here - formula.expr(self.columns) + self.lag) / self.lag).max(0);
             end = end.min(here / self.lag + 1);
         }
-        let (first, count) = (first.value, (end - first).min(self.band).value);
+        let count = (end - first).min(self.band_height).value;
+        let first = first.value;
         repeat(r, count, arrays, |r, number, arrays| {
             let formula = Formula::new(&mut r.b, ());
-            let down = formula.expr(first) + formula.expr(number);
-            let (row, column) = ((formula.expr(top) + down).value, (formula.expr(position) - down * self.lag).value);
-            let (rows, Op::Loop { init, body, .. }) = (old.region_of(self.inner), old.op(self.inner)) else {
-                unreachable!("the inner loop is one")
-            };
+            let row_in_band = formula.expr(first) + formula.expr(number);
+            let row = (formula.expr(band.top) + row_in_band).value;
+            let column = (formula.expr(position) - row_in_band * self.lag).value;
+            let rows = old.region_of(self.inner);
+            let Op::Loop { init, body, .. } = old.op(self.inner) else { unreachable!("the inner loop is one") };
             r.set_all(old.parameters(rows), &[&[row], arrays].concat());
             for &inst in old.insts(rows) {
                 if inst != self.inner {

@@ -6,9 +6,10 @@
 //!                                                         count = fold(m, +, count, |i| 1)
 //! ```
 //!
-//! Each [statement](super::statements) runs for all trips before the next does. Its [stage](stages) first computes what it
-//! writes, and the values that later statements share with it, so none of those needs an old version of an array.
-//! A trip may therefore read an element that a later trip overwrites. Fusion then takes away most stages again.
+//! This is loop distribution: each [statement](super::statements) runs for all trips before the next one does. A
+//! statement's [stage](stages) first stores what it is going to write, and the values that later statements share with
+//! it. No later statement then needs an old version of an array, so a trip may read an element that a later trip
+//! overwrites. Fusion removes most of the stored stages again.
 
 mod stages;
 
@@ -23,10 +24,13 @@ use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use crate::schedule::{MAX_PER_LANE, Processor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Each statement copies the code before it.
+/// The stage of each statement copies the code before it, so the code grows with the square of their number.
 const MAX_STATEMENTS: usize = 12;
 /// A nest that is known to have fewer trips than this gains nothing.
 const FEW_TRIPS: i64 = 64;
+/// A loop that has parallel operations inside is distributed only if it has at most this many statements. Those
+/// operations use the threads and lanes already, and a row stays in the cache from one statement to the next.
+const MAX_STATEMENTS_IF_PARALLEL_INSIDE: usize = 2;
 /// The most axes that a parallel operation may get.
 const MAX_AXES: usize = 6;
 
@@ -34,24 +38,24 @@ pub fn run(f: &Function, processor: &Processor) -> Option<Function> {
     if !f.region_contains(Function::ROOT, &|op| matches!(op, Op::Loop { .. })) {
         return None;
     }
-    let (intervals, mut nests, mut inside) = (Intervals::of_function(f), FxHashMap::default(), FxHashSet::default());
-    Facts::walk(f, &intervals, &mut |facts, inst| {
-        if matches!(f.op(inst), Op::Loop { .. })
-            && !inside.contains(&inst)
-            && (!f.is_in_element(inst) || processor.has_lanes() && updates_long_array(f, inst))
-            && let Some(nest) = ParallelNest::of(f, &intervals, facts, inst)
-            && (!f.is_in_element(inst) || nest.is_regular(f))
-            && processor.decides(inst, "parallelise", nest.pays(f))
-        {
-            f.walk(inst, &mut |nested| _ = inside.insert(nested));
-            nests.insert(inst, nest);
+    let intervals = Intervals::of_function(f);
+    let nests = Facts::find_outermost(f, &intervals, |facts, inst| {
+        let Op::Loop { .. } = f.op(inst) else { return None };
+        let is_in_element = f.is_in_element(inst);
+        if is_in_element && !(processor.has_lanes() && updates_long_array(f, inst)) {
+            return None;
         }
+        let nest = ParallelNest::of(f, &intervals, facts, inst)?;
+        if is_in_element && !nest.is_regular(f) {
+            return None;
+        }
+        processor.decides(inst, "parallelise", nest.pays(f)).then_some(nest)
     });
     (!nests.is_empty()).then(|| tidy(rewrite(f, &mut Parallelise(nests))))
 }
 
-/// Whether the loop `inst` carries only arrays, and one that may be too long for each lane to have its own. Inside an
-/// element function, any other loop is better left to the lanes of that.
+/// Whether the loop `inst` carries only arrays, one of which may be too long for each lane to have its own. Any other
+/// loop in an element function stays sequential, and the lanes go to the parallel operation around it.
 fn updates_long_array(f: &Function, inst: Inst) -> bool {
     let may_be_long = |&array: &Value| f.constant_size(f.shape(array)).is_none_or(|size| size > MAX_PER_LANE);
     f.results(inst).iter().all(|&result| f.is_array(result)) && f.results(inst).iter().any(may_be_long)
@@ -73,13 +77,29 @@ fn path(f: &Function, outermost: Inst, inst: Inst) -> Vec<Region> {
     path
 }
 
+/// Each region of a [`path`] is the body of a loop or a side of a branch, and only the first kind has parameters.
 fn is_loop_body(f: &Function, region: Region) -> bool {
     !f.parameters(region).is_empty()
 }
 
+fn loop_bodies(f: &Function, path: &[Region]) -> Vec<Region> {
+    path.iter().copied().filter(|&region| is_loop_body(f, region)).collect()
+}
+
+/// Whether the end of `path` is reached at every trip, because no branch is on the way.
+fn is_unconditional(f: &Function, path: &[Region]) -> bool {
+    path.iter().all(|&region| is_loop_body(f, region))
+}
+
+/// The trip counts of the loops on `path`, followed by the extents of the slice that `statement` writes, if any.
+fn extents_of(f: &Function, path: &[Region], statement: &Statement) -> Vec<Value> {
+    let mut extents: Vec<Value> = loop_bodies(f, path).into_iter().map(|body| trips(f, body)).collect();
+    extents.extend_from_slice(f.op(statement.inst).space().unwrap_or_default());
+    extents
+}
+
 impl ParallelNest {
     fn of<'f>(f: &'f Function, intervals: &Intervals, facts: &mut Facts<'f>, inst: Inst) -> Option<ParallelNest> {
-        let body = f.op(inst).regions()[0];
         if f.contains(inst, &|op| op.is_routine() || matches!(op, Op::Compact { .. })) {
             return None;
         }
@@ -87,23 +107,12 @@ impl ParallelNest {
         if !(1..=MAX_STATEMENTS).contains(&statements.list.len()) {
             return None;
         }
-        let is_rectangular = |statement: &Statement| {
-            let loops = path(f, inst, statement.inst).into_iter().filter(|&region| is_loop_body(f, region));
-            let slice = f.op(statement.inst).space().unwrap_or_default();
-            let extents: Vec<Value> = loops.map(|region| trips(f, region)).chain(slice.iter().copied()).collect();
-            extents.len() <= MAX_AXES && extents.iter().all(|&extent| !f.defined_in(extent, body))
+        let can_distribute = |statement: &Statement| {
+            is_rectangular(f, inst, statement)
+                && !exposes_partial_totals(&statements, statement)
+                && skips_little(f, inst, statement)
         };
-        // Nothing may see the elements of an array while they are being accumulated.
-        let is_unseen = |statement: &Statement| {
-            let Kind::Accumulate { op, .. } = statement.kind else { return true };
-            let mut same = statements.list.iter().filter(|other| other.variable == statement.variable);
-            statements.accesses.iter().all(|(variable, _)| *variable != statement.variable)
-                && same.all(|other| matches!(other.kind, Kind::Accumulate { op: other, .. } if other == op))
-        };
-        let suits = |statement: &Statement| {
-            is_rectangular(statement) && is_unseen(statement) && skips_little(f, inst, statement)
-        };
-        if !statements.list.iter().all(suits)
+        if !statements.list.iter().all(can_distribute)
             || !statements.loops.iter().all(|&inner| statements.at_most_reads_ahead(f, intervals, inner))
         {
             return None;
@@ -113,34 +122,49 @@ impl ParallelNest {
     }
 
     fn pays(&self, f: &Function) -> bool {
-        let loops = self.statements.loops.iter().map(|&inner| trips(f, f.op(inner).regions()[0]));
-        let is_short = f.constant_size(&loops.collect::<Vec<_>>()).is_some_and(|trips| trips < FEW_TRIPS);
-        // The inner operations of such a loop have the threads and lanes already, and a row stays in the cache.
-        let is_parallel_inside = f.contains(self.inst, &Op::is_parallel) && self.statements.list.len() > 2;
-        !is_short && !is_parallel_inside
+        let trip_counts: Vec<Value> =
+            self.statements.loops.iter().map(|&inner| trips(f, f.op(inner).regions()[0])).collect();
+        let is_short = f.constant_size(&trip_counts).is_some_and(|trips| trips < FEW_TRIPS);
+        let is_better_by_rows =
+            f.contains(self.inst, &Op::is_parallel) && self.statements.list.len() > MAX_STATEMENTS_IF_PARALLEL_INSIDE;
+        !is_short && !is_better_by_rows
     }
 
-    /// Whether each trip writes, with checks that one test can stand for. Only that gains from an element's lanes, and
-    /// takes no more storage than the arrays have.
+    /// Whether every statement writes at every trip, and one test can stand for all the checks. Inside an element
+    /// function, only such a nest gains from the lanes, and needs no more storage than its arrays have.
     fn is_regular(&self, f: &Function) -> bool {
-        let is_certain = |statement: &Statement| {
-            !matches!(statement.kind, Kind::Accumulate { .. })
-                && path(f, self.inst, statement.inst).into_iter().all(|region| is_loop_body(f, region))
+        let writes_at_every_trip = |statement: &Statement| {
+            !statement.accumulates() && is_unconditional(f, &path(f, self.inst, statement.inst))
         };
-        self.checks.are_affine() && self.statements.list.iter().all(is_certain)
+        self.checks.are_affine() && self.statements.list.iter().all(writes_at_every_trip)
     }
 }
 
-/// A loop or a slice inside a branch becomes an axis at every trip, even at those that take the other side. Whether
-/// each such axis of `statement` is short, or no longer than one of the array that it fills.
+/// Whether the loops around `statement` and its slice can be the axes of one parallel operation.
+fn is_rectangular(f: &Function, outermost: Inst, statement: &Statement) -> bool {
+    let body = f.op(outermost).regions()[0];
+    let extents = extents_of(f, &path(f, outermost, statement.inst), statement);
+    extents.len() <= MAX_AXES && extents.iter().all(|&extent| !f.defined_in(extent, body))
+}
+
+/// Whether `statement` accumulates into a variable that the nest also reads, writes, or accumulates into with another
+/// operator. Those uses depend on the order of the trips.
+fn exposes_partial_totals(statements: &Statements, statement: &Statement) -> bool {
+    let Kind::Accumulate { op, .. } = statement.kind else { return false };
+    let is_accessed = statements.accesses.iter().any(|(variable, _)| *variable == statement.variable);
+    let has_same_operator = |other: &Statement| matches!(other.kind, Kind::Accumulate { op: other, .. } if other == op);
+    let mut of_same_variable = statements.list.iter().filter(|other| other.variable == statement.variable);
+    is_accessed || !of_same_variable.all(has_same_operator)
+}
+
+/// A loop or a slice inside a branch becomes an axis at every trip, even at those that take the other side. This tests
+/// that each such axis of `statement` is short, or no longer than an axis of the array that it fills.
 fn skips_little(f: &Function, outermost: Inst, statement: &Statement) -> bool {
     let path = path(f, outermost, statement.inst);
     let Some(branch) = path.iter().position(|&region| !is_loop_body(f, region)) else { return true };
-    let loops = path[branch..].iter().filter(|&&region| is_loop_body(f, region));
-    let mut extents: Vec<Value> = loops.map(|&body| trips(f, body)).collect();
-    extents.extend_from_slice(f.op(statement.inst).space().unwrap_or_default());
+    let extents = extents_of(f, &path[branch..], statement);
     let mut limits = vec![Polynomial::number(FEW_TRIPS)];
-    if !matches!(statement.kind, Kind::Accumulate { .. }) {
+    if !statement.accumulates() {
         limits.extend(f.shape(f.results(statement.inst)[0]).iter().map(|&extent| Polynomial::of(f, extent)));
     }
     extents.into_iter().all(|extent| {
@@ -154,7 +178,8 @@ fn skips_little(f: &Function, outermost: Inst, statement: &Statement) -> bool {
 fn shared_values(f: &Function, outermost: Inst, statements: &Statements) -> Option<Vec<Vec<Value>>> {
     let order = f.nested_insts(f.op(outermost).regions()[0]);
     let origins = Origins::of(f, &order, statements);
-    let (mut all, mut stored) = (Vec::new(), FxHashSet::default());
+    let mut by_statement = Vec::new();
+    let mut stored = FxHashSet::default();
     for (number, statement) in statements.list.iter().enumerate() {
         let own_path = path(f, outermost, statement.inst);
         let mut last_nested = statement.inst;
@@ -171,7 +196,7 @@ fn shared_values(f: &Function, outermost: Inst, statements: &Statements) -> Opti
             }
             // A reduction may have far more trips than any array has elements.
             let is_from_variable = origins.from_variable.contains(&value);
-            if matches!(statement.kind, Kind::Accumulate { .. }) && !is_from_variable {
+            if statement.accumulates() && !is_from_variable {
                 continue;
             }
             let is_storable = !f.is_array(value) && own_path[innermost_loop..].contains(&f.home(value));
@@ -181,9 +206,9 @@ fn shared_values(f: &Function, outermost: Inst, statements: &Statements) -> Opti
                 return None;
             }
         }
-        all.push(shared);
+        by_statement.push(shared);
     }
-    Some(all)
+    Some(by_statement)
 }
 
 /// Where the values of a nest come from.
@@ -204,8 +229,9 @@ impl Origins {
             if !is_cheap || used.iter().any(|value| origins.costly.contains(value)) {
                 origins.costly.extend(f.results(inst));
             }
-            if used.iter().any(|value| statements.versions.contains_key(value) || origins.from_variable.contains(value))
-            {
+            let is_from_variable =
+                |value: &Value| statements.versions.contains_key(value) || origins.from_variable.contains(value);
+            if used.iter().any(is_from_variable) {
                 origins.from_variable.extend(f.results(inst));
             }
         }
@@ -213,7 +239,8 @@ impl Origins {
     }
 }
 
-/// What the instructions and the statements after some statement use. Checks have run by then, and need nothing.
+/// The values that `insts` and `statements` use. The operands of checks don't count, since checks run ahead of the
+/// nest.
 fn needed_later(f: &Function, outermost: Inst, insts: &[Inst], statements: &[Statement]) -> Vec<Value> {
     let mut needed = Vec::new();
     for &inst in insts {

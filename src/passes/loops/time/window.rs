@@ -3,19 +3,21 @@
 use super::steps::{Rows, Step};
 use super::{Tile, plane, repeat};
 use crate::ir::expr::Formula;
-use crate::ir::{Inst, Op, Region, Scalar, Value};
+use crate::ir::{Inst, Op, PermuteYields, Region, Scalar, Value};
 use crate::passes::rewrite::{Pass, Rewriter};
 use rustc_hash::FxHashMap;
 
 pub struct Window<'a> {
     pub step: &'a Step,
     pub tile: Tile,
+    /// The window's first row, for a statement that does not lag.
     pub top: Value,
+    /// The counter of the original loop.
     pub time: Value,
     pub step_in_block: Value,
-    /// Of the next statement.
+    /// The number of rows by which the next statement lags.
     pub lag: Value,
-    /// Those of the step, then the records of each array whose pivot row is recorded.
+    /// The storage of each of the step's buffers, followed by the records of each array whose pivot row is recorded.
     pub buffers: Vec<Value>,
     /// The first index of each temporary array that has only the window's rows.
     pub starts: FxHashMap<Value, Value>,
@@ -37,34 +39,38 @@ impl Window<'_> {
     /// The rows that the next statement has in this window.
     fn rows(&self, r: &mut Rewriter) -> [Value; 2] {
         let formula = Formula::new(&mut r.b, ());
-        let Tile { start, end, start_slope, end_slope, window } = self.tile;
-        let [start, end, start_slope, end_slope, top, height, lag] =
-            [start, end, start_slope, end_slope, self.top, window, self.lag].map(|value| formula.expr(value));
-        [(start + lag * start_slope).max(top - lag).value, (end + lag * end_slope).min(top + height - lag).value]
+        let tile = self.tile;
+        let lag = formula.expr(self.lag);
+        let top = formula.expr(self.top);
+        let tile_start = formula.expr(tile.start) + lag * formula.expr(tile.start_slope);
+        let start = tile_start.max(top - lag);
+        let tile_end = formula.expr(tile.end) + lag * formula.expr(tile.end_slope);
+        let end = tile_end.min(top + formula.expr(tile.window_rows) - lag);
+        [start.value, end.value]
     }
 
     fn has_row(&self, r: &mut Rewriter, row: Value) -> Value {
         let [low, high] = self.rows(r);
-        let formula = Formula::new(&mut r.b, ());
-        let [low, high, row] = [low, high, row].map(|value| formula.expr(value));
-        (low.le(row) & row.lt(high)).value
+        r.b.formula([low, high, row], |[low, high, row]| low.le(row) & row.lt(high))
     }
 
     /// The range of its first index that an instruction has in this window.
     fn range(&self, r: &mut Rewriter, rows: &Rows, extent: Value) -> [Value; 2] {
         let (Rows::From(row) | Rows::One(row)) = rows;
-        let (row, zero) = (r.polynomial(row), r.b.i64(0));
+        let row = r.polynomial(row);
+        let zero = r.b.i64(0);
         if let Rows::One(_) = rows {
             let has_row = self.has_row(r, row);
             return [zero, r.b.select(has_row, extent, zero)];
         }
         let [low, high] = self.rows(r);
-        let formula = Formula::new(&mut r.b, ());
-        let [low, high, row, extent] = [low, high, row, extent].map(|value| formula.expr(value));
-        let first = (low - row).min(extent).max(0);
-        [first.value, (high - row).min(extent).max(first).value]
+        r.b.formulas([low, high, row, extent], |[low, high, row, extent]| {
+            let first = (low - row).min(extent).max(0);
+            [first, (high - row).min(extent).max(first)]
+        })
     }
 
+    /// The plane that holds the version `array` in this step, if its buffer has several.
     fn plane(&self, r: &mut Rewriter, array: Value) -> Option<Value> {
         let version = self.step.versions[&array];
         let planes = self.step.buffers[version.buffer].planes;
@@ -74,7 +80,9 @@ impl Window<'_> {
     /// Where the element at `index` of a version or a temporary is: an array of the new function, and its index there.
     fn locate(&self, r: &mut Rewriter, array: Value, mut index: Vec<Value>) -> (Value, Vec<Value>) {
         if let Some(version) = self.step.versions.get(&array) {
-            index.splice(..0, self.plane(r, array));
+            if let Some(plane) = self.plane(r, array) {
+                index.insert(0, plane);
+            }
             return (self.buffers[version.buffer], index);
         }
         index[0] = r.b.sub(index[0], self.starts[&array]);
@@ -95,23 +103,31 @@ impl Window<'_> {
             let first_pivot = r.polynomial(&pivot.first);
             let row = r.b.add(first_pivot, self.time);
             let start = r.polynomial(&self.step.temporaries.get(&array).cloned().unwrap_or_default());
-            let (subscript, shape) = (r.b.sub(row, start), r.get_all(r.old.shape(array)));
-            let (has_row, exists) = (self.has_row(r, row), r.b.in_bounds(subscript, shape[0]));
+            let subscript = r.b.sub(row, start);
+            let shape = r.get_all(r.old.shape(array));
+            let has_row = self.has_row(r, row);
+            let exists = r.b.in_bounds(subscript, shape[0]);
             let is_here = r.b.and(has_row, exists);
             self.buffers[place] = update_if(r, is_here, self.buffers[place], |r, records| {
-                let inner = if shape.len() > 1 { r.b.open_indexed(shape.len() - 1) } else { Vec::new() };
-                let (source, index) = self.locate(r, array, [&[subscript], &inner[..]].concat());
-                let (value, index) = (r.b.index(source, &index), [&[self.step_in_block], &inner[..]].concat());
-                if inner.is_empty() {
-                    return Op::Update { array: records, index, value };
-                }
-                let extents = r.b.shape(records).to_vec();
-                let yields = vec![r.b.bool(true), r.b.offset(&index, &extents), value];
-                let (targets, element) = (vec![records], r.b.close(yields));
-                let shape = shape[1..].to_vec();
-                Op::Permute { targets, shape, element, operator: None, distinct: true, in_place: true }
+                self.record_row(r, array, subscript, &shape[1..], records)
             });
         }
+    }
+
+    /// The operation that copies the row of `array` at `subscript` into this step's row of `records`.
+    fn record_row(&self, r: &mut Rewriter, array: Value, subscript: Value, row_shape: &[Value], records: Value) -> Op {
+        let index_in_row = if row_shape.is_empty() { Vec::new() } else { r.b.open_indexed(row_shape.len()) };
+        let (source, source_index) = self.locate(r, array, [&[subscript], &index_in_row[..]].concat());
+        let value = r.b.index(source, &source_index);
+        let index = [&[self.step_in_block], &index_in_row[..]].concat();
+        if row_shape.is_empty() {
+            return Op::Update { array: records, index, value };
+        }
+        let extents = r.b.shape(records).to_vec();
+        let yields = vec![r.b.bool(true), r.b.offset(&index, &extents), value];
+        let element = r.b.close(yields);
+        let shape = row_shape.to_vec();
+        Op::Permute { targets: vec![records], shape, element, operator: None, distinct: true, in_place: true }
     }
 
     fn end_statement(&mut self, r: &mut Rewriter) {
@@ -119,8 +135,10 @@ impl Window<'_> {
         self.lag = r.b.add(self.lag, reach);
     }
 
-    fn restricted(&mut self, r: &mut Rewriter, inst: Inst, rows: &Rows) {
-        let (old, op, results) = (r.old, r.old.op(inst), r.old.results(inst));
+    /// Emits the parallel operation `inst` for the window's rows alone. A statement becomes a write to its buffers.
+    fn emit_restricted(&mut self, r: &mut Rewriter, inst: Inst, rows: &Rows) {
+        let old = r.old;
+        let (op, results) = (old.op(inst), old.results(inst));
         let mut shape = r.get_all(op.space().expect("rows are those of a parallel operation"));
         let [first, end] = self.range(r, rows, shape[0]);
         let whole_shape = shape.clone();
@@ -128,7 +146,8 @@ impl Window<'_> {
         let mut index = r.b.open_indexed(shape.len());
         index[0] = r.b.add(first, index[0]);
         let mut yields = r.inline(self, op.regions()[0], &index);
-        if !self.step.versions.contains_key(&results[0]) {
+        let is_temporary = !self.step.versions.contains_key(&results[0]);
+        if is_temporary {
             let body = r.b.close(yields);
             let arrays = r.b.push(Op::Generate { shape, body });
             self.starts.extend(results.iter().map(|&array| (array, first)));
@@ -137,9 +156,14 @@ impl Window<'_> {
         let buffers: Vec<usize> = results.iter().map(|result| self.step.versions[result].buffer).collect();
         let targets: Vec<Value> = buffers.iter().map(|&buffer| self.buffers[buffer]).collect();
         if let Op::Generate { .. } = op {
-            let index: Vec<Value> = self.plane(r, results[0]).into_iter().chain(index).collect();
-            let extents = [&r.b.shape(targets[0])[..index.len() - whole_shape.len()], &whole_shape[..]].concat();
-            yields.splice(..0, [r.b.bool(true), r.b.offset(&index, &extents)]);
+            let mut extents = whole_shape;
+            if let Some(plane) = self.plane(r, results[0]) {
+                index.insert(0, plane);
+                extents.insert(0, r.b.shape(targets[0])[0]);
+            }
+            let keep = r.b.bool(true);
+            let offset = r.b.offset(&index, &extents);
+            yields = PermuteYields { keep, offset, fields: &yields }.to_vec();
         }
         let element = r.b.close(yields);
         let operator = match old.op(inst) {
@@ -147,19 +171,21 @@ impl Window<'_> {
             _ => None,
         };
         let updated = r.b.push(Op::Permute { targets, shape, element, operator, distinct: true, in_place: true });
-        buffers.into_iter().zip(updated).for_each(|(buffer, array)| self.buffers[buffer] = array);
+        for (buffer, array) in buffers.into_iter().zip(updated) {
+            self.buffers[buffer] = array;
+        }
         self.end_statement(r);
     }
 
     /// Emits the `Update` instruction `inst`, for the one window that has its element.
     fn update(&mut self, r: &mut Rewriter, inst: Inst) {
         let Op::Update { array, ref index, value } = *r.old.op(inst) else { unreachable!("this is an update") };
-        let (whole_index, value) = (r.get_all(index), r.get(value));
+        let whole_index = r.get_all(index);
+        let value = r.get(value);
         let (storage, index) = self.locate(r, array, whole_index.clone());
-        let is_here = match self.starts.contains_key(&array) {
-            true => r.b.in_bounds(index[0], r.b.shape(storage)[0]),
-            false => self.has_row(r, whole_index[0]),
-        };
+        let is_temporary = self.starts.contains_key(&array);
+        let is_here =
+            if is_temporary { r.b.in_bounds(index[0], r.b.shape(storage)[0]) } else { self.has_row(r, whole_index[0]) };
         let updated = update_if(r, is_here, storage, |_, array| Op::Update { array, index, value });
         if let Some(version) = self.step.versions.get(&array) {
             self.buffers[version.buffer] = updated;
@@ -172,7 +198,8 @@ impl Window<'_> {
 
     /// What the `Index` instruction `read` gives, unless its array is one that every window has whole.
     fn read(&mut self, r: &mut Rewriter, read: Inst, array: Value, index: &[Value]) -> Option<Value> {
-        let (old, mut index) = (r.old, r.get_all(index));
+        let old = r.old;
+        let mut index = r.get_all(index);
         if let Some(copied) = self.step.copied_read(array) {
             let (body, element) = (old.region_of(copied), old.results(copied)[0]);
             r.set_all(old.parameters(body), &index);
@@ -181,7 +208,9 @@ impl Window<'_> {
             }
             return Some(r.get(element));
         }
-        if let Some(place) = self.records_of(array).filter(|_| self.step.reads_pivot(read)) {
+        if let Some(place) = self.records_of(array)
+            && self.step.reads_pivot(read)
+        {
             index[0] = self.step_in_block;
             return Some(r.b.index(self.buffers[place], &index));
         }
@@ -217,7 +246,7 @@ impl Pass for Window<'_> {
                 r.copy(self, inst);
             }
             Op::Update { array, .. } if self.step.has_rows(array) => self.update(r, inst),
-            _ if self.step.rows.contains_key(&inst) => self.restricted(r, inst, &self.step.rows[&inst]),
+            _ if self.step.rows.contains_key(&inst) => self.emit_restricted(r, inst, &self.step.rows[&inst]),
             Op::Index { array, ref index } => match self.read(r, inst, array, index) {
                 Some(element) => r.set_results(inst, &[element]),
                 None => r.copy(self, inst),
