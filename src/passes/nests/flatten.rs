@@ -20,26 +20,22 @@ fn row_shape(f: &Function, inst: Inst) -> Option<&[Value]> {
     let rows = f.yields(body);
     let shape = f.shape(*rows.first()?);
     let makes_row = |inst: Inst| f.results(inst).iter().any(|result| rows.contains(result));
-    let is_light = |&inst: &Inst| match f.op(inst) {
-        Op::Generate { body, .. } if makes_row(inst) => {
-            let is_flat = f.yields(*body).iter().all(|&element| !f.is_array(element)) || row_shape(f, inst).is_some();
-            is_flat && f.free_values(inst).iter().all(|value| !rows.contains(value))
-        }
-        // With empty rows the body would not run at all.
-        _ => {
-            !f.contains(inst, &is_loop)
-                && !has_essential_check(f, inst)
-                && f.free_values(inst).iter().all(|value| !rows.contains(value))
-        }
+    if shape.is_empty() || rows.iter().any(|&row| f.shape(row) != shape) {
+        return None;
+    }
+    let can_flatten = |inst: Inst| match f.op(inst) {
+        Op::Generate { body, .. } if makes_row(inst) => !f.has_array(f.yields(*body)) || row_shape(f, inst).is_some(),
+        // An essential check must run even if the rows are empty, and the flat body then would not.
+        _ => !f.contains(inst, &is_loop) && !has_essential_check(f, inst),
     };
-    (!shape.is_empty() && rows.iter().all(|&row| f.shape(row) == shape) && f.insts(body).iter().all(is_light))
-        .then_some(shape)
+    let uses_row = |inst: Inst| f.free_values(inst).iter().any(|value| rows.contains(value));
+    f.insts(body).iter().all(|&inst| can_flatten(inst) && !uses_row(inst)).then_some(shape)
 }
 
 struct Flatten;
 
 impl Flatten {
-    /// The scalars at `index` of what `body` yields. The index goes on into the rows.
+    /// Emits the scalars at `index`, whose first subscripts are for `body`, and the rest for the rows that it yields.
     fn element(&mut self, r: &mut Rewriter, body: Region, index: &[Value]) -> Vec<Value> {
         let old = r.old;
         let (outer, inner) = index.split_at(old.parameters(body).len());
@@ -47,24 +43,25 @@ impl Flatten {
             return r.inline(self, body, outer);
         }
         r.set_all(old.parameters(body), outer);
-        let mut made: Vec<(Inst, Vec<Value>)> = Vec::new();
+        let mut inlined: Vec<(Inst, Vec<Value>)> = Vec::new();
         for &inst in old.insts(body) {
             match *old.op(inst) {
-                Op::Generate { body, .. } => made.push((inst, self.element(r, body, inner))),
+                Op::Generate { body, .. } => inlined.push((inst, self.element(r, body, inner))),
                 _ => r.visit(self, inst),
             }
         }
-        let scalar = |&row: &Value| {
-            let found = made.iter().find(|(inst, _)| Some(*inst) == old.producer(row));
-            match (found, old.definition(row)) {
-                (Some((_, element)), Definition::Result(_, field)) => element[field],
-                _ => {
-                    let row = r.get(row);
-                    r.b.index(row, inner)
-                }
+        let mut scalars = Vec::new();
+        for &row in old.yields(body) {
+            if let Definition::Result(producer, field) = old.definition(row)
+                && let Some((_, element)) = inlined.iter().find(|(inst, _)| *inst == producer)
+            {
+                scalars.push(element[field]);
+            } else {
+                let row = r.get(row);
+                scalars.push(r.b.index(row, inner));
             }
-        };
-        old.yields(body).iter().map(scalar).collect()
+        }
+        scalars
     }
 }
 

@@ -9,7 +9,7 @@
 use super::split_reductions::FromPartials;
 use super::tidy;
 use crate::analysis::{ArrayUses, SUM_BLOCK};
-use crate::ir::{BinaryOp, Function, Inst, Op, Reason, Region, Value};
+use crate::ir::{Function, Inst, Op, Reason, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim, rewrite};
 use crate::schedule::{Nest, Product};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,7 +18,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const ENOUGH_BLOCKS: i64 = 32;
 
 pub fn run(f: &Function) -> Option<Function> {
-    let (mut folds, uses) = (FxHashMap::default(), std::cell::LazyCell::new(|| ArrayUses::of(f)));
+    let uses = std::cell::LazyCell::new(|| ArrayUses::of(f));
+    let mut folds = FxHashMap::default();
     for nest in f.all_insts() {
         let Some(fold) = column_fold(f, nest) else { continue };
         let tables = tables(f, &uses, nest, fold);
@@ -36,9 +37,12 @@ struct ColumnFold {
     tables: Vec<Inst>,
 }
 
-/// The one fold that the nest `inst` has for each element, if it is no product.
+/// The only fold in the element function of the nest `inst`, unless that nest is a matrix product.
 fn column_fold(f: &Function, inst: Inst) -> Option<Inst> {
-    let nest = Nest::of_generate(f, inst).filter(|_| !f.in_parallel(f.region_of(inst)))?;
+    let nest = Nest::of_generate(f, inst)?;
+    if f.is_in_element(inst) {
+        return None;
+    }
     let reduction = nest.sole_reduction().filter(|reduction| !reduction.is_ordered(f))?;
     let has_fixed_length = !f.defined_in(reduction.extents(f)[0], nest.body);
     (has_fixed_length && Product::find(f, inst).is_none()).then(|| reduction.outermost())
@@ -73,8 +77,9 @@ fn tables(f: &Function, uses: &ArrayUses, nest: Inst, fold: Inst) -> Vec<Inst> {
 }
 
 struct FoldRows {
-    /// By their nests.
+    /// The folds, keyed by the nests around them.
     folds: FxHashMap<Inst, ColumnFold>,
+    /// The tables, which are emitted a row at a time inside their folds.
     moved: FxHashSet<Inst>,
 }
 
@@ -98,26 +103,29 @@ fn fold_blocks(r: &mut Rewriter, nest: Inst, &ColumnFold { fold, ref tables }: &
     else {
         unreachable!("a column fold is a `Fold` in a `Generate`")
     };
-    let (length, shape) = (r.get(*length), r.get_all(shape));
+    let length = r.get(*length);
+    let shape = r.get_all(shape);
     let [enough, longest, one] = [ENOUGH_BLOCKS, SUM_BLOCK, 1].map(|number| r.b.i64(number));
-    let block = r.b.div_ceil(length, enough);
-    let block = r.b.binary(BinaryOp::Min, block, longest);
-    let block = r.b.binary(BinaryOp::Max, block, one);
-    let count = r.b.div_ceil(length, block);
+    let block_rows = r.b.div_ceil(length, enough);
+    let block_rows = r.b.min(block_rows, longest);
+    let block_rows = r.b.max(block_rows, one);
+    let blocks = r.b.div_ceil(length, block_rows);
 
-    let number = r.b.open_indexed(1)[0];
-    let first = r.b.mul(number, block);
-    let left = r.b.sub(length, first);
-    let trips = Some(r.b.binary(BinaryOp::Min, left, block));
+    // Each block is a loop over its rows, which carries the total of each column.
+    let block_number = r.b.open_indexed(1)[0];
+    let first = r.b.mul(block_number, block_rows);
+    let rows_left = r.b.sub(length, first);
+    let trips = Some(r.b.min(rows_left, block_rows));
     let identity = operator.identity.iter().flatten().map(|&neutral| r.b.literal(neutral)).collect();
     let init = r.b.generate(&shape, |_, _| identity);
-    let (within, totals) = r.b.open_loop(&init, |_, _| false);
-    let row = r.b.add(first, within);
+    let (row_in_block, totals) = r.b.open_loop(&init, |_, _| false);
+    let row = r.b.add(first, row_in_block);
     for &table in tables {
         let rows = make_row(r, table, row);
         r.set_results(table, &rows);
     }
 
+    // Each trip combines its row with the totals.
     let index = r.b.open_indexed(shape.len());
     r.set_all(old.parameters(*body), &index);
     for &inst in old.insts(*body).iter().take_while(|&&inst| inst != fold) {
@@ -132,24 +140,27 @@ fn fold_blocks(r: &mut Rewriter, nest: Inst, &ColumnFold { fold, ref tables }: &
     let body = r.b.close(next);
     let totals = r.b.push(Op::Loop { trips, init, body });
     let body = r.b.close(totals);
-    let partials = r.b.push(Op::Generate { shape: vec![count], body });
-    partials.iter().for_each(|&partial| r.b.set_reason(partial, Reason::PartialTotals));
+    let partials = r.b.push(Op::Generate { shape: vec![blocks], body });
+    for &partial in &partials {
+        r.b.set_reason(partial, Reason::PartialTotals);
+    }
     partials
 }
 
-/// That row of each result of `table`.
+/// Emits one `row` of each result of `table`, which is a `Generate` of rows or a `Scan` along them.
 fn make_row(r: &mut Rewriter, table: Inst, row: Value) -> Vec<Value> {
     let old = r.old;
     let Op::Scan { shape, axis, direction, element, operator, finish } = old.op(table) else {
         return r.inline(&mut Verbatim, old.op(table).regions()[0], &[row]);
     };
     let [element, finish] = [*element, *finish].map(|region: Region| {
-        let types: Vec<_> = old.parameters(region)[1..].iter().map(|&parameter| old.scalar(parameter)).collect();
+        let types = old.scalar_types(&old.parameters(region)[1..]);
         let arguments = [vec![row], r.b.open_element(&types)].concat();
         let yields = r.inline(&mut Verbatim, region, &arguments);
         r.b.close(yields)
     });
-    let (shape, operator) = (r.get_all(&shape[1..]), r.operator(&mut Verbatim, operator));
+    let shape = r.get_all(&shape[1..]);
+    let operator = r.operator(&mut Verbatim, operator);
     r.b.push(Op::Scan { shape, axis: axis - 1, direction: *direction, element, operator, finish })
 }
 
@@ -162,7 +173,8 @@ impl Pass for InRow<'_> {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         match r.old.op(inst) {
             Op::Index { array, index } if r.old.producer(*array).is_some_and(|table| self.tables.contains(&table)) => {
-                let (row, index) = (r.get(*array), r.get_all(&index[1..]));
+                let row = r.get(*array);
+                let index = r.get_all(&index[1..]);
                 let element = r.b.index(row, &index);
                 r.set_results(inst, &[element]);
             }

@@ -1,4 +1,5 @@
-//! Moves parallel axes outside a loop over whole arrays, where each element's history is its own.
+//! Loop interchange: moves parallel axes outside a loop over whole arrays, if no index of those axes depends on
+//! another.
 //!
 //! ```text
 //! for l in 0..k { s = generate(n, |j| s[j] + b[l, j]) }    =>    generate(n, |j| { t = s[j]; for l in 0..k { t += b[l, j] }; t })
@@ -10,8 +11,8 @@
 
 use super::tidy;
 use crate::analysis::access::positive_extent;
-use crate::analysis::{Facts, Intervals, Polynomial, is_loop, predecessor};
-use crate::ir::{Function, Inst, Op, Region, Value};
+use crate::analysis::{Facts, Intervals, Polynomial, always_writes, is_loop, predecessor};
+use crate::ir::{Function, Inst, Op, PermuteYields, Region, Value};
 use crate::passes::hoist_checks::Checks;
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -25,23 +26,21 @@ pub fn run(f: &Function) -> Option<Function> {
     if !f.region_contains(Function::ROOT, &is_loop_over_arrays) {
         return None;
     }
-    let (intervals, mut loops, mut inside) = (Intervals::of_function(f), FxHashMap::default(), FxHashSet::default());
-    Facts::walk(f, &intervals, &mut |facts, inst| {
-        if !inside.contains(&inst)
-            && f.contains(inst, &Op::is_parallel)
-            && let Some(domain) = Domain::of_leading_axes(f, inst).or_else(|| Domain::of_box(f, facts, inst))
-            && let Some(checks) = Checks::of(f, &intervals, inst)
-        {
-            f.walk(inst, &mut |nested| _ = inside.insert(nested));
-            loops.insert(inst, (domain, checks));
+    let intervals = Intervals::of_function(f);
+    let loops = Facts::find_outermost(f, &intervals, |facts, inst| {
+        if !f.contains(inst, &Op::is_parallel) {
+            return None;
         }
+        let domain = Domain::of_leading_axes(f, inst).or_else(|| Domain::of_box(f, facts, inst))?;
+        let checks = Checks::of(f, &intervals, inst)?;
+        Some((domain, checks))
     });
     (!loops.is_empty()).then(|| tidy(rewrite(f, &mut Interchange(loops))))
 }
 
 struct Domain {
     extents: Vec<Value>,
-    /// If the domain is a box in the loop's arrays, and not their leading axes.
+    /// The box that the domain is, or `None` if it is the leading axes of the loop's arrays.
     part: Option<Part>,
     /// The arrays in the loop whose leading axes are the domain. Each index of it sees only its own slice of them.
     sliced: FxHashSet<Value>,
@@ -53,7 +52,7 @@ struct Domain {
 struct Part {
     /// The shape of the arrays.
     whole: Vec<Value>,
-    /// Where in them the box has its element at `indices`.
+    /// The offset in the arrays of the box's element at `indices`.
     offset: Polynomial,
     indices: Vec<Value>,
     /// Whether the box is known to lie within them even if the loop has no trips.
@@ -70,6 +69,16 @@ impl Part {
         r.set_all(&self.indices, index);
         r.polynomial(&self.offset)
     }
+
+    /// Copies `elements`, which have the box's `shape`, into the box of `target`.
+    fn write_back(&self, r: &mut Rewriter, elements: Value, shape: &[Value], target: Value) -> Value {
+        let index = r.b.open_indexed(shape.len());
+        let yields = vec![r.b.bool(true), self.emit_offset(r, &index), r.b.index(elements, &index)];
+        let element = r.b.close(yields);
+        let shape = shape.to_vec();
+        let targets = vec![target];
+        r.b.push(Op::Permute { targets, shape, element, operator: None, distinct: true, in_place: false })[0]
+    }
 }
 
 impl Domain {
@@ -77,19 +86,19 @@ impl Domain {
         Domain { extents: extents.to_vec(), part, sliced: FxHashSet::default(), offsets: FxHashMap::default() }
     }
 
-    /// For a loop that updates only one box of its arrays.
+    /// The domain of a loop that updates only one box of its arrays.
     fn of_box(f: &Function, facts: &Facts, inst: Inst) -> Option<Domain> {
         let Op::Loop { trips: Some(_), ref init, body } = *f.op(inst) else { return None };
         let Op::Permute { targets, shape, element, .. } = f.producing_op(*f.yields(body).first()?)? else {
             return None;
         };
-        // Where arrays change places, so does all that lies outside the box.
+        // A loop that swaps its arrays also changes the elements outside the box.
         let keeps_place = |(&last, &first): (&Value, &Value)| predecessor(f, last) == Some(first);
         if !f.results(inst).iter().zip(init).all(keeps_place) {
             return None;
         }
         let (whole, indices) = (f.shape(targets[0]), f.parameters(*element));
-        let offset = Polynomial::of(f, f.yields(*element)[1]);
+        let offset = Polynomial::of(f, PermuteYields::new(f.yields(*element)).offset);
         let others = offset.atoms().filter(|atom| !indices.contains(atom));
         let is_fixed = shape.iter().copied().chain(others).all(|value| !f.defined_in(value, body));
         if !is_fixed || shape == whole || init.iter().any(|&array| f.shape(array) != whole) {
@@ -104,34 +113,31 @@ impl Domain {
         Some(domain)
     }
 
-    /// With as many of the leading axes as are independent.
+    /// The domain that has as many of the arrays' leading axes as are independent.
     fn of_leading_axes(f: &Function, inst: Inst) -> Option<Domain> {
         let Op::Loop { trips: Some(trips), ref init, .. } = *f.op(inst) else { return None };
         let shape = f.shape(*init.first()?);
-        (1..=shape.len()).rev().find_map(|axes| {
-            let mut domain = Domain::new(&shape[..axes], None);
-            let visits_slice = |&array: &Value| {
-                let size = f.shape(array)[axes..].iter().map(|&extent| Polynomial::of(f, extent));
-                let Some(size) = size.reduce(|size, extent| size.times(&extent)) else { return true };
-                size.minus(&positive_extent(f, trips)).as_number().is_some_and(|skipped| skipped <= MAX_SKIPPED)
+        for axes in (1..=shape.len()).rev() {
+            let extents = &shape[..axes];
+            let suits = |&array: &Value| {
+                f.shape(array).starts_with(extents) && visits_most_of_slice(f, trips, &f.shape(array)[axes..])
             };
-            if !init.iter().all(|array| domain.leads(f.shape(*array)) && visits_slice(array)) {
-                return None;
+            let mut domain = Domain::new(extents, None);
+            if !init.iter().all(suits) || domain.visit_loop(f, inst).is_none() {
+                continue;
             }
-            domain.visit_loop(f, inst)?;
             // A loop that replaces whole slices has the lanes on them already, and more of them.
-            let is_by_planes = !domain.offsets.is_empty() || init.iter().all(|&array| f.rank(array) == axes);
-            is_by_planes.then_some(domain)
-        })
-    }
-
-    fn leads(&self, shape: &[Value]) -> bool {
-        shape.starts_with(&self.extents)
+            let replaces_slices = domain.offsets.is_empty() && init.iter().any(|&array| f.rank(array) != axes);
+            if !replaces_slices {
+                return Some(domain);
+            }
+        }
+        None
     }
 
     fn visit_loop(&mut self, f: &Function, inst: Inst) -> Option<()> {
         let body = f.op(inst).regions()[0];
-        let carried = &f.parameters(body)[1..];
+        let carried = f.carried(body);
         if carried.iter().any(|&array| f.own_extents(array).next().is_some()) {
             return None;
         }
@@ -149,11 +155,16 @@ impl Domain {
             Op::Loop { trips: Some(_), init, .. } if init.iter().all(|first| self.sliced.contains(first)) => {
                 self.visit_loop(f, inst)?
             }
-            Op::Generate { shape, body } if *shape == self.extents => self.visit_element(f, *body)?,
+            Op::Generate { shape, body } if *shape == self.extents => {
+                if !self.reads_only_own_slices(f, *body) {
+                    return None;
+                }
+            }
             Op::Permute { targets, shape, element, operator: None, distinct: true, .. } if *shape == self.extents => {
-                self.visit_element(f, *element)?;
-                let writes_always = f.constant(f.yields(*element)[0]).is_some_and(|keeps| keeps.is_true());
-                if !writes_always || !targets.iter().all(|target| self.sliced.contains(target)) {
+                if !self.reads_only_own_slices(f, *element)
+                    || !always_writes(f, *element)
+                    || !targets.iter().all(|target| self.sliced.contains(target))
+                {
                     return None;
                 }
                 let offset = self.offset_in_slice(f, targets[0], *element)?;
@@ -161,9 +172,9 @@ impl Domain {
             }
             // Each index repeats whatever else the loop does.
             _ => {
-                let is_light = !f.contains(inst, &is_loop) && results.iter().all(|&result| !f.is_array(result));
-                return (is_light && f.free_values(inst).iter().all(|value| !self.sliced.contains(value)))
-                    .then_some(());
+                let is_scalar_code = !f.contains(inst, &is_loop) && !f.has_array(results);
+                let can_repeat = is_scalar_code && f.free_values(inst).iter().all(|value| !self.sliced.contains(value));
+                return can_repeat.then_some(());
             }
         }
         self.sliced.extend(results);
@@ -183,27 +194,38 @@ impl Domain {
                 start
             }
         };
-        let offset = Polynomial::of(f, f.yields(element)[1]).minus(&start);
+        let offset = Polynomial::of(f, PermuteYields::new(f.yields(element)).offset).minus(&start);
         let is_fixed = offset.atoms().all(|atom| !f.defined_in(atom, element));
         (is_fixed && (self.part.is_none() || offset.is_zero())).then_some(offset)
     }
 
-    /// It must read only its own slices.
-    fn visit_element(&self, f: &Function, element: Region) -> Option<()> {
-        let is_foreign = |op: &Op| match op {
+    /// Whether `element` is scalar code without loops, which reads the sliced arrays only at its own index of the
+    /// domain.
+    fn reads_only_own_slices(&self, f: &Function, element: Region) -> bool {
+        let own_index = f.parameters(element);
+        let is_allowed = |inst: Inst| match f.op(inst) {
+            _ if f.has_array(f.results(inst)) => false,
             Op::Index { array, index } if self.sliced.contains(array) => {
-                let is_own = match self.part.as_ref().filter(|part| f.shape(*array) == part.whole) {
-                    Some(part) => Polynomial::row_major(f, index, &part.whole) == part.offset(f.parameters(element)),
-                    None => index.starts_with(f.parameters(element)),
+                let is_own = match &self.part {
+                    Some(part) if f.shape(*array) == part.whole => {
+                        Polynomial::row_major(f, index, &part.whole) == part.offset(own_index)
+                    }
+                    _ => index.starts_with(own_index),
                 };
-                index.len() != f.rank(*array) || !is_own
+                is_own && index.len() == f.rank(*array)
             }
-            _ => is_loop(op) || matches!(op, Op::Update { .. } | Op::Vector(_)),
+            op => !is_loop(op) && !matches!(op, Op::Update { .. } | Op::Vector(_)),
         };
-        let mut has_arrays = f.yields(element).iter().any(|&value| f.is_array(value));
-        f.walk_region(element, &mut |inst| has_arrays |= f.results(inst).iter().any(|&result| f.is_array(result)));
-        (!has_arrays && !f.region_contains(element, &is_foreign)).then_some(())
+        !f.has_array(f.yields(element)) && f.nested_insts(element).into_iter().all(is_allowed)
     }
+}
+
+/// Whether a loop has about as many `trips` as a slice of that shape has elements. A scalar always qualifies.
+fn visits_most_of_slice(f: &Function, trips: Value, slice_shape: &[Value]) -> bool {
+    let extents = slice_shape.iter().map(|&extent| Polynomial::of(f, extent));
+    let Some(size) = extents.reduce(|size, extent| size.times(&extent)) else { return true };
+    let skipped = size.minus(&positive_extent(f, trips));
+    skipped.as_number().is_some_and(|skipped| skipped <= MAX_SKIPPED)
 }
 
 struct Interchange(FxHashMap<Inst, (Domain, Checks)>);
@@ -213,8 +235,11 @@ impl Pass for Interchange {
         let Some((domain, checks)) = self.0.remove(&inst) else { return r.copy(self, inst) };
         let Op::Loop { trips, ref init, body } = *r.old.op(inst) else { unreachable!("only loops are found") };
         checks.emit(r);
-        let (mut shape, arrays, trips) = (r.get_all(&domain.extents), r.get_all(init), trips.map(|trips| r.get(trips)));
+        let mut shape = r.get_all(&domain.extents);
+        let arrays = r.get_all(init);
+        let trips = trips.map(|trips| r.get(trips));
         if let (Some(Part { is_inside: false, .. }), Some(trips)) = (&domain.part, trips) {
+            // A loop with no trips never checks that its box is in bounds, so the box must then be empty.
             let zero = r.b.i64(0);
             let runs = r.b.less(zero, trips);
             shape = shape.into_iter().map(|extent| r.b.select(runs, extent, zero)).collect();
@@ -223,13 +248,13 @@ impl Pass for Interchange {
         let mut slices = Vec::new();
         for &array in &arrays {
             let inner_shape = r.b.shape(array)[shape.len()..].to_vec();
-            slices.push(match (&domain.part, &inner_shape[..]) {
-                (Some(part), _) => {
+            slices.push(match &domain.part {
+                Some(part) => {
                     let offset = part.emit_offset(r, &index);
                     r.b.index(array, &[offset])
                 }
-                (None, []) => r.b.index(array, &index),
-                _ => r.b.generate(&inner_shape, |b, inner| vec![b.index(array, &[&index, inner].concat())])[0],
+                None if inner_shape.is_empty() => r.b.index(array, &index),
+                None => r.b.generate(&inner_shape, |b, inner| vec![b.index(array, &[&index, inner].concat())])[0],
             });
         }
         let (counter, carried) = r.b.open_loop(&slices, |_, _| false);
@@ -241,12 +266,7 @@ impl Pass for Interchange {
         let mut results = r.b.push(Op::Generate { shape: shape.clone(), body });
         if let Some(part) = &domain.part {
             for (result, target) in results.iter_mut().zip(arrays) {
-                let index = r.b.open_indexed(shape.len());
-                let yields = vec![r.b.bool(true), part.emit_offset(r, &index), r.b.index(*result, &index)];
-                let (targets, shape, element) = (vec![target], shape.clone(), r.b.close(yields));
-                let write_back =
-                    Op::Permute { targets, shape, element, operator: None, distinct: true, in_place: false };
-                *result = r.b.push(write_back)[0];
+                *result = part.write_back(r, *result, &shape, target);
             }
         }
         r.set_results(inst, &results);
@@ -265,14 +285,18 @@ impl Pass for AtIndex<'_> {
             Op::Check { .. } => return,
             Op::Generate { body, .. } => r.inline(self, *body, self.index),
             Op::Permute { targets, element, .. } => {
-                let values = r.inline(self, *element, self.index).split_off(2);
+                let values = r.inline(self, *element, self.index).split_off(PermuteYields::HEADER);
                 let offset = r.polynomial(&self.domain.offsets[&inst]);
                 let slices = r.get_all(targets);
-                let write = |(array, value): (Value, Value)| match r.b.is_array(array) {
-                    true => r.b.push(Op::Update { array, index: vec![offset], value })[0],
-                    false => value,
-                };
-                slices.into_iter().zip(values).map(write).collect()
+                let mut updated = Vec::new();
+                for (slice, value) in slices.into_iter().zip(values) {
+                    if r.b.is_array(slice) {
+                        updated.push(r.b.push(Op::Update { array: slice, index: vec![offset], value })[0]);
+                    } else {
+                        updated.push(value);
+                    }
+                }
+                updated
             }
             Op::Index { array, index } if self.domain.sliced.contains(array) => {
                 let slice = r.get(*array);

@@ -1,7 +1,8 @@
-//! Brings the ways to write one loop nest to one form, which the scheduler then sees whole.
+//! Normalises loop nests, so that the scheduler sees the same nest however it was written.
 //!
-//! In that form each axis has its own index, parallel axes are outside ordered ones, a product is a nest of its own, and
-//! no costly value is computed twice. All of these passes work while reads still have a subscript for each axis.
+//! In the normal form, each axis has its own index, parallel axes are outside ordered ones, a product is a nest of its
+//! own, and no costly value is computed twice. All of these passes work while reads still have a subscript for each
+//! axis.
 
 pub mod distribute;
 pub mod flatten;

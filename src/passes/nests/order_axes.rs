@@ -32,31 +32,32 @@ fn long_axis(f: &Function, inst: Inst) -> Option<usize> {
     (axis + 1 < shape.len() && !f.is_in_element(inst) && !Nest::of(f, inst)?.has_loops()).then_some(axis)
 }
 
-/// An outer axis along which the write is contiguous, and no fewer reads than along the innermost.
+/// An outer axis along which the write is contiguous, and at most one more read is strided than along the innermost.
 fn contiguous_axis(f: &Function, inst: Inst) -> Option<usize> {
     let Op::Permute { distinct: true, .. } = f.op(inst) else { return None };
-    let nest = Nest::of(f, inst).filter(|nest| nest.last_axis() > 0 && !nest.has_loops() && !has_effect(f, inst))?;
+    let nest = Nest::of(f, inst)?;
+    if nest.last_axis() == 0 || nest.has_loops() || has_effect(f, inst) {
+        return None;
+    }
     let offset = PermuteYields::new(f.yields(nest.body)).offset;
     let writes_in_order = |axis: usize| matches!(nest.along(axis).variety(offset), Variety::Stride(1 | -1));
     if writes_in_order(nest.last_axis()) {
         return None;
     }
-    let jumping_reads = |axis: usize| {
+    let strided_reads = |axis: usize| {
         let along = nest.along(axis);
-        let jumps = |&&inst: &&Inst| match f.op(inst) {
-            Op::Index { index, .. } => {
-                let (&last, outer) = index.split_last().expect("a read has a subscript");
-                outer.iter().any(|&subscript| along.varies(subscript))
-                    || !matches!(along.variety(last), Variety::Stride(-1..=1))
-            }
-            _ => false,
+        let is_strided_read = |&inst: &Inst| {
+            let Op::Index { index, .. } = f.op(inst) else { return false };
+            let (&last, outer) = index.split_last().expect("a read has a subscript");
+            outer.iter().any(|&subscript| along.varies(subscript))
+                || !matches!(along.variety(last), Variety::Stride(-1..=1))
         };
-        f.nested_insts(nest.body).iter().filter(jumps).count()
+        f.nested_insts(nest.body).into_iter().filter(is_strided_read).count()
     };
     let is_long = |axis: usize| f.integer(nest.extents[axis]).is_none_or(|extent| extent >= FEW_LANES);
     let axis = (0..nest.last_axis()).find(|&axis| is_long(axis) && writes_in_order(axis))?;
-    // A write that jumps costs more than a read that does.
-    (jumping_reads(axis) <= jumping_reads(nest.last_axis()) + 1).then_some(axis)
+    // A strided write costs more than a strided read.
+    (strided_reads(axis) <= strided_reads(nest.last_axis()) + 1).then_some(axis)
 }
 
 #[derive(Clone, Copy)]
@@ -66,7 +67,10 @@ struct OrderAxes {
 
 impl OrderAxes {
     fn better_axis(self, f: &Function, inst: Inst) -> Option<usize> {
-        contiguous_axis(f, inst).or_else(|| long_axis(f, inst).filter(|_| self.has_cores))
+        match contiguous_axis(f, inst) {
+            None if self.has_cores => long_axis(f, inst),
+            axis => axis,
+        }
     }
 }
 

@@ -12,7 +12,8 @@ use crate::schedule::Nest;
 use rustc_hash::FxHashMap;
 
 pub fn run(f: &Function) -> Option<Function> {
-    let (mut folds, uses) = (FxHashMap::default(), std::cell::LazyCell::new(|| ArrayUses::of(f)));
+    let uses = std::cell::LazyCell::new(|| ArrayUses::of(f));
+    let mut folds = FxHashMap::default();
     for inst in f.all_insts() {
         let has_identity = matches!(f.op(inst), Op::Fold { operator, .. } if operator.identity.is_some());
         if !has_identity || f.is_in_element(inst) || f.has_array(f.results(inst)) {
@@ -50,16 +51,16 @@ impl Axes {
     fn of(f: &Function, fold: Inst, matrix: Value) -> Option<Axes> {
         let Op::Fold { length, element, .. } = *f.op(fold) else { return None };
         let [rows, columns] = [0, 1].map(|axis| Polynomial::of(f, f.shape(matrix)[axis]));
-        let is_other_read = |subscripts: usize| {
-            f.region_contains(element, &|op| {
-                let Op::Index { array, index } = op else { return false };
-                *array == matrix && (index.len() != subscripts || subscripts == 1 && index != f.parameters(element))
-            })
+        let all_reads = |accepts: &dyn Fn(&[Value]) -> bool| {
+            let is_other_read =
+                |op: &Op| matches!(op, Op::Index { array, index } if *array == matrix && !accepts(index));
+            !f.region_contains(element, &is_other_read)
         };
-        if !is_other_read(1) && Polynomial::of(f, length) == rows.times(&columns) {
+        if all_reads(&|index| index == f.parameters(element)) && Polynomial::of(f, length) == rows.times(&columns) {
             return Some(Axes::Flat(matrix));
         }
-        (!is_other_read(2) && f.region_contains(element, &Op::is_parallel)).then_some(Axes::Nested)
+        let is_nested = all_reads(&|index| index.len() == 2) && f.region_contains(element, &Op::is_parallel);
+        is_nested.then_some(Axes::Nested)
     }
 }
 
@@ -70,7 +71,10 @@ impl Pass for SplitByRows {
         let (Op::Fold { length, seed, element, operator }, Some(axes)) = (r.old.op(inst), self.0.remove(&inst)) else {
             return r.copy(self, inst);
         };
-        let length = r.get(if let Axes::Flat(matrix) = axes { r.old.shape(matrix)[0] } else { *length });
+        let length = match axes {
+            Axes::Flat(matrix) => r.get(r.old.shape(matrix)[0]),
+            Axes::Nested => r.get(*length),
+        };
         let row = r.b.open_indexed(1)[0];
         let totals = match axes {
             Axes::Nested => r.inline(self, *element, &[row]),
@@ -79,18 +83,23 @@ impl Pass for SplitByRows {
                 let index = [row, r.b.open_indexed(1)[0]];
                 let offset = r.b.offset(&index, &shape);
                 let terms = r.inline(&mut ByAxes { matrix, index }, *element, &[offset]);
-                let (element, operator) = (r.b.close(terms), r.operator(self, operator));
+                let element = r.b.close(terms);
+                let operator = r.operator(self, operator);
                 let neutral = operator.identity.iter().flatten().map(|&field| r.b.literal(field)).collect();
                 r.b.push(Op::Fold { length: shape[1], seed: Some(neutral), element, operator })
             }
         };
         let body = r.b.close(totals);
         let rows = r.b.push(Op::Generate { shape: vec![length], body });
-        rows.iter().for_each(|&totals| r.b.set_reason(totals, Reason::PartialTotals));
+        for &totals in &rows {
+            r.b.set_reason(totals, Reason::PartialTotals);
+        }
+
         let row = r.b.open_indexed(1);
         let totals = rows.iter().map(|&totals| r.b.index(totals, &row)).collect();
         let element = r.b.close(totals);
-        let (seed, operator) = (seed.as_ref().map(|seed| r.get_all(seed)), r.operator(self, operator));
+        let seed = seed.as_ref().map(|seed| r.get_all(seed));
+        let operator = r.operator(self, operator);
         let results = r.b.push(Op::Fold { length, seed, element, operator });
         r.set_results(inst, &results);
     }

@@ -9,18 +9,18 @@
 //! rows then come from memory only once.
 
 use crate::analysis::{ArrayUses, SUM_BLOCK, has_essential_check};
-use crate::ir::expr::Formula;
-use crate::ir::{BinaryOp, Function, Inst, Op, Reason, Value};
+use crate::ir::{Function, Inst, Op, Reason, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use crate::passes::uses::update_between;
 use crate::schedule::{Nest, Processor, Product};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// So few rows can be read side by side.
+/// Up to this many rows can be read side by side as they are, so a fold over them is not split.
 const FEW_ROWS: i64 = 2 * Processor::STREAMS;
 
 pub fn run(f: &Function, processor: &Processor, fuses: bool) -> Option<Function> {
-    let (mut folds, uses) = (FxHashMap::default(), std::cell::LazyCell::new(|| ArrayUses::of(f)));
+    let uses = std::cell::LazyCell::new(|| ArrayUses::of(f));
+    let mut folds = FxHashMap::default();
     f.walk_region(Function::ROOT, &mut |inst| {
         if let Some(fold) = long_fold(f, inst) {
             let producers = if fuses { row_producers(f, &uses, inst, fold) } else { Vec::new() };
@@ -40,7 +40,10 @@ struct LongFold {
 
 /// The fold down columns in the nest `inst`, if it may have more than a few rows.
 fn long_fold(f: &Function, inst: Inst) -> Option<Inst> {
-    let nest = Nest::of_generate(f, inst).filter(|_| !f.in_parallel(f.region_of(inst)))?;
+    let nest = Nest::of_generate(f, inst)?;
+    if f.is_in_element(inst) {
+        return None;
+    }
     let reduction = nest.sole_reduction().filter(|reduction| !reduction.is_ordered(f))?;
     let length = reduction.extents(f)[0];
     let is_long = !f.defined_in(length, nest.body) && f.integer(length).is_none_or(|length| length > FEW_ROWS);
@@ -74,24 +77,43 @@ fn row_producers(f: &Function, uses: &ArrayUses, nest: Inst, fold: Inst) -> Vec<
 
 struct Split<'a> {
     processor: &'a Processor,
-    /// By their nests.
+    /// The folds, keyed by the nests around them.
     folds: FxHashMap<Inst, LongFold>,
+    /// The producers, which are emitted together with their folds.
     moved: FxHashSet<Inst>,
 }
 
 impl Split<'_> {
-    /// With producers, a block is as many rows as stay in the cache from one reading to the next.
-    fn block_rows(&self, r: &mut Rewriter, long: &LongFold, shape: &[Value]) -> Value {
+    /// The number of rows in a block. With producers the rows are read twice, so a block fits in three quarters of the
+    /// second-level cache.
+    fn block_rows(&self, r: &mut Rewriter, long: &LongFold, row_shape: &[Value]) -> Value {
         if long.producers.is_empty() {
             return r.b.i64(SUM_BLOCK);
         }
-        let (size, room) = (r.b.size(shape), r.b.i64(self.processor.second_cache_bytes * 3 / 4));
-        let bytes = r.old.scalar(r.old.results(long.fold)[0]).bytes() as i64;
-        let formula = Formula::new(&mut r.b, ());
-        (formula.expr(room) / bytes / formula.expr(size).max(1)).max(FEW_ROWS).min(SUM_BLOCK).value
+        let row_size = r.b.size(row_shape);
+        let cache_bytes = r.b.i64(self.processor.second_cache_bytes * 3 / 4);
+        let element_bytes = r.old.scalar(r.old.results(long.fold)[0]).bytes() as i64;
+        r.b.formula([cache_bytes, row_size], |[cache_bytes, row_size]| {
+            (cache_bytes / element_bytes / row_size.max(1)).max(FEW_ROWS).min(SUM_BLOCK)
+        })
     }
 
-    /// The fold of each block of rows, with the blocks as the outermost axis.
+    /// Emits the part of `producer` for the `length` rows from `first` on, and maps its results to that part.
+    fn emit_part(&mut self, r: &mut Rewriter, producer: Inst, first: Value, length: Value) {
+        let row_in_block = r.b.open_indexed(1)[0];
+        let row = r.b.add(first, row_in_block);
+        let body = r.old.op(producer).regions()[0];
+        // Any further axes of the producer have the extent 1.
+        let mut index = vec![r.b.i64(0); r.old.parameters(body).len()];
+        index[0] = row;
+        let yields = r.inline(self, body, &index);
+        let body = r.b.close(yields);
+        let parts = r.b.push(Op::Generate { shape: vec![length], body });
+        r.set_results(producer, &parts);
+    }
+
+    /// Emits the fold of each block of rows, with the blocks as the outermost axis. Without producers that is one flat
+    /// nest. With them, each block first computes its part of each, and then has a nest over the columns.
     fn blocks(&mut self, r: &mut Rewriter, long: &LongFold) -> Vec<Value> {
         let old = r.old;
         let (Op::Generate { shape, body }, Op::Fold { length, element, operator, .. }) =
@@ -99,47 +121,43 @@ impl Split<'_> {
         else {
             unreachable!("a column fold is a `Fold` in a `Generate`")
         };
-        let (length, shape) = (r.get(*length), r.get_all(shape));
-        let block = self.block_rows(r, long, &shape);
-        let count = r.b.div_ceil(length, block);
-        let mut outer_shape = vec![count];
-        if long.producers.is_empty() {
+        let length = r.get(*length);
+        let shape = r.get_all(shape);
+        let block_rows = self.block_rows(r, long, &shape);
+        let is_flat = long.producers.is_empty();
+        let mut outer_shape = vec![r.b.div_ceil(length, block_rows)];
+        if is_flat {
             outer_shape.extend(&shape);
         }
         let mut index = r.b.open_indexed(outer_shape.len());
-        let first = r.b.mul(index[0], block);
-        let left = r.b.sub(length, first);
-        let length = r.b.binary(BinaryOp::Min, left, block);
+        let first = r.b.mul(index[0], block_rows);
+        let rows_left = r.b.sub(length, first);
+        let length = r.b.min(rows_left, block_rows);
         for &producer in &long.producers {
-            let within = r.b.open_indexed(1)[0];
-            let row = r.b.add(first, within);
-            let body = old.op(producer).regions()[0];
-            let mut index = vec![r.b.i64(0); old.parameters(body).len()];
-            index[0] = row;
-            let yields = r.inline(self, body, &index);
-            let body = r.b.close(yields);
-            let parts = r.b.push(Op::Generate { shape: vec![length], body });
-            r.set_results(producer, &parts);
+            self.emit_part(r, producer, first, length);
         }
-        if !long.producers.is_empty() {
+        if !is_flat {
             index.extend(r.b.open_indexed(shape.len()));
         }
         r.set_all(old.parameters(*body), &index[1..]);
         for &inst in old.insts(*body).iter().take_while(|&&inst| inst != long.fold) {
             r.visit(self, inst);
         }
-        let within = r.b.open_indexed(1)[0];
-        let row = r.b.add(first, within);
-        let yields = r.inline(&mut InBlock { producers: &long.producers, within }, *element, &[row]);
-        let (element, operator) = (r.b.close(yields), r.operator(self, operator));
+        let row_in_block = r.b.open_indexed(1)[0];
+        let row = r.b.add(first, row_in_block);
+        let yields = r.inline(&mut InBlock { producers: &long.producers, row_in_block }, *element, &[row]);
+        let element = r.b.close(yields);
+        let operator = r.operator(self, operator);
         let mut totals = r.b.push(Op::Fold { length, seed: None, element, operator });
-        if !long.producers.is_empty() {
+        if !is_flat {
             let body = r.b.close(totals);
             totals = r.b.push(Op::Generate { shape, body });
         }
         let body = r.b.close(totals);
         let partials = r.b.push(Op::Generate { shape: outer_shape, body });
-        partials.iter().for_each(|&partial| r.b.set_reason(partial, Reason::PartialTotals));
+        for &partial in &partials {
+            r.b.set_reason(partial, Reason::PartialTotals);
+        }
         partials
     }
 }
@@ -152,18 +170,21 @@ impl Pass for Split<'_> {
             }
             return;
         };
-        let (few, length) = (r.b.i64(FEW_ROWS), r.get(r.old.op(long.fold).operands()[0]));
+        let few = r.b.i64(FEW_ROWS);
+        let length = r.get(r.old.op(long.fold).operands()[0]);
         let condition = r.b.less(few, length);
-        r.b.open_branch();
-        let partials = self.blocks(r, &long);
-        let staged = r.translate(&mut FromPartials { fold: long.fold, partials }, inst);
-        let staged = r.b.push(staged);
-        let then = r.b.close(staged);
-        r.b.open_branch();
-        long.producers.iter().for_each(|&producer| r.copy(self, producer));
-        let direct = r.translate(self, inst);
-        let direct = r.b.push(direct);
-        let otherwise = r.b.close(direct);
+        let then = r.branch_region(|r| {
+            let partials = self.blocks(r, &long);
+            let by_blocks = r.translate(&mut FromPartials { fold: long.fold, partials }, inst);
+            r.b.push(by_blocks)
+        });
+        let otherwise = r.branch_region(|r| {
+            for &producer in &long.producers {
+                r.copy(self, producer);
+            }
+            let unsplit = r.translate(self, inst);
+            r.b.push(unsplit)
+        });
         let results = r.b.push(Op::If { condition, then, otherwise });
         r.set_results(inst, &results);
     }
@@ -172,7 +193,7 @@ impl Pass for Split<'_> {
 /// Reads the parts of the producers at the row's index within its block.
 struct InBlock<'a> {
     producers: &'a [Inst],
-    within: Value,
+    row_in_block: Value,
 }
 
 impl Pass for InBlock<'_> {
@@ -180,7 +201,7 @@ impl Pass for InBlock<'_> {
         match *r.old.op(inst) {
             Op::Index { array, .. } if r.old.producer(array).is_some_and(|made| self.producers.contains(&made)) => {
                 let part = r.get(array);
-                let element = r.b.index(part, &[self.within]);
+                let element = r.b.index(part, &[self.row_in_block]);
                 r.set_results(inst, &[element]);
             }
             _ => r.copy(self, inst),
@@ -197,14 +218,17 @@ pub(super) struct FromPartials {
 impl Pass for FromPartials {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         let old = r.old;
-        let (Op::Fold { seed, operator, .. }, true) = (old.op(inst), inst == self.fold) else {
+        if inst != self.fold {
             return r.copy(self, inst);
-        };
-        let (length, outer) = (r.b.shape(self.partials[0])[0], r.get_all(old.parameters(old.region_of(inst))));
-        let index = [r.b.open_indexed(1), outer].concat();
+        }
+        let Op::Fold { seed, operator, .. } = old.op(inst) else { return r.copy(self, inst) };
+        let length = r.b.shape(self.partials[0])[0];
+        let column = r.get_all(old.parameters(old.region_of(inst)));
+        let index = [r.b.open_indexed(1), column].concat();
         let yields = self.partials.iter().map(|&partial| r.b.index(partial, &index)).collect();
         let element = r.b.close(yields);
-        let (seed, operator) = (seed.as_ref().map(|seed| r.get_all(seed)), r.operator(self, operator));
+        let seed = seed.as_ref().map(|seed| r.get_all(seed));
+        let operator = r.operator(self, operator);
         let results = r.b.push(Op::Fold { length, seed, element, operator });
         r.set_results(inst, &results);
     }

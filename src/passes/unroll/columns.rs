@@ -22,9 +22,11 @@ pub fn split_columns(function: &Function) -> Option<Function> {
     for nest in function.all_insts().into_iter().filter_map(|inst| Nest::of_generate(function, inst)) {
         let can_split = |(&array, &element): (&Value, &Value)| {
             let is_by_column = |read: Option<Inst>| read.is_some_and(|read| column(function, read).is_some());
-            !function.is_array(element)
-                || matches!(function.producing_op(element), Some(Op::Vector(_)))
-                    && uses.of_array(array).iter().all(|place| is_by_column(place.inst()))
+            if !function.is_array(element) {
+                return true;
+            }
+            let is_literal = matches!(function.producing_op(element), Some(Op::Vector(_)));
+            is_literal && uses.of_array(array).iter().all(|place| is_by_column(place.inst()))
         };
         if nest.yields_rows() && function.results(nest.inst).iter().zip(function.yields(nest.body)).all(can_split) {
             producers.insert(nest.inst);
@@ -41,8 +43,8 @@ pub fn split_columns(function: &Function) -> Option<Function> {
 fn column(function: &Function, inst: Inst) -> Option<usize> {
     let Op::Index { array, index } = function.op(inst) else { return None };
     let shape = function.shape(*array);
-    let [column, length] = [index.last()?, shape.last()?].map(|&value| function.integer(value));
-    let (column, length) = column.zip(length)?;
+    let column = function.integer(*index.last()?)?;
+    let length = function.integer(*shape.last()?)?;
     (index.len() == shape.len() && (0..length).contains(&column)).then_some(column as usize)
 }
 

@@ -37,21 +37,22 @@ fn jammed_length(function: &Function, inst: Inst) -> Option<i64> {
         return None;
     }
     let along = nest.along(nest.last_axis());
-    let (mut fields, mut reads_made_rows) = (0, false);
+    let mut fields = 0;
+    let mut reads_computed_rows = false;
     for nested in function.nested_insts(nest.body) {
         match *function.op(nested) {
             Op::Fold { length, .. } if !along.varies(length) && !function.has_array(function.results(nested)) => {
                 fields = fields.max(function.results(nested).len());
             }
             Op::Index { array, ref index } if along.varies(index[index.len() - 1]) => {
-                reads_made_rows |= function.producer(array).is_some_and(|producer| makes_rows(function, producer));
+                reads_computed_rows |= function.producer(array).is_some_and(|producer| makes_rows(function, producer));
             }
             ref op if is_loop(op) => return None,
             _ => {}
         }
     }
     // A longer row that is in memory anyway fills the lanes by itself.
-    let pays = length <= MAX_ROW_LENGTH || reads_made_rows;
+    let pays = length <= MAX_ROW_LENGTH || reads_computed_rows;
     let fits = length as usize * fields <= MAX_FOLDED_FIELDS
         && length as u64 * inst_count(function, nest.body) <= MAX_UNROLLED_SIZE;
     (pays && fits).then_some(length)

@@ -26,6 +26,7 @@ use scalars::{MAX_SMALL_ARRAY, carries_small_arrays, reshaped_like};
 
 /// Enough for the rounds of the common hash functions: 64 in MD5 and SHA-256, and 80 in SHA-1 and SHA-512.
 const MAX_LOOP_TRIPS: i64 = 80;
+/// The longest fold that is unrolled. A higher limit gives the lanes to the outer axis more often, but makes more code.
 const MAX_FOLD_LENGTH: i64 = 2 * MAX_SMALL_ARRAY;
 /// Once the lanes are on the axis outside, a gather has to gather its indices too. So a fold of gathers keeps the lanes
 /// as soon as it can fill them.
@@ -66,6 +67,7 @@ fn unrolled_size(function: &Function, inst: Inst) -> Option<u64> {
     }
 }
 
+/// How often `inst` repeats its regions, if that is a constant within the limit for its kind.
 fn few_constant_trips(function: &Function, inst: Inst) -> Option<i64> {
     let stores_arrays = function.has_array(function.results(inst));
     let (trips, limit) = match *function.op(inst) {
@@ -107,7 +109,7 @@ fn vectors_of_fields(b: &mut Builder, elements: &[Vec<Value>]) -> Vec<Value> {
     vectors
 }
 
-/// With the producers fused that a rewrite has brought face to face with their reads.
+/// Runs fusion again, since unrolling may have made more producers fusible.
 fn fused(function: Function) -> Function {
     inline::run(&function, true).unwrap_or(function)
 }

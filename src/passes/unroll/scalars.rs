@@ -29,7 +29,7 @@ pub(super) fn carries_small_arrays(function: &Function, inst: Inst) -> bool {
         && !function.contains(inst, &|op| matches!(op, Op::Update { .. } | Op::Permute { .. }))
 }
 
-/// Emits the loop or branch `inst`, and returns its results as they were.
+/// Emits the loop or branch `inst` with scalars in place of its small arrays, and returns its results as arrays again.
 pub(super) fn carry_as_scalars(r: &mut Rewriter, pass: &mut impl Pass, inst: Inst) -> Vec<Value> {
     let like = r.old.results(inst);
     let mut scalars_of = |r: &mut Rewriter, region: Region| {
@@ -90,7 +90,7 @@ fn put_together(r: &mut Rewriter, like: &[Value], scalars: &[Value]) -> Vec<Valu
     values
 }
 
-/// A view of `vector` in the shape of the old array `like`. Once it has fused, its reads find the items.
+/// A view of `vector` in the shape of the old array `like`. After fusion, its reads take the vector's items directly.
 pub(super) fn reshaped_like(r: &mut Rewriter, like: Value, vector: Value) -> Value {
     let shape = r.get_all(r.old.shape(like));
     if shape.len() == 1 {

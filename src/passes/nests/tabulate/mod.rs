@@ -32,72 +32,93 @@ struct Table {
     coordinates: Vec<Coordinate>,
     /// For each coordinate, whether its axis has the extent of its index even if the nest is empty.
     keeps_extent: Vec<bool>,
-    /// Of the loops around its values. One that is in no coordinate may still be used, in a sum that cancels it.
+    /// The indices of the loops around its values. One that is in no coordinate may still be used, in a sum that
+    /// cancels it.
     indices: Vec<Value>,
-    /// Of those loops. If one is not positive, the nest would compute none of the values.
+    /// The extents of those loops. If one is not positive, the nest would compute none of the values.
     extents: Vec<Value>,
-    /// What computes an entry, in order.
+    /// The instructions that compute an entry, in order.
     insts: Vec<Inst>,
-    /// Whether it may fail, read out of bounds or take any length of time, where the nest would not have run it.
+    /// Whether they may fail, read out of bounds or take any length of time, where the nest would not have run them.
     needs_guard: bool,
-    /// Those whose results are stored.
+    /// The instructions whose results are stored.
     entries: Vec<Inst>,
 }
 
 struct Tabulate {
-    /// By the nest that they come before.
+    /// The tables to emit ahead of each nest.
     tables: FxHashMap<Inst, Vec<Table>>,
     /// The coordinates and the arrays of each instruction whose results are stored.
     entries: FxHashMap<Inst, (Vec<Coordinate>, Vec<Value>)>,
 }
 
-/// By how much a coordinate's least value is below 0, and how many values it has.
-fn range(r: &mut Rewriter, coordinate: &Coordinate) -> (Value, Value) {
-    let (one, zero) = (r.b.i64(1), r.b.i64(0));
-    let (mut below, mut count) = (zero, one);
-    for &(index, sign) in coordinate {
-        let trips = r.get(extent(r.old, index));
-        let last = r.b.sub(trips, one);
-        count = r.b.add(count, last);
-        if sign < 0 {
-            below = r.b.add(below, last);
+/// The axis of a table that holds the values of one coordinate.
+struct Axis {
+    /// The position at which the coordinate is 0. Only an index that is subtracted makes it positive.
+    origin: Value,
+    length: Value,
+}
+
+impl Axis {
+    fn emit(r: &mut Rewriter, coordinate: &Coordinate) -> Axis {
+        let one = r.b.i64(1);
+        let mut origin = r.b.i64(0);
+        let mut length = one;
+        for &(index, sign) in coordinate {
+            let trips = r.get(extent(r.old, index));
+            let last = r.b.sub(trips, one);
+            length = r.b.add(length, last);
+            if sign < 0 {
+                origin = r.b.add(origin, last);
+            }
         }
+        if let [(index, _)] = coordinate[..] {
+            length = r.get(extent(r.old, index));
+        }
+        Axis { origin, length }
     }
-    (below, if let [(index, _)] = coordinate[..] { r.get(extent(r.old, index)) } else { count })
 }
 
 impl Table {
+    /// Returns an array for each result of each entry.
     fn emit(&self, r: &mut Rewriter) -> Vec<Value> {
-        let (old, zero) = (r.old, r.b.i64(0));
-        let (starts, counts): (Vec<Value>, Vec<Value>) = self.coordinates.iter().map(|sum| range(r, sum)).unzip();
+        let old = r.old;
+        let zero = r.b.i64(0);
+        let axes: Vec<Axis> = self.coordinates.iter().map(|coordinate| Axis::emit(r, coordinate)).collect();
         let mut runs = r.b.bool(true);
         for trips in r.get_all(&self.extents) {
             let is_positive = r.b.less(zero, trips);
             runs = r.b.and(runs, is_positive);
         }
         let mut shape = Vec::new();
-        for (&keeps_extent, count) in self.keeps_extent.iter().zip(counts) {
-            shape.push(if keeps_extent { count } else { r.b.select(runs, count, zero) });
+        for (&keeps_extent, axis) in self.keeps_extent.iter().zip(&axes) {
+            shape.push(if keeps_extent { axis.length } else { r.b.select(runs, axis.length, zero) });
         }
         let position = r.b.open_indexed(shape.len());
+        // If any axis is emptied together with the nest, that is guard enough.
         let needs_branch = self.needs_guard && !self.keeps_extent.contains(&false);
         if needs_branch {
             r.b.open_branch();
         }
-        self.indices.iter().for_each(|&index| r.set(index, zero));
-        for ((sum, &position), below) in self.coordinates.iter().zip(&position).zip(starts) {
-            let (value, sign) = (r.b.sub(position, below), r.b.i64(sum[0].1));
-            let first = r.b.mul(value, sign);
-            r.set(sum[0].0, first);
+        // The first index of each coordinate takes its whole value, and all other indices are 0.
+        for &index in &self.indices {
+            r.set(index, zero);
         }
-        self.insts.iter().for_each(|&inst| r.visit(&mut Verbatim, inst));
+        for ((coordinate, &position), axis) in self.coordinates.iter().zip(&position).zip(&axes) {
+            let (first_index, sign) = coordinate[0];
+            let sum = r.b.sub(position, axis.origin);
+            let sign = r.b.i64(sign);
+            let value = r.b.mul(sum, sign);
+            r.set(first_index, value);
+        }
+        for &inst in &self.insts {
+            r.visit(&mut Verbatim, inst);
+        }
         let stored: Vec<Value> = self.entries.iter().flat_map(|&inst| old.results(inst)).copied().collect();
         let mut yields = r.get_all(&stored);
         if needs_branch {
             let then = r.b.close(yields);
-            r.b.open_branch();
-            let zeros = stored.iter().map(|&value| r.b.zero(old.scalar(value))).collect();
-            let otherwise = r.b.close(zeros);
+            let otherwise = r.branch_region(|r| stored.iter().map(|&value| r.b.zero(old.scalar(value))).collect());
             yields = r.b.push(Op::If { condition: runs, then, otherwise });
         }
         let body = r.b.close(yields);
@@ -109,7 +130,9 @@ impl Pass for Tabulate {
     fn inst(&mut self, r: &mut Rewriter, inst: Inst) {
         for table in self.tables.remove(&inst).unwrap_or_default() {
             let mut arrays = table.emit(r);
-            arrays.iter().for_each(|&array| r.b.set_reason(array, Reason::Tabulated));
+            for &array in &arrays {
+                r.b.set_reason(array, Reason::Tabulated);
+            }
             for &entry in &table.entries {
                 let own = arrays.drain(..r.old.results(entry).len()).collect();
                 self.entries.insert(entry, (table.coordinates.clone(), own));
@@ -117,9 +140,9 @@ impl Pass for Tabulate {
         }
         let Some((coordinates, arrays)) = self.entries.get(&inst) else { return r.copy(self, inst) };
         let mut position = Vec::new();
-        for sum in coordinates {
-            let (mut place, _) = range(r, sum);
-            for &(index, sign) in sum {
+        for coordinate in coordinates {
+            let mut place = Axis::emit(r, coordinate).origin;
+            for &(index, sign) in coordinate {
                 let index = r.get(index);
                 place = if sign > 0 { r.b.add(place, index) } else { r.b.sub(place, index) };
             }

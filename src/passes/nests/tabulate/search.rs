@@ -2,7 +2,7 @@
 
 use super::{Table, extent};
 use crate::analysis::access::{Coordinate, Coordinates, positive_extent};
-use crate::analysis::{Facts, Intervals, has_effect, inst_cost, is_loop};
+use crate::analysis::{Facts, Intervals, has_effect, inst_cost, is_loop, may_leave_early};
 use crate::ir::{BinaryOp, Function, Inst, Op, Region, Scalar, Value};
 use crate::passes::Abilities;
 use crate::passes::extents::bounding_extents;
@@ -14,7 +14,7 @@ const COSTLY: u64 = 24;
 /// An axis that is known to be shorter than this repeats too little.
 const FEW_REPEATS: i64 = 8;
 
-/// By the nests that they come before.
+/// The tables to emit ahead of each nest.
 pub(super) fn tables(f: &Function, abilities: Abilities) -> FxHashMap<Inst, Vec<Table>> {
     let safe_reads = std::cell::LazyCell::new(|| Facts::reads_in_bounds(f, &Intervals::of_function(f)));
     let mut found = FxHashMap::default();
@@ -38,10 +38,7 @@ fn may_repeat(f: &Function, inst: Inst) -> bool {
 /// The indices of `inst`, if its first region runs for every one of them.
 fn indices(f: &Function, inst: Inst) -> Option<&[Value]> {
     match *f.op(inst) {
-        Op::Loop { trips: Some(_), body, .. } => {
-            let leaves = f.insts(body).iter().any(|&inst| matches!(f.op(inst), Op::While(_)));
-            (!leaves).then(|| &f.parameters(body)[..1])
-        }
+        Op::Loop { trips: Some(_), body, .. } if !may_leave_early(f, body) => Some(&f.parameters(body)[..1]),
         Op::Generate { body, .. } | Op::Fold { element: body, .. } | Op::Permute { element: body, .. } => {
             Some(f.parameters(body))
         }
@@ -49,16 +46,24 @@ fn indices(f: &Function, inst: Inst) -> Option<&[Value]> {
     }
 }
 
+fn mentions(coordinates: &[Coordinate], index: Value) -> bool {
+    coordinates.iter().flatten().any(|&(other, _)| other == index)
+}
+
+/// The oldest index in `coordinate`.
+fn first_index(coordinate: &Coordinate) -> Value {
+    coordinate[0].0
+}
+
 /// Inside a loop over a product, [`Facts`] takes the factors to be positive. What it proved from that, such as that a
 /// read needs no check, does not hold in a table without that loop's axis.
 fn leaves_loop_over_product(f: &Function, statement: &Statement, coordinates: &[Coordinate]) -> bool {
     statement.indices.iter().any(|&index| {
-        let is_kept = coordinates.iter().flatten().any(|term| term.0 == index);
-        !is_kept && matches!(f.producing_op(extent(f, index)), Some(Op::Binary(BinaryOp::Mul, ..)))
+        !mentions(coordinates, index) && matches!(f.producing_op(extent(f, index)), Some(Op::Binary(BinaryOp::Mul, ..)))
     })
 }
 
-/// What computing a value takes, along its dearest chain of operands.
+/// What computing a value takes, along its most expensive chain of operands.
 #[derive(Clone, Copy, Default)]
 struct Effort {
     cost: u64,
@@ -85,9 +90,10 @@ struct Search<'a> {
     /// The index that has the lanes, if the nest is a loop inside each of them.
     lane_index: Option<Value>,
     efforts: FxHashMap<Value, Effort>,
-    /// In order.
+    /// The statements of the nest, in program order.
     statements: Vec<Statement>,
-    /// The values that something with other coordinates uses.
+    /// The candidates for a table: the values that are yielded, or used by an instruction that has other coordinates or
+    /// makes an array.
     frontier: FxHashSet<Value>,
 }
 
@@ -98,15 +104,26 @@ impl<'a> Search<'a> {
         let has_lanes =
             |around: &Nest| abilities.has_cores && !around.has_arrays() && Product::find(f, around.inst).is_none();
         let lane_index = around.filter(has_lanes).map(|around| around.indices[around.last_axis()]);
-        let (coordinates, efforts, frontier) = (Coordinates::new(f, body), FxHashMap::default(), FxHashSet::default());
-        Search { f, nest, body, abilities, coordinates, lane_index, efforts, statements: Vec::new(), frontier }
+        Search {
+            f,
+            nest,
+            body,
+            abilities,
+            coordinates: Coordinates::new(f, body),
+            lane_index,
+            efforts: FxHashMap::default(),
+            statements: Vec::new(),
+            frontier: FxHashSet::default(),
+        }
     }
 
     /// `outer` has the indices of the loops around the one whose body is `region`.
     fn visit(&mut self, region: Region, outer: &[Value]) {
         let f = self.f;
         let own = f.owner(region).and_then(|owner| indices(f, owner)).expect("only loops are entered");
-        own.iter().for_each(|&index| self.coordinates.add_index(index));
+        for &index in own {
+            self.coordinates.add_index(index);
+        }
         let around = [outer, own].concat();
         for &inst in f.insts(region) {
             self.coordinates.add(inst);
@@ -114,7 +131,7 @@ impl<'a> Search<'a> {
             self.efforts.extend(f.results(inst).iter().map(|&result| (result, effort)));
             let together = self.coordinates.of_inst(inst);
             for value in f.free_values(inst) {
-                if self.coordinates.of(value) != together.as_deref() || f.results(inst).iter().any(|&r| f.is_array(r)) {
+                if self.coordinates.of(value) != together.as_deref() || f.has_array(f.results(inst)) {
                     self.frontier.insert(value);
                 }
             }
@@ -128,7 +145,9 @@ impl<'a> Search<'a> {
     }
 
     fn effort(&self, inst: Inst) -> Effort {
-        let (f, op, mut effort) = (self.f, self.f.op(inst), Effort::default());
+        let f = self.f;
+        let op = f.op(inst);
+        let mut effort = Effort::default();
         let used = f.free_values(inst);
         for earlier in used.iter().filter_map(|value| self.efforts.get(value)) {
             effort.cost = effort.cost.max(earlier.cost);
@@ -154,38 +173,51 @@ impl<'a> Search<'a> {
 
     /// The coordinates of the results of `statement`, if they repeat and are worth a table.
     fn worthwhile(&self, statement: &Statement) -> Option<Vec<Coordinate>> {
-        let (f, results) = (self.f, self.f.results(statement.inst));
-        let is_entry = results.iter().any(|result| self.frontier.contains(result))
-            && results.iter().all(|&result| !f.is_array(result));
-        let coordinates = self.coordinates.of(*results.first().filter(|_| is_entry)?)?;
-        let is_alone = |index: Value| coordinates.iter().any(|sum| sum.len() == 1 && sum[0].0 == index);
+        let f = self.f;
+        let results = f.results(statement.inst);
+        if !results.iter().any(|result| self.frontier.contains(result)) || f.has_array(results) {
+            return None;
+        }
+        let coordinates = self.coordinates.of(results[0])?;
+        let is_coordinate = |index: Value| coordinates.iter().any(|sum| sum.len() == 1 && first_index(sum) == index);
         let is_long = |index: Value| f.integer(extent(f, index)).is_none_or(|trips| trips >= FEW_REPEATS);
-        let own = indices(f, self.nest)?;
-        if coordinates.is_empty() || !own.iter().any(|&index| !is_alone(index) && is_long(index)) {
+        let repeats = indices(f, self.nest)?.iter().any(|&index| !is_coordinate(index) && is_long(index));
+        if coordinates.is_empty() || !repeats {
             return None;
         }
         let effort = self.efforts[&results[0]];
-        let innermost = statement.indices[statement.indices.len() - 1];
-        // What stays the same along a row is computed once for the row anyway, and so are the factors of a product.
-        let is_costly = || {
-            effort.cost >= COSTLY
-                && coordinates.iter().flatten().any(|term| term.0 == innermost)
-                && Product::find(f, self.nest).is_none()
-        };
-        let pays = match f.in_parallel(f.region_of(self.nest)) {
-            // A table would be the first array of a lane, or of a GPU's thread.
-            true if !(self.abilities.has_cores && matches!(f.op(self.nest), Op::Generate { .. })) => effort.gathers,
-            _ if matches!(f.op(self.nest), Op::Loop { .. }) => false,
-            _ => effort.has_loop || effort.has_boundary && effort.reads || is_costly(),
-        };
-        let is_condition = f.scalar(results[0]) == Scalar::Bool && !effort.has_loop;
-        (self.abilities.processor.decides(statement.inst, "tabulate", pays) && !is_condition && self.has_room())
-            .then(|| coordinates.to_vec())
+        let pays = self.pays(statement, coordinates, effort);
+        let is_plain_condition = f.scalar(results[0]) == Scalar::Bool && !effort.has_loop;
+        if !self.abilities.processor.decides(statement.inst, "tabulate", pays) || is_plain_condition || !self.has_room()
+        {
+            return None;
+        }
+        Some(coordinates.to_vec())
     }
 
-    /// A GPU's thread has little storage of its own.
+    /// Whether reading the results of `statement` from a table is expected to be faster than computing them.
+    fn pays(&self, statement: &Statement, coordinates: &[Coordinate], effort: Effort) -> bool {
+        let f = self.f;
+        let nest = f.op(self.nest);
+        let is_generate_on_cpu = self.abilities.has_cores && matches!(nest, Op::Generate { .. });
+        if f.is_in_element(self.nest) && !is_generate_on_cpu {
+            // A table would be the first array of a lane, or of a GPU's thread.
+            return effort.gathers;
+        }
+        if matches!(nest, Op::Loop { .. }) {
+            return false;
+        }
+        if effort.has_loop || (effort.has_boundary && effort.reads) {
+            return true;
+        }
+        // What stays the same along a row is computed once for the row anyway, and so are the factors of a product.
+        let innermost = statement.indices[statement.indices.len() - 1];
+        effort.cost >= COSTLY && mentions(coordinates, innermost) && Product::find(f, self.nest).is_none()
+    }
+
+    /// Whether there is storage for a table. A GPU's thread has little of its own.
     fn has_room(&self) -> bool {
-        self.abilities.has_cores || !self.f.in_parallel(self.f.region_of(self.nest))
+        self.abilities.has_cores || !self.f.is_in_element(self.nest)
     }
 
     /// Whether the nest's arrays bound `length`, for work that also has loops of the extents `own`. Any other length
@@ -207,12 +239,13 @@ impl<'a> Search<'a> {
 
     /// The extent of the first index of each coordinate.
     fn extents_of(&self, coordinates: &[Coordinate]) -> Vec<Value> {
-        coordinates.iter().map(|sum| extent(self.f, sum[0].0)).collect()
+        coordinates.iter().map(|sum| extent(self.f, first_index(sum))).collect()
     }
 
     /// The extents of a parallel loop are never negative, so a table can keep them, and share its axes.
     fn keeps_extent(&self, sum: &Coordinate, coordinates: &[Coordinate]) -> bool {
-        let (f, index) = (self.f, sum[0].0);
+        let f = self.f;
+        let index = first_index(sum);
         let is_parallel = f.owner(f.home(index)).is_some_and(|owner| f.op(owner).is_parallel());
         sum.len() == 1 && is_parallel && self.follows_from_shapes(extent(f, index), &self.extents_of(coordinates))
     }
@@ -235,16 +268,20 @@ impl<'a> Search<'a> {
 
     /// `taken` has the instructions that are in the table of a nest further out, and all that is inside them.
     fn tables(&self, is_safe: &dyn Fn(Inst) -> bool, taken: &mut FxHashSet<Inst>) -> Vec<Table> {
-        let (f, mut tables) = (self.f, Vec::<Table>::new());
+        let f = self.f;
+        let mut tables: Vec<Table> = Vec::new();
         for (place, statement) in self.statements.iter().enumerate() {
-            let Some(coordinates) = self.worthwhile(statement).filter(|_| !taken.contains(&statement.inst)) else {
+            let Some(coordinates) = self.worthwhile(statement) else { continue };
+            if taken.contains(&statement.inst) {
                 continue;
-            };
+            }
             let Some(insts) = self.slice(place, &coordinates, is_safe) else { continue };
             if !self.is_small_enough(&coordinates, &insts) {
                 continue;
             }
-            f.walk(statement.inst, &mut |inst| _ = taken.insert(inst));
+            f.walk(statement.inst, &mut |inst| {
+                taken.insert(inst);
+            });
             let extents: Vec<Value> = statement.indices.iter().map(|&index| extent(f, index)).collect();
             let needs_guard = self.is_unsafe_alone(&insts, &self.extents_of(&coordinates), is_safe)
                 || leaves_loop_over_product(f, statement, &coordinates);
@@ -256,21 +293,29 @@ impl<'a> Search<'a> {
                     table.needs_guard |= needs_guard;
                     table.entries.push(statement.inst);
                 }
-                None => {
-                    let (indices, entries) = (statement.indices.clone(), vec![statement.inst]);
-                    let keeps_extent = coordinates.iter().map(|sum| self.keeps_extent(sum, &coordinates)).collect();
-                    tables.push(Table { coordinates, keeps_extent, indices, extents, insts, needs_guard, entries });
-                }
+                None => tables.push(Table {
+                    keeps_extent: coordinates.iter().map(|sum| self.keeps_extent(sum, &coordinates)).collect(),
+                    coordinates,
+                    indices: statement.indices.clone(),
+                    extents,
+                    insts,
+                    needs_guard,
+                    entries: vec![statement.inst],
+                }),
             }
         }
         tables
     }
 
-    /// All that the statement at `place` needs, with the checks before it, if that is safe to run by itself.
+    /// The backward slice of the statement at `place`, with the earlier checks that need no other coordinates. Returns
+    /// `None` if those instructions are not safe to run by themselves.
     fn slice(&self, place: usize, coordinates: &[Coordinate], is_safe: &dyn Fn(Inst) -> bool) -> Option<Vec<Inst>> {
-        let (f, last) = (self.f, self.statements[place].inst);
+        let f = self.f;
+        let last = self.statements[place].inst;
         let around: Vec<Region> = f.ancestors(f.region_of(last)).collect();
-        let (mut insts, mut needed, mut leaves_check) = (Vec::new(), FxHashSet::default(), false);
+        let mut insts = Vec::new();
+        let mut needed = FxHashSet::default();
+        let mut omits_check = false;
         for inst in self.statements[..=place].iter().rev().map(|statement| statement.inst) {
             let is_around = f.op(inst).regions().iter().any(|region| around.contains(region));
             if is_around || !around.contains(&f.region_of(inst)) {
@@ -279,14 +324,18 @@ impl<'a> Search<'a> {
             let is_covered =
                 || self.coordinates.of_inst(inst).is_some_and(|own| own.iter().all(|sum| coordinates.contains(sum)));
             let is_needed = inst == last || f.results(inst).iter().any(|result| needed.contains(result));
-            if is_needed || matches!(f.op(inst), Op::Check { .. }) && is_covered() {
+            if is_needed || (matches!(f.op(inst), Op::Check { .. }) && is_covered()) {
                 needed.extend(f.free_values(inst).into_iter().map(|value| f.defining_value(value)));
                 insts.push(inst);
             } else {
-                leaves_check |= has_effect(f, inst);
+                omits_check |= has_effect(f, inst);
             }
         }
-        let (mut relies_on_checks, mut may_fail, mut is_observable) = (false, false, false);
+        insts.reverse();
+
+        let mut relies_on_checks = false;
+        let mut may_fail = false;
+        let mut is_observable = false;
         for &inst in &insts {
             may_fail |= has_effect(f, inst);
             f.walk(inst, &mut |nested| match f.op(nested) {
@@ -300,9 +349,12 @@ impl<'a> Search<'a> {
             .iter()
             .take_while(|&&region| region != f.region_of(self.nest))
             .any(|&region| f.owner(region).is_some_and(|owner| matches!(f.op(owner), Op::Loop { .. })));
-        insts.reverse();
-        let is_unsafe = leaves_check && relies_on_checks || may_fail && is_ordered || is_observable;
-        (!is_unsafe).then_some(insts)
+        let loses_needed_check = omits_check && relies_on_checks;
+        let may_report_other_error = may_fail && is_ordered;
+        if loses_needed_check || may_report_other_error || is_observable {
+            return None;
+        }
+        Some(insts)
     }
 
     /// Whether the table is no larger than the nest's result with a margin, or than an array that it is made from.
@@ -312,12 +364,14 @@ impl<'a> Search<'a> {
         let covers = |array: Value| {
             let mut shape = f.shape(array).to_vec();
             coordinates.iter().all(|sum| {
-                let Some(place) = shape.iter().position(|&other| other == extent(f, sum[0].0)) else { return false };
+                let Some(place) = shape.iter().position(|&other| other == extent(f, first_index(sum))) else {
+                    return false;
+                };
                 shape.swap_remove(place);
                 true
             })
         };
-        coordinates.iter().all(|sum| own.contains(&sum[0].0))
+        coordinates.iter().all(|sum| own.contains(&first_index(sum)))
             || insts.iter().flat_map(|&inst| f.free_values(inst)).any(covers)
     }
 }
