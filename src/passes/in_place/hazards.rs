@@ -1,11 +1,13 @@
 //! Finds the updates that read their own targets, and decides how each is made.
 //!
-//! An update in place runs its indices in any order, so it is right only if no index reads what another writes. Where the
-//! dependence test can't rule that out, the read counts as a hazard.
+//! An update in place runs its indices in any order, so it is right only if no index reads what another writes. Where
+//! the dependence test can't rule that out, the read counts as a hazard.
 
 use crate::analysis::access::{Access, Carrier, Dependence};
-use crate::analysis::{ArrayUses, Facts, Intervals, Polynomial, Variation, has_essential_check, is_loop, used_whole};
-use crate::ir::{Constant, Function, Inst, Op, Region, Value};
+use crate::analysis::{
+    ArrayUses, Facts, Intervals, Polynomial, Variation, always_writes, has_essential_check, is_loop, used_whole,
+};
+use crate::ir::{Function, Inst, Op, Region, Value};
 use rustc_hash::FxHashMap;
 
 /// An update that leaves no more than this many elements of each axis alone may as well write them too.
@@ -18,13 +20,15 @@ pub struct SliceUpdate {
 }
 
 pub enum Method {
-    /// With these reads saved beforehand. `is_distinct` says that no two indices write one element.
+    /// The update is made in place, after these reads are saved. `is_distinct` says that no two indices write one
+    /// element.
     InPlace { saved: Vec<SavedRead>, is_distinct: bool },
-    /// The update writes a box, whose first index is `start`. Unless the border is known to be thin, each run must see.
-    NewArray { start: Vec<Polynomial>, is_certain: bool },
+    /// The update writes a box whose first index is `start`, and becomes a new array with the old border. Unless the
+    /// border is known to be thin, a test at run time chooses between that and a temporary.
+    NewArray { start: Vec<Polynomial>, has_thin_border: bool },
     /// The new elements are stored, and then copied back.
     Temporary,
-    /// The update is a `Generate`, which with these reads saved can take over the buffer of the array that it replaces.
+    /// The update is a `Generate` that replaces a whole array. Once these reads are saved, it can reuse the buffer.
     Whole { saved: Vec<SavedRead> },
 }
 
@@ -34,7 +38,14 @@ pub struct SavedRead {
     pub axes: Vec<usize>,
 }
 
-/// The updates by their instructions.
+/// A read of one of the arrays that an update writes.
+struct TargetRead {
+    access: Access,
+    /// The element function of the update, or of one of its producers. Its parameters are the index of the update.
+    scope: Region,
+}
+
+/// Finds the updates that the pass changes, keyed by their instructions.
 pub fn find(f: &Function) -> FxHashMap<Inst, SliceUpdate> {
     if !f.region_contains(Function::ROOT, &|op| matches!(op, Op::Permute { .. } | Op::Loop { .. })) {
         return FxHashMap::default();
@@ -56,14 +67,20 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn visit(&mut self, region: Region) {
-        let (f, mark) = (self.f, self.facts.mark());
+        let f = self.f;
+        let mark = self.facts.mark();
         self.facts.enter(region);
         for &inst in f.insts(region) {
             match *f.op(inst) {
                 Op::Check { holds, .. } | Op::While(holds) => self.facts.assume(holds, true),
-                _ => f.op(inst).regions().into_iter().for_each(|nested| self.visit(nested)),
+                _ => {
+                    for nested in f.op(inst).regions() {
+                        self.visit(nested);
+                    }
+                }
             }
         }
+        // A `Permute` is examined at the end of its element function, where the checks in that have become facts.
         if let Some(owner) = f.owner(region)
             && matches!(*f.op(owner), Op::Permute { element, in_place: false, .. } if element == region)
             && let Some(update) = self.slice_update(owner)
@@ -72,7 +89,7 @@ impl Search<'_> {
         }
         if matches!(f.owning_op(region), Some(Op::Loop { .. })) && !f.in_parallel(region) {
             for &inst in f.insts(region) {
-                if let Some(saved) = self.reads_that_keep_a_buffer(inst) {
+                if let Some(saved) = self.reads_blocking_buffer_reuse(inst) {
                     self.updates.insert(inst, SliceUpdate { producers: Vec::new(), method: Method::Whole { saved } });
                 }
             }
@@ -80,8 +97,9 @@ impl Search<'_> {
         self.facts.forget_since(mark);
     }
 
-    /// The reads to save, if they alone keep `inst` from making its array in the buffer of one that dies there.
-    fn reads_that_keep_a_buffer(&self, inst: Inst) -> Option<Vec<SavedRead>> {
+    /// The reads to save, if only they prevent the `Generate` `inst` from reusing the buffer of an array that it is the
+    /// last to use.
+    fn reads_blocking_buffer_reuse(&self, inst: Inst) -> Option<Vec<SavedRead>> {
         let f = self.f;
         let (Op::Generate { shape, body }, &[result]) = (f.op(inst), f.results(inst)) else { return None };
         let is_replaced = |&old: &Value| {
@@ -90,7 +108,10 @@ impl Search<'_> {
                 && f.home(old) == f.region_of(inst)
                 && !self.uses.is_used_after(old, inst)
         };
-        let old = f.free_values(inst).into_iter().find(is_replaced).filter(|_| !f.region_contains(*body, &is_loop))?;
+        let old = f.free_values(inst).into_iter().find(is_replaced)?;
+        if f.region_contains(*body, &is_loop) {
+            return None;
+        }
         let mut saved = Vec::new();
         for place in self.uses.within(old, inst) {
             let read = place.inst()?;
@@ -99,72 +120,87 @@ impl Search<'_> {
                 saved.push(SavedRead { inst: read, axes: fewer_axes(f, read, *body)? });
             }
         }
-        // What is only read is a temporary, and no new version of the old array.
+        // A result that is only read is a temporary, rather than a new version of the old array.
         let is_only_read = self.uses.of_array(result).iter().all(|&place| self.uses.is_read(place));
         (!saved.is_empty() && !is_only_read).then_some(saved)
     }
 
-    /// `None` if `permute` is best left as it is.
+    /// Decides how `permute` is made. Returns `None` if it is best left as it is.
     fn slice_update(&self, permute: Inst) -> Option<SliceUpdate> {
         let f = self.f;
         let Op::Permute { ref targets, element, distinct, ref operator, .. } = *f.op(permute) else { return None };
-        let (index, mut producers) = (f.parameters(element), Vec::new());
+        let producers = self.movable_producers(permute, element);
+        let reads = target_reads(f, targets, &producers, element)?;
+        let uses_target = |op: &Op| op.operands().iter().any(|array| targets.contains(array));
+        if operator.as_ref().is_some_and(|operator| f.region_contains(operator.region, &uses_target)) {
+            return None;
+        }
+
+        let mut unconditional_reads = Vec::new();
+        for TargetRead { access, scope } in &reads {
+            if f.region_of(access.inst) == *scope {
+                unconditional_reads.push(access.renamed(f.parameters(*scope), f.parameters(element)));
+            }
+        }
+        let write = Access::written_by(f, &self.facts, permute, &unconditional_reads);
+        let new_array = self.new_array(permute, &write);
+        // An input is copied in any case, and one pass over it is better than two.
+        if targets.iter().all(|&target| f.is_input(target)) {
+            let Some(method @ Method::NewArray { has_thin_border: true, .. }) = new_array else { return None };
+            return Some(SliceUpdate { producers, method });
+        }
+        let is_distinct = distinct || !self.may_conflict(&write, &write, element, true);
+        if reads.is_empty() && is_distinct == distinct {
+            return None;
+        }
+        let method = match self.reads_to_save(&write, element, &reads, is_distinct) {
+            Some(saved) => Method::InPlace { saved, is_distinct },
+            None => new_array.unwrap_or(Method::Temporary),
+        };
+        Some(SliceUpdate { producers, method })
+    }
+
+    /// The producers that `permute` reads, and that can be computed in its `element` function instead.
+    fn movable_producers(&self, permute: Inst, element: Region) -> Vec<Inst> {
+        let f = self.f;
+        let mut producers = Vec::new();
         for &inst in f.insts(element) {
             if let Op::Index { array, .. } = *f.op(inst)
-                && let Some(producer) = f.producer(array).filter(|producer| !producers.contains(producer))
+                && let Some(producer) = f.producer(array)
+                && !producers.contains(&producer)
                 && self.can_move_into(producer, permute)
             {
                 producers.push(producer);
             }
         }
+        producers
+    }
 
-        // Each read of a target, with the region whose parameters are the index of the update there.
-        let mut reads: Vec<(Access, Region)> = Vec::new();
-        let mut is_only_indexed = true;
-        for scope in producers.iter().map(|&producer| f.op(producer).regions()[0]).chain([element]) {
-            f.walk_region(scope, &mut |inst| {
-                is_only_indexed &= used_whole(f, inst).all(|array| !targets.contains(&array));
-                if matches!(f.op(inst), Op::Index { array, .. } if targets.contains(array)) {
-                    reads.extend(Access::of(f, inst).map(|read| (read, scope)));
-                }
-            });
-        }
-        let operator_reads_target = operator.as_ref().is_some_and(|operator| {
-            f.region_contains(operator.region, &|op| op.operands().iter().any(|array| targets.contains(array)))
-        });
-        if !is_only_indexed || operator_reads_target {
-            return None;
-        }
-
-        let certain = reads.iter().filter(|(read, scope)| f.region_of(read.inst) == *scope);
-        let certain: Vec<Access> = certain.map(|(read, scope)| read.renamed(f.parameters(*scope), index)).collect();
-        let write = Access::written_by(f, &self.facts, permute, &certain);
-        let new_array = self.new_array(permute, &write);
-        // An input is copied in any case, and one pass over it is better than two.
-        if targets.iter().all(|&target| f.is_input(target)) {
-            let method = new_array.filter(|method| matches!(method, Method::NewArray { is_certain: true, .. }))?;
-            return Some(SliceUpdate { producers, method });
-        }
-        let is_distinct = distinct || !self.may_meet_elsewhere(&write, &write, element, true);
-        if reads.is_empty() && is_distinct == distinct {
-            return None;
-        }
-
+    /// The hazards among `reads`, or `None` if one of them can't be saved. `write` is in terms of the parameters of
+    /// `element`.
+    fn reads_to_save(
+        &self,
+        write: &Access,
+        element: Region,
+        reads: &[TargetRead],
+        is_distinct: bool,
+    ) -> Option<Vec<SavedRead>> {
+        let f = self.f;
         let mut saved = Vec::new();
-        for (read, scope) in &reads {
-            let mut own_write = write.renamed(index, f.parameters(*scope));
-            if *scope != element && own_write.subscripts.iter().any(|subscript| self.varies_in(subscript, element)) {
-                // Where the write goes depends on data, so nothing is known of it.
-                own_write.subscripts.clear();
-            }
-            if self.may_meet_elsewhere(&own_write, read, *scope, is_distinct) {
-                let Some(axes) = fewer_axes(f, read.inst, *scope).filter(|_| *scope != element) else {
-                    return Some(SliceUpdate { producers, method: new_array.unwrap_or(Method::Temporary) });
-                };
-                saved.push(SavedRead { inst: read.inst, axes });
+        for &TargetRead { access: ref read, scope } in reads {
+            let is_in_producer = scope != element;
+            let write = write.renamed(f.parameters(element), f.parameters(scope));
+            // If the place of the write depends on data, nothing is known about it in a producer.
+            let is_write_unknown =
+                is_in_producer && write.subscripts.iter().any(|subscript| self.varies_in(subscript, element));
+            if is_write_unknown || self.may_conflict(&write, read, scope, is_distinct) {
+                if !is_in_producer {
+                    return None;
+                }
+                saved.push(SavedRead { inst: read.inst, axes: fewer_axes(f, read.inst, scope)? });
             }
         }
-        Some(SliceUpdate { producers, method: Method::InPlace { saved, is_distinct } })
+        Some(saved)
     }
 
     fn varies_in(&self, subscript: &Polynomial, region: Region) -> bool {
@@ -203,11 +239,8 @@ impl Search<'_> {
 
     /// Whether `read` might take an element that `write` changes at another index of `scope`, or at any index if the
     /// writes are not distinct.
-    fn may_meet_elsewhere(&self, write: &Access, read: &Access, scope: Region, is_distinct: bool) -> bool {
+    fn may_conflict(&self, write: &Access, read: &Access, scope: Region, is_distinct: bool) -> bool {
         let f = self.f;
-        if write.subscripts.is_empty() {
-            return true;
-        }
         let (flat_write, flat_read) = (write.flattened(f), read.flattened(f));
         if is_distinct && !read.is_write && flat_write.subscripts == flat_read.subscripts {
             return false;
@@ -229,30 +262,49 @@ impl Search<'_> {
         let f = self.f;
         let Op::Permute { targets, shape, element, operator: None, .. } = f.op(permute) else { return None };
         // In an element function, arrays that stay in place can have a lane each.
-        if f.constant(f.yields(*element)[0]) != Some(Constant::bool(true))
-            || f.in_parallel(f.region_of(permute))
+        if !always_writes(f, *element)
+            || f.is_in_element(permute)
             || f.contains(permute, &|op| matches!(op, Op::Check { .. }))
             || f.region_contains(*element, &is_loop)
-            || [write.subscripts.len(), f.rank(targets[0])] != [shape.len(); 2]
+            || write.subscripts.len() != shape.len()
+            || f.rank(targets[0]) != shape.len()
         {
             return None;
         }
-        let (mut start, mut is_certain) = (Vec::new(), true);
+        let mut start = Vec::new();
+        let mut has_thin_border = true;
         for (axis, &index) in f.parameters(*element).iter().enumerate() {
-            let (first, extent) = (write.subscripts[axis].minus(&Polynomial::atom(index)), f.shape(targets[0])[axis]);
-            let border = Polynomial::of(f, extent).minus(&Polynomial::of(f, shape[axis]));
-            // A border that grows with the array leaves a slice that may be far smaller than that.
-            let grows = border.atoms().any(|atom| Polynomial::of(f, extent).atoms().any(|part| part == atom));
-            if self.varies_in(&first, *element) || grows || border.as_number().is_some_and(|border| border > MAX_BORDER)
-            {
+            let first = write.subscripts[axis].minus(&Polynomial::atom(index));
+            let extent = Polynomial::of(f, f.shape(targets[0])[axis]);
+            let border = extent.minus(&Polynomial::of(f, shape[axis]));
+            // A border that grows with the array leaves a slice that may be far smaller than the array.
+            let border_grows = border.atoms().any(|atom| extent.atoms().any(|part| part == atom));
+            let is_border_thick = border.as_number().is_some_and(|border| border > MAX_BORDER);
+            if self.varies_in(&first, *element) || border_grows || is_border_thick {
                 return None;
             }
-            is_certain &= border.as_number().is_some();
+            has_thin_border &= border.as_number().is_some();
             start.push(first);
         }
         let is_in_loop = f.ancestors(*element).any(|region| matches!(f.owning_op(region), Some(Op::Loop { .. })));
-        (is_certain || is_in_loop).then_some(Method::NewArray { start, is_certain })
+        (has_thin_border || is_in_loop).then_some(Method::NewArray { start, has_thin_border })
     }
+}
+
+/// The reads of `targets` in `producers` and in `element`, or `None` if those use a target in any other way.
+fn target_reads(f: &Function, targets: &[Value], producers: &[Inst], element: Region) -> Option<Vec<TargetRead>> {
+    let mut reads = Vec::new();
+    for scope in producers.iter().map(|&producer| f.op(producer).regions()[0]).chain([element]) {
+        for inst in f.nested_insts(scope) {
+            if used_whole(f, inst).any(|array| targets.contains(&array)) {
+                return None;
+            }
+            if matches!(f.op(inst), Op::Index { array, .. } if targets.contains(array)) {
+                reads.push(TargetRead { access: Access::of(f, inst)?, scope });
+            }
+        }
+    }
+    Some(reads)
 }
 
 /// The axes of `body` that `read` depends on, if each element makes it and those are not all the axes.

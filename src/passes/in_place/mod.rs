@@ -21,7 +21,7 @@ mod hazards;
 
 use super::rewrite::{Pass, Rewriter, Verbatim, rewrite};
 use crate::analysis::Polynomial;
-use crate::ir::{CompareOp, Definition, Function, Inst, Op, Reason, Value};
+use crate::ir::{CompareOp, Definition, Function, Inst, Op, PermuteYields, Reason, Value};
 use hazards::{Method, SavedRead, SliceUpdate};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -35,7 +35,7 @@ pub fn run(f: &Function) -> Option<Function> {
 }
 
 struct InPlace {
-    /// By their instructions.
+    /// The updates that are still to be emitted, keyed by their instructions.
     updates: FxHashMap<Inst, SliceUpdate>,
     /// The producers that move into their update.
     merged: FxHashSet<Inst>,
@@ -51,9 +51,7 @@ impl Pass for InPlace {
             Element { producers: &producers, saved: FxHashMap::default(), computed: FxHashMap::default() };
         match method {
             Method::InPlace { saved, is_distinct } => {
-                for read in saved {
-                    element.saved.insert(read.inst, (save(r, inst, &read), read.axes));
-                }
+                element.save_reads(r, inst, saved);
                 let mut op = r.translate(&mut element, inst);
                 if let Op::Permute { distinct, in_place, .. } = &mut op {
                     (*distinct, *in_place) = (is_distinct, true);
@@ -62,24 +60,22 @@ impl Pass for InPlace {
                 r.set_results(inst, &results);
             }
             Method::Whole { saved } => {
-                for read in saved {
-                    element.saved.insert(read.inst, (save(r, inst, &read), read.axes));
-                }
+                element.save_reads(r, inst, saved);
                 r.copy(&mut element, inst);
             }
-            Method::NewArray { start, is_certain: true } => {
+            Method::NewArray { start, has_thin_border: true } => {
                 let results = new_array(r, inst, &start, &mut element);
                 r.set_results(inst, &results);
             }
-            Method::NewArray { start, is_certain: false } => {
+            Method::NewArray { start, has_thin_border: false } => {
                 let condition = writes_most(r, inst);
-                r.b.open_branch();
-                let results = new_array(r, inst, &start, &mut element);
-                let then = r.b.close(results);
-                r.b.open_branch();
-                producers.iter().for_each(|&producer| r.visit(&mut Verbatim, producer));
-                let results = with_temporaries(r, inst, &producers);
-                let otherwise = r.b.close(results);
+                let then = r.branch_region(|r| new_array(r, inst, &start, &mut element));
+                let otherwise = r.branch_region(|r| {
+                    for &producer in &producers {
+                        r.visit(&mut Verbatim, producer);
+                    }
+                    with_temporaries(r, inst, &producers)
+                });
                 let results = r.b.push(Op::If { condition, then, otherwise });
                 r.set_results(inst, &results);
             }
@@ -91,7 +87,7 @@ impl Pass for InPlace {
     }
 }
 
-/// Copies `permute` as it is, after its `producers` have been.
+/// Copies `permute` as it is, and records why the arrays of its `producers`, which are already emitted, are stored.
 fn with_temporaries(r: &mut Rewriter, permute: Inst, producers: &[Inst]) -> Vec<Value> {
     for &array in producers.iter().flat_map(|&producer| r.old.results(producer)) {
         let array = r.get(array);
@@ -104,9 +100,10 @@ fn with_temporaries(r: &mut Rewriter, permute: Inst, producers: &[Inst]) -> Vec<
 /// Whether `permute` writes over half of its targets, so that copying the rest costs less than copying that back.
 fn writes_most(r: &mut Rewriter, permute: Inst) -> Value {
     let old = r.old;
-    let (space, shape) =
-        (r.get_all(old.op(permute).space().unwrap_or_default()), r.get_all(old.shape(old.results(permute)[0])));
-    let (written, size) = (r.b.size(&space), r.b.size(&shape));
+    let space = r.get_all(old.op(permute).space().unwrap_or_default());
+    let shape = r.get_all(old.shape(old.results(permute)[0]));
+    let written = r.b.size(&space);
+    let size = r.b.size(&shape);
     let rest = r.b.sub(size, written);
     r.b.less(rest, written)
 }
@@ -114,7 +111,8 @@ fn writes_most(r: &mut Rewriter, permute: Inst) -> Value {
 /// Stores what `read` gives at each index of its axes. The whole body is run, so that its checks still guard the read.
 fn save(r: &mut Rewriter, update: Inst, read: &SavedRead) -> Value {
     let old = r.old;
-    let (space, zero) = (r.get_all(old.op(update).space().unwrap_or_default()), r.b.i64(0));
+    let space = r.get_all(old.op(update).space().unwrap_or_default());
+    let zero = r.b.i64(0);
     let mut shape: Vec<Value> = read.axes.iter().map(|&axis| space[axis]).collect();
     if shape.is_empty() {
         shape.push(r.b.i64(1));
@@ -124,7 +122,8 @@ fn save(r: &mut Rewriter, update: Inst, read: &SavedRead) -> Value {
         let has_elements = r.b.less(zero, space[axis]);
         shape[0] = r.b.select(has_elements, shape[0], zero);
     }
-    let (own_index, mut index) = (r.b.open_indexed(shape.len()), vec![zero; space.len()]);
+    let own_index = r.b.open_indexed(shape.len());
+    let mut index = vec![zero; space.len()];
     for (&axis, &position) in read.axes.iter().zip(&own_index) {
         index[axis] = position;
     }
@@ -141,9 +140,11 @@ fn new_array(r: &mut Rewriter, permute: Inst, start: &[Polynomial], element: &mu
     let Op::Permute { targets, shape: counts, element: region, .. } = r.old.op(permute) else {
         unreachable!("an update is a permute")
     };
-    let (shape, counts) = (r.get_all(r.old.shape(targets[0])), r.get_all(counts));
+    let shape = r.get_all(r.old.shape(targets[0]));
+    let counts = r.get_all(counts);
     let index = r.b.open_indexed(shape.len());
-    let (mut is_inside, mut index_in_box) = (r.b.bool(true), Vec::new());
+    let mut is_inside = r.b.bool(true);
+    let mut index_in_box = Vec::new();
     for axis in 0..shape.len() {
         let first = r.polynomial(&start[axis]);
         let end = r.b.add(first, counts[axis]);
@@ -157,12 +158,9 @@ fn new_array(r: &mut Rewriter, permute: Inst, start: &[Polynomial], element: &mu
         }
         index_in_box.push(r.b.sub(index[axis], first));
     }
-    r.b.open_branch();
-    let written = r.inline(element, *region, &index_in_box);
-    let then = r.b.close(written[2..].to_vec());
-    r.b.open_branch();
-    let kept = r.get_all(targets).into_iter().map(|target| r.b.index(target, &index)).collect();
-    let otherwise = r.b.close(kept);
+    let then = r.branch_region(|r| r.inline(element, *region, &index_in_box).split_off(PermuteYields::HEADER));
+    let otherwise =
+        r.branch_region(|r| r.get_all(targets).into_iter().map(|target| r.b.index(target, &index)).collect());
     let elements = r.b.push(Op::If { condition: is_inside, then, otherwise });
     let body = r.b.close(elements);
     r.b.push(Op::Generate { shape, body })
@@ -175,6 +173,16 @@ struct Element<'a> {
     saved: FxHashMap<Inst, (Value, Vec<usize>)>,
     /// The element of each producer, once it is computed.
     computed: FxHashMap<Inst, Vec<Value>>,
+}
+
+impl Element<'_> {
+    /// Stores what each of `reads` gives, ahead of `update`.
+    fn save_reads(&mut self, r: &mut Rewriter, update: Inst, reads: Vec<SavedRead>) {
+        for read in reads {
+            let array = save(r, update, &read);
+            self.saved.insert(read.inst, (array, read.axes));
+        }
+    }
 }
 
 impl Pass for Element<'_> {

@@ -7,21 +7,23 @@
 //!
 //! That array is the view's *base*. It is defined outside the loop, and so is the same at every trip.
 
+use super::only_reads_and_computes;
 use crate::analysis::{Handovers, handed_from, loop_result};
 use crate::ir::{BinaryOp, Builder, Definition, Function, Inst, Op, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// An index is followed back through this many operations.
-const DEPTH: u32 = 6;
+const MAX_DEPTH: u32 = 6;
 
 pub fn run(f: &Function) -> Option<Function> {
-    let (handovers, mut bases) = (Handovers::of(f), FxHashMap::default());
+    let handovers = Handovers::of(f);
+    let mut bases = FxHashMap::default();
     f.walk_region(Function::ROOT, &mut |inst| {
         let Op::Loop { body, .. } = *f.op(inst) else { return };
         for &variable in f.parameters(body).iter().filter(|&&variable| f.is_array(variable)) {
             if !bases.contains_key(&variable)
-                && let Some((base, joins)) = family(f, &handovers, &bases, inst, variable)
+                && let Some(Family { base, joins }) = family(f, &handovers, &bases, inst, variable)
             {
                 bases.extend(joins.into_iter().map(|join| (join, base)));
             }
@@ -30,28 +32,39 @@ pub fn run(f: &Function) -> Option<Function> {
     (!bases.is_empty()).then(|| rewrite(f, &mut Carried { bases, layouts: FxHashMap::default() }))
 }
 
-/// The one array from outside the loop `owner` of which `variable` is always a view, and the *joins* that such views
-/// pass through: carried values, and results of loops and branches.
+/// Loop variables and results that are all views of one base.
+struct Family {
+    base: Value,
+    /// The values at which control flow merges such views: carried values, and results of loops and branches.
+    joins: Vec<Value>,
+}
+
+/// The family of `variable`, if that is always a view of one array from outside the loop `owner`, and carrying its
+/// layout saves a copy. `bases` has the joins of earlier loops.
 fn family(
     f: &Function,
     handovers: &Handovers,
     bases: &FxHashMap<Value, Value>,
     owner: Inst,
     variable: Value,
-) -> Option<(Value, Vec<Value>)> {
+) -> Option<Family> {
     let body = f.op(owner).regions()[0];
     let is_inside = |array: Value| f.defined_in(array, body) || f.producer(array) == Some(owner);
     let mut around = f.ancestors(f.region_of(owner)).filter_map(|region| f.owner(region));
     let is_repeated = around.any(|outer| matches!(f.op(outer), Op::Loop { .. }));
-    let (mut pending, mut seen) = (vec![variable], FxHashSet::default());
-    let (mut base, mut joins, mut saves_a_copy) = (None, Vec::new(), false);
+    let mut pending = vec![variable];
+    let mut seen = FxHashSet::default();
+    let mut base = None;
+    let mut joins = Vec::new();
+    let mut saves_a_copy = false;
     while let Some(array) = pending.pop() {
         if !seen.insert(array) {
             continue;
         }
         // A view of an array that is handed on may have to be stored, which costs less than keeping that array.
-        let source = Strided::of(f, array).map(|view| view.source);
-        if let Some(source) = source.filter(|&source| is_inside(array) || handovers.from(source).is_empty()) {
+        if let Some(Strided { source, .. }) = Strided::of(f, array)
+            && (is_inside(array) || handovers.from(source).is_empty())
+        {
             saves_a_copy |= is_inside(array);
             pending.push(source);
         } else if is_inside(array) {
@@ -62,11 +75,11 @@ fn family(
             joins.push(array);
             pending.extend(handed_from(f, array).into_iter().chain(loop_result(f, array)));
             for to in handovers.from(array).iter().map(|handover| handover.to) {
-                match is_inside(to) {
-                    true => pending.push(to),
-                    // The result is copied for that, which might be dearer than the loop.
-                    false if is_repeated => return None,
-                    false => {}
+                if is_inside(to) {
+                    pending.push(to);
+                } else if is_repeated {
+                    // The result would be copied each time that it is handed on, which might cost more than the loop.
+                    return None;
                 }
             }
         } else {
@@ -77,7 +90,8 @@ fn family(
             }
         }
     }
-    base.filter(|_| saves_a_copy).map(|base| (base, joins))
+    let base = base?;
+    saves_a_copy.then_some(Family { base, joins })
 }
 
 /// A view whose index into its source is linear in its own.
@@ -97,9 +111,9 @@ impl<'a> Strided<'a> {
         let view = Strided { f, body, source: *source, index };
         let is_plain = f.home(element) == body
             && index.len() == f.rank(*source)
-            && !f.region_contains(body, &|op| !op.is_arithmetic() && !matches!(op, Op::Index { .. }))
+            && only_reads_and_computes(f, body)
             && !view.varies(*source);
-        (is_plain && index.iter().all(|&at| view.is_linear(at, DEPTH))).then_some(view)
+        (is_plain && index.iter().all(|&at| view.is_linear(at, MAX_DEPTH))).then_some(view)
     }
 
     fn varies(&self, value: Value) -> bool {
@@ -108,7 +122,10 @@ impl<'a> Strided<'a> {
 
     fn is_linear(&self, value: Value, depth: u32) -> bool {
         let both = |a, b| depth > 0 && self.is_linear(a, depth - 1) && self.is_linear(b, depth - 1);
-        match self.f.producing_op(value).filter(|_| self.varies(value)) {
+        if !self.varies(value) {
+            return true;
+        }
+        match self.f.producing_op(value) {
             None => true,
             Some(&Op::Binary(BinaryOp::Add | BinaryOp::Sub, a, b)) => both(a, b),
             Some(&Op::Binary(BinaryOp::Mul, a, b)) => !(self.varies(a) && self.varies(b)) && both(a, b),
@@ -116,36 +133,48 @@ impl<'a> Strided<'a> {
         }
     }
 
-    /// The [term](Self::term) of each subscript.
-    fn terms(&self, r: &mut Rewriter, along: Option<Value>) -> Vec<Value> {
-        self.index.iter().map(|&subscript| self.term(r, subscript, along)).collect()
+    /// Emits the same coefficient of each subscript.
+    fn coefficients(&self, r: &mut Rewriter, which: Coefficient) -> Vec<Value> {
+        self.index.iter().map(|&subscript| self.coefficient(r, subscript, which)).collect()
     }
 
-    /// How much `value` grows with the index `along`, or without one, what it is at the first element.
-    fn term(&self, r: &mut Rewriter, value: Value, along: Option<Value>) -> Value {
-        match self.f.producing_op(value) {
-            _ if !self.varies(value) && along.is_none() => r.get(value),
-            Some(&Op::Binary(op, a, b)) if self.varies(value) => {
-                let is_factor = |operand| op == BinaryOp::Mul && !self.varies(operand);
-                let [a, b] = [a, b].map(|operand| self.term(r, operand, along.filter(|_| !is_factor(operand))));
-                r.b.binary(op, a, b)
-            }
-            _ => r.b.i64((Some(value) == along).into()),
+    /// Emits a coefficient of `value`, which is linear in the view's index.
+    fn coefficient(&self, r: &mut Rewriter, value: Value, which: Coefficient) -> Value {
+        if !self.varies(value) {
+            return if which == Coefficient::Constant { r.get(value) } else { r.b.i64(0) };
         }
+        let Some(&Op::Binary(op, a, b)) = self.f.producing_op(value) else {
+            // The value is one of the view's indices.
+            return r.b.i64(if which == Coefficient::Of(value) { 1 } else { 0 });
+        };
+        let [a, b] = [a, b].map(|operand| {
+            let is_invariant_factor = op == BinaryOp::Mul && !self.varies(operand);
+            if is_invariant_factor { r.get(operand) } else { self.coefficient(r, operand, which) }
+        });
+        r.b.binary(op, a, b)
     }
+}
+
+/// Names a coefficient of a subscript that is linear in the index of a view.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Coefficient {
+    /// The subscript of the view's first element.
+    Constant,
+    /// How much the subscript grows with this index.
+    Of(Value),
 }
 
 /// Where a view lies in its base.
 #[derive(Clone)]
 struct Layout {
-    /// Of its first element.
+    /// The row-major offset of its first element.
     offset: Value,
     strides: Vec<Value>,
     extents: Vec<Value>,
 }
 
 impl Layout {
-    /// As a loop carries it, or a branch yields it.
+    /// The layout as the list of scalars that a loop carries, or a branch yields.
     fn values(&self) -> Vec<Value> {
         [&[self.offset], &self.strides[..], &self.extents[..]].concat()
     }
@@ -168,14 +197,16 @@ fn advance(b: &mut Builder, start: Value, steps: &[Value], strides: &[Value]) ->
 }
 
 struct Carried {
-    /// Of each join.
+    /// The base of each join.
     bases: FxHashMap<Value, Value>,
+    /// The layout of each join that has been emitted.
     layouts: FxHashMap<Value, Layout>,
 }
 
 impl Carried {
     fn layout(&self, r: &mut Rewriter, array: Value, base: Value) -> Layout {
-        let (old, zero) = (r.old, r.b.i64(0));
+        let old = r.old;
+        let zero = r.b.i64(0);
         let extents = r.get_all(old.shape(array));
         if array == base {
             let strides = (1..=extents.len()).map(|inner| r.b.size(&extents[inner..])).collect();
@@ -183,18 +214,18 @@ impl Carried {
         }
         let Some(view) = Strided::of(old, array) else { return Layout { extents, ..self.layouts[&array].clone() } };
         let source = self.layout(r, view.source, base);
-        let first = view.terms(r, None);
+        let first = view.coefficients(r, Coefficient::Constant);
         let offset = advance(&mut r.b, source.offset, &first, &source.strides);
         let mut strides = Vec::new();
         for &index in old.parameters(view.body) {
-            let steps = view.terms(r, Some(index));
+            let steps = view.coefficients(r, Coefficient::Of(index));
             strides.push(advance(&mut r.b, zero, &steps, &source.strides));
         }
         Layout { offset, strides, extents }
     }
 
-    /// What stands for `arrays` as they become `joins`: the other values first, then the layouts. `shift` is taken from
-    /// the offsets.
+    /// The new values to pass where the old function passes `arrays` to `joins`. Those that stay as they are come
+    /// first, and then the layouts of the views. `shift` is subtracted from each offset.
     fn pack(&self, r: &mut Rewriter, arrays: &[Value], joins: &[Value], shift: Value) -> Vec<Value> {
         let (mut others, mut layouts) = (Vec::new(), Vec::new());
         for (&array, join) in arrays.iter().zip(joins) {
@@ -212,7 +243,8 @@ impl Carried {
 
     /// Maps `values` from what [`Self::pack`] made of them. `shift` is added to the offsets.
     fn unpack(&mut self, r: &mut Rewriter, values: &[Value], packed: &[Value], shift: Value) {
-        let (old, others) = (r.old, self.others(values));
+        let old = r.old;
+        let others = self.others(values);
         r.set_all(&others, packed);
         let mut rest = packed[others.len()..].iter().copied();
         for &join in values {
@@ -222,7 +254,8 @@ impl Carried {
             for (axis, extent) in old.own_extents(join) {
                 r.set(extent, layout.extents[axis]);
             }
-            let (base, shape) = (r.get(base), r.get_all(old.shape(join)));
+            let base = r.get(base);
+            let shape = r.get_all(old.shape(join));
             let view = r.b.generate(&shape, |b, index| {
                 let offset = advance(b, layout.offset, index, &layout.strides);
                 vec![b.index(base, &[offset])]
@@ -232,11 +265,12 @@ impl Carried {
         }
     }
 
+    /// Those of `values` that are not carried as layouts.
     fn others(&self, values: &[Value]) -> Vec<Value> {
         values.iter().copied().filter(|value| !self.bases.contains_key(value)).collect()
     }
 
-    fn branch(&mut self, r: &mut Rewriter, results: &[Value], condition: Value, sides: [Region; 2]) {
+    fn emit_branch(&mut self, r: &mut Rewriter, results: &[Value], condition: Value, sides: [Region; 2]) {
         let condition = r.get(condition);
         let [then, otherwise] = [0, 1].map(|k| {
             r.b.open_branch();
@@ -251,13 +285,16 @@ impl Carried {
         self.unpack(r, results, &packed, packed[packed.len() - 1]);
     }
 
-    fn repeat(&mut self, r: &mut Rewriter, inst: Inst, trips: Option<Value>, init: &[Value], body: Region) {
-        let (old, results, zero) = (r.old, r.old.results(inst), r.b.i64(0));
-        let (trips, init) = (trips.map(|trips| r.get(trips)), self.pack(r, init, results, zero));
+    fn emit_loop(&mut self, r: &mut Rewriter, inst: Inst, trips: Option<Value>, init: &[Value], body: Region) {
+        let old = r.old;
+        let results = old.results(inst);
+        let zero = r.b.i64(0);
+        let trips = trips.map(|trips| r.get(trips));
+        let init = self.pack(r, init, results, zero);
         let places: Vec<usize> = (0..results.len()).filter(|&k| !self.bases.contains_key(&results[k])).collect();
         let (counter, carried) = r.b.open_loop(&init, |k, axis| Rewriter::resizes(old, inst, places[k], axis));
         r.set(old.parameters(body)[0], counter);
-        self.unpack(r, &old.parameters(body)[1..], &carried, zero);
+        self.unpack(r, old.carried(body), &carried, zero);
         self.body(r, body);
         let yields = self.pack(r, old.yields(body), results, zero);
         let body = r.b.close(yields);
@@ -271,8 +308,8 @@ impl Pass for Carried {
         let results = r.old.results(inst);
         match *r.old.op(inst) {
             _ if !results.iter().any(|result| self.bases.contains_key(result)) => r.copy(self, inst),
-            Op::If { condition, then, otherwise } => self.branch(r, results, condition, [then, otherwise]),
-            Op::Loop { trips, ref init, body } => self.repeat(r, inst, trips, init, body),
+            Op::If { condition, then, otherwise } => self.emit_branch(r, results, condition, [then, otherwise]),
+            Op::Loop { trips, ref init, body } => self.emit_loop(r, inst, trips, init, body),
             _ => unreachable!("only branches and loops have joins"),
         }
     }

@@ -21,15 +21,15 @@ pub enum Chosen {
     Maps,
 }
 
-/// Where a branch chooses the result of another, a run takes the inner one, and the next run the outer.
+/// If a branch chooses the result of another, one run of the pass rewrites the inner branch, and the next the outer.
 pub fn run(f: &Function, chosen: Chosen) -> Option<Function> {
-    let mut consumed: FxHashSet<Value> = f.yields(Function::ROOT).iter().copied().collect();
+    let mut needed_whole: FxHashSet<Value> = f.yields(Function::ROOT).iter().copied().collect();
     let mut branches = Vec::new();
     for inst in f.all_insts() {
         match f.op(inst) {
             Op::If { .. } if f.has_array(f.results(inst)) => branches.push(inst),
             Op::If { .. } => {}
-            _ => consumed.extend(used_whole(f, inst)),
+            _ => needed_whole.extend(used_whole(f, inst)),
         }
     }
     branches.retain(|&branch| chosen == Chosen::Views || is_repeated(f, branch));
@@ -37,16 +37,17 @@ pub fn run(f: &Function, chosen: Chosen) -> Option<Function> {
         return None;
     }
     let handovers = Handovers::of(f);
-    let (updated, uses) = (handovers.updated_classes(f), ArrayUses::of(f));
-    let mut search = Search { f, chosen, updated, handovers, uses, only_read: FxHashSet::default() };
     // Instructions are numbered as they end, so this puts a branch before all those whose results it passes on.
     branches.sort_by_key(|&branch| std::cmp::Reverse(branch));
+    let mut only_read = FxHashSet::default();
     for &result in branches.iter().flat_map(|&branch| f.results(branch)) {
-        let stays_read = search.handovers.from(result).iter().all(|handover| search.only_read.contains(&handover.to));
-        if f.is_array(result) && !consumed.contains(&result) && stays_read {
-            search.only_read.insert(result);
+        let is_only_read_later = handovers.from(result).iter().all(|handover| only_read.contains(&handover.to));
+        if f.is_array(result) && !needed_whole.contains(&result) && is_only_read_later {
+            only_read.insert(result);
         }
     }
+    let updated = handovers.updated_classes(f);
+    let search = Search { f, chosen, updated, handovers, uses: ArrayUses::of(f), only_read };
     let mut choices = FxHashMap::default();
     for branch in branches {
         let own = search.choices(branch);
@@ -77,6 +78,7 @@ struct Side {
 struct Search<'a> {
     f: &'a Function,
     chosen: Chosen,
+    /// The arrays whose storage is updated at some point.
     updated: FxHashSet<Value>,
     handovers: Handovers,
     uses: ArrayUses<'a>,
@@ -85,8 +87,10 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    /// The `Generate` that makes `array` and its element function, if that may be inlined in a read.
     fn view(&self, array: Value) -> Option<(Inst, Region)> {
-        let (f, inst) = (self.f, self.f.producer(array)?);
+        let f = self.f;
+        let inst = f.producer(array)?;
         let Op::Generate { ref shape, body } = *f.op(inst) else { return None };
         let is_flat = f.results(inst).iter().all(|&result| f.rank(result) == shape.len());
         let is_light = match self.chosen {
@@ -113,9 +117,16 @@ impl Search<'_> {
             side.sources.push(array);
             return Some(());
         }
-        let (view, body) = self.view(array).filter(|_| side.views.len() < MAX_VIEWS)?;
+        if side.views.len() >= MAX_VIEWS {
+            return None;
+        }
+        let (view, body) = self.view(array)?;
         side.views.push(view);
-        side.captured.extend(f.free_values(view).into_iter().filter(|&v| !f.is_array(v) && f.defined_in(v, region)));
+        for value in f.free_values(view) {
+            if !f.is_array(value) && f.defined_in(value, region) {
+                side.captured.push(value);
+            }
+        }
         for inst in f.nested_insts(body) {
             for operand in f.op(inst).operands() {
                 if f.is_array(operand) {
@@ -131,41 +142,103 @@ impl Search<'_> {
         fields.filter_map(|(field, _)| self.choice(branch, field)).collect()
     }
 
+    /// How to read result `field` of `branch` as a view, if that saves a copy.
     fn choice(&self, branch: Inst, field: usize) -> Option<Choice> {
-        let (f, regions) = (self.f, self.f.op(branch).regions());
+        let f = self.f;
+        let regions = f.op(branch).regions();
         let arrays = [0, 1].map(|k| f.yields(regions[k])[field]);
+        // A side is `None` if its array is stored in any case.
         let sides = [0, 1].map(|k| {
             let mut side = Side::default();
-            self.follow(arrays[k], regions[k], &mut side).map(|()| side)
+            self.follow(arrays[k], regions[k], &mut side)?;
+            Some(side)
         });
-        let stores = sides.iter().any(Option::is_none);
-        let updated = || sides.iter().flatten().flat_map(|side| &side.sources).filter(|a| self.updated.contains(a));
-        let copies_a_view = (0..2).any(|k| {
-            sides[k].is_some() && self.view(arrays[k]).is_some() && f.constant_size(f.shape(arrays[k])) != Some(0)
-        });
-        // An array that is updated later would be copied too. But one that the branch itself gives up can't be read
-        // after it without a copy.
-        let is_given_up = |&source: &Value| {
-            self.handovers.from(source).iter().any(|handover| {
-                let is_inside = handover.by == branch || regions.iter().any(|&side| f.defined_in(handover.to, side));
-                is_inside && !self.only_read.contains(&handover.to)
-            })
-        };
+        let has_stored_side = sides.iter().any(Option::is_none);
+        let sources = sides.iter().flatten().flat_map(|side| &side.sources);
+        let updated_sources: Vec<Value> = sources.copied().filter(|source| self.updated.contains(source)).collect();
         let saves_a_copy = match self.chosen {
-            Chosen::Views => copies_a_view || !stores && updated().next().is_some(),
-            // If the choice were stored after all, a side that costs nothing now would make a copy.
-            Chosen::Maps => {
-                let computes = |side: &Option<Side>| side.as_ref().is_some_and(|side| !side.views.is_empty());
-                sides.iter().all(computes) || sides.iter().any(computes) && self.is_read_once(f.results(branch)[field])
+            Chosen::Views => {
+                let copies_a_view = (0..2).any(|k| {
+                    let is_empty = f.constant_size(f.shape(arrays[k])) == Some(0);
+                    sides[k].is_some() && self.view(arrays[k]).is_some() && !is_empty
+                });
+                // An array that is updated later would be copied too.
+                let copies_a_source = !has_stored_side && !updated_sources.is_empty();
+                copies_a_view || copies_a_source
             }
+            Chosen::Maps => match sides.iter().flatten().filter(|side| !side.views.is_empty()).count() {
+                0 => false,
+                // If the choice were stored after all, the side that costs nothing now would make a copy.
+                1 => self.is_read_once(f.results(branch)[field]),
+                _ => true,
+            },
         };
-        // In an element function, the side that makes no array could not stand in with an empty one.
-        if !saves_a_copy || updated().any(is_given_up) || stores && f.in_parallel(f.region_of(branch)) {
+        if !saves_a_copy || updated_sources.iter().any(|&source| self.is_consumed_by(branch, source)) {
             return None;
         }
-        let mut stored = arrays.into_iter().map(|array| Side { captured: vec![array], ..Side::default() });
-        Some(Choice { field, sides: sides.map(|side| side.or(stored.next()).expect("there are two sides")) })
+        // In an element function, the side that makes no array could not stand in with an empty one.
+        if has_stored_side && f.is_in_element(branch) {
+            return None;
+        }
+        let stored = |array: Value| Side { captured: vec![array], ..Side::default() };
+        let [then, otherwise] = sides;
+        let sides = [then.unwrap_or_else(|| stored(arrays[0])), otherwise.unwrap_or_else(|| stored(arrays[1]))];
+        Some(Choice { field, sides })
     }
+
+    /// Whether `branch` hands on the storage of `source`, which then can't be read after it without a copy.
+    fn is_consumed_by(&self, branch: Inst, source: Value) -> bool {
+        let regions = self.f.op(branch).regions();
+        self.handovers.from(source).iter().any(|handover| {
+            let is_inside = handover.by == branch || regions.iter().any(|&side| self.f.defined_in(handover.to, side));
+            is_inside && !self.only_read.contains(&handover.to)
+        })
+    }
+}
+
+/// A result of the new branch, in values of the old function.
+struct Output {
+    /// The value that it stands for after the branch.
+    replaces: Value,
+    /// What each side yields for it. A side that has nothing yields a placeholder.
+    yielded: [Option<Value>; 2],
+}
+
+/// What the two sides of `branch` yield for its result `field`.
+fn yielded(f: &Function, branch: Inst, field: usize) -> [Value; 2] {
+    let regions = f.op(branch).regions();
+    [0, 1].map(|k| f.yields(regions[k])[field])
+}
+
+/// The outputs that the view for `choice` needs: its extents, and what each side captures.
+fn outputs_for(f: &Function, branch: Inst, choice: &Choice) -> Vec<Output> {
+    let arrays = yielded(f, branch, choice.field);
+    let mut outputs = Vec::new();
+    for (axis, extent) in f.own_extents(f.results(branch)[choice.field]) {
+        outputs.push(Output { replaces: extent, yielded: arrays.map(|array| Some(f.shape(array)[axis])) });
+    }
+    for &value in &choice.sides[0].captured {
+        outputs.push(Output { replaces: value, yielded: [Some(value), None] });
+    }
+    for &value in &choice.sides[1].captured {
+        outputs.push(Output { replaces: value, yielded: [None, Some(value)] });
+    }
+    outputs
+}
+
+/// Emits the view that replaces a result of `branch`. `took_then` says which side ran.
+fn emit_view(r: &mut Rewriter, branch: Inst, choice: &Choice, took_then: Value) {
+    let old = r.old;
+    let result = old.results(branch)[choice.field];
+    let arrays = yielded(old, branch, choice.field);
+    let shape = r.get_all(old.shape(result));
+    let index = r.b.open_indexed(shape.len());
+    let [then, otherwise] =
+        [0, 1].map(|k| r.branch_region(|r| vec![Inline(&choice.sides[k].views).read(r, arrays[k], index.clone())]));
+    let element = r.b.push(Op::If { condition: took_then, then, otherwise });
+    let body = r.b.close(element);
+    let view = r.b.push(Op::Generate { shape, body });
+    r.set(result, view[0]);
 }
 
 struct Choose(FxHashMap<Inst, Vec<Choice>>);
@@ -176,47 +249,41 @@ impl Pass for Choose {
         let (Some(choices), &Op::If { condition, then, otherwise }) = (self.0.remove(&inst), old.op(inst)) else {
             return r.copy(self, inst);
         };
-        let (regions, results) = ([then, otherwise], old.results(inst));
-        let unchanged = (0..results.len()).filter(|&k| choices.iter().all(|choice| choice.field != k));
-        // Each new result: the value that it becomes, and what the sides yield for it.
-        let yielded = |k: usize| regions.map(|side| old.yields(side)[k]);
-        let mut outputs: Vec<(Value, [Option<Value>; 2])> =
-            unchanged.map(|k| (results[k], yielded(k).map(Some))).collect();
-        let kept: Vec<Value> = outputs.iter().map(|output| output.0).collect();
-        for Choice { field, sides } in &choices {
-            let extents = old.own_extents(results[*field]);
-            outputs.extend(extents.map(|(axis, own)| (own, yielded(*field).map(|array| Some(old.shape(array)[axis])))));
-            outputs.extend(sides[0].captured.iter().map(|&value| (value, [Some(value), None])));
-            outputs.extend(sides[1].captured.iter().map(|&value| (value, [None, Some(value)])));
+        let mut unchanged = Vec::new();
+        let mut outputs = Vec::new();
+        for (field, &result) in old.results(inst).iter().enumerate() {
+            if choices.iter().all(|choice| choice.field != field) {
+                unchanged.push(result);
+                outputs.push(Output { replaces: result, yielded: yielded(old, inst, field).map(Some) });
+            }
+        }
+        for choice in &choices {
+            outputs.extend(outputs_for(old, inst, choice));
         }
 
         let condition = r.get(condition);
+        let regions = [then, otherwise];
         let [then, otherwise] = [0, 1].map(|k| {
             r.b.open_branch();
             self.body(r, regions[k]);
-            let mut yields: Vec<Value> = Vec::new();
-            for &(like, values) in &outputs {
-                yields.push(if let Some(value) = values[k] { r.get(value) } else { placeholder(r, like) });
+            let mut yields = Vec::new();
+            for output in &outputs {
+                yields.push(match output.yielded[k] {
+                    Some(value) => r.get(value),
+                    None => placeholder(r, output.replaces),
+                });
             }
             // The reads test this and not the condition, so that they depend on the checks of the side.
             yields.push(r.b.bool(k == 0));
             r.b.close(yields)
         });
-        let new = r.push_as(&kept, Op::If { condition, then, otherwise });
-        outputs.iter().zip(&new).for_each(|(output, &new)| r.set(output.0, new));
-
-        for Choice { field, sides } in &choices {
-            let shape = r.get_all(old.shape(results[*field]));
-            let index = r.b.open_indexed(shape.len());
-            let [then, otherwise] = [0, 1].map(|k| {
-                r.b.open_branch();
-                let element = Inline(&sides[k].views).read(r, yielded(*field)[k], index.clone());
-                r.b.close(vec![element])
-            });
-            let element = r.b.push(Op::If { condition: new[outputs.len()], then, otherwise });
-            let body = r.b.close(element);
-            let view = r.b.push(Op::Generate { shape, body });
-            r.set(results[*field], view[0]);
+        let results = r.push_as(&unchanged, Op::If { condition, then, otherwise });
+        for (output, &result) in outputs.iter().zip(&results) {
+            r.set(output.replaces, result);
+        }
+        let took_then = results[outputs.len()];
+        for choice in &choices {
+            emit_view(r, inst, choice, took_then);
         }
     }
 }

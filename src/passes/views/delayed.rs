@@ -11,9 +11,9 @@
 //! branch. A read of an element or of a contiguous slice that is pending is *forwarded* from the update. A loop or a
 //! branch that updates can be pending too, but only until its first read.
 
-use super::{repeating_region, start_if_contiguous};
-use crate::analysis::{ArrayUses, Polynomial, has_essential_check, is_loop, predecessor};
-use crate::ir::{CompareOp, Constant, Definition, Function, Inst, Op, Region, Value};
+use super::{only_reads_and_computes, repeating_region, start_if_contiguous};
+use crate::analysis::{ArrayUses, Polynomial, always_writes, has_essential_check, is_loop, predecessor};
+use crate::ir::{CompareOp, Definition, Function, Inst, Op, PermuteYields, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 
 /// A forwarded read costs a test for each pending update.
@@ -31,7 +31,7 @@ pub fn run(f: &Function) -> Option<Function> {
 struct Delay<'a> {
     f: &'a Function,
     uses: ArrayUses<'a>,
-    /// In their order.
+    /// The updates that have not been emitted yet, in program order.
     pending: Vec<Inst>,
     /// Those of them that stay pending throughout the instruction that is being copied.
     forwarded: Vec<Inst>,
@@ -70,12 +70,13 @@ impl Delay<'_> {
     }
 
     fn should_delay(&self, inst: Inst) -> bool {
-        let (f, old_arrays) = (self.f, self.old_arrays(inst));
+        let f = self.f;
+        let old_arrays = self.old_arrays(inst);
         if self.pending.len() == MAX_PENDING || !old_arrays.iter().any(|&array| self.has_later_use(array, inst)) {
             return false;
         }
         let Some(scope) = repeating_region(f, inst) else { return false };
-        // An array from outside the loop is never done with, so only forwarding can spare its copy.
+        // The next trip needs an array from outside the loop again, so only forwarding can spare its copy.
         let can_gain = self.can_forward(inst) || old_arrays.iter().all(|&array| f.defined_in(array, scope));
         can_gain
             && !has_essential_check(f, inst)
@@ -86,9 +87,11 @@ impl Delay<'_> {
     fn start_of_slice(&self, permute: Inst) -> Option<Polynomial> {
         let f = self.f;
         let Op::Permute { element, operator: None, .. } = *f.op(permute) else { return None };
-        let is_plain = f.constant(f.yields(element)[0]) == Some(Constant::bool(true))
-            && !f.region_contains(element, &|op| !op.is_arithmetic() && !matches!(op, Op::Index { .. }));
-        start_if_contiguous(f, permute, &Polynomial::of(f, f.yields(element)[1])).filter(|_| is_plain)
+        if !always_writes(f, element) || !only_reads_and_computes(f, element) {
+            return None;
+        }
+        let offset = PermuteYields::new(f.yields(element)).offset;
+        start_if_contiguous(f, permute, &Polynomial::of(f, offset))
     }
 
     fn can_forward(&self, update: Inst) -> bool {
@@ -118,10 +121,12 @@ impl Delay<'_> {
         let Some(place) = self.pending.iter().position(|&other| other == update) else { return };
         self.pending.remove(place);
         self.make_producers(r, &self.f.free_values(update));
-        let (others, outer) = (std::mem::take(&mut self.pending), r.b.position);
-        r.b.position = self.f.position(update);
+        // No other pending update may be emitted inside this one.
+        let other_pending = std::mem::take(&mut self.pending);
+        let outer_position = std::mem::replace(&mut r.b.position, self.f.position(update));
         r.copy(self, update);
-        (self.pending, r.b.position) = (others, outer);
+        r.b.position = outer_position;
+        self.pending = other_pending;
     }
 
     fn make_producers(&mut self, r: &mut Rewriter, values: &[Value]) {
@@ -132,7 +137,7 @@ impl Delay<'_> {
         }
     }
 
-    /// Makes the updates that read an array which `inst` gives up, and so can wait no longer.
+    /// Emits the pending updates that read an array whose storage `inst` hands on, since they can wait no longer.
     fn make_readers_of_what_changes(&mut self, r: &mut Rewriter, inst: Inst) {
         for update in self.pending.clone() {
             let old_arrays = self.old_arrays(update);
@@ -146,7 +151,8 @@ impl Delay<'_> {
         }
     }
 
-    /// Makes those of the updates under `update` that are still needed after `branch`, which it is about to enter.
+    /// `update` is about to move into `branch`. This emits the earlier updates that it builds on, if they are still
+    /// needed after the branch.
     fn make_what_outlives(&mut self, r: &mut Rewriter, update: Inst, branch: Inst) {
         for array in self.old_arrays(update) {
             match self.pending_producer(array) {
@@ -157,17 +163,42 @@ impl Delay<'_> {
         }
     }
 
-    /// The element of the old value `array` at the new `index`.
+    /// Deals with the pending updates among the values that `inst` has `used`. Each moves into `inst` if that is a
+    /// branch, or is forwarded to it, or is emitted now. Returns those that are forwarded.
+    fn prepare_operands(&mut self, r: &mut Rewriter, inst: Inst, used: &[Value]) -> Vec<Inst> {
+        let f = self.f;
+        let updates: Vec<Inst> = used.iter().filter_map(|&value| self.pending_producer(value)).collect();
+        let mut forwarded = Vec::new();
+        for update in updates {
+            if self.forwarded.contains(&update) || !self.pending.contains(&update) {
+                continue;
+            }
+            let is_only_used_in_sides =
+                matches!(f.op(inst), Op::If { condition, .. } if f.producer(*condition) != Some(update));
+            if is_only_used_in_sides && !self.is_needed_after(update, inst) {
+                self.make_what_outlives(r, update, inst);
+            } else if self.forwards_to(update, inst) {
+                forwarded.push(update);
+            } else {
+                self.make(r, update);
+            }
+        }
+        forwarded
+    }
+
+    /// Emits the element of the old value `array` at the new `index`, forwarding it from any pending updates.
     fn read(&mut self, r: &mut Rewriter, array: Value, index: &[Value]) -> Value {
         let f = self.f;
         let (Some(update), Definition::Result(_, field)) = (self.pending_producer(array), f.definition(array)) else {
             let array = r.get(array);
             return r.b.index(array, index);
         };
-        let (unchanged, shape) = (self.read(r, self.old_arrays(update)[field], index), r.get_all(f.shape(array)));
+        let unchanged = self.read(r, self.old_arrays(update)[field], index);
+        let shape = r.get_all(f.shape(array));
         let offset = r.b.offset(index, &shape);
         if let Op::Update { index: written, value, .. } = f.op(update) {
-            let (written, value) = (r.get_all(written), r.get(*value));
+            let written = r.get_all(written);
+            let value = r.get(*value);
             let written = r.b.offset(&written, &shape);
             let is_written = r.b.compare(CompareOp::Eq, offset, written);
             return r.b.select(is_written, value, unchanged);
@@ -175,14 +206,15 @@ impl Delay<'_> {
         let start = self.start_of_slice(update).expect("only slices are forwarded");
         let start = r.polynomial(&start);
         let space = r.get_all(f.op(update).space().unwrap_or_default());
-        let (position, size) = (r.b.sub(offset, start), r.b.size(&space));
+        let position = r.b.sub(offset, start);
+        let size = r.b.size(&space);
         let condition = r.b.in_bounds(position, size);
-        r.b.open_branch();
-        let own_index = r.b.unflatten(position, &space);
-        let written = r.inline(&mut Forward(self), f.op(update).regions()[0], &own_index)[2 + field];
-        let then = r.b.close(vec![written]);
-        r.b.open_branch();
-        let otherwise = r.b.close(vec![unchanged]);
+        let then = r.branch_region(|r| {
+            let own_index = r.b.unflatten(position, &space);
+            let yields = r.inline(&mut Forward(self), f.op(update).regions()[0], &own_index);
+            vec![PermuteYields::new(&yields).fields[field]]
+        });
+        let otherwise = r.branch_region(|_| vec![unchanged]);
         r.b.push(Op::If { condition, then, otherwise })[0]
     }
 }
@@ -213,37 +245,26 @@ impl Pass for Delay<'_> {
             return self.pending.push(inst);
         }
 
-        let outer = self.forwarded.len();
-        let producers: Vec<Inst> = used.iter().filter_map(|&value| self.pending_producer(value)).collect();
-        let mut forwarded = Vec::new();
-        for update in producers {
-            if self.forwarded.contains(&update) || !self.pending.contains(&update) {
-                continue;
-            }
-            if matches!(f.op(inst), Op::If { condition, .. } if f.producer(*condition) != Some(update))
-                && !self.is_needed_after(update, inst)
-            {
-                self.make_what_outlives(r, update, inst);
-            } else if self.forwards_to(update, inst) {
-                forwarded.push(update);
-            } else {
-                self.make(r, update);
-            }
-        }
-        // Nothing from outside may be made inside a loop.
+        let forwarded_before = self.forwarded.len();
+        let forwarded = self.prepare_operands(r, inst, &used);
+        // An update from outside must not be emitted inside a loop, so there all of them stay pending.
         self.forwarded.extend(if matches!(f.op(inst), Op::If { .. }) { forwarded } else { self.pending.clone() });
         if let Op::Index { .. } = f.op(inst) {
             Forward(self).inst(r, inst)
         } else {
             r.copy(self, inst)
         }
-        self.forwarded.truncate(outer);
+        self.forwarded.truncate(forwarded_before);
     }
 
-    /// What is made in a region is not at hand after it.
+    /// An update from outside that is emitted in `region` is pending again after it, where its results are out of
+    /// scope.
     fn body(&mut self, r: &mut Rewriter, region: Region) -> Vec<Value> {
-        let (f, pending_before) = (self.f, self.pending.clone());
-        f.insts(region).iter().for_each(|&inst| r.visit(self, inst));
+        let f = self.f;
+        let pending_before = self.pending.clone();
+        for &inst in f.insts(region) {
+            r.visit(self, inst);
+        }
         self.make_producers(r, f.yields(region));
         self.pending = pending_before;
         r.get_all(f.yields(region))

@@ -17,7 +17,7 @@ pub mod through;
 pub mod windows;
 
 use crate::analysis::{Polynomial, is_loop};
-use crate::ir::{Function, Inst, Region};
+use crate::ir::{Function, Inst, Op, Region};
 
 /// The innermost region around `inst` that runs many times.
 fn repeating_region(f: &Function, inst: Inst) -> Option<Region> {
@@ -28,6 +28,11 @@ fn is_repeated(f: &Function, inst: Inst) -> bool {
     repeating_region(f, inst).is_some()
 }
 
+/// Whether `region` consists of reads and arithmetic alone.
+fn only_reads_and_computes(f: &Function, region: Region) -> bool {
+    !f.region_contains(region, &|op| !op.is_arithmetic() && !matches!(op, Op::Index { .. }))
+}
+
 /// What `offset` is at the first index of the parallel operation `inst`, if it counts up from there in row-major order.
 fn start_if_contiguous(f: &Function, inst: Inst, offset: &Polynomial) -> Option<Polynomial> {
     let region = f.op(inst).regions()[0];
@@ -35,5 +40,7 @@ fn start_if_contiguous(f: &Function, inst: Inst, offset: &Polynomial) -> Option<
     for (&index, &extent) in f.parameters(region).iter().zip(f.op(inst).space()?) {
         position = position.times(&Polynomial::of(f, extent)).plus(&Polynomial::atom(index));
     }
-    Some(offset.minus(&position)).filter(|start| start.atoms().all(|atom| !f.defined_in(atom, region)))
+    let start = offset.minus(&position);
+    let is_invariant = start.atoms().all(|atom| !f.defined_in(atom, region));
+    is_invariant.then_some(start)
 }

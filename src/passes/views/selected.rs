@@ -52,7 +52,9 @@ impl Pass for Selected {
         let Some(Selection { condition, if_true, if_false }) = Selection::of(r.old, inst) else {
             return r.copy(self, inst);
         };
-        let (condition, if_true, if_false) = (r.get(condition), r.get_all(&if_true), r.get_all(&if_false));
+        let condition = r.get(condition);
+        let if_true = r.get_all(&if_true);
+        let if_false = r.get_all(&if_false);
         let results = r.b.branch(condition, |_| if_true, |_| if_false);
         r.set_results(inst, &results);
     }

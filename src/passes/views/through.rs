@@ -12,12 +12,12 @@
 
 use super::{is_repeated, start_if_contiguous};
 use crate::analysis::access::Access;
-use crate::analysis::{ArrayUses, Handovers, Polynomial, Use, handed_from, loop_result, storage_root};
-use crate::ir::{Constant, Definition, Function, Inst, Op, Region, Value};
+use crate::analysis::{ArrayUses, Handovers, Polynomial, Use, always_writes, handed_from, loop_result, storage_root};
+use crate::ir::{Definition, Function, Inst, Op, PermuteYields, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, Verbatim, rewrite};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Where views are nested, a run takes one level.
+/// If views are nested, each run of the pass removes one level.
 pub fn run(f: &Function) -> Option<Function> {
     let mut candidates = Vec::new();
     for inst in f.all_insts() {
@@ -28,8 +28,11 @@ pub fn run(f: &Function) -> Option<Function> {
     if candidates.is_empty() {
         return None;
     }
-    let (handovers, uses) = (Handovers::of(f), ArrayUses::of(f));
-    let (mut pass, mut involved) = (Through::default(), FxHashSet::default());
+    let handovers = Handovers::of(f);
+    let uses = ArrayUses::of(f);
+    let mut pass = Through::default();
+    // Round trips that share an array are left to separate runs.
+    let mut involved = FxHashSet::default();
     for trip in candidates {
         let Some(versions) = trip.versions(f, &handovers, &uses) else { continue };
         let arrays = || versions.iter().chain(&trip.view.sources).chain(f.results(trip.back));
@@ -87,7 +90,8 @@ impl View {
     }
 
     fn locate_offset(&self, r: &mut Rewriter, index: Vec<Value>) -> Value {
-        let (index, shape) = (self.locate(r, index), r.get_all(r.old.shape(self.sources[0])));
+        let index = self.locate(r, index);
+        let shape = r.get_all(r.old.shape(self.sources[0]));
         r.b.offset(&index, &shape)
     }
 }
@@ -114,7 +118,7 @@ fn plain_reads(f: &Function, region: Region, elements: &[Value]) -> Option<(Vec<
 struct RoundTrip {
     view: View,
     back: Inst,
-    /// One for each field.
+    /// The last version of each field of the view, which `back` reads.
     stored: Vec<Value>,
 }
 
@@ -122,7 +126,9 @@ impl RoundTrip {
     fn of(f: &Function, back: Inst) -> Option<RoundTrip> {
         let (region, elements) = match *f.op(back) {
             Op::Generate { body, .. } => (body, f.yields(body)),
-            Op::Permute { element, operator: None, distinct: true, .. } => (element, &f.yields(element)[2..]),
+            Op::Permute { element, operator: None, distinct: true, .. } => {
+                (element, PermuteYields::new(f.yields(element)).fields)
+            }
             _ => return None,
         };
         let (stored, read) = plain_reads(f, region, elements)?;
@@ -131,7 +137,8 @@ impl RoundTrip {
         if roots == stored || roots != f.results(view) || f.region_of(view) != f.region_of(back) {
             return None;
         }
-        let (view, read) = (View::of(f, view)?, Access::of(f, read)?);
+        let view = View::of(f, view)?;
+        let read = Access::of(f, read)?;
 
         // The offset in the source from which the element that `back` reads first came.
         let origin = match start_if_contiguous(f, view.inst, &view.offset) {
@@ -143,11 +150,12 @@ impl RoundTrip {
         };
         let returns_to_origin = match f.op(back) {
             Op::Permute { targets, shape, .. } => {
+                let own_index = f.parameters(region).iter().copied().map(Polynomial::atom);
                 *targets == view.sources
                     && shape == f.shape(roots[0])
-                    && f.constant(f.yields(region)[0]) == Some(Constant::bool(true))
-                    && read.subscripts.iter().cloned().eq(f.parameters(region).iter().copied().map(Polynomial::atom))
-                    && origin == Polynomial::of(f, f.yields(region)[1])
+                    && always_writes(f, region)
+                    && read.subscripts.iter().cloned().eq(own_index)
+                    && origin == Polynomial::of(f, PermuteYields::new(f.yields(region)).offset)
             }
             op => {
                 let shows_each_element_once = view.is_contiguous(f) || size(f, roots[0]) == size(f, view.sources[0]);
@@ -161,7 +169,8 @@ impl RoundTrip {
 
     /// The versions of the view, if they can all live in its source without a copy of that.
     fn versions(&self, f: &Function, handovers: &Handovers, uses: &ArrayUses) -> Option<FxHashSet<Value>> {
-        let (mut versions, mut pending) = (FxHashSet::default(), f.results(self.view.inst).to_vec());
+        let mut versions = FxHashSet::default();
+        let mut pending = f.results(self.view.inst).to_vec();
         while let Some(version) = pending.pop() {
             if versions.insert(version) {
                 pending.extend(handovers.from(version).iter().map(|step| step.to).chain(loop_result(f, version)));
@@ -226,7 +235,8 @@ impl Pass for Through {
                 op
             }
             (Op::Permute { targets, shape, element, operator, distinct, .. }, Some(view)) => {
-                let (targets, shape) = (r.get_all(targets), r.get_all(shape));
+                let targets = r.get_all(targets);
+                let shape = r.get_all(shape);
                 let index = r.b.open_indexed(shape.len());
                 let mut yields = r.inline(self, *element, &index);
                 yields[1] = view.locate_offset(r, vec![yields[1]]);

@@ -3,6 +3,7 @@
 
 use crate::analysis::{Polynomial, handed_from, has_essential_check, loop_result};
 use crate::ir::{CompareOp, Definition, Function, Inst, Op, Region, Value};
+use crate::passes::views::only_reads_and_computes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Arrays of a constant size up to this are copied faster than a window is kept.
@@ -42,7 +43,7 @@ impl Step {
             Step::Slice { source, .. } | Step::Append(Append { source, .. }) | Step::Update { source } => vec![source],
             Step::Join => match f.definition(array) {
                 Definition::Result(inst, k) if matches!(f.op(inst), Op::Loop { .. }) => {
-                    vec![f.parameters(f.op(inst).regions()[0])[k + 1]]
+                    vec![f.carried(f.op(inst).regions()[0])[k]]
                 }
                 _ => handed_from(f, array),
             },
@@ -58,8 +59,39 @@ pub struct Families {
     pub narrowed: FxHashSet<Value>,
 }
 
+/// How the arrays of a function are made from one another.
+#[derive(Default)]
+struct Graph {
+    /// The ways in which each array can be seen as a step. A `concat` has two.
+    steps: FxHashMap<Value, Vec<Step>>,
+    sources: FxHashMap<Value, Vec<Value>>,
+    successors: FxHashMap<Value, Vec<Value>>,
+}
+
+impl Graph {
+    /// `variables` are the arrays that loops carry.
+    fn of(f: &Function, variables: &[Value]) -> Graph {
+        let mut graph = Graph::default();
+        graph.steps.extend(variables.iter().map(|&variable| (variable, vec![Step::Join])));
+        f.walk_region(Function::ROOT, &mut |inst| {
+            for (field, &result) in f.results(inst).iter().enumerate() {
+                if f.is_array(result) {
+                    graph.steps.insert(result, ways_to_make(f, inst, field));
+                }
+            }
+        });
+        for (&array, ways) in &graph.steps {
+            for source in ways.iter().flat_map(|step| step.sources(f, array)) {
+                graph.sources.entry(array).or_default().push(source);
+                graph.successors.entry(source).or_default().push(array);
+            }
+        }
+        graph
+    }
+}
+
 pub fn find(f: &Function) -> Families {
-    let (mut steps, mut variables) = (FxHashMap::<Value, Vec<Step>>::default(), Vec::new());
+    let mut variables = Vec::new();
     f.walk_region(Function::ROOT, &mut |inst| {
         if let Op::Loop { body, .. } = *f.op(inst) {
             variables.extend(f.parameters(body).iter().copied().filter(|&variable| f.is_array(variable)));
@@ -68,21 +100,9 @@ pub fn find(f: &Function) -> Families {
     if variables.is_empty() {
         return Families::default();
     }
-    steps.extend(variables.iter().map(|&variable| (variable, vec![Step::Join])));
-    f.walk_region(Function::ROOT, &mut |inst| {
-        for (field, &result) in f.results(inst).iter().enumerate().filter(|&(_, &result)| f.is_array(result)) {
-            steps.insert(result, ways_to_make(f, inst, field));
-        }
-    });
-    let (mut sources, mut successors) = (FxHashMap::<Value, Vec<Value>>::default(), FxHashMap::<_, Vec<_>>::default());
-    for (&array, ways) in &steps {
-        for source in ways.iter().flat_map(|step| step.sources(f, array)) {
-            sources.entry(array).or_default().push(source);
-            successors.entry(source).or_default().push(array);
-        }
-    }
-
-    let (mut found, mut seen) = (Families::default(), FxHashSet::default());
+    let Graph { steps, sources, successors } = Graph::of(f, &variables);
+    let mut found = Families::default();
+    let mut seen = FxHashSet::default();
     for variable in variables {
         if seen.contains(&variable) {
             continue;
@@ -93,7 +113,9 @@ pub fn find(f: &Function) -> Families {
         let mut family = FxHashMap::default();
         for &array in &cycle {
             let is_on_cycle = |step: &&Step| step.sources(f, array).iter().any(|source| cycle.contains(source));
-            family.extend(steps[&array].iter().find(is_on_cycle).map(|step| (array, step.clone())));
+            if let Some(step) = steps[&array].iter().find(is_on_cycle) {
+                family.insert(array, step.clone());
+            }
         }
         seen.extend(cycle.iter().copied());
         if gains_by_windows(f, &family) {
@@ -114,7 +136,8 @@ fn reachable(
     edges: &FxHashMap<Value, Vec<Value>>,
     is_allowed: &dyn Fn(Value) -> bool,
 ) -> FxHashSet<Value> {
-    let (mut reached, mut pending) = (FxHashSet::default(), vec![start]);
+    let mut reached = FxHashSet::default();
+    let mut pending = vec![start];
     while let Some(array) = pending.pop() {
         if is_allowed(array) && reached.insert(array) {
             pending.extend(edges.get(&array).into_iter().flatten());
@@ -124,14 +147,16 @@ fn reachable(
 }
 
 fn gains_by_windows(f: &Function, family: &FxHashMap<Value, Step>) -> bool {
-    let any = |test: &dyn Fn(Value, &Step) -> bool| family.iter().any(|(&array, step)| test(array, step));
-    let appends = any(&|_, step| matches!(step, Step::Append(_)));
-    let shrinks_and_updates =
-        any(&|_, step| matches!(step, Step::Slice { .. })) && any(&|_, step| matches!(step, Step::Update { .. }));
-    let may_be_large = any(&|array, _| f.constant_size(f.shape(array)).is_none_or(|size| size > SMALL_ARRAY));
+    let appends = family.values().any(|step| matches!(step, Step::Append(_)));
+    let shrinks = family.values().any(|step| matches!(step, Step::Slice { .. }));
+    let updates = family.values().any(|step| matches!(step, Step::Update { .. }));
+    let saves_copies = appends || (shrinks && updates);
+    let may_be_large =
+        family.keys().any(|&array| f.constant_size(f.shape(array)).is_none_or(|size| size > SMALL_ARRAY));
     // A scatter has row-major offsets, which are those of the storage only if the rows are as long.
-    let scatters = any(&|array, _| matches!(f.producing_op(array), Some(Op::Permute { .. })));
-    (appends || shrinks_and_updates) && may_be_large && !(scatters && changes_rows(f, family))
+    let scatters = family.keys().any(|&array| matches!(f.producing_op(array), Some(Op::Permute { .. })));
+    let is_legal = !scatters || !changes_rows(f, family);
+    saves_copies && may_be_large && is_legal
 }
 
 /// Whether any step changes an extent other than the outermost.
@@ -150,44 +175,50 @@ fn ways_to_make(f: &Function, inst: Inst, field: usize) -> Vec<Step> {
         Op::Update { array, .. } => vec![Step::Update { source: array }],
         // The fields may lie differently in their storage, so each must be written alone.
         Op::Permute { ref targets, distinct, ref operator, .. }
-            if targets.len() == 1 || distinct && operator.is_none() =>
+            if targets.len() == 1 || (distinct && operator.is_none()) =>
         {
             vec![Step::Update { source: targets[field] }]
         }
         Op::Generate { body, .. } if !has_essential_check(f, inst) => {
             let element = f.yields(body)[field];
-            slice(f, body, element).into_iter().chain(appends(f, inst, element).into_iter().flatten()).collect()
+            let mut steps = Vec::from_iter(slice(f, body, element));
+            steps.extend(appends(f, inst, element).unwrap_or_default());
+            steps
         }
         _ => Vec::new(),
     }
 }
 
-/// The array that `element` is read from, the index, and how far that is from the index of `body` on each axis.
-fn shifted_read(f: &Function, body: Region, element: Value) -> Option<(Value, &[Value], Vec<Polynomial>)> {
+/// A read in an element function, at a fixed distance from that function's own index.
+struct ShiftedRead<'a> {
+    source: Value,
+    index: &'a [Value],
+    /// The distance on each axis.
+    shifts: Vec<Polynomial>,
+}
+
+fn shifted_read(f: &Function, body: Region, element: Value) -> Option<ShiftedRead<'_>> {
     let Op::Index { array, index } = f.producing_op(element)? else { return None };
     let own_index = f.parameters(body);
-    if [index.len(), f.rank(*array)] != [own_index.len(); 2] || f.defined_in(*array, body) {
+    if index.len() != own_index.len() || f.rank(*array) != own_index.len() || f.defined_in(*array, body) {
         return None;
     }
     let shift = |(&position, &own): (&Value, &Value)| Polynomial::of(f, position).minus(&Polynomial::atom(own));
     let shifts: Vec<Polynomial> = index.iter().zip(own_index).map(shift).collect();
     let is_constant = shifts.iter().flat_map(Polynomial::atoms).all(|atom| !f.defined_in(atom, body));
-    is_constant.then_some((*array, index, shifts))
+    is_constant.then_some(ShiftedRead { source: *array, index, shifts })
 }
 
-fn only_reads(f: &Function, region: Region) -> bool {
-    !f.region_contains(region, &|op| !op.is_arithmetic() && !matches!(op, Op::Index { .. }))
-}
-
-/// Whether no arithmetic of `body` needs anything else of it but its parameters.
+/// Whether the arithmetic of `body` can be emitted by itself, because it uses no read or branch of `body`.
 fn has_plain_arithmetic(f: &Function, body: Region) -> bool {
     let is_plain = |operand: &Value| f.home(*operand) != body || f.producing_op(*operand).is_none_or(Op::is_arithmetic);
     f.insts(body).iter().all(|&inst| !f.op(inst).is_arithmetic() || f.op(inst).operands().iter().all(is_plain))
 }
 
 fn slice(f: &Function, body: Region, element: Value) -> Option<Step> {
-    let (source, index, _) = shifted_read(f, body, element)?;
-    (only_reads(f, body) && has_plain_arithmetic(f, body)).then(|| Step::Slice { source, index: index.to_vec() })
+    let ShiftedRead { source, index, .. } = shifted_read(f, body, element)?;
+    let is_slice = only_reads_and_computes(f, body) && has_plain_arithmetic(f, body);
+    is_slice.then(|| Step::Slice { source, index: index.to_vec() })
 }
 
 /// A `concat` appends to its first operand, and also puts elements in front of its second.
@@ -206,13 +237,17 @@ fn appends(f: &Function, generate: Inst, element: Value) -> Option<Vec<Step>> {
     }
     let mut steps = Vec::new();
     for (kept, side, is_at_front) in [(then, otherwise, false), (otherwise, then, true)] {
-        let Some((source, _, mut shifts)) = shifted_read(f, body, f.yields(kept)[field]) else { continue };
-        let (mut length, split_point) = (Polynomial::of(f, f.shape(source)[axis]), Polynomial::of(f, split));
+        let Some(ShiftedRead { source, mut shifts, .. }) = shifted_read(f, body, f.yields(kept)[field]) else {
+            continue;
+        };
+        let split_point = Polynomial::of(f, split);
+        // This is the length of the first operand, if the side `kept` shows all of `source`.
+        let mut length = Polynomial::of(f, f.shape(source)[axis]);
         if is_at_front {
             shifts[axis] = shifts[axis].plus(&split_point);
             length = Polynomial::of(f, shape[axis]).minus(&length);
         }
-        if shifts.iter().all(Polynomial::is_zero) && length == split_point && only_reads(f, kept) {
+        if shifts.iter().all(Polynomial::is_zero) && length == split_point && only_reads_and_computes(f, kept) {
             steps.push(Step::Append(Append { source, axis, split, is_at_front, side, element: f.yields(side)[field] }));
         }
     }

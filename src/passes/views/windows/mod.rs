@@ -14,7 +14,7 @@
 mod families;
 mod growth;
 
-use crate::ir::{BinaryOp, Function, Inst, Op, Region, Value};
+use crate::ir::{Function, Inst, Op, PermuteYields, Region, Value};
 use crate::passes::rewrite::{Pass, Rewriter, rewrite};
 use families::{Families, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -24,7 +24,7 @@ pub fn run(f: &Function) -> Option<Function> {
     (!members.is_empty()).then(|| rewrite(f, &mut Windows { members, narrowed, windows: FxHashMap::default() }))
 }
 
-/// In values of the new function.
+/// A box within a larger array. All its fields are values of the new function.
 #[derive(Clone)]
 struct Window {
     storage: Value,
@@ -64,9 +64,11 @@ impl Windows {
         self.windows.get(&array).cloned().unwrap_or_else(|| Window::whole(r, array))
     }
 
-    /// Uses that need the array whole get a view of the window.
+    /// Makes `window` stand for the old `array`. A use that needs the whole array gets a view of the window.
     fn define(&mut self, r: &mut Rewriter, array: Value, mut window: Window) {
-        r.old.own_extents(array).for_each(|(axis, extent)| r.set(extent, window.extents[axis]));
+        for (axis, extent) in r.old.own_extents(array) {
+            r.set(extent, window.extents[axis]);
+        }
         window.extents = r.get_all(r.old.shape(array));
         let index = r.b.open_indexed(window.extents.len());
         let place = window.locate(r, &index);
@@ -77,7 +79,8 @@ impl Windows {
         self.windows.insert(array, window);
     }
 
-    /// What stands for `arrays` as they become `joins`, the results of a branch or a loop.
+    /// The new values to pass where the old function passes `arrays` to `joins`, the results of a branch or a loop.
+    /// Those that stay as they are come first, and then the storage, start and extents of each window.
     fn pack(&self, r: &mut Rewriter, arrays: &[Value], joins: &[Value]) -> Vec<Value> {
         let (mut others, mut windows) = (Vec::new(), Vec::new());
         for (&array, join) in arrays.iter().zip(joins) {
@@ -94,30 +97,36 @@ impl Windows {
         [others, windows].concat()
     }
 
+    /// Maps `joins` from what [`Self::pack`] made of them.
     fn unpack(&mut self, r: &mut Rewriter, joins: &[Value], packed: &[Value]) {
         let others = self.others(joins);
         r.set_all(&others, packed);
         let mut rest = packed[others.len()..].iter().copied();
         for &join in joins.iter().filter(|join| !others.contains(join)) {
             let storage = rest.next().expect("each window was packed");
-            let (limits, zero) = (r.b.shape(storage).to_vec(), r.b.i64(0));
+            let limits = r.b.shape(storage).to_vec();
+            let zero = r.b.i64(0);
             // The clamps change nothing, and show range analysis that nothing overflows.
-            let [start, extents] = [(); 2].map(|()| {
-                let clamp = |(&limit, value): (&Value, Value)| {
-                    let natural = r.b.binary(BinaryOp::Max, value, zero);
-                    r.b.binary(BinaryOp::Min, natural, limit)
-                };
-                limits.iter().zip(rest.by_ref()).map(clamp).collect()
-            });
+            let mut take_clamped = || {
+                let mut clamped = Vec::new();
+                for (&limit, value) in limits.iter().zip(rest.by_ref()) {
+                    let non_negative = r.b.max(value, zero);
+                    clamped.push(r.b.min(non_negative, limit));
+                }
+                clamped
+            };
+            let start = take_clamped();
+            let extents = take_clamped();
             self.define(r, join, Window { storage, start, extents });
         }
     }
 
+    /// Those of `values` that don't become windows.
     fn others(&self, values: &[Value]) -> Vec<Value> {
         values.iter().copied().filter(|value| !self.members.contains_key(value)).collect()
     }
 
-    fn branch(&mut self, r: &mut Rewriter, results: &[Value], condition: Value, sides: [Region; 2]) {
+    fn emit_branch(&mut self, r: &mut Rewriter, results: &[Value], condition: Value, sides: [Region; 2]) {
         let condition = r.get(condition);
         let [then, otherwise] = sides.map(|side| {
             r.b.open_branch();
@@ -129,14 +138,16 @@ impl Windows {
         self.unpack(r, results, &packed);
     }
 
-    fn repeat(&mut self, r: &mut Rewriter, inst: Inst, trips: Option<Value>, init: &[Value], body: Region) {
-        let (old, results) = (r.old, r.old.results(inst));
-        let (trips, init) = (trips.map(|trips| r.get(trips)), self.pack(r, init, results));
+    fn emit_loop(&mut self, r: &mut Rewriter, inst: Inst, trips: Option<Value>, init: &[Value], body: Region) {
+        let old = r.old;
+        let results = old.results(inst);
+        let trips = trips.map(|trips| r.get(trips));
+        let init = self.pack(r, init, results);
         let places: Vec<usize> = (0..results.len()).filter(|&k| !self.members.contains_key(&results[k])).collect();
         let resizes = |k: usize, axis| places.get(k).is_none_or(|&place| Rewriter::resizes(old, inst, place, axis));
         let (counter, carried) = r.b.open_loop(&init, resizes);
         r.set(old.parameters(body)[0], counter);
-        self.unpack(r, &old.parameters(body)[1..], &carried);
+        self.unpack(r, old.carried(body), &carried);
         self.body(r, body);
         let yields = self.pack(r, old.yields(body), results);
         let body = r.b.close(yields);
@@ -149,12 +160,15 @@ impl Windows {
         let Op::Permute { shape, element, operator, distinct, .. } = r.old.op(permute) else {
             unreachable!("this is a permute")
         };
-        let (shape, start) = (r.get_all(shape), r.b.offset(&window.start, &window.extents));
+        let shape = r.get_all(shape);
+        let start = r.b.offset(&window.start, &window.extents);
         let index = r.b.open_indexed(shape.len());
         let yields = r.inline(self, *element, &index);
-        let offset = r.b.add(start, yields[1]);
-        let element = r.b.close(vec![yields[0], offset, yields[2 + field]]);
-        let (targets, operator) = (vec![window.storage], operator.as_ref().map(|operator| r.operator(self, operator)));
+        let PermuteYields { keep, offset, fields } = PermuteYields::new(&yields);
+        let offset = r.b.add(start, offset);
+        let element = r.b.close(vec![keep, offset, fields[field]]);
+        let operator = operator.as_ref().map(|operator| r.operator(self, operator));
+        let targets = vec![window.storage];
         r.b.push(Op::Permute { targets, shape, element, operator, distinct: *distinct, in_place: false })[0]
     }
 
@@ -162,7 +176,8 @@ impl Windows {
     fn derive(&mut self, r: &mut Rewriter, inst: Inst, field: usize, step: Step) -> Window {
         match (step, r.old.op(inst)) {
             (Step::Slice { source, index }, op) => {
-                let (body, mut window) = (op.regions()[0], self.window(r, source));
+                let body = op.regions()[0];
+                let mut window = self.window(r, source);
                 let first = vec![r.b.i64(0); index.len()];
                 r.set_all(r.old.parameters(body), &first);
                 self.emit_arithmetic(r, body);
@@ -172,7 +187,9 @@ impl Windows {
             }
             (Step::Append(append), _) => self.append(r, inst, &append),
             (Step::Update { source }, Op::Update { index, value, .. }) => {
-                let (window, index, value) = (self.window(r, source), r.get_all(index), r.get(*value));
+                let window = self.window(r, source);
+                let index = r.get_all(index);
+                let value = r.get(*value);
                 let index = window.locate(r, &index);
                 Window { storage: r.b.push(Op::Update { array: window.storage, index, value })[0], ..window }
             }
@@ -197,14 +214,15 @@ impl Pass for Windows {
         let results = r.old.results(inst);
         match *r.old.op(inst) {
             Op::Index { array, ref index } if self.windows.contains_key(&array) && index.len() == r.old.rank(array) => {
-                let (window, index) = (self.window(r, array), r.get_all(index));
+                let window = self.window(r, array);
+                let index = r.get_all(index);
                 let index = window.locate(r, &index);
                 let element = r.b.index(window.storage, &index);
                 r.set_results(inst, &[element]);
             }
             _ if !results.iter().any(|result| self.members.contains_key(result)) => r.copy(self, inst),
-            Op::If { condition, then, otherwise } => self.branch(r, results, condition, [then, otherwise]),
-            Op::Loop { trips, ref init, body } => self.repeat(r, inst, trips, init, body),
+            Op::If { condition, then, otherwise } => self.emit_branch(r, results, condition, [then, otherwise]),
+            Op::Loop { trips, ref init, body } => self.emit_loop(r, inst, trips, init, body),
             _ => {
                 if !self.others(results).is_empty() {
                     r.copy(self, inst);
