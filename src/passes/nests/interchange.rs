@@ -48,7 +48,8 @@ struct Domain {
     offsets: FxHashMap<Inst, Polynomial>,
 }
 
-/// The box that a loop updates. It may have fewer axes than the arrays, as a part of one row does.
+/// The box that a loop updates. It may have fewer axes than the arrays, as a part of one row does, or more, as a part of
+/// a reshaped vector does.
 struct Part {
     /// The shape of the arrays.
     whole: Vec<Value>,
@@ -247,14 +248,16 @@ impl Pass for Interchange {
         let index = r.b.open_indexed(shape.len());
         let mut slices = Vec::new();
         for &array in &arrays {
-            let inner_shape = r.b.shape(array)[shape.len()..].to_vec();
             slices.push(match &domain.part {
                 Some(part) => {
                     let offset = part.emit_offset(r, &index);
                     r.b.index(array, &[offset])
                 }
-                None if inner_shape.is_empty() => r.b.index(array, &index),
-                None => r.b.generate(&inner_shape, |b, inner| vec![b.index(array, &[&index, inner].concat())])[0],
+                None if r.b.rank(array) == index.len() => r.b.index(array, &index),
+                None => {
+                    let inner_shape = r.b.shape(array)[index.len()..].to_vec();
+                    r.b.generate(&inner_shape, |b, inner| vec![b.index(array, &[&index, inner].concat())])[0]
+                }
             });
         }
         let (counter, carried) = r.b.open_loop(&slices, |_, _| false);
