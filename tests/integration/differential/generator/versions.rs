@@ -52,8 +52,11 @@ fn slice_from_itself(g: &mut Generator, kind: &Kind) -> Option<String> {
 
 fn update_through_view(g: &mut Generator, kind: &Kind) -> Option<String> {
     g.after_short_loop(kind, |g, Variable { name, .. }| {
-        let is_flattened = kind.rank() == 1 || g.choose.one_in(3);
-        let (place, view_kind) = if is_flattened {
+        let is_reshaped = kind.rank() == 1 || g.choose.one_in(3);
+        let (place, view_kind) = if is_reshaped && g.choose.one_in(2) {
+            let shape = g.matrix_shape(kind.size());
+            (format!("reshape({}, {name})", g.shape(&shape)), Kind::new(kind.ty, &shape))
+        } else if is_reshaped {
             (format!("flatten({name})"), Kind::new(kind.ty, &[kind.size()]))
         } else {
             let (axis, mut shape) = (g.choose.below(kind.rank()), kind.shape.to_vec());
@@ -66,7 +69,7 @@ fn update_through_view(g: &mut Generator, kind: &Kind) -> Option<String> {
         g.declare(view.clone());
         let update = g.partial_assignment(&view);
         g.statement(update);
-        if is_flattened {
+        if is_reshaped {
             format!("{name} = reshape(shape({name}), {});", view.name)
         } else {
             format!("{place} = {};", view.name)

@@ -142,14 +142,23 @@ fn reverse(g: &mut Generator, kind: &Kind) -> Option<String> {
     Some(format!("reverse({}{})", g.value(kind), g.any_axis(kind.rank()).1))
 }
 
+impl Generator {
+    /// The shape of some matrix with `size` elements.
+    pub fn matrix_shape(&mut self, size: usize) -> [usize; 2] {
+        let divisors: Vec<usize> = (1..=33).filter(|&rows| size.is_multiple_of(rows)).take(6).collect();
+        let rows = self.choose.pick(&divisors);
+        [rows, size / rows]
+    }
+}
+
 fn reshape(g: &mut Generator, kind: &Kind) -> Option<String> {
     require(kind.is_array())?;
     let size = kind.size();
-    let rows = g.choose.pick(&(1..=33).filter(|&rows| size.is_multiple_of(rows)).take(6).collect::<Vec<_>>());
+    let matrix = g.matrix_shape(size);
     Some(match kind.rank() {
-        1 => format!("flatten({})", g.value_of(kind.ty, &[rows, size / rows])),
+        1 => format!("flatten({})", g.value_of(kind.ty, &matrix)),
         _ if g.choose.one_in(2) => {
-            format!("reshape({}, {})", g.shape(&kind.shape), g.value_of(kind.ty, &[rows, size / rows]))
+            format!("reshape({}, {})", g.shape(&kind.shape), g.value_of(kind.ty, &matrix))
         }
         _ => format!("reshape({}, {})", g.shape(&kind.shape), g.value_of(kind.ty, &[size])),
     })
