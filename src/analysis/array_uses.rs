@@ -107,7 +107,7 @@ impl<'a> ArrayUses<'a> {
 
     /// Whether a run may use `array` once `inst` has ended. A loop between the two may use it again at its next trip.
     pub fn is_used_after(&self, array: Value, mut inst: Inst) -> bool {
-        let (function, home) = (self.function, self.function.home(array));
+        let (function, home) = (self.function, self.function.defining_region(array));
         loop {
             let region = function.region_of(inst);
             if !self.during(array, self.spans[inst.index()].end..self.region_ends[&region] + 1).is_empty() {

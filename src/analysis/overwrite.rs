@@ -9,7 +9,9 @@ pub fn overwritten_arrays(f: &Function, inst: Inst) -> Vec<[Value; 2]> {
     let Op::Generate { body, .. } = f.op(inst) else { return Vec::new() };
     let region = f.region_of(inst);
     let is_local_map = |&array: &Value| {
-        f.home(array) == region && f.is_array(array) && matches!(f.producing_op(array), Some(Op::Generate { .. }))
+        f.defining_region(array) == region
+            && f.is_array(array)
+            && matches!(f.producing_op(array), Some(Op::Generate { .. }))
     };
     let mut spare: Vec<Value> = f.free_values(inst).into_iter().filter(is_local_map).collect();
     let mut pairs = Vec::new();

@@ -29,13 +29,14 @@ pub fn predecessor(function: &Function, array: Value) -> Option<Value> {
         Op::Update { array, .. } => Some(*array),
         Op::Permute { targets, .. } => Some(targets[k]),
         Op::Loop { init, body, .. } => {
-            let inside =
-                lineage(function, function.yields(*body)[k]).take_while(|&array| function.home(array) == *body);
+            let inside = lineage(function, function.yields(*body)[k])
+                .take_while(|&array| function.defining_region(array) == *body);
             (inside.last() == Some(function.carried(*body)[k])).then_some(init[k])
         }
         Op::If { then, otherwise, .. } => {
-            let source_of =
-                |side: Region| lineage(function, function.yields(side)[k]).find(|&array| function.home(array) != side);
+            let source_of = |side: Region| {
+                lineage(function, function.yields(side)[k]).find(|&array| function.defining_region(array) != side)
+            };
             let source = source_of(*then);
             if source == source_of(*otherwise) { source } else { None }
         }

@@ -85,7 +85,7 @@ impl Search<'_> {
 
 /// Whether `index` is that of a `Generate` with the shape of `array`.
 fn is_own_element(f: &Function, array: Value, index: &[Value]) -> bool {
-    let region = f.home(index[0]);
+    let region = f.defining_region(index[0]);
     let has_shape = |owner: Inst| matches!(f.op(owner), Op::Generate { shape, .. } if shape == f.shape(array));
     f.parameters(region) == index && f.owner(region).is_some_and(has_shape)
 }

@@ -178,7 +178,7 @@ impl Graph<'_> {
         }
         self.successors.entry(source).or_default().push(target);
         self.predecessors.entry(target).or_default().push(source);
-        if usage == MayDiscard || self.may_be_skipped(f.home(target), f.home(source)) {
+        if usage == MayDiscard || self.may_be_skipped(f.defining_region(target), f.defining_region(source)) {
             self.discarding.push((source, target));
         }
     }

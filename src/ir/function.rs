@@ -264,12 +264,12 @@ impl Function {
     }
 
     /// The region that defines `value`. Constants belong to the root.
-    pub fn home(&self, value: Value) -> Region {
+    pub fn defining_region(&self, value: Value) -> Region {
         match self.definition(value) {
             Definition::Constant(_) => Self::ROOT,
             Definition::Parameter(region, _) => region,
             Definition::Result(inst, _) => self.region_of(inst),
-            Definition::Extent(array, _) => self.home(array),
+            Definition::Extent(array, _) => self.defining_region(array),
         }
     }
 
@@ -349,7 +349,7 @@ impl Function {
 
     /// Whether `value` is defined in `region` or in one nested in it.
     pub fn defined_in(&self, value: Value, region: Region) -> bool {
-        self.ancestors(self.home(value)).any(|ancestor| ancestor == region)
+        self.ancestors(self.defining_region(value)).any(|ancestor| ancestor == region)
     }
 
     /// Visits `inst`, then everything nested in it, in order.
@@ -431,7 +431,7 @@ impl Function {
         let mut free = Vec::new();
         for operand in &used {
             for &value in self.shape(*operand).iter().chain([operand]) {
-                let is_outside = self.constant(value).is_none() && !inner.contains(&self.home(value));
+                let is_outside = self.constant(value).is_none() && !inner.contains(&self.defining_region(value));
                 if is_outside && seen.insert(value) {
                     free.push(value);
                 }

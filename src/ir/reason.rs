@@ -20,7 +20,7 @@ pub enum Reason {
     /// Its readers could each round it differently.
     RoundsInManyWays,
     /// Fusing would keep a matrix product from being blocked.
-    SparesProduct,
+    WouldUnblockProduct,
     /// Its reader, at that place, would compute the elements one after another.
     ReadSequentially(Position),
     /// It holds the old elements that the update at that place both reads and overwrites.
@@ -66,7 +66,7 @@ impl fmt::Display for Reason {
             }
             Reason::ReadInTooManyPlaces => write!(f, "it is read in too many places"),
             Reason::RoundsInManyWays => write!(f, "computing it for each reader could round it differently"),
-            Reason::SparesProduct => write!(f, "a matrix product could not be blocked if it fused"),
+            Reason::WouldUnblockProduct => write!(f, "a matrix product could not be blocked if it fused"),
             Reason::ReadSequentially(place) => {
                 write!(f, "the loop{} would compute its elements one at a time", place.suffix())
             }

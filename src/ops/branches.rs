@@ -55,7 +55,7 @@ impl Branch {
             return;
         }
         match self.regions[arm as usize] {
-            Some(region) => cx.ir.reopen_branch(region),
+            Some(region) => cx.ir.reopen(region),
             None => cx.ir.open_branch(),
         }
         self.regions[arm as usize] = Some(cx.ir.current());

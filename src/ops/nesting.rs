@@ -63,7 +63,7 @@ impl Context {
         let mut varying = Vec::new();
         for (k, &array) in self.ir.yields(body).iter().enumerate() {
             for (axis, &extent) in self.ir.shape(array).iter().enumerate() {
-                if self.ir.home(extent) == body {
+                if self.ir.defining_region(extent) == body {
                     varying.push((k, axis));
                 }
             }
@@ -127,7 +127,7 @@ fn invariant_insts(function: &Function, body: Region) -> FxHashMap<Inst, Vec<Ins
     'insts: for &inst in function.insts(body) {
         let mut used = Vec::new();
         for value in function.free_values(inst) {
-            if function.home(value) != body {
+            if function.defining_region(value) != body {
                 continue;
             }
             match function.producer(function.defining_value(value)) {
@@ -144,7 +144,7 @@ fn invariant_insts(function: &Function, body: Region) -> FxHashMap<Inst, Vec<Ins
 fn shape_work(function: &Function, body: Region) -> FxHashSet<Inst> {
     let mut extents: Vec<Value> =
         function.yields(body).iter().flat_map(|&array| function.shape(array)).copied().collect();
-    extents.retain(|&extent| function.home(extent) == body);
+    extents.retain(|&extent| function.defining_region(extent) == body);
     if extents.is_empty() && !function.insts(body).iter().any(|&inst| checks_shape(function, inst)) {
         return FxHashSet::default();
     }

@@ -169,7 +169,7 @@ impl Filter {
     /// Emits a value that is false only if `condition` is sure to differ from `truth`.
     fn may_be(self, r: &mut Rewriter, condition: Value, truth: bool, depth: u32) -> Value {
         let old = r.old;
-        if old.home(condition) == self.element || !old.defined_in(condition, self.element) {
+        if old.defining_region(condition) == self.element || !old.defined_in(condition, self.element) {
             let known = r.get(condition);
             return if truth { known } else { r.b.unary(UnaryOp::Not, known) };
         }

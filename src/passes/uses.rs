@@ -8,7 +8,7 @@ pub fn users(function: &Function, region: Region) -> FxHashMap<Value, Vec<Option
     let mut users: FxHashMap<Value, Vec<Option<Inst>>> = FxHashMap::default();
     let mut add = |values: &[Value], user: Option<Inst>| {
         for &value in values {
-            if function.is_array(value) && function.home(value) == region {
+            if function.is_array(value) && function.defining_region(value) == region {
                 users.entry(value).or_default().push(user);
             }
         }

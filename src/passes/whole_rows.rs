@@ -42,7 +42,7 @@ impl<'a> RowScatter<'a> {
         for (axis, &extent) in (1..shape.len()).rev().zip(target_extents) {
             let index = function.parameters(element)[axis];
             let Some(row) = outer_part(function, scatter.row, index, extent) else { break };
-            let along_axis = Variation::of(function, element, index, false);
+            let along_axis = Variation::of(function, element, index);
             if shape[axis] != extent || along_axis.varies(keep) || along_axis.varies(row) {
                 break;
             }

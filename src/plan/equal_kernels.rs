@@ -51,7 +51,7 @@ pub(super) fn canonical_form(planned: &Planned, number: usize) -> Vec<u8> {
     let kernel = &planned.kernels[number];
     let mut encoder = Encoder { planned, numbers: FxHashMap::default(), output: Recorder::default() };
     encoder.inst(kernel.inst, MAX_DEFINITION_DEPTH);
-    for values in [&kernel.arguments, &kernel.returns, &kernel.cells, &kernel.gives] {
+    for values in [&kernel.arguments, &kernel.returns, &kernel.device_scalars, &kernel.new_buffers] {
         encoder.uses(values, MAX_DEFINITION_DEPTH);
     }
     // A driver's callees count by their distance from it.

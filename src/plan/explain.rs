@@ -104,7 +104,7 @@ fn reason_to_store(f: &Function, array: Value) -> String {
         return reason.to_string();
     }
     let mut whole_use = None;
-    f.walk_region(f.home(array), &mut |inst| {
+    f.walk_region(f.defining_region(array), &mut |inst| {
         if whole_use.is_none() && used_whole(f, inst).any(|used| used == array) {
             whole_use = Some(f.op(inst));
         }
@@ -117,7 +117,7 @@ fn reason_to_store(f: &Function, array: Value) -> String {
         Some(Op::Copy(_)) => "it is copied".into(),
         Some(Op::If { .. }) => "it passes out of a branch".into(),
         Some(_) => "it is a row of another array".into(),
-        None if f.yields(f.home(array)).contains(&array) => {
+        None if f.yields(f.defining_region(array)).contains(&array) => {
             "it passes out of a branch, or to a loop's next trip".into()
         }
         None => "its elements cannot be computed one at a time where they are read".into(),

@@ -179,7 +179,7 @@ impl Lowering<'_> {
             location: f.location(kernel.inst),
             arguments: self.slots_of(&kernel.arguments),
             returns: self.slots_of(&kernel.returns),
-            gives: self.slots_of(&kernel.gives),
+            new_buffers: self.slots_of(&kernel.new_buffers),
             failures: kernel.checks(f).into_iter().map(failure).collect(),
         };
         self.push(Step::Launch(self.kernels.len()));
@@ -258,7 +258,7 @@ impl Lowering<'_> {
             }
             let mut dying = Vec::new();
             for value in touched {
-                let is_local_array = f.is_array(value) && f.home(value) == region && !f.is_input(value);
+                let is_local_array = f.is_array(value) && f.defining_region(value) == region && !f.is_input(value);
                 if is_local_array && needed_later.insert(value) {
                     dying.push(value);
                 }
@@ -283,7 +283,7 @@ impl Lowering<'_> {
         self.region(region);
         self.assign(results, f.yields(region));
         let mut local = f.yields(region).to_vec();
-        local.retain(|&value| f.home(value) == region && !results.contains(&value));
+        local.retain(|&value| f.defining_region(value) == region && !results.contains(&value));
         self.release(&local);
     }
 
@@ -447,11 +447,11 @@ impl Lowering<'_> {
         let f = self.f;
         let results = f.results(inst);
         let mut kernel = Kernel { is_driver: true, ..Kernel::new(f, inst) };
-        kernel.gives = driver::replaced_arrays(f, inst).into_iter().map(|k| results[k]).collect();
+        kernel.new_buffers = driver::replaced_arrays(f, inst).into_iter().map(|k| results[k]).collect();
         for (&result, &initial) in results.iter().zip(init) {
             if !f.is_array(result) {
                 kernel.returns.push(result);
-            } else if kernel.gives.contains(&result) {
+            } else if kernel.new_buffers.contains(&result) {
                 kernel.returns.extend(f.own_extents(result).map(|(_, extent)| extent));
             } else {
                 self.assign(&[result], &[initial]);
@@ -481,11 +481,11 @@ impl Lowering<'_> {
 
         // Either all the scalar results stay on the device, or all are returned.
         let scalars: Vec<Value> = results.iter().copied().filter(|&result| !f.is_array(result)).collect();
-        kernel.cells = scalars.iter().filter_map(|scalar| self.device_scalars.get(scalar)).copied().collect();
-        if kernel.cells.is_empty() {
+        kernel.device_scalars = scalars.iter().filter_map(|scalar| self.device_scalars.get(scalar)).copied().collect();
+        if kernel.device_scalars.is_empty() {
             kernel.returns = scalars;
         }
-        for &array in &kernel.cells {
+        for &array in &kernel.device_scalars {
             kernel.arguments.push(array);
             self.push_allocation(array, None);
         }
@@ -512,7 +512,7 @@ impl Lowering<'_> {
         self.push_launch(kernel);
         for (array, &slot) in arrays.iter().zip(&results) {
             if let Some(&output) = self.destinations.get(array) {
-                self.push(Step::Fit { output, array: slot });
+                self.push(Step::CheckOutputShape { output, array: slot });
             }
         }
         self.push(Step::RepeatIfFull { results, room, to: start });

@@ -48,13 +48,13 @@ pub struct Kernel {
     /// The scalar results, or the extent of a `Compact`'s.
     pub returns: Vec<Value>,
     /// The device scalars that take the scalar results instead, on a GPU. They are the last arguments.
-    pub cells: Vec<Value>,
+    pub device_scalars: Vec<Value>,
     /// Whether it is a [driver].
     pub is_driver: bool,
     /// The numbers of the kernels that a driver calls.
     pub callees: Vec<usize>,
     /// The arrays for which a driver makes new buffers. It returns their extents where those change.
-    pub gives: Vec<Value>,
+    pub new_buffers: Vec<Value>,
 }
 
 impl Kernel {
@@ -66,10 +66,10 @@ impl Kernel {
             inst,
             arguments,
             returns: Vec::new(),
-            cells: Vec::new(),
+            device_scalars: Vec::new(),
             is_driver: false,
             callees: Vec::new(),
-            gives: Vec::new(),
+            new_buffers: Vec::new(),
         }
     }
 

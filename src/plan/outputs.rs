@@ -22,7 +22,7 @@ pub fn destinations(f: &Function) -> FxHashMap<Value, usize> {
             {
                 for side in [then, otherwise] {
                     let yielded = f.yields(side)[field];
-                    if f.home(storage_root(f, yielded)) == side {
+                    if f.defining_region(storage_root(f, yielded)) == side {
                         pending.push(yielded);
                     }
                 }

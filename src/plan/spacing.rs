@@ -48,7 +48,7 @@ fn ports_that_admit_spacing(f: &Function, has_cores: bool) -> Vec<bool> {
     f.walk_region(Function::ROOT, &mut |inst| {
         needed_dense.extend(used_whole(f, inst));
         if let Op::Index { array, .. } = *f.op(inst)
-            && f.home(array) == Function::ROOT
+            && f.defining_region(array) == Function::ROOT
             && is_repeated(f, inst)
         {
             needed_dense.insert(array);

@@ -156,7 +156,7 @@ fn kernel_recipe(f: &Function, kernel: &Kernel, skeleton: &dyn Skeleton, first_c
         if is_result || updated.contains(&argument) {
             written_arrays.push(place);
         }
-        if !is_result && !kernel.cells.contains(&argument) {
+        if !is_result && !kernel.device_scalars.contains(&argument) {
             existing_arrays.push((place, operands.size_of(argument)));
         }
     }

@@ -148,7 +148,7 @@ fn gathered_from_memory(f: &Function, inst: Inst, outer: &Variation) -> u64 {
     f.walk(inst, &mut |read| {
         if let Op::Index { array, ref index } = *f.op(read)
             && outer.variety(index[0]) == Variety::Irregular
-            && !f.in_parallel(f.home(array))
+            && !f.in_parallel(f.defining_region(array))
         {
             arrays.insert(array);
         }
@@ -158,7 +158,7 @@ fn gathered_from_memory(f: &Function, inst: Inst, outer: &Variation) -> u64 {
 
 /// Whether a sequential loop of `region` fills `row`, which would leave lanes of its own idle.
 fn is_filled_in_order(f: &Function, row: Value, region: Region) -> bool {
-    f.home(row) == region && matches!(f.producing_op(row), Some(Op::Loop { .. }))
+    f.defining_region(row) == region && matches!(f.producing_op(row), Some(Op::Loop { .. }))
 }
 
 fn is_small(f: &Function, array: Value) -> bool {
@@ -179,7 +179,7 @@ fn read_cost(f: &Function, region: Region, variation: &Variation) -> u64 {
             cost += match variation.variety(index[0]) {
                 Variety::Stride(0) => 0,
                 Variety::Stride(1 | -1) => 1,
-                Variety::Stride(2..=Processor::NEAR_STRIDE) => 2,
+                Variety::Stride(2..=Variety::NEAR_STRIDE) => 2,
                 _ => Processor::GATHER_COST,
             };
         }

@@ -33,12 +33,12 @@ impl<'a> Nest<'a> {
 
     /// How the body's values change along `axis`.
     pub fn along(&self, axis: usize) -> Variation {
-        Variation::of(self.f, self.body, self.indices[axis], false)
+        Variation::of(self.f, self.body, self.indices[axis])
     }
 
     /// As [`Self::along`], for lanes on `axis`: the arrays and folds of the body vary, since each lane has its own.
     pub(super) fn across_lanes(&self, axis: usize) -> Variation {
-        Variation::of(self.f, self.body, self.indices[axis], true)
+        Variation::across_lanes(self.f, self.body, self.indices[axis])
     }
 
     pub fn has_loops(&self) -> bool {

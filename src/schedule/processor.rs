@@ -30,8 +30,6 @@ impl Processor {
     pub const GATHER_COST: u64 = 6;
     /// How many times more an instruction costs for each element, on one lane, than on all.
     pub const SCALAR_COST: i64 = 4;
-    /// Up to this stride, a read is a few plain loads and a shuffle.
-    pub const NEAR_STRIDE: i64 = 4;
     /// As many streams as a prefetcher follows with ease.
     pub const STREAMS: i64 = 8;
     /// With fewer indices than this, lanes across them would leave threads idle.
@@ -81,12 +79,12 @@ impl Processor {
     }
 
     /// Passes on a lower limit that is there for speed alone. Random schedules get 1 instead.
-    pub fn scaled(&self, size: i64) -> i64 {
+    pub fn lower_limit(&self, size: i64) -> i64 {
         if self.seed.is_some() { 1 } else { size }
     }
 
     /// Passes on an upper limit. Random schedules get a tiny one, so that small arrays reach it.
-    pub fn scaled_down(&self, size: i64) -> i64 {
+    pub fn upper_limit(&self, size: i64) -> i64 {
         if self.seed.is_some() { size.min(3) } else { size }
     }
 

@@ -243,7 +243,7 @@ fn best_coalesced_axis(nest: Nest) -> usize {
         for &offset in &offsets {
             match along.variety(offset) {
                 Variety::Stride(0) => {}
-                Variety::Stride(stride) if stride.abs() <= Processor::NEAR_STRIDE => has_near_read = true,
+                variety if variety.is_near() => has_near_read = true,
                 _ => jumps += 1,
             }
         }
@@ -286,7 +286,7 @@ impl Nest<'_> {
         let terms = reduction.innermost_region(f);
         let variations: Vec<Variation> = (0..self.extents.len()).map(|axis| self.along(axis)).collect();
         let across = &variations[self.last_axis()];
-        let down = Variation::of(f, terms, f.parameters(terms)[0], false);
+        let down = Variation::of(f, terms, f.parameters(terms)[0]);
         let strides_in_row = -MAX_STRIDE_IN_ROW..=MAX_STRIDE_IN_ROW;
         f.region_contains(terms, &|op| {
             let Op::Index { index, .. } = op else { return false };

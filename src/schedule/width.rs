@@ -3,7 +3,7 @@
 //! The element size that the body uses most decides the first. The second trades overlapping latencies against
 //! registers and the size of the code. Both are powers of two.
 
-use super::{Processor, Registers};
+use super::Registers;
 use crate::analysis::{Variation, Variety, inst_count, is_loop};
 use crate::ir::{Function, Inst, Op, Region, Scalar, Value};
 use crate::llvm::Lanes;
@@ -47,7 +47,7 @@ impl Width {
 
     /// The width of a loop over `index`, which is a parameter of `region`.
     pub fn of(f: &Function, region: Region, index: Value, registers: Registers) -> Width {
-        let variation = Variation::of(f, region, index, true);
+        let variation = Variation::across_lanes(f, region, index);
         let width = Width::of_elements(usual_element_bits(f, region, &variation), registers);
         let body = BodyProfile::of(f, region, &variation);
         if body.only_gathers() && body.insts <= SHORT_BODY {
@@ -139,12 +139,7 @@ struct BodyProfile {
 
 impl BodyProfile {
     fn of(f: &Function, region: Region, variation: &Variation) -> BodyProfile {
-        let near_strides = -Processor::NEAR_STRIDE..=Processor::NEAR_STRIDE;
-        let is_near = |offset: Value| match variation.variety(offset) {
-            Variety::Stride(stride) => near_strides.contains(&stride),
-            _ => false,
-        };
-        let is_gather = |op: &Op| matches!(op, Op::Index { index, .. } if !is_near(index[0]));
+        let is_gather = |op: &Op| matches!(op, Op::Index { index, .. } if !variation.variety(index[0]).is_near());
         let is_reading_loop =
             |&inst: &Inst| is_loop(f.op(inst)) && f.contains(inst, &|op| matches!(op, Op::Index { .. }));
         let mut profile = BodyProfile {

@@ -2,7 +2,7 @@
 
 use super::driver::{Address, Gpu, StreamHandle};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::Keeper;
+use crate::memory::ExternalCache;
 use crate::plan::{Sense, Transform};
 use crate::process::lock;
 use crate::scalar::Scalar;
@@ -184,7 +184,7 @@ impl Plans {
     }
 }
 
-impl Keeper for Plans {
+impl ExternalCache for Plans {
     /// cuFFT does not tell the size of a plan's tables. Its work areas come from the pool.
     fn kept_bytes(&self) -> usize {
         0

@@ -18,7 +18,7 @@ impl Resources {
         let gpu = Arc::new(Gpu::open(ordinal, stream)?);
         let pool = Pool::new(DeviceMemory::new(&gpu));
         let fft_plans = Arc::new(cufft::Plans::new(&gpu));
-        pool.set_keeper(&fft_plans);
+        pool.set_external_cache(&fft_plans);
         Ok(Arc::new(Resources { gpu, pool, fft_plans }))
     }
 

@@ -120,7 +120,7 @@ impl<'s> Session<'s> {
         profile.time(counter, || {
             queue(self)?;
             self.stream.end_step()?;
-            if profile.is_timing() { self.stream.catch_up() } else { Ok(()) }
+            if profile.is_timing() { self.stream.synchronise() } else { Ok(()) }
         })
     }
 
@@ -279,8 +279,8 @@ impl Device for Session<'_> {
         self.run.profile
     }
 
-    fn catch_up(&mut self) -> Result<()> {
-        self.stream.catch_up()
+    fn synchronise(&mut self) -> Result<()> {
+        self.stream.synchronise()
     }
 
     fn end_trip(&mut self) -> Result<()> {
@@ -327,7 +327,7 @@ impl Device for Session<'_> {
             // After a failed check the inputs hold anything, which the host's code need not expect.
             let has_checks = session.run.plan.kernels.iter().any(|kernel| !kernel.failures.is_empty());
             if has_checks || session.run.control.is_cancelled() {
-                session.stream.catch_up()?;
+                session.stream.synchronise()?;
             }
             call(session.stream.queue()?.lend_stream().0.cast())
         })

@@ -113,7 +113,7 @@ impl<'s> Stream<'s> {
     /// # Safety
     /// The source is allocated.
     pub unsafe fn receive(&mut self, from: Address, to: &mut [u8]) -> Result<()> {
-        self.catch_up()?;
+        self.synchronise()?;
         let queued = unsafe { self.queue.download(to.as_mut_ptr(), from, to.len()) };
         queued.and(self.queue.finish())
     }
@@ -146,7 +146,7 @@ impl Stream<'_> {
     }
 
     /// Waits unless the device is known to be idle.
-    pub fn catch_up(&mut self) -> Result<()> {
+    pub fn synchronise(&mut self) -> Result<()> {
         self.wait_if_further_than(0)
     }
 
@@ -170,7 +170,7 @@ impl Stream<'_> {
 
     /// Leaves the device idle, whatever happens.
     pub fn finish(&mut self) -> Result<()> {
-        let waited = self.catch_up();
+        let waited = self.synchronise();
         if self.ahead > 0 {
             self.queue.drain();
         }

@@ -12,5 +12,5 @@ mod thread_index;
 
 pub use allocator::{Allocator, COPYING_THREADS, Fence, Location, Route, Transfer, Walk};
 pub use host::{CACHE_LINE, HUGE_PAGE};
-pub use pool::{Buffer, Keeper, Pool, Reservation, Statistics};
+pub use pool::{Buffer, ExternalCache, Pool, Reservation, Statistics};
 pub use size::Size;

@@ -33,11 +33,11 @@ pub struct Pool {
     backing: Arc<Backing>,
     large: Arc<Cache>,
     small: [Arc<Cache>; thread_index::COUNT],
-    keeper: OnceLock<Weak<dyn Keeper>>,
+    external_cache: OnceLock<Weak<dyn ExternalCache>>,
 }
 
 /// A cache outside the pool whose contents take the pool's memory, such as the plans of Fourier transforms.
-pub trait Keeper: Send + Sync {
+pub trait ExternalCache: Send + Sync {
     /// The size of the buffers and reservations that are kept.
     fn kept_bytes(&self) -> usize;
 
@@ -114,18 +114,18 @@ impl Pool {
             large: cache(true),
             small: std::array::from_fn(|_| cache(false)),
             backing,
-            keeper: OnceLock::new(),
+            external_cache: OnceLock::new(),
         })
     }
 
-    /// From now on, what `keeper` has counts as cached, and is given back with the rest. A pool has at most one.
-    pub fn set_keeper(&self, keeper: &Arc<impl Keeper + 'static>) {
-        let keeper = Arc::downgrade(keeper);
-        assert!(self.keeper.set(keeper).is_ok());
+    /// What `external_cache` holds then counts as cached, and is given back with the rest. A pool has at most one.
+    pub fn set_external_cache(&self, external_cache: &Arc<impl ExternalCache + 'static>) {
+        let external_cache = Arc::downgrade(external_cache);
+        assert!(self.external_cache.set(external_cache).is_ok());
     }
 
-    fn keeper(&self) -> Option<Arc<dyn Keeper>> {
-        self.keeper.get()?.upgrade()
+    fn external_cache(&self) -> Option<Arc<dyn ExternalCache>> {
+        self.external_cache.get()?.upgrade()
     }
 
     pub fn allocator(&self) -> &dyn Allocator {
@@ -196,10 +196,10 @@ impl Pool {
     /// Gives all that is cached back to the system, and returns its size.
     pub fn trim(&self) -> usize {
         let mut bytes = self.empty_caches();
-        if let Some(keeper) = self.keeper() {
-            bytes += keeper.kept_bytes();
-            keeper.release();
-            // The keeper's buffers have just gone back to the caches, and are already counted.
+        if let Some(external_cache) = self.external_cache() {
+            bytes += external_cache.kept_bytes();
+            external_cache.release();
+            // The external cache's buffers have just gone back to the caches, and are already counted.
             self.empty_caches();
         }
         bytes
@@ -210,7 +210,7 @@ impl Pool {
     }
 
     pub fn statistics(&self) -> Statistics {
-        let mut cached = self.keeper().map_or(0, |keeper| keeper.kept_bytes());
+        let mut cached = self.external_cache().map_or(0, |external_cache| external_cache.kept_bytes());
         let mut requests = 0;
         for cache in self.caches() {
             let free_list = cache.lock();

@@ -44,7 +44,7 @@ impl Host {
         }
         let pool = Pool::host();
         let fft_plans = Arc::new(fft::Plans::default());
-        pool.set_keeper(&fft_plans);
+        pool.set_external_cache(&fft_plans);
         Host { gang: Arc::new(gang), pool, fft_plans, routines: OnceBox::new() }
     }
 

@@ -72,29 +72,29 @@ struct OrderedClosures {
 /// The index of each function in [`Services`].
 #[derive(Clone, Copy)]
 pub enum Service {
-    Share,
+    ParallelFor,
     InOrder,
     Grow,
     Release,
     Fail,
     Sort,
-    Give,
+    ReturnArray,
     Deferred,
 }
 
 #[repr(C)]
 struct Services {
-    share: unsafe extern "C" fn(&Run, &Closure, u64, *const u64, *const u64, u64, u64) -> u32,
+    parallel_for: unsafe extern "C" fn(&Run, &Closure, u64, *const u64, *const u64, u64, u64) -> u32,
     in_order: unsafe extern "C" fn(&Run, &OrderedClosures, u64, usize, *mut u64, usize) -> u32,
     grow: unsafe extern "C" fn(&Run, *mut u8, usize) -> *mut u8,
     release: unsafe extern "C" fn(&Run, *mut u8),
     fail: unsafe extern "C" fn(&Run, usize, usize, *const i64),
     sort: unsafe extern "C" fn(&Run, usize, usize, *const ColumnArgument, usize) -> u32,
-    give: unsafe extern "C" fn(&Run, *const u8, usize) -> u32,
+    return_array: unsafe extern "C" fn(&Run, *const u8, usize) -> u32,
     deferred: extern "C" fn(&Run, usize, usize) -> Option<Entry>,
 }
 
-static SERVICES: Services = Services { share, in_order, grow, release, fail, sort, give, deferred };
+static SERVICES: Services = Services { parallel_for, in_order, grow, release, fail, sort, return_array, deferred };
 
 /// The index of each word of a [`Run`] that generated code reads.
 #[derive(Clone, Copy)]
@@ -212,7 +212,7 @@ fn piece_count(work: u64, is_even: bool, threads: u64) -> u64 {
 /// Runs a parallel loop. It calls `piece` on boxes that tile `shape`, cut at multiples of `minimum`, and passes it the
 /// worker index, the box's start on each axis, and then its end on each axis. `work` is the whole loop's, in the units
 /// of [`GRAIN`], and `is_even` is 1 if all indices take about as long.
-unsafe extern "C" fn share(
+unsafe extern "C" fn parallel_for(
     run: &Run,
     piece: &Closure,
     rank: u64,
@@ -367,7 +367,7 @@ unsafe extern "C" fn fail(run: &Run, kernel: usize, check: usize, values: *const
 }
 
 /// Copies an array that a driver has made to a new buffer, which the plan takes over after the launch.
-unsafe extern "C" fn give(run: &Run, from: *const u8, bytes: usize) -> u32 {
+unsafe extern "C" fn return_array(run: &Run, from: *const u8, bytes: usize) -> u32 {
     let Some(buffer) = run.allocate(bytes) else { return FAILED };
     if bytes > 0 {
         unsafe { ptr::copy_nonoverlapping(from, buffer.as_ptr(), bytes) };

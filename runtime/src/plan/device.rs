@@ -60,7 +60,7 @@ pub trait Device {
     fn retire(&mut self, _buffer: Buffer) {}
 
     /// Fails if any operation so far has failed. An asynchronous device waits for them here.
-    fn catch_up(&mut self) -> Result<()> {
+    fn synchronise(&mut self) -> Result<()> {
         Ok(())
     }
 

@@ -216,7 +216,7 @@ impl<'a, D: Device> Frame<'a, D> {
                     return Ok(Some(to));
                 }
             }
-            Step::Fit { output, array } => self.check_output_shape(output, array)?,
+            Step::CheckOutputShape { output, array } => self.check_output_shape(output, array)?,
         }
         Ok(None)
     }
@@ -224,7 +224,7 @@ impl<'a, D: Device> Frame<'a, D> {
     #[cold]
     fn print(&mut self, text: &[String], values: &[Slot]) -> Result<()> {
         // Nothing may be printed if an earlier kernel has failed.
-        self.device.catch_up()?;
+        self.device.synchronise()?;
         let text = interpolate(text, values.iter().map(|&value| self.constant(value)));
         self.line.write(&text)
     }
@@ -270,7 +270,7 @@ impl<'a, D: Device> Frame<'a, D> {
         for (&slot, &word) in kernel.returns.iter().zip(&words) {
             self.set(slot, word);
         }
-        for &array in kernel.gives.iter().rev() {
+        for &array in kernel.new_buffers.iter().rev() {
             let buffer = self.device.take_given().expect("the kernel has given each of its arrays");
             self.assign_buffer(array, buffer);
         }

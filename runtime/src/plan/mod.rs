@@ -70,7 +70,7 @@ pub struct KernelInterface {
     pub arguments: Vec<Slot>,
     pub returns: Vec<Slot>,
     /// The arrays for which the kernel makes new buffers itself.
-    pub gives: Vec<Slot>,
+    pub new_buffers: Vec<Slot>,
     /// What each of its checks reports. The kernel names a failed check by its index here.
     pub failures: Vec<Arc<Failure>>,
 }

@@ -102,7 +102,7 @@ pub enum Step {
         to: usize,
     },
     /// Fails unless the caller's array for that output, if there is one, has the shape of `array`.
-    Fit {
+    CheckOutputShape {
         output: usize,
         array: Slot,
     },

@@ -4,8 +4,6 @@ use super::variation::{Variation, Variety};
 use crate::analysis::Polynomial;
 use crate::ir::{Function, Inst, Op, Region, Value};
 
-/// Up to this stride, the lanes' elements share their cache lines.
-const MAX_NEAR_STRIDE: i64 = 4;
 /// A start or a stride is followed back through this many operations.
 const MAX_DEPTH: u32 = 12;
 
@@ -19,7 +17,7 @@ pub struct TransposedRead {
 impl TransposedRead {
     /// Whether `offset` is contiguous along one index, and jumps along the other.
     pub fn crosses(along: &Variation, across: &Variation, offset: Value) -> bool {
-        let is_near = matches!(across.variety(offset), Variety::Stride(stride) if stride.abs() <= MAX_NEAR_STRIDE);
+        let is_near = across.variety(offset).is_near();
         matches!(along.variety(offset), Variety::Stride(1 | -1)) && !is_near
     }
 
@@ -36,7 +34,7 @@ impl TransposedRead {
         let Op::Index { array, ref index } = *function.op(read) else { return None };
         let (stride_along, rest) = Polynomial::within(function, index[0], body).linear_in(along)?;
         let (stride, start) = rest.linear_in(across)?;
-        let is_near = stride.as_number().is_some_and(|stride| stride.abs() <= MAX_NEAR_STRIDE);
+        let is_near = stride.as_number().is_some_and(|stride| stride.abs() <= Variety::NEAR_STRIDE);
         if stride_along.as_number() != Some(1) || is_near || function.defined_in(array, body) {
             return None;
         }

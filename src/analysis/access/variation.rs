@@ -15,12 +15,35 @@ pub enum Variety {
     Irregular,
 }
 
+impl Variety {
+    /// Up to this stride, neighbours share cache lines, and a CPU reads them with a few plain loads and a shuffle.
+    pub const NEAR_STRIDE: i64 = 4;
+
+    pub fn is_near(self) -> bool {
+        matches!(self, Variety::Stride(stride) if (-Self::NEAR_STRIDE..=Self::NEAR_STRIDE).contains(&stride))
+    }
+
+    /// Whether neighbours read different elements of the same few cache lines.
+    pub fn is_coalesced(self) -> bool {
+        self.is_near() && self != Variety::Stride(0)
+    }
+}
+
 /// Values that are absent are certain to be the same on all active lanes.
 pub struct Variation(FxHashMap<Value, Variety>);
 
 impl Variation {
-    /// With `across_lanes`, every array and fold that the region makes counts as varying, since each lane gets its own.
-    pub fn of(function: &Function, region: Region, index: Value, across_lanes: bool) -> Self {
+    /// How the values of `region` depend on `index`.
+    pub fn of(function: &Function, region: Region, index: Value) -> Self {
+        Self::solve(function, region, index, false)
+    }
+
+    /// The same, but every array and fold that the region makes counts as varying, since each lane gets its own.
+    pub fn across_lanes(function: &Function, region: Region, index: Value) -> Self {
+        Self::solve(function, region, index, true)
+    }
+
+    fn solve(function: &Function, region: Region, index: Value, across_lanes: bool) -> Self {
         let mut variation = Variation([(index, Variety::Stride(1))].into_iter().collect());
         // Loops carry variation backwards, so they are visited until nothing new varies.
         let has_loops = function.region_contains(region, &|op| matches!(op, Op::Loop { .. }));

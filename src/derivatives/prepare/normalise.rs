@@ -121,7 +121,7 @@ fn count_trips(r: &mut Rewriter, inst: Inst) -> Value {
     let Op::Loop { init, body, .. } = &mut counting else { unreachable!("a copy") };
     let zero = r.b.i64(0);
     let yields = r.b.yields(*body).to_vec();
-    r.b.reopen_branch(*body);
+    r.b.reopen(*body);
     let counter = r.b.parameters(*body)[0];
     let completed = r.b.add_constant(counter, 1);
     r.b.close(yields);

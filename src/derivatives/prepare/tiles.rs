@@ -53,14 +53,14 @@ pub fn run(f: &Function) -> Option<Function> {
 fn inputs(f: &Function, inst: Inst) -> Vec<Value> {
     let element = f.region_of(inst);
     let mut inputs = f.free_values(inst);
-    inputs.retain(|value| f.home(*value) == element && !f.parameters(element).contains(value));
+    inputs.retain(|value| f.defining_region(*value) == element && !f.parameters(element).contains(value));
     inputs
 }
 
 /// Whether `inst` is a loop that makes as many trips for every element, and holds only scalars for each.
 fn can_move(f: &Function, inst: Inst) -> bool {
     let Op::Loop { trips: Some(trips), .. } = *f.op(inst) else { return false };
-    f.home(trips) != f.region_of(inst)
+    f.defining_region(trips) != f.region_of(inst)
         && !has_condition(f, inst)
         && !f.has_array(&inputs(f, inst))
         && !f.has_array(f.results(inst))

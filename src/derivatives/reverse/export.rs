@@ -124,7 +124,7 @@ impl Exporter {
         if !can_recompute {
             return None;
         }
-        for used in f.free_values(inst).into_iter().filter(|&used| f.home(used) == self.region) {
+        for used in f.free_values(inst).into_iter().filter(|&used| f.defining_region(used) == self.region) {
             match self.costs.get(&used) {
                 Some(operand) => {
                     cost.work = cost.work.saturating_add(operand.work);
@@ -197,7 +197,7 @@ impl Exporter {
         if f.constant(value).is_some() || !walk.seen.insert(value) {
             return;
         }
-        if f.home(value) != self.region {
+        if f.defining_region(value) != self.region {
             return walk.needs.push(value);
         }
         let Some(inst) = f.producer(value).filter(|_| self.costs.contains_key(&value)) else {

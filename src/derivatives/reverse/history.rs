@@ -37,7 +37,7 @@ pub fn row_types(r: &mut Rewriter, inst: Inst, trips: Value, results: &[Value]) 
     let Op::Loop { init, body, .. } = old.op(inst) else { unreachable!("it is a loop") };
     let values = [old.carried(*body), results].concat();
     let mut changing: Vec<Value> = values.iter().flat_map(|&value| old.shape(value)).copied().collect();
-    changing.retain(|&extent| old.home(extent) == *body);
+    changing.retain(|&extent| old.defining_region(extent) == *body);
     let greatest = greatest_extents(r, inst, trips, &changing);
 
     let mut row_types = Vec::new();

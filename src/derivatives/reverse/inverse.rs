@@ -98,7 +98,7 @@ impl Pattern<'_> {
         let polynomial = Polynomial::of(self.f, value);
         for (factors, _) in polynomial.terms() {
             let varying: Vec<Value> =
-                factors.iter().copied().filter(|&atom| self.f.home(atom) == self.region).collect();
+                factors.iter().copied().filter(|&atom| self.f.defining_region(atom) == self.region).collect();
             match varying[..] {
                 [] => {}
                 [only] if self.parameters.contains(&only) => {}

@@ -146,5 +146,5 @@ fn is_used_once(f: &Function, value: Value, region: Region) -> bool {
         used.extend(f.op(inst).operands());
         used.extend(f.op(inst).regions().into_iter().flat_map(|nested| f.yields(nested)));
     });
-    f.home(value) == region && used.iter().filter(|&&other| other == value).count() == 1
+    f.defining_region(value) == region && used.iter().filter(|&&other| other == value).count() == 1
 }

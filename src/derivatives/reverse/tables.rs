@@ -12,7 +12,7 @@ pub fn push_with_tables(b: &mut Builder, op: Op, values: &[Value]) -> Vec<Value>
     let own_results = b.yields(body).len();
     let outer_rank = op.space().map_or(1, <[Value]>::len);
     let ragged_extents = |b: &Builder, value: Value| -> Vec<Value> {
-        b.shape(value).iter().copied().filter(|&extent| b.home(extent) == body).collect()
+        b.shape(value).iter().copied().filter(|&extent| b.defining_region(extent) == body).collect()
     };
     let (regular, ragged): (Vec<Value>, Vec<Value>) =
         values.iter().partition(|&&value| ragged_extents(b, value).is_empty());
@@ -48,7 +48,7 @@ pub fn push_with_tables(b: &mut Builder, op: Op, values: &[Value]) -> Vec<Value>
 /// Adds to the end of the closed `region`. `work` may change what that yields.
 pub fn reopened<T>(b: &mut Builder, region: Region, work: impl FnOnce(&mut Builder, &mut Vec<Value>) -> T) -> T {
     let mut yields = b.yields(region).to_vec();
-    b.reopen_branch(region);
+    b.reopen(region);
     let result = work(b, &mut yields);
     b.close(yields);
     result

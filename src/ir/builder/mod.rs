@@ -154,8 +154,8 @@ impl Builder {
         scope.region
     }
 
-    /// Opens a closed branch again, which no instruction owns yet, to add to its end.
-    pub fn reopen_branch(&mut self, region: Region) {
+    /// Opens a closed region again, which no instruction owns yet, to add to its end.
+    pub fn reopen(&mut self, region: Region) {
         self.enter(Scope { region, runs: Runs::AtMostOnce, shared: Vec::new() });
     }
 
@@ -199,7 +199,7 @@ impl Builder {
 
     /// The depth of the region that defines `value`, or `None` if that is closed.
     pub fn depth_of(&self, value: Value) -> Option<usize> {
-        self.depths.get(&self.home(value)).copied()
+        self.depths.get(&self.defining_region(value)).copied()
     }
 
     /// Moves the chosen instructions of the closed `region` to the end of the current one, in their order.

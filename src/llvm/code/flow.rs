@@ -136,7 +136,7 @@ impl Code {
     }
 
     /// Runs `body` for each `step`-th number from `start` that is less than `end`.
-    pub fn step(&self, start: Reg, end: Reg, step: Reg, body: impl FnOnce(Reg)) {
+    pub fn for_range_by(&self, start: Reg, end: Reg, step: Reg, body: impl FnOnce(Reg)) {
         let counter = self.var(start);
         self.when(self.less(start, end), || {
             self.repeat(|| {
@@ -161,8 +161,8 @@ impl Code {
         });
     }
 
-    pub fn count(&self, start: Reg, end: Reg, body: impl FnOnce(Reg)) {
-        self.step(start, end, self.i64(1), body);
+    pub fn for_range(&self, start: Reg, end: Reg, body: impl FnOnce(Reg)) {
+        self.for_range_by(start, end, self.i64(1), body);
     }
 
     /// Runs `body` at each index from `start` to `end`, in row-major order.
@@ -170,7 +170,7 @@ impl Code {
         fn nest(code: &Code, start: &[Reg], end: &[Reg], outer: &[Reg], body: &dyn Fn(&[Reg])) {
             match start.get(outer.len()) {
                 Some(&first) => {
-                    code.count(first, end[outer.len()], |i| nest(code, start, end, &[outer, &[i]].concat(), body))
+                    code.for_range(first, end[outer.len()], |i| nest(code, start, end, &[outer, &[i]].concat(), body))
                 }
                 None => body(outer),
             }

@@ -95,7 +95,7 @@ impl Code {
     }
 
     /// `a < b` as unsigned numbers.
-    pub fn below(&self, a: Reg, b: Reg) -> Reg {
+    pub fn unsigned_less(&self, a: Reg, b: Reg) -> Reg {
         self.compare(IntPredicate::ULT, a, b)
     }
 
@@ -110,6 +110,14 @@ impl Code {
 
     pub fn non_zero(&self, a: Reg) -> Reg {
         self.compare(IntPredicate::NE, a, a.ty().zero())
+    }
+
+    pub fn resize_signed(&self, a: Reg, bits: u32) -> Reg {
+        self.resize(a, bits, true)
+    }
+
+    pub fn resize_unsigned(&self, a: Reg, bits: u32) -> Reg {
+        self.resize(a, bits, false)
     }
 
     /// Truncates or extends each lane to `bits`.

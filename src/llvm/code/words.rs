@@ -9,14 +9,14 @@ impl Code {
         if value.ty() == self.pointer_type() {
             return self.cast(LLVMPtrToInt, value, self.int_type(64));
         }
-        self.resize(self.bitcast(value, self.int_type(value.ty().bits())), 64, false)
+        self.resize_unsigned(self.bitcast(value, self.int_type(value.ty().bits())), 64)
     }
 
     pub fn unpack_word(&self, word: Reg, ty: Ty) -> Reg {
         if ty == self.pointer_type() {
             self.cast(LLVMIntToPtr, word, ty)
         } else {
-            self.bitcast(self.resize(word, ty.bits(), false), ty)
+            self.bitcast(self.resize_unsigned(word, ty.bits()), ty)
         }
     }
 

@@ -72,7 +72,7 @@ impl Emitter<'_> {
 
     /// Converts a register to the form that memory holds, in which a `bool` is a byte.
     pub fn to_stored(&self, scalar: Scalar, value: Reg) -> Reg {
-        if scalar == Scalar::Bool { self.resize(self.mask_to_bits(value), 8, false) } else { value }
+        if scalar == Scalar::Bool { self.resize_unsigned(self.mask_to_bits(value), 8) } else { value }
     }
 
     /// Undoes [`Self::to_stored`].
@@ -111,7 +111,7 @@ impl Emitter<'_> {
             (Val::Uniform(base), Val::Linear { base: first, stride }) if lanes.mask.is_none() => {
                 let vector = self.read(scalar, storage, at, lanes);
                 // Only the arrays that an element has made can change while it runs.
-                if scalar != Scalar::Bool && !self.f.in_parallel(self.f.home(array)) {
+                if scalar != Scalar::Bool && !self.f.in_parallel(self.f.defining_region(array)) {
                     self.sources.borrow_mut().insert(vector.reg(), Source { scalar, base, first, stride });
                 }
                 vector
@@ -149,7 +149,7 @@ impl Emitter<'_> {
             {
                 let last = self.plus(first, stride * i64::from(lanes.width - 1));
                 let size = self.size(array);
-                let is_inside = self.and(self.below(first, size), self.below(last, size));
+                let is_inside = self.and(self.unsigned_less(first, size), self.unsigned_less(last, size));
                 let stored = self.read_linear(scalar, base, first, stride, lanes, Some(is_inside));
                 Val::Varying(self.loaded(scalar, stored, lanes))
             }
@@ -197,7 +197,7 @@ impl Emitter<'_> {
         match offset {
             Val::Uniform(reg) => Val::Linear { base: self.times(reg, width), stride: 1 },
             _ => {
-                let words = self.resize(self.spread(offset, lanes), 32, true);
+                let words = self.resize_signed(self.spread(offset, lanes), 32);
                 Val::Varying(self.add(self.times(words, width), self.ramp(32, 1, lanes)))
             }
         }
@@ -454,7 +454,7 @@ impl Emitter<'_> {
             let bytes = self.times(size, scalar.bytes() as i64);
             return self.when(self.not(self.equal(to, source.reg())), || self.copy_bytes(to, source.reg(), bytes));
         }
-        self.count(self.i64(0), size, |k| {
+        self.for_range(self.i64(0), size, |k| {
             let element = self.read(scalar, source, Val::Uniform(k), lanes);
             self.write(scalar, storage, self.shifted(start, k, lanes), element, lanes);
         });
@@ -469,7 +469,7 @@ impl Emitter<'_> {
         if bytes.known().is_some_and(|bytes| bytes <= PART_BYTES) {
             return copy(self.i64(0), bytes);
         }
-        self.step(self.i64(0), bytes, self.i64(PART_BYTES), |start| {
+        self.for_range_by(self.i64(0), bytes, self.i64(PART_BYTES), |start| {
             self.when(self.non_zero(start), || self.machine.poll(self));
             copy(start, self.min(self.sub(bytes, start), self.i64(PART_BYTES)));
         });

@@ -109,7 +109,7 @@ impl Emitter<'_> {
         // No CPU divides vectors of integers, but a float quotient truncates correctly while the operands are exact.
         match scalar.bits() {
             64 => {
-                let are_small = self.all(self.below(self.or(a, b), self.int(a.ty(), EXACT_QUOTIENTS)));
+                let are_small = self.all(self.unsigned_less(self.or(a, b), self.int(a.ty(), EXACT_QUOTIENTS)));
                 self.choose(are_small, a.ty(), || self.quotient_of_small_i64(a, b), by_instruction)
             }
             _ if by_constant => by_instruction(),
@@ -151,7 +151,7 @@ impl Emitter<'_> {
         let quotient = self.apply("trunc", &[self.binary(LLVMFDiv, a, b)]);
         // The sum's low bits are the quotient's, wrapped, whatever its sign.
         let shifted = self.binary(LLVMFAdd, quotient, self.float(Scalar::F64, 1.5 * TWO_TO_52, a));
-        self.resize(self.bitcast(shifted, self.int_type(64).times(width)), 32, false)
+        self.resize_unsigned(self.bitcast(shifted, self.int_type(64).times(width)), 32)
     }
 
     /// Divides integers of 8 or 16 bits.
@@ -160,7 +160,7 @@ impl Emitter<'_> {
         let floats = self.scalar_type(Scalar::F32).times(width);
         let [a, b] = [a, b].map(|x| self.cast(LLVMSIToFP, self.resize(x, 32, scalar.is_signed()), floats));
         let quotient = self.cast(LLVMFPToSI, self.binary(LLVMFDiv, a, b), self.int_type(32).times(width));
-        self.resize(quotient, scalar.bits(), false)
+        self.resize_unsigned(quotient, scalar.bits())
     }
 
     /// Converts 64-bit integers in `0..2^52` to `f64`.
@@ -197,7 +197,7 @@ impl Emitter<'_> {
         match (from.is_float(), to.is_float()) {
             _ if to == Scalar::Bool => self.to_mask(self.comparison(CompareOp::Ne, from, a, a.ty().zero()), lanes),
             (_, true) if from == Scalar::Bool => self.blend(a, self.float(to, 1.0, a), ty.zero()),
-            _ if from == Scalar::Bool => self.resize(self.mask_to_bits(a), to.bits(), false),
+            _ if from == Scalar::Bool => self.resize_unsigned(self.mask_to_bits(a), to.bits()),
             (false, false) => self.resize(a, to.bits(), from.is_signed()),
             (false, true) if from.bits() < 32 => self.cast(LLVMSIToFP, self.resize(a, 32, from.is_signed()), ty),
             (false, true) => self.cast(if from.is_signed() { LLVMSIToFP } else { LLVMUIToFP }, a, ty),
@@ -222,10 +222,10 @@ impl Emitter<'_> {
             let number = self.select(self.compare_floats(FloatPredicate::ORD, a, a), a, a.ty().zero());
             let above = self.binary_op(BinaryOp::Max, from, number, limit(least), true);
             let clamped = self.binary_op(BinaryOp::Min, from, above, limit(greatest), true);
-            return self.resize(self.cast(LLVMFPToSI, clamped, words), to.bits(), true);
+            return self.resize_signed(self.cast(LLVMFPToSI, clamped, words), to.bits());
         }
         let a = if to.is_signed() { a } else { self.binary_op(BinaryOp::Max, from, a, limit(0), true) };
         let small = self.all(self.compare_floats(FloatPredicate::OLT, self.apply("fabs", &[a]), limit(1 << 31)));
-        self.choose(small, ty, || self.resize(self.cast(LLVMFPToSI, a, words), to.bits(), true), general)
+        self.choose(small, ty, || self.resize_signed(self.cast(LLVMFPToSI, a, words), to.bits()), general)
     }
 }

@@ -48,7 +48,7 @@ impl Emitter<'_> {
                 let outside = self.f.producing_op(holds).and_then(|op| self.out_of_bounds(op, lanes));
                 let mut failing = outside.unwrap_or_else(|| self.not(mask.reg()));
                 if let Some(active) = lanes.mask {
-                    failing = self.and(self.resize(active, failing.ty().bits(), true), failing);
+                    failing = self.and(self.resize_signed(active, failing.ty().bits()), failing);
                 }
                 fail_if_any(&[self.any(failing)], &|| self.first_active(failing));
             }
@@ -80,7 +80,7 @@ impl Emitter<'_> {
     /// is split.
     fn failure_conditions(&self, holds: Value, region: Region, splits: u32) -> Vec<Reg> {
         let f = self.f;
-        let is_local = |value: Value| f.constant(value).is_none() && f.home(value) == region;
+        let is_local = |value: Value| f.constant(value).is_none() && f.defining_region(value) == region;
         let is_uniform = |value: Value| matches!(self.value(value), Val::Uniform(_));
         if let Some(op @ &Op::Binary(BinaryOp::And, left, right)) = f.producing_op(holds)
             && splits > 0
@@ -95,7 +95,7 @@ impl Emitter<'_> {
                 && self.intervals.of(extent).least >= 0
                 && self.uniforms(&[left, right]).iter().all(|part| part.known().is_none())
             {
-                return vec![self.not(self.below(self.uniform(index), self.uniform(extent)))];
+                return vec![self.not(self.unsigned_less(self.uniform(index), self.uniform(extent)))];
             }
             let mut conditions = self.failure_conditions(left, region, splits - 1);
             conditions.extend(self.failure_conditions(right, region, splits - 1));
@@ -195,7 +195,7 @@ impl Emitter<'_> {
     fn guess_first_side(&self, results: &[Value], condition: Val, side: Region) {
         let Some(taken) = self.guessed(condition) else { return };
         for (&result, &source) in results.iter().zip(self.f.yields(side)) {
-            if self.f.home(source) != side
+            if self.f.defining_region(source) != side
                 && self.f.type_of(result) == (Type { scalar: Scalar::I64, rank: 0 })
                 && let Some(guess) = self.guessed(self.value(source))
             {
@@ -311,7 +311,8 @@ impl Emitter<'_> {
         };
         let is_branch = |region: Region| f.owner(region).is_some_and(|owner| matches!(f.op(owner), Op::If { .. }));
         let can_rotate = |&array: &Value| {
-            let is_made_once = f.ancestors(f.home(array)).take_while(|&region| region != body).all(is_branch);
+            let is_made_once =
+                f.ancestors(f.defining_region(array)).take_while(|&region| region != body).all(is_branch);
             is_made_once && holders_of(array).len() <= MAX_HOLDERS
         };
         for &array in origins.iter().flatten().filter(|array| can_rotate(array)) {
@@ -347,7 +348,7 @@ impl Emitter<'_> {
     /// Splits `a && b` unless both vary, since a uniform operand needs only a branch, which is cheaper than a mask.
     fn conjuncts(&self, condition: Value, body: Region) -> Vec<Val> {
         match self.f.producing_op(condition) {
-            Some(&Op::Binary(BinaryOp::And, a, b)) if self.f.home(condition) == body => {
+            Some(&Op::Binary(BinaryOp::And, a, b)) if self.f.defining_region(condition) == body => {
                 match (self.value(a), self.value(b)) {
                     (Val::Varying(_), Val::Varying(_)) => vec![self.value(condition)],
                     (a, b) => vec![a, b],

@@ -98,7 +98,7 @@ impl Code {
 
     /// Widens the result of a comparison, which has one bit per lane, to a mask.
     pub fn to_mask(&self, bits: Reg, lanes: Lanes) -> Reg {
-        self.resize(bits, lanes.mask_bits, true)
+        self.resize_signed(bits, lanes.mask_bits)
     }
 
     /// Narrows a mask to the one bit per lane that a `select` takes.
@@ -130,17 +130,17 @@ impl Code {
             // A shift by the whole width of its word is poison.
             let bits = if lanes.width < 64 { 64 } else { 128 };
             let later_lanes =
-                self.binary(LLVMShl, self.resize(self.i64(-1), bits, true), self.resize(count, bits, false));
-            let first_lanes = self.not(self.resize(later_lanes, lanes.width, false));
+                self.binary(LLVMShl, self.resize_signed(self.i64(-1), bits), self.resize_unsigned(count, bits));
+            let first_lanes = self.not(self.resize_unsigned(later_lanes, lanes.width));
             return self.bitcast(first_lanes, self.lane_type(Scalar::Bool, lanes));
         }
-        let count = self.splat(self.resize(count, lanes.mask_bits, true), lanes.width);
+        let count = self.splat(self.resize_signed(count, lanes.mask_bits), lanes.width);
         self.to_mask(self.less(self.ramp(lanes.mask_bits, 1, lanes), count), lanes)
     }
 
     /// Packs a mask into an `i64`, with a bit per lane.
     pub fn bitset(&self, mask: Reg) -> Reg {
-        self.resize(self.bitcast(self.mask_to_bits(mask), self.int_type(mask.ty().width())), 64, false)
+        self.resize_unsigned(self.bitcast(self.mask_to_bits(mask), self.int_type(mask.ty().width())), 64)
     }
 
     pub fn halves(&self, vector: Reg) -> (Reg, Reg) {
@@ -179,7 +179,7 @@ impl Code {
 
     /// Runs `body` on the number of each active lane in turn. It emits a loop, and so `body` only once.
     pub fn each_active(&self, lanes: Lanes, body: impl FnOnce(Reg)) {
-        let Some(mask) = lanes.mask else { return self.count(self.i64(0), self.i64(lanes.width.into()), body) };
+        let Some(mask) = lanes.mask else { return self.for_range(self.i64(0), self.i64(lanes.width.into()), body) };
         let remaining = self.var(self.bitset(mask));
         let take_lowest = || {
             let bits = self.get(remaining);

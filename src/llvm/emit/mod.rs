@@ -63,7 +63,7 @@ pub struct Emitter<'a> {
     spill_areas: RefCell<FxHashMap<Reg, Reg>>,
     /// The arrays that are not dense, by their addresses.
     spaced: RefCell<FxHashMap<Reg, Rc<Spaced>>>,
-    /// The address at which each of these arrays is to be made. See [`Self::direct`].
+    /// The address at which each of these arrays is to be made. See [`Self::set_destination`].
     destinations: RefCell<FxHashMap<Value, Reg>>,
     /// For each array that a loop makes, the carried values that may still hold its storage from an earlier trip.
     holders: RefCell<FxHashMap<Value, Vec<Value>>>,
@@ -186,7 +186,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// Asks that the instruction which makes `array` write it at `address`.
-    pub fn direct(&self, array: Value, address: Reg) {
+    pub fn set_destination(&self, array: Value, address: Reg) {
         self.destinations.borrow_mut().insert(array, address);
     }
 

@@ -76,7 +76,7 @@ impl Emitter<'_> {
         self.count_nested(&vec![self.i64(0); shape.len()], &lines, &|line| {
             let running = self.accumulators(operator, lanes);
             let earlier_blocks = self.accumulators(operator, lanes);
-            self.count(self.i64(0), length, |position| {
+            self.for_range(self.i64(0), length, |position| {
                 let mut index = line.to_vec();
                 index[axis] = match direction {
                     Direction::Left => position,
@@ -137,10 +137,10 @@ impl Emitter<'_> {
     pub fn direct_rows(&self, body: Region, storage: &[Val], offset: Val, lanes: Lanes) {
         for (&row, &storage) in self.f.yields(body).iter().zip(storage) {
             let root = storage_root(self.f, row);
-            let is_made_here = self.f.is_array(row) && self.f.home(root) == body;
+            let is_made_here = self.f.is_array(row) && self.f.defining_region(root) == body;
             if lanes.width == 1 && is_made_here && self.has_dense_rows(storage, self.f.rank(row)) {
                 let start = self.mul(offset.uniform(), self.size(row));
-                self.direct(root, self.element_address(self.f.scalar(row), storage.reg(), start));
+                self.set_destination(root, self.element_address(self.f.scalar(row), storage.reg(), start));
             }
         }
     }
@@ -267,7 +267,7 @@ impl SequentialFold<'_> {
     /// `running` has no value yet, and the first term replaces it.
     fn accumulate_terms(&self, running: &[Var], start: Reg, end: Reg, is_empty: Reg) -> Vec<Reg> {
         let e = self.e;
-        e.count(start, end, |k| {
+        e.for_range(start, end, |k| {
             let lanes = match e.is_before(k, self.length, self.lanes) {
                 Val::Varying(mask) => e.restrict(self.lanes, mask),
                 _ => self.lanes,

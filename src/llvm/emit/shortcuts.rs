@@ -226,7 +226,7 @@ impl Emitter<'_> {
         let row = self.div(first, divisor);
         let column = self.rem(first, divisor);
         let is_in_one_row = self.at_most(self.plus(column, lanes.width.into()), row_length);
-        let is_small = self.below(first, self.i64(2 * FAR_FROM_OVERFLOW));
+        let is_small = self.unsigned_less(first, self.i64(2 * FAR_FROM_OVERFLOW));
         let value = if op == BinaryOp::Div { Val::Uniform(row) } else { Val::Linear { base: column, stride: 1 } };
         Guess { when: self.and(is_in_one_row, is_small), value }
     }
@@ -234,8 +234,9 @@ impl Emitter<'_> {
     /// If two linear values don't wrap, and compare alike in the first and the last lane, they do so in all lanes.
     fn compare_linear(&self, op: CompareOp, a: Val, b: Val, lanes: Lanes) -> LinearComparison {
         let first_lane = |value: Val| self.lane(value, Scalar::I64, self.i64(0));
-        let cannot_wrap =
-            |value: Val| self.below(self.plus(first_lane(value), FAR_FROM_OVERFLOW), self.i64(2 * FAR_FROM_OVERFLOW));
+        let cannot_wrap = |value: Val| {
+            self.unsigned_less(self.plus(first_lane(value), FAR_FROM_OVERFLOW), self.i64(2 * FAR_FROM_OVERFLOW))
+        };
         let at_first = self.comparison(op, Scalar::I64, first_lane(a), first_lane(b));
         let at_last = self.comparison(op, Scalar::I64, self.last_lane(a, lanes), self.last_lane(b, lanes));
         let ends_agree = self.equal(at_first, at_last);
@@ -257,14 +258,14 @@ impl Emitter<'_> {
     fn truncate(&self, value: Val, bits: u32, lanes: Lanes) -> Reg {
         match as_linear(value) {
             Some((base, stride)) => {
-                self.add(self.splat(self.resize(base, bits, true), lanes.width), self.ramp(bits, stride, lanes))
+                self.add(self.splat(self.resize_signed(base, bits), lanes.width), self.ramp(bits, stride, lanes))
             }
-            None => self.resize(self.spread(value, lanes), bits, true),
+            None => self.resize_signed(self.spread(value, lanes), bits),
         }
     }
 
     fn widen(&self, words: Reg) -> Reg {
-        let wide = self.resize(words, 64, true);
+        let wide = self.resize_signed(words, 64);
         self.narrow.borrow_mut().insert(wide, words);
         wide
     }
@@ -280,7 +281,7 @@ impl Emitter<'_> {
             _ if from == Scalar::Bool => Some(self.not(self.to_mask(self.out_of_bounds(op, lanes)?, lanes))),
             _ if from != Scalar::I64 => None,
             Op::Convert(to, x) if to.is_integer() && to.bits() < 64 => Some(match self.as_i32(x, lanes) {
-                Some(words) => self.resize(words, to.bits(), true),
+                Some(words) => self.resize_signed(words, to.bits()),
                 None => self.truncate(operands[0], to.bits(), lanes),
             }),
             Op::Convert(to, x) if to.is_float() => Some(match self.as_i32(x, lanes) {
@@ -315,13 +316,13 @@ impl Emitter<'_> {
         let indices = self.as_i32(index, lanes).unwrap_or(wide);
         let bits = indices.ty().bits();
         let limit = self.clamp(extent, self.i64(0), self.i64(if bits == 32 { 1 << 31 } else { i64::MAX }));
-        let is_inside = self.below(indices, self.splat(self.resize(limit, bits, false), lanes.width));
-        Some(self.resize(self.not(is_inside), if lanes.mask_bits == 1 { 1 } else { bits }, true))
+        let is_inside = self.unsigned_less(indices, self.splat(self.resize_unsigned(limit, bits), lanes.width));
+        Some(self.resize_signed(self.not(is_inside), if lanes.mask_bits == 1 { 1 } else { bits }))
     }
 
     fn all_fit_i32(&self, value: Val, lanes: Lanes) -> Reg {
         // Half the range of an `i32` leaves room for the other lanes of a linear value.
-        let fits = |reg: Reg| self.below(self.plus(reg, 1 << 30), self.int(reg.ty(), 1 << 31));
+        let fits = |reg: Reg| self.unsigned_less(self.plus(reg, 1 << 30), self.int(reg.ty(), 1 << 31));
         match value {
             Val::Linear { base, .. } => fits(base),
             _ => self.all(fits(self.spread(value, lanes))),
@@ -330,7 +331,7 @@ impl Emitter<'_> {
 
     /// A comparison of two `i64`, with a bit per lane, if 32-bit lanes can make it exactly.
     fn narrow_comparison(&self, op: CompareOp, x: Value, y: Value, lanes: Lanes) -> Option<Reg> {
-        let splat = |scalar: Reg| self.splat(self.resize(scalar, 32, true), lanes.width);
+        let splat = |scalar: Reg| self.splat(self.resize_signed(scalar, 32), lanes.width);
         let limited = |scalar: Reg, least: i32, greatest: i32| {
             splat(self.clamp(scalar, self.i64(least.into()), self.i64(greatest.into())))
         };

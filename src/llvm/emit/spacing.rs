@@ -199,9 +199,9 @@ impl Emitter<'_> {
             for (gap, &block) in array.gaps.iter().zip(blocks) {
                 // The limit is the same all along a row, which leaves one comparison for each step.
                 let room = self.max(self.plus(gap.size, -reach.abs()), self.i64(0));
-                let limit = self.select(self.below(block, gap.count), room, self.i64(0));
+                let limit = self.select(self.unsigned_less(block, gap.count), room, self.i64(0));
                 let lowest = self.plus(self.sub(first, self.mul(block, gap.size)), reach.min(0));
-                is_inside = self.and(is_inside, self.below(lowest, limit));
+                is_inside = self.and(is_inside, self.unsigned_less(lowest, limit));
                 place = self.add(place, self.mul(block, gap.skip));
             }
             [place, is_inside]

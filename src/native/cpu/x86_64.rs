@@ -70,7 +70,7 @@ impl Instructions for Level {
         let mut parts = Vec::new();
         for first in (0..width).step_by(register_lanes as usize) {
             let sources = (first..first + register_lanes).map(|lane| lane % width);
-            let index = code.resize(code.shuffle(offsets, offsets, sources), bits, false);
+            let index = code.resize_unsigned(code.shuffle(offsets, offsets, sources), bits);
             parts.push(if *self == Level::Avx512 {
                 let name = if bits == 32 { "x86.avx512.vpermi2var.d.512" } else { "x86.avx512.vpermi2var.q.512" };
                 code.intrinsic(name, &[], &[low, index, high])
@@ -112,7 +112,7 @@ impl Instructions for Level {
         let refined = e.apply("fma", &[half, error, estimate]);
         // Zeros, infinities and negative numbers all fail this. So do subnormals, which the estimate takes for zeros.
         let is_close = e.compare_floats(FloatPredicate::OLT, root, number(f64::INFINITY));
-        let all_close = e.all(e.resize(is_close, if x.ty().width() == 1 { 1 } else { 32 }, true));
+        let all_close = e.all(e.resize_signed(is_close, if x.ty().width() == 1 { 1 } else { 32 }));
         let exact = || e.binary(LLVMFDiv, number(1.0), e.apply("sqrt", &[x]));
         Some(e.choose(all_close, x.ty(), || refined, || e.select(is_close, refined, exact())))
     }
@@ -124,7 +124,7 @@ impl Instructions for Level {
     fn compress(&self, code: &Code, vector: Reg, kept: Reg) -> Reg {
         let width = vector.ty().width();
         if *self == Level::Avx512 {
-            let mask = code.bitcast(code.resize(kept, width, false), code.int_type(1).times(width));
+            let mask = code.bitcast(code.resize_unsigned(kept, width), code.int_type(1).times(width));
             // Merging into the source spares some models a false dependency.
             return code.apply("x86.avx512.mask.compress", &[vector, vector, mask]);
         }
@@ -139,7 +139,7 @@ impl Instructions for Level {
             rows.resize(((kept_lanes + 1) * WORDS) as usize, 0);
         }
         let row = code.int_type(8).times(WORDS);
-        let sources = code.resize(code.load(row, code.address(row, code.table(&rows), kept)), 32, false);
+        let sources = code.resize_unsigned(code.load(row, code.address(row, code.table(&rows), kept)), 32);
         let packed = code.intrinsic("x86.avx2.permd", &[], &[code.bitcast(vector, sources.ty()), sources]);
         code.bitcast(packed, vector.ty())
     }

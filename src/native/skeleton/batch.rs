@@ -142,7 +142,7 @@ impl<'a> Batch<'a> {
     /// Prefetches the elements of `targets` that the first `count` updates go to.
     pub fn prefetch(&self, targets: &[Reg], count: Reg) {
         let (p, s) = (self.p, &self.p.s);
-        s.count(s.i64(0), count, |number| {
+        s.for_range(s.i64(0), count, |number| {
             let offset = self.entry(number)[0].reg();
             for (&scalar, &target) in p.scalars.iter().zip(targets) {
                 s.prefetch_line(s.element_address(scalar, target, offset));
@@ -158,12 +158,12 @@ impl<'a> Batch<'a> {
             self.p.update(targets, entry[0], &entry[1..], Lanes::SCALAR);
         };
         let unrolled = if self.p.has_small_operator() { s.round_down(count, UNROLL) } else { s.i64(0) };
-        s.step(s.i64(0), unrolled, s.i64(UNROLL), |first| {
+        s.for_range_by(s.i64(0), unrolled, s.i64(UNROLL), |first| {
             for k in 0..UNROLL {
                 apply_one(s.plus(first, k));
             }
         });
-        s.count(unrolled, count, apply_one);
+        s.for_range(unrolled, count, apply_one);
         self.take_snapshot(targets);
     }
 
@@ -191,7 +191,7 @@ impl<'a> Batch<'a> {
     fn apply_atomically(&self, count: Reg, operator: &Operator, scalar: Scalar) {
         let (p, s) = (self.p, &self.p.s);
         let instruction = self.atomic_instruction(operator, scalar);
-        s.count(s.i64(0), count, |number| {
+        s.for_range(s.i64(0), count, |number| {
             let entry = self.entry(number);
             let address = s.element_address(scalar, p.targets[0], entry[0].reg());
             let new = entry[1].reg();

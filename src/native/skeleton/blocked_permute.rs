@@ -86,7 +86,7 @@ impl Permuting<'_> {
     pub(super) fn in_blocks(&self, writes_rows: bool) {
         let s = &self.s;
         let updates = s.product(&s.uniforms(self.shape));
-        s.step(s.i64(0), updates, s.i64(SPAN), |start| {
+        s.for_range_by(s.i64(0), updates, s.i64(SPAN), |start| {
             let span = Bounds { start, end: s.min(s.plus(start, SPAN), updates) };
             let groups = s.div_ceil(s.sub(span.end, start), s.i64(GROUP));
             let blocked = Blocked { s: *s, p: self, span, spilled: self.allocate_updates(groups) };
@@ -185,7 +185,7 @@ impl Blocked<'_> {
         let capacity = s.times(whole.count, BUFFERED_PER_THREAD);
         let buffer = p.allocate_updates(s.min(capacity, self.length()));
         let makes_all = s.f.constant(s.f.yields(p.element)[0]).is_some_and(|is_made| is_made.is_true());
-        s.step(chunk.start, chunk.end, capacity, |start| {
+        s.for_range_by(chunk.start, chunk.end, capacity, |start| {
             let range = Bounds { start, end: s.min(s.add(start, capacity), chunk.end) };
             self.fill(&buffer, range);
             let stored = |_: &Sweep, step: Step| {
@@ -201,7 +201,9 @@ impl Blocked<'_> {
             s.share(p.inst, parts, |piece| {
                 let sweep = Sweep::bare(*s, Width::of_elements(32, s.cpu().registers()).unrolled(1));
                 let source = Source { sweep, extents: &[range.end], yields: &stored };
-                s.count(piece.start[0], piece.end[0], |number| self.apply(&source, range, Part { number, ..whole }));
+                s.for_range(piece.start[0], piece.end[0], |number| {
+                    self.apply(&source, range, Part { number, ..whole })
+                });
             });
         });
     }
@@ -240,7 +242,7 @@ impl Blocked<'_> {
             rest = s.div(rest, extent);
         }
         let position = s.var(range.start);
-        s.step(first_row_start, range.end, width, |row_start| {
+        s.for_range_by(first_row_start, range.end, width, |row_start| {
             let row_end = s.min(s.add(row_start, width), range.end);
             sweep.enter(&[s.get_all(&row), vec![s.sub(s.get(position), row_start)]].concat());
             s.repeat(|| {
@@ -310,7 +312,7 @@ impl Blocked<'_> {
                     take(Step { lanes: s.restrict(lanes, s.or(before, after)), ..step }, update);
                 }
             };
-            let has_held_lane = s.below(held_lane, s.i64(lanes.width.into()));
+            let has_held_lane = s.unsigned_less(held_lane, s.i64(lanes.width.into()));
             s.usually(s.not(has_held_lane), || take(step, update), take_all_but_held);
         };
         let end_group = |end: Reg| {
@@ -321,7 +323,7 @@ impl Blocked<'_> {
             let slot = s.div(s.sub(s.plus(end, -1), self.span.start), s.i64(GROUP));
             // All parts see the same offset. The first records it, and the one that owns it spills the total.
             s.when(s.is_zero(part.number), || s.write_scalar(Scalar::I64, self.spilled.offsets, slot, offset));
-            s.when(s.below(s.sub(offset, owned.start), owned.length), || {
+            s.when(s.unsigned_less(s.sub(offset, owned.start), owned.length), || {
                 let fields: Vec<Val> = s.get_all(&held.fields).into_iter().map(Val::Uniform).collect();
                 self.spill(part.targets, offset, slot, &fields);
             });
@@ -355,7 +357,7 @@ impl Blocked<'_> {
         match (update.is_made, update.offset, lanes.mask) {
             (Val::Uniform(is_made), Val::Linear { base, .. }, None) => {
                 let vector_starts = s.plus(owned.length, 1 - i64::from(lanes.width));
-                let owns_all_lanes = s.below(s.sub(base, owned.start), vector_starts);
+                let owns_all_lanes = s.unsigned_less(s.sub(base, owned.start), vector_starts);
                 s.either(s.and(is_made, owns_all_lanes), || apply(lanes), apply_some);
             }
             _ => apply_some(),
@@ -379,10 +381,10 @@ impl Blocked<'_> {
         let length = s.var(groups);
         let round = || {
             let all = Bounds { start: s.i64(0), end: s.get(length) };
-            s.step(all.start, all.end, s.i64(SUM_BLOCK), |start| {
+            s.for_range_by(all.start, all.end, s.i64(SUM_BLOCK), |start| {
                 let held_position = self.held_position(start, SUM_BLOCK, all);
                 let slot = s.div(start, s.i64(SUM_BLOCK));
-                s.count(start, s.min(s.plus(start, SUM_BLOCK), all.end), |position| {
+                s.for_range(start, s.min(s.plus(start, SUM_BLOCK), all.end), |position| {
                     let offset = s.read_scalar(Scalar::I64, list.offsets, position);
                     let is_held = s.equal(position, held_position);
                     s.when(s.at_most(s.i64(0), offset), || {

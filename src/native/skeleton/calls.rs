@@ -45,6 +45,6 @@ impl Skeleton<'_> {
     /// Hands a copy of `array` to the host, since the kernel's own storage is released when it returns.
     pub(super) fn give_to_host(&self, array: Value) {
         let bytes = self.times(self.size(array), self.f.scalar(array).bytes() as i64);
-        self.fallible_service(Service::Give, &[self.uniform(array), bytes]);
+        self.fallible_service(Service::ReturnArray, &[self.uniform(array), bytes]);
     }
 }

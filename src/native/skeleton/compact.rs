@@ -100,7 +100,7 @@ impl Skeleton<'_> {
         let misalignment = self.bytes_to_cache_line(to);
         let lines_start = self.select(is_streamed, self.min(misalignment, bytes), bytes);
         let lines_end = self.add(lines_start, self.round_down(self.sub(bytes, lines_start), LINE_BYTES));
-        self.step(lines_start, lines_end, self.i64(LINE_BYTES), |offset| {
+        self.for_range_by(lines_start, lines_end, self.i64(LINE_BYTES), |offset| {
             let line = self.load(self.int_type(64).times(CACHE_LINE as u32 / 8), self.byte_address(from, offset));
             self.store_non_temporal(self.byte_address(to, offset), line);
         });
@@ -129,10 +129,10 @@ impl Skeleton<'_> {
                     let integers = self.bitcast(stored, self.int_type(bits).times(lanes.width));
                     for start in (0..lanes.width).step_by(group as usize) {
                         let sources = (start..start + group).map(|lane| lane % lanes.width);
-                        let part = self.resize(self.shuffle(integers, integers, sources), wide_bits, false);
+                        let part = self.resize_unsigned(self.shuffle(integers, integers, sources), wide_bits);
                         let packed = instructions.compress(self, part, kept_bits(start, group.min(lanes.width)));
                         let address = self.element_address(scalar, array, offset_of_lane(start));
-                        self.store(address, self.resize(packed, bits, false));
+                        self.store(address, self.resize_unsigned(packed, bits));
                     }
                 }
                 _ => {

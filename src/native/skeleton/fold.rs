@@ -115,7 +115,7 @@ impl Folding<'_> {
         let partial = |number: Reg| s.address(s.int_type(64), partials, s.times(number, types.len() as i64));
         let decision = self.deciding.is_some().then(|| s.words(&[s.i64(0)]));
         s.share(inst, Space { shape: &[count], minimum: &[1], work }, |piece| {
-            s.count(piece.start[0], piece.end[0], |number| {
+            s.for_range(piece.start[0], piece.end[0], |number| {
                 let start = s.mul(number, chunk_length);
                 let total = || self.blocks(start, s.min(s.add(start, chunk_length), length), width);
                 s.store_words(partial(number), &self.unless_decided(decision, total));

@@ -331,7 +331,7 @@ impl Skeleton<'_> {
             for buffer in &buffers {
                 buffer.fill(self, rows, columns);
             }
-            self.count(rows.start, rows.end, |at| {
+            self.for_range(rows.start, rows.end, |at| {
                 let read_from_buffer = |inst: Inst, step: Step| {
                     let Some(buffer) = buffers.iter().find(|buffer| buffer.serves(inst)) else { return false };
                     buffer.read(self, self.sub(at, rows.start), step.place(self, columns.start), step.lanes);
@@ -343,7 +343,7 @@ impl Skeleton<'_> {
         let mut untiled_axes = Piece { worker: piece.worker, start: piece.start.clone(), end: piece.end.clone() };
         untiled_axes.end[axis] = self.plus(piece.start[axis], 1);
         self.each_row(&untiled_axes, &|index| {
-            self.step(piece.start[axis], piece.end[axis], self.i64(tile_rows), |top| {
+            self.for_range_by(piece.start[axis], piece.end[axis], self.i64(tile_rows), |top| {
                 let rows = Bounds { start: top, end: self.min(self.plus(top, tile_rows), piece.end[axis]) };
                 self.in_strips(piece, tile_columns, |start, end| tile(index, rows, Bounds { start, end }));
             });
@@ -358,7 +358,9 @@ impl Skeleton<'_> {
     /// Cuts the last axis of `piece` into strips of `columns`, and runs `strip` on the start and the end of each.
     pub(super) fn in_strips(&self, piece: &Piece, columns: i64, strip: impl FnOnce(Reg, Reg)) {
         let Bounds { start, end } = piece.bounds(piece.start.len() - 1);
-        self.step(start, end, self.i64(columns), |first| strip(first, self.min(self.plus(first, columns), end)));
+        self.for_range_by(start, end, self.i64(columns), |first| {
+            strip(first, self.min(self.plus(first, columns), end))
+        });
     }
 
     /// Lets the rows that `body` yields be streamed whenever `sink` is, unless `body` reads them again.

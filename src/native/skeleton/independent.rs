@@ -27,7 +27,7 @@ impl Skeleton<'_> {
         let total_work = self.total_work(count, self.min(work_each, self.i64(MAX_FACTOR)));
         let work = self.select(has_several_trips, total_work, count);
         self.share(inst, Space { shape: &[count], minimum: &[1], work }, |piece| {
-            self.count(piece.start[0], piece.end[0], |trip| {
+            self.for_range(piece.start[0], piece.end[0], |trip| {
                 self.poll();
                 self.region(body, &[&[Val::Uniform(trip)], &arrays[..]].concat(), Lanes::SCALAR);
             });

@@ -54,7 +54,7 @@ impl Skeleton<'_> {
                 };
                 self.in_strips(piece, *strip, |start, end| {
                     // The loop runs at least once, since a reduction without terms still has results.
-                    self.step(self.i64(0), self.max(length, self.i64(1)), self.i64(*jam), |first| {
+                    self.for_range_by(self.i64(0), self.max(length, self.i64(1)), self.i64(*jam), |first| {
                         let terms = Bounds { start: first, end: self.min(self.plus(first, *jam), length) };
                         self.poll();
                         sweep.run(start, end, Hooks::default(), &|step| visit(step, start, terms));
@@ -85,7 +85,7 @@ impl Skeleton<'_> {
         let lanes = step.lanes;
         let running = self.vars(&self.initial_totals(reduction, lanes));
         self.when(self.non_zero(terms.start), || self.set_all(&running, &totals.load(self, place, lanes)));
-        self.count(terms.start, terms.end, |term| {
+        self.for_range(terms.start, terms.end, |term| {
             self.bind(f.parameters(region)[0], Val::Uniform(term));
             self.bind_carried_totals(reduction, &running, lanes);
             self.insts(f.insts(region), lanes);

@@ -73,7 +73,7 @@ impl Skeleton<'_> {
                 let axes = self.i64(rank as i64);
                 let extents = self.word(whole_space, 1 + rank);
                 let is_even = self.i64(self.has_even_work(inst).into());
-                self.fallible_service(Service::Share, &[closure, axes, extents, minimum, work, is_even]);
+                self.fallible_service(Service::ParallelFor, &[closure, axes, extents, minimum, work, is_even]);
             };
             self.either(self.less(work, self.i64(MIN_SHARED_WORK)), on_this_thread, on_the_gang);
         });

@@ -150,11 +150,11 @@ pub fn emit_kernel_deferring(
         for &result in f.results(kernel.inst) {
             let is_allocated_by_host = f.is_array(result) && kernel.arguments.contains(&result);
             if is_allocated_by_host {
-                e.direct(result, e.uniform(result));
+                e.set_destination(result, e.uniform(result));
             }
         }
         e.inst(kernel.inst, Lanes::SCALAR);
-        for &array in &kernel.gives {
+        for &array in &kernel.new_buffers {
             s.give_to_host(array);
         }
         e.store_words(words, &e.uniforms(&kernel.returns));

@@ -68,7 +68,7 @@ impl Skeleton<'_> {
         // Plain stores to a single target may race, since any of them may win.
         let may_clash = !distinct && (operator.is_some() || targets.len() > 1);
         let offset = f.yields(element)[1];
-        let variation = Variation::of(f, element, f.parameters(element)[shape.len() - 1], true);
+        let variation = Variation::across_lanes(f, element, f.parameters(element)[shape.len() - 1]);
         let is_in_order = matches!(variation.variety(offset), Variety::Stride(1 | -1));
         let is_strided = distinct
             && Polynomial::within(f, offset, element).atoms().all(|atom| permuting.is_index_or_invariant(atom));
@@ -86,7 +86,7 @@ impl Skeleton<'_> {
 impl Permuting<'_> {
     fn is_index_or_invariant(&self, value: Value) -> bool {
         let f = self.s.f;
-        f.home(value) != self.element || f.parameters(self.element).contains(&value)
+        f.defining_region(value) != self.element || f.parameters(self.element).contains(&value)
     }
 
     /// Whether all lanes update, with offsets and values that take a load each, and by a small operator.

@@ -57,7 +57,7 @@ impl OwnedRange {
     pub fn updating_lanes<'l>(self, s: &Skeleton, update: Update, lanes: Lanes<'l>) -> Lanes<'l> {
         let start = s.splat(self.start, lanes.width);
         let length = s.splat(self.length, lanes.width);
-        let is_owned = s.to_mask(s.below(s.sub(s.spread(update.offset, lanes), start), length), lanes);
+        let is_owned = s.to_mask(s.unsigned_less(s.sub(s.spread(update.offset, lanes), start), length), lanes);
         s.restrict(lanes, s.and(s.spread(update.is_made, lanes), is_owned))
     }
 }
@@ -186,7 +186,7 @@ impl Permuting<'_> {
         let s = &self.s;
         let stride = self.copy_stride();
         self.parallel_for(self.size, s.times(users, COPY_WORK), &|step| {
-            s.count(s.i64(0), s.plus(users, -1), |number| {
+            s.for_range(s.i64(0), s.plus(users, -1), |number| {
                 let place = s.shifted(step.index, s.mul(number, stride), step.lanes);
                 self.update(&self.targets, step.index, &self.read_all(copies, place, step.lanes), step.lanes);
             });

@@ -33,16 +33,16 @@ pub fn streams(f: &Function, region: Region, variation: &Variation, insts: &[Ins
     }
     // A loop that is tiled in time keeps its arrays in the cache.
     let is_tiled = |region: Region| f.insts(region).iter().any(|&inst| matches!(f.op(inst), Op::Independent(_)));
-    let is_cached = |array: Value| f.ancestors(f.home(array)).any(is_tiled);
+    let is_cached = |array: Value| f.ancestors(f.defining_region(array)).any(is_tiled);
     let mut seen_rows = FxHashSet::default();
     let mut reads = Vec::new();
     for &inst in insts {
         let Op::Index { array, ref index } = *f.op(inst) else { continue };
         let row = row_start(f, variation, index[0]);
         // An inner loop that reads the same row each time finds it in the cache.
-        let reads_new_row = !is_nested || row.is_some_and(|start| f.in_parallel(f.home(start)));
+        let reads_new_row = !is_nested || row.is_some_and(|start| f.in_parallel(f.defining_region(start)));
         let is_stream = matches!(variation.variety(index[0]), Variety::Stride(1..=MAX_STRIDE))
-            && !f.in_parallel(f.home(array))
+            && !f.in_parallel(f.defining_region(array))
             && !is_cached(array)
             && reads_new_row;
         if is_stream && seen_rows.insert((array, row)) {
@@ -73,7 +73,7 @@ fn isolated_row(f: &Function, read: Inst, stride: i64) -> Option<IsolatedRow> {
     let offset = Polynomial::of(f, f.op(read).operands()[1]);
     let row_length = Polynomial::of(f, extent).scaled(stride);
     let outer_indices: Vec<Value> =
-        offset.atoms().filter(|&atom| atom != index && f.in_parallel(f.home(atom))).collect();
+        offset.atoms().filter(|&atom| atom != index && f.in_parallel(f.defining_region(atom))).collect();
     let continues_row = |atom: Value| {
         let Some((pitch, _)) = offset.linear_in(atom) else { return false };
         let is_data_dependent = matches!(f.producing_op(atom), Some(Op::Index { .. } | Op::Convert(..)));

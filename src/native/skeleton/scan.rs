@@ -84,7 +84,7 @@ impl Scanning<'_> {
         self.extents[self.extents.len() - 1]
     }
 
-    fn step(&self, passed: &[Reg], next: &[Reg], lanes: Lanes) -> Vec<Reg> {
+    fn for_range_by(&self, passed: &[Reg], next: &[Reg], lanes: Lanes) -> Vec<Reg> {
         self.s.scan_step(self.operator, self.direction, passed, next, lanes)
     }
 
@@ -161,14 +161,14 @@ impl Scanning<'_> {
         }
         let before = s.accumulators(self.operator, Lanes::SCALAR);
         let block = s.i64(self.max_block_length());
-        s.step(s.i64(0), length, block, |start| {
+        s.for_range_by(s.i64(0), length, block, |start| {
             let end = s.min(s.add(start, block), length);
             let total = self.scan_range(index, start, end, &|step, local| {
                 let scanned = self.with_earlier_blocks(&s.get_all(&before), s.is_zero(start), local, step.lanes);
                 self.finish(index, step, &scanned);
             });
             s.when(s.less(end, length), || {
-                let combine = |passed: &[Reg], next: &[Reg]| self.step(passed, next, Lanes::SCALAR);
+                let combine = |passed: &[Reg], next: &[Reg]| self.for_range_by(passed, next, Lanes::SCALAR);
                 s.set_all(&before, &Tally::add_on_stack(s, s.div(start, block), &total, &combine));
                 s.poll();
             });
@@ -180,7 +180,7 @@ impl Scanning<'_> {
         let s = &self.s;
         let scanned = s.vars(local);
         let before: Vec<Reg> = before.iter().map(|&field| s.spread(Val::Uniform(field), lanes)).collect();
-        s.accumulate(&scanned, is_first, local, |local| self.step(&before, local, lanes));
+        s.accumulate(&scanned, is_first, local, |local| self.for_range_by(&before, local, lanes));
         s.get_all(&scanned)
     }
 
@@ -196,7 +196,7 @@ impl Scanning<'_> {
         let block = s.block_for(self.length(), shortest, longest);
         let layout = s.lay_out(self.fields(), longest);
         let bounds = |number: Reg| (s.mul(number, block), s.min(s.mul(s.plus(number, 1), block), self.length()));
-        let step = |passed: &[Reg], next: &[Reg]| self.step(passed, next, Lanes::SCALAR);
+        let step = |passed: &[Reg], next: &[Reg]| self.for_range_by(passed, next, Lanes::SCALAR);
         let groups = Groups { combine: &step };
         let prepare = |number: Reg, buffer: Reg| {
             let (start, end) = bounds(number);
@@ -251,13 +251,13 @@ impl Scanning<'_> {
             let (local, total) = self.within_register(s.spread_all(&sweep.element(step), lanes), lanes);
             let scanned = s.vars(&local);
             if lanes.width == 1 {
-                s.accumulate(&scanned, is_first, &local, |local| self.step(&scalar_carry(), local, lanes));
+                s.accumulate(&scanned, is_first, &local, |local| self.for_range_by(&scalar_carry(), local, lanes));
                 let scalars: Vec<Val> = s.get_all(&scanned).into_iter().map(Val::Uniform).collect();
                 s.set_all(&carry, &s.spread_all(&scalars, wide));
             } else {
                 s.accumulate(&carry, is_first, &total, |passed| {
-                    s.set_all(&scanned, &self.step(passed, &local, lanes));
-                    self.step(passed, &total, lanes)
+                    s.set_all(&scanned, &self.for_range_by(passed, &local, lanes));
+                    self.for_range_by(passed, &total, lanes)
                 });
             }
             consume(step, &s.get_all(&scanned));
@@ -280,7 +280,7 @@ impl Scanning<'_> {
             let last_of_lower_half = |lane: u32| (lane & !(2 * half - 1)) | (half - 1);
             let passed: Vec<Reg> =
                 fields.iter().map(|&reg| s.shuffle(reg, reg, all.clone().map(last_of_lower_half))).collect();
-            let combined = self.step(&passed, &fields, inner);
+            let combined = self.for_range_by(&passed, &fields, inner);
             let new_in_upper_half = |lane: u32| if lane & half == 0 { lane } else { lane + lanes.width };
             for (field, new) in fields.iter_mut().zip(combined) {
                 *field = s.shuffle(*field, new, all.clone().map(new_in_upper_half));
@@ -297,7 +297,7 @@ impl Scanning<'_> {
         let s = &self.s;
         let resize = |(&reg, &field): (&Reg, &Value)| match s.f.scalar(field) {
             Scalar::Bool if bits == 1 => s.mask_to_bits(reg),
-            Scalar::Bool => s.resize(reg, bits, true),
+            Scalar::Bool => s.resize_signed(reg, bits),
             _ => reg,
         };
         values.iter().zip(self.fields()).map(resize).collect()
@@ -319,7 +319,7 @@ impl Scanning<'_> {
             let sweep = Sweep::new(*s, self.element, last, Some(self.shape[last]), self.width.unrolled(2));
             s.each_row(piece, &|line| {
                 s.in_strips(piece, STRIP, |start, end| {
-                    s.count(s.i64(0), self.extents[axis], |k| {
+                    s.for_range(s.i64(0), self.extents[axis], |k| {
                         let mut index = line.to_vec();
                         index[axis] = match self.direction {
                             Direction::Left => k,
@@ -344,7 +344,7 @@ impl Scanning<'_> {
         let scanned = s.vars(new);
         let load = |number: Reg| self.load(&strip(number), place, lanes);
         let save = |number: Reg, values: &[Reg]| self.save(&strip(number), place, values, lanes);
-        let combine = |passed: &[Reg], next: &[Reg]| self.step(passed, next, lanes);
+        let combine = |passed: &[Reg], next: &[Reg]| self.for_range_by(passed, next, lanes);
         let (running, before) = (s.i64(RUNNING_STRIP), s.i64(EARLIER_STRIP));
         let within = if self.is_blocked { s.rem(k, s.i64(SUM_BLOCK)) } else { k };
         s.accumulate(&scanned, s.is_zero(within), new, |new| combine(&load(running), new));

@@ -95,14 +95,14 @@ impl<'a> Sweep<'a> {
     pub fn new(s: Skeleton<'a>, region: Region, axis: usize, extent: Option<Value>, width: Width) -> Self {
         let f = s.f;
         let index = f.parameters(region)[axis];
-        let (invariant_insts, dependent_insts) = Variation::of(f, region, index, false).split(f, region);
+        let (invariant_insts, dependent_insts) = Variation::of(f, region, index).split(f, region);
         let interior = match extent {
             Some(extent) if width.full() > 1 => {
                 Interior::with_guards(f, s.intervals, region, index, extent, &invariant_insts, slice_guards(f, region))
             }
             _ => Interior::default(),
         };
-        let variation = Variation::of(f, region, index, true);
+        let variation = Variation::across_lanes(f, region, index);
         let prefetched_reads = prefetch::streams(f, region, &variation, &dependent_insts);
         let body = Body { region, index, variation, invariant_insts, dependent_insts, interior, prefetched_reads };
         Sweep { body: Some(body), ..Sweep::bare(s, width) }
@@ -239,7 +239,7 @@ impl<'a> Sweep<'a> {
             visit(Step { position, index, lanes });
         };
         match stage {
-            Stage::Main | Stage::Masked => s.step(start, end, stride, body),
+            Stage::Main | Stage::Masked => s.for_range_by(start, end, stride, body),
             // Strength reduction takes long, and gains nothing in a loop that hardly runs. It cannot see past `freeze`.
             Stage::Tail | Stage::Edge if self.has_single_row() => {
                 s.step_briefly(start, end, |position| s.freeze(s.add(position, stride)), body)

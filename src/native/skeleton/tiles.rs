@@ -18,13 +18,16 @@ impl Skeleton<'_> {
         // operations inside it.
         let work = self.select(self.less(self.i64(1), count), self.total_work(count, self.i64(GRAIN)), count);
         self.share(inst, Space { shape: &[count], minimum: &[1], work }, |piece| {
-            self.count(piece.start[0], piece.end[0], |number| {
+            self.for_range(piece.start[0], piece.end[0], |number| {
                 let first_row = self.mul(number, self.uniform(rows));
                 let mut starts = Vec::new();
                 for ((&tile, &result), storage) in f.yields(body).iter().zip(&sink.results).zip(&sink.storage) {
                     let start = self.mul(first_row, self.product(&self.uniforms(&f.shape(result)[1..])));
-                    if f.home(storage_root(f, tile)) == body {
-                        self.direct(storage_root(f, tile), self.element_address(f.scalar(tile), storage.reg(), start));
+                    if f.defining_region(storage_root(f, tile)) == body {
+                        self.set_destination(
+                            storage_root(f, tile),
+                            self.element_address(f.scalar(tile), storage.reg(), start),
+                        );
                     }
                     starts.push(start);
                 }
@@ -33,7 +36,7 @@ impl Skeleton<'_> {
                 self.bind(f.parameters(body)[0], Val::Uniform(number));
                 self.statements(f.insts(body), |&stage| {
                     for [old, new] in overwritten_arrays(f, stage) {
-                        self.direct(new, self.uniform(old));
+                        self.set_destination(new, self.uniform(old));
                     }
                     self.inst(stage, Lanes::SCALAR);
                 });

@@ -66,8 +66,8 @@ impl<'a> TransposeBuffer<'a> {
         let side = (line_bytes / scalar.bytes() as i64).min(MAX_BLOCK_SIDE);
         let (rows, columns) = (along.length(s), across.length(s));
         let [whole_rows, whole_columns] = [rows, columns].map(|count| s.round_down(count, side));
-        s.step(zero, whole_columns, s.i64(side), |column| {
-            s.step(zero, whole_rows, s.i64(side), |row| {
+        s.for_range_by(zero, whole_columns, s.i64(side), |column| {
+            s.for_range_by(zero, whole_rows, s.i64(side), |row| {
                 let mut block = Vec::new();
                 for k in 0..side {
                     s.prefetch_line(from(row, s.plus(column, k + PREFETCHED_BLOCKS_AHEAD * side)));
@@ -79,9 +79,9 @@ impl<'a> TransposeBuffer<'a> {
             });
         });
         // What is outside the whole blocks is copied one element at a time.
-        s.count(zero, columns, |column| {
+        s.for_range(zero, columns, |column| {
             let start = s.select(s.less(column, whole_columns), whole_rows, zero);
-            s.count(start, rows, |row| _ = s.store(to(row, column), s.load(ty, from(row, column))));
+            s.for_range(start, rows, |row| _ = s.store(to(row, column), s.load(ty, from(row, column))));
         });
     }
 

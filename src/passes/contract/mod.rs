@@ -62,7 +62,7 @@ impl Contract {
             if self.fused.contains(&array) {
                 let factors = self.factors[element];
                 for factor in factors {
-                    if r.b.home(factor) == r.b.current() && !yields.contains(&factor) {
+                    if r.b.defining_region(factor) == r.b.current() && !yields.contains(&factor) {
                         yields.push(factor);
                     }
                 }

@@ -155,14 +155,14 @@ impl Search<'_> {
         }
         let has_one_use = |value: Value| self.use_counts[value.index()] == 1;
         let mut path = Path::new();
-        while has_one_use(term) && function.home(term) == region {
+        while has_one_use(term) && function.defining_region(term) == region {
             path.push(term);
             match *function.producing_op(term)? {
                 Op::Binary(BinaryOp::Mul, ..) => return Some(path),
                 Op::Index { array, ref index } if has_one_use(array) => {
                     let Definition::Result(producer, k) = function.definition(array) else { return None };
                     let Op::Generate { body, .. } = *function.op(producer) else { return None };
-                    if !visits_once(function, index, region, function.home(array)) {
+                    if !visits_once(function, index, region, function.defining_region(array)) {
                         return None;
                     }
                     path.push(array);
@@ -183,7 +183,7 @@ fn visits_once(function: &Function, index: &[Value], region: Region, outer: Regi
     let mut pending = index.to_vec();
     while let Some(value) = pending.pop() {
         if sources.insert(value)
-            && function.home(value) != outer
+            && function.defining_region(value) != outer
             && let Some(op) = function.producing_op(value)
         {
             pending.extend(op.operands());

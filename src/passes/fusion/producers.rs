@@ -251,7 +251,7 @@ impl Analysis<'_> {
     /// The rules of fusion, of which the first that applies decides. `None` means that `producer` fuses.
     fn reason_to_store(&self, producer: Inst, shape: &[Value], body: Region, sites: Option<&[Site]>) -> Option<Reason> {
         let f = self.f;
-        let is_ragged = shape.iter().any(|&extent| f.in_parallel(f.home(extent)));
+        let is_ragged = shape.iter().any(|&extent| f.in_parallel(f.defining_region(extent)));
         if !self.is_fusion_on && !is_ragged {
             return Some(Reason::FusionIsOff);
         }
@@ -300,7 +300,7 @@ impl Analysis<'_> {
             return Some(Reason::ReadRepeatedly(position_of(site)));
         }
         if !sites.iter().all(|site| self.keeps_products_blockable(producer, site)) {
-            return Some(Reason::SparesProduct);
+            return Some(Reason::WouldUnblockProduct);
         }
         if cost > ROUND_TRIP_COST
             && let Some(site) = sites.iter().find(|site| self.is_sequential(producer, site))

@@ -105,7 +105,7 @@ impl Search<'_> {
         let is_replaced = |&old: &Value| {
             f.shape(old) == shape
                 && f.type_of(old) == f.type_of(result)
-                && f.home(old) == f.region_of(inst)
+                && f.defining_region(old) == f.region_of(inst)
                 && !self.uses.is_used_after(old, inst)
         };
         let old = f.free_values(inst).into_iter().find(is_replaced)?;
@@ -310,7 +310,7 @@ fn target_reads(f: &Function, targets: &[Value], producers: &[Inst], element: Re
 /// The axes of `body` that `read` depends on, if each element makes it and those are not all the axes.
 fn fewer_axes(f: &Function, read: Inst, body: Region) -> Option<Vec<usize>> {
     let index = f.parameters(body);
-    let depends_on = |&axis: &usize| Variation::of(f, body, index[axis], false).affects(f, read);
+    let depends_on = |&axis: &usize| Variation::of(f, body, index[axis]).affects(f, read);
     let axes: Vec<usize> = (0..index.len()).filter(depends_on).collect();
     (f.region_of(read) == body && axes.len() < index.len()).then_some(axes)
 }

@@ -42,7 +42,7 @@ fn forwarded_read(f: &Function, body: Region, place: usize) -> Option<Forwarded>
     let written_at: Vec<Polynomial> = index.iter().map(|&subscript| Polynomial::of(f, subscript)).collect();
     let depends_only_on_counter =
         written_at.iter().flat_map(Polynomial::atoms).all(|atom| atom == counter || !f.defined_in(atom, body));
-    if array != carried || f.home(next) != body || !depends_only_on_counter || index.len() != f.rank(array) {
+    if array != carried || f.defining_region(next) != body || !depends_only_on_counter || index.len() != f.rank(array) {
         return None;
     }
     let index_at_trip = |trip: Polynomial| -> Vec<Polynomial> {

@@ -135,8 +135,8 @@ impl Pass for Wavefronts<'_> {
                 let columns = r.get(r.old.op(inner).operands()[0]);
                 let formula = Formula::new(&mut r.b, ());
                 let [rows, columns] = [trips, columns].map(|trips| formula.expr(trips).max(0).value);
-                let band_height = self.processor.scaled_down(Processor::STREAMS);
-                let tile_width = self.processor.scaled_down(TILE_COLUMNS);
+                let band_height = self.processor.upper_limit(Processor::STREAMS);
+                let tile_width = self.processor.upper_limit(TILE_COLUMNS);
                 Skew { inner, lag, rows, columns, band_height, tile_width }.emit(r, &arrays)
             }
         };

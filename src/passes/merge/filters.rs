@@ -83,7 +83,7 @@ fn can_run_at(function: &Function, consumer: Inst, filter: Inst) -> bool {
     };
     let is_defined_before_filter = |value: Value| {
         let region = function.region_of(filter);
-        let is_in_scope = function.ancestors(region).any(|outer| outer == function.home(value));
+        let is_in_scope = function.ancestors(region).any(|outer| outer == function.defining_region(value));
         let mut later = function.insts(region).iter().skip_while(|&&inst| inst != filter);
         let producer = function.producer(function.defining_value(value));
         is_in_scope && !later.any(|&inst| Some(inst) == producer)

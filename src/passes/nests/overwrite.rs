@@ -27,7 +27,7 @@ fn start_of_slice(f: &Function, inst: Inst) -> Option<Polynomial> {
     let Op::Generate { body, .. } = *f.producing_op(target)? else { return None };
     let (stride, start) = Polynomial::of(f, offset).linear_in(index)?;
     let suits = f.is_in_element(inst)
-        && f.home(target) == f.region_of(inst)
+        && f.defining_region(target) == f.region_of(inst)
         && f.rank(target) == 1
         && !f.region_contains(body, &is_loop)
         && inst_count(f, body) <= MAX_ROW_SIZE

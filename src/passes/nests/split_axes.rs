@@ -46,7 +46,7 @@ struct Axes<'a> {
 impl<'a> Axes<'a> {
     /// Matches `offset` as the row-major offset of two or more axes of the `Generate` that computes it.
     fn of_offset(f: &'a Function, offset: Value) -> Option<Axes<'a>> {
-        let nest = Nest::of_generate(f, f.owner(f.home(offset))?)?;
+        let nest = Nest::of_generate(f, f.owner(f.defining_region(offset))?)?;
         let all = Axes { indices: nest.indices, extents: nest.extents };
         let wanted = Polynomial::of(f, offset);
         for first in 0..all.indices.len() {

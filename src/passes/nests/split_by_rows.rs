@@ -34,7 +34,7 @@ pub fn run(f: &Function) -> Option<Function> {
 /// Whether a `Generate` stores `matrix` for `fold` alone.
 fn is_made_for(f: &Function, uses: &ArrayUses, matrix: Value, fold: Inst) -> bool {
     f.rank(matrix) == 2
-        && f.home(matrix) == f.region_of(fold)
+        && f.defining_region(matrix) == f.region_of(fold)
         && f.producer(matrix).is_some_and(|producer| Nest::of_generate(f, producer).is_some())
         && uses.within(matrix, fold).len() == uses.of_array(matrix).len()
 }

@@ -42,7 +42,8 @@ fn is_rewritten(function: &Function, inst: Inst, has_cores: bool) -> bool {
 
 /// Whether an element function computes `extent` afresh for each element.
 fn is_ragged(function: &Function, extent: Value) -> bool {
-    let mut owners = function.ancestors(function.home(extent)).filter_map(|region| function.owning_op(region));
+    let mut owners =
+        function.ancestors(function.defining_region(extent)).filter_map(|region| function.owning_op(region));
     let innermost_loop = owners.find(|op| !matches!(op, Op::If { .. }));
     innermost_loop.is_some_and(Op::is_parallel)
 }
@@ -53,7 +54,7 @@ fn suits_lanes(function: &Function, inst: Inst) -> bool {
         return false;
     };
     let PermuteYields { keep, offset, .. } = PermuteYields::new(function.yields(element));
-    let along_rows = Variation::of(function, element, function.parameters(element)[shape.len() - 1], true);
+    let along_rows = Variation::across_lanes(function, element, function.parameters(element)[shape.len() - 1]);
     function.constant(keep) == Some(Constant::bool(true))
         && along_rows.variety(offset) == Variety::Stride(1)
         && function.constant_size(function.shape(targets[0])).is_none()

@@ -93,7 +93,7 @@ fn gathers(function: &Function, element: Region) -> bool {
             value = narrow;
         }
         let Some(&Op::Index { array, .. }) = function.producing_op(value) else { return false };
-        function.home(value) == element && constant_items(function, array).is_none()
+        function.defining_region(value) == element && constant_items(function, array).is_none()
     };
     let is_gather = |op: &Op| matches!(op, Op::Index { index, .. } if index.iter().copied().any(is_loaded));
     function.region_contains(element, &is_gather)

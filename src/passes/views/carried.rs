@@ -109,7 +109,7 @@ impl<'a> Strided<'a> {
         let element = f.yields(body)[field];
         let Op::Index { array: source, index } = f.producing_op(element)? else { return None };
         let view = Strided { f, body, source: *source, index };
-        let is_plain = f.home(element) == body
+        let is_plain = f.defining_region(element) == body
             && index.len() == f.rank(*source)
             && only_reads_and_computes(f, body)
             && !view.varies(*source);
@@ -117,7 +117,7 @@ impl<'a> Strided<'a> {
     }
 
     fn varies(&self, value: Value) -> bool {
-        self.f.home(value) == self.body
+        self.f.defining_region(value) == self.body
     }
 
     fn is_linear(&self, value: Value, depth: u32) -> bool {

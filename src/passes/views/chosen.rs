@@ -106,7 +106,7 @@ impl Search<'_> {
     fn is_read_once(&self, array: Value) -> bool {
         let f = self.f;
         let mut reads = self.uses.of_array(array).iter().filter_map(|place| place.inst());
-        reads.all(|read| is_injective(f, read, f.home(array)))
+        reads.all(|read| is_injective(f, read, f.defining_region(array)))
             && self.handovers.from(array).iter().all(|handover| self.is_read_once(handover.to))
     }
 

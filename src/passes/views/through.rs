@@ -104,7 +104,7 @@ fn plain_reads(f: &Function, region: Region, elements: &[Value]) -> Option<(Vec<
     let mut arrays = Vec::new();
     for &element in elements {
         let Op::Index { array, index } = f.producing_op(element)? else { return None };
-        if index != first_index || f.shape(*array) != f.shape(*like) || f.home(element) != region {
+        if index != first_index || f.shape(*array) != f.shape(*like) || f.defining_region(element) != region {
             return None;
         }
         arrays.push(*array);

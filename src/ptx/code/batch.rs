@@ -172,7 +172,7 @@ impl SharedRange {
     pub fn each_partial_batch(&self, t: &Thread, items: usize, visit: &dyn Fn(&Batch)) {
         let layout = Layout::single(items);
         let (first, step) = self.first_and_step(t, layout);
-        t.step(first, self.end, step, |first| {
+        t.for_range_by(first, self.end, step, |first| {
             visit(&layout.partial(t, t.opaque(first), self.width, self.end));
             t.poll();
         });
@@ -182,7 +182,7 @@ impl SharedRange {
         let (whole, rest) = self.split(t, batching.whole, batching.is_aligned);
         t.when(batching.is_aligned, || {
             let (first, step) = whole.first_and_step(t, batching.whole);
-            t.step(first, whole.end, step, |first| {
+            t.for_range_by(first, whole.end, step, |first| {
                 visit(&batching.whole.whole(t, t.opaque(first), self.width));
                 t.poll();
             });
@@ -215,7 +215,7 @@ impl WarpTile {
             if layout.items == self.items {
                 return one(t.i64(0));
             }
-            t.step(t.i32(0), t.i32(length), t.i32(WARP * layout.items as i64), |passed| one(t.wide(passed)));
+            t.for_range_by(t.i32(0), t.i32(length), t.i32(WARP * layout.items as i64), |passed| one(t.wide(passed)));
         };
         let partial = Layout::single(batching.partial);
         t.usually(

@@ -94,7 +94,7 @@ impl Thread<'_, '_> {
                 let mut value = if ty.width() == 1 { vector } else { self.extract(vector, lane) };
                 if stored.bits() < ty.bits() {
                     let shifted = self.shift_right(value, self.i32((bit % ty.bits()).into()));
-                    value = self.bitcast(self.resize(shifted, stored.bits(), false), stored);
+                    value = self.bitcast(self.resize_unsigned(shifted, stored.bits()), stored);
                 }
                 values.push(if scalar == Scalar::Bool { self.non_zero(value) } else { value });
             }
@@ -123,7 +123,7 @@ impl Thread<'_, '_> {
     fn pack(&self, scalar: Scalar, values: &[Reg], bits: u32) -> Reg {
         let mut word = self.int_type(bits).zero();
         for (bit, &value) in (0..).step_by(8 * scalar.bytes()).zip(values) {
-            let widened = self.resize(self.bits_of(self.to_stored(scalar, value)), bits, false);
+            let widened = self.resize_unsigned(self.bits_of(self.to_stored(scalar, value)), bits);
             word = self.or(word, self.shift_left(widened, self.i32(bit)));
         }
         word

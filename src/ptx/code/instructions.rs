@@ -57,11 +57,11 @@ impl Thread<'_, '_> {
     }
 
     pub fn wide(&self, narrow: Reg) -> Reg {
-        self.resize(narrow, 64, false)
+        self.resize_unsigned(narrow, 64)
     }
 
     pub fn narrow(&self, wide: Reg) -> Reg {
-        self.resize(wide, 32, false)
+        self.resize_unsigned(wide, 32)
     }
 
     /// The thread's number within its block, as an `i32`.
@@ -139,12 +139,12 @@ impl Thread<'_, '_> {
     }
 
     pub fn shift_left(&self, a: Reg, count: Reg) -> Reg {
-        self.binary(LLVMOpcode::LLVMShl, a, self.resize(count, a.ty().bits(), false))
+        self.binary(LLVMOpcode::LLVMShl, a, self.resize_unsigned(count, a.ty().bits()))
     }
 
     /// A logical shift, which fills with zeros.
     pub fn shift_right(&self, a: Reg, count: Reg) -> Reg {
-        self.binary(LLVMOpcode::LLVMLShr, a, self.resize(count, a.ty().bits(), false))
+        self.binary(LLVMOpcode::LLVMLShr, a, self.resize_unsigned(count, a.ty().bits()))
     }
 
     /// The bits of any scalar, as an integer.
@@ -173,7 +173,7 @@ impl Thread<'_, '_> {
         let mut next = || parts.next().expect("each type has its parts");
         let whole = |&ty: &Ty| match (next(), ty.bits()) {
             (low, 64) => self.bitcast(self.or(self.wide(low), self.shift_left(self.wide(next()), self.i32(32))), ty),
-            (low, bits) => self.bitcast(self.resize(low, bits, false), ty),
+            (low, bits) => self.bitcast(self.resize_unsigned(low, bits), ty),
         };
         types.iter().map(whole).collect()
     }
@@ -367,7 +367,7 @@ impl Thread<'_, '_> {
         let order = order.qualifier();
         let bits = value.ty().bits();
         let address = self.change_space(address, self.space_type(Space::Global));
-        let operand = self.resize(self.bits_of(value), bits.max(32), false);
+        let operand = self.resize_unsigned(self.bits_of(value), bits.max(32));
         self.assembly(&format!("st.{order}.gpu.global.b{bits} [$0], $1;"), None, &[address, operand]);
     }
 

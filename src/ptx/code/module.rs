@@ -206,7 +206,7 @@ impl ModuleBuilder<'_> {
             heap: t.global(common.heap),
             heap_bytes: common.heap_bytes,
             returns: t.global(common.returns),
-            device_scalars: self.kernel.map(|kernel| kernel.cells.clone()).unwrap_or_default(),
+            device_scalars: self.kernel.map(|kernel| kernel.device_scalars.clone()).unwrap_or_default(),
             reciprocals: (0..reciprocals).map(|_| Reciprocal::from_words(&mut next_parameter)).collect(),
             failed: t.var(t.bool(false)),
             poll_counter: t.var(t.i32(0)),

@@ -81,7 +81,7 @@ impl Streams {
 
     /// Those along `index`, in runs of at most `longest`. The arrays `written` are streams too.
     pub fn of(f: &Function, region: Region, index: Value, written: &[Value], longest: usize) -> Streams {
-        let variation = Variation::of(f, region, index, false);
+        let variation = Variation::of(f, region, index);
         let (mut in_order, mut others) = (Vec::new(), 0);
         for &read in f.insts(region) {
             let Op::Index { array, ref index } = *f.op(read) else { continue };

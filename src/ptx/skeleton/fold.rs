@@ -91,7 +91,7 @@ impl Fold {
         };
         // Only a kernel that asks for scratch may get fewer blocks than it wants, and a loop takes registers.
         if t.f.op(self.inst).regions().iter().any(|&region| makes_arrays(t.f, region)) {
-            t.step(t.block(), pieces, t.blocks(), fold_piece);
+            t.for_range_by(t.block(), pieces, t.blocks(), fold_piece);
         } else {
             fold_piece(t.block());
         }

@@ -97,7 +97,7 @@ impl Map {
         let (first, step) = share.first_and_step(t, layout);
         t.when(t.less(first, share.end), || {
             let ahead = t.vars(&streams.prefetch(t, &space.index(t, first)));
-            t.step(first, share.end, step, |first| {
+            t.for_range_by(first, share.end, step, |first| {
                 let current = t.get_all(&ahead);
                 let next = t.add(first, step);
                 t.when(t.less(next, share.end), || t.set_all(&ahead, &streams.prefetch(t, &space.index(t, next))));

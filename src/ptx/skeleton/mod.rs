@@ -1,7 +1,6 @@
 //! How each primitive runs on a GPU. A skeleton emits entry points, and fills in the runtime's recipe of the same name,
 //! which launches them.
 
-mod coalescing;
 mod compact;
 mod fold;
 mod index_space;

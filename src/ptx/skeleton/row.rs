@@ -146,7 +146,7 @@ impl Nest {
             let scalar = f.scalar(value);
             let from = t.uniform(value);
             let to = row_in(result, value);
-            t.step(t.wide(team.rank), t.size(value), t.wide(team.width), |k| {
+            t.for_range_by(t.wide(team.rank), t.size(value), t.wide(team.width), |k| {
                 let element = if f.is_array(value) { t.read_scalar(scalar, from, k) } else { from };
                 t.write_scalar(scalar, to, k, element);
             });

@@ -1,6 +1,5 @@
 //! Rows whose lengths the host knows. One entry point serves teams of any width, and rows that are whole or split.
 
-use super::coalescing::{is_coalesced, is_near};
 use super::row::{Nest, Part};
 use super::{Operands, Skeleton};
 use crate::analysis::Variation;
@@ -39,7 +38,7 @@ impl Rows {
         let storage = t.global(storage);
         let is_split = t.less(t.i64(1), pieces);
         let runs_next_phase = t.and(t.bool(!self.nest.phases.is_empty()), t.non_zero(runs_next_phase));
-        t.step(number, tasks, teams, |task| {
+        t.for_range_by(number, tasks, teams, |task| {
             let task = t.opaque(task);
             let piece = t.quotient_often_zero(task, rows);
             let row = t.sub(task, t.mul(piece, rows));
@@ -62,20 +61,20 @@ impl Rows {
 /// Whether more accesses are coalesced if neighbouring threads take neighbouring rows than if they share one row.
 fn are_columns(f: &Function, nest: &Nest) -> Option<bool> {
     let Op::Generate { body, .. } = *f.op(nest.inst) else { return None };
-    let across = Variation::of(f, body, *f.parameters(body).last()?, false);
+    let across = Variation::of(f, body, *f.parameters(body).last()?);
     // How many more reads would be scattered with the threads along the row than across.
     let mut advantage = 0;
     for &inst in &nest.shared {
         let element = f.op(inst).regions()[0];
-        let along = Variation::of(f, element, *f.parameters(element).last()?, false);
+        let along = Variation::of(f, element, *f.parameters(element).last()?);
         // An array is written along the row.
         advantage -= f.results(inst).iter().filter(|&&result| f.is_array(result)).count() as i64;
         f.walk_region(element, &mut |inst: Inst| {
             if let Op::Index { index, .. } = f.op(inst) {
                 let [along, across] = [&along, &across].map(|variation| variation.variety(index[0]));
-                if is_coalesced(across) && !is_near(along) {
+                if across.is_coalesced() && !along.is_near() {
                     advantage += 1;
-                } else if is_coalesced(along) && !is_near(across) {
+                } else if along.is_coalesced() && !across.is_near() {
                     advantage -= 1;
                 }
             }

@@ -101,7 +101,7 @@ impl Scan {
         let shape = f.op(self.inst).space().unwrap_or_default();
         // An offset that depends on a scanned value is not the same for the elements of a run.
         let has_scanned_offset = f.parameters(region)[shape.len()..].iter().any(|&scanned| {
-            let variation = Variation::of(f, region, scanned, false);
+            let variation = Variation::of(f, region, scanned);
             f.region_contains(region, &|op| matches!(op, Op::Index { index, .. } if variation.varies(index[0])))
         });
         if self.direction == Direction::Right || self.axis + 1 < shape.len() || has_scanned_offset {
@@ -217,7 +217,7 @@ impl Scan {
         let running_total = t.vars(&t.zeros(&monoid.types));
         let tile_length = t.times(t.wide(team.width), self.items as i64);
         let tiles = t.var(t.i64(0));
-        t.step(t.i64(0), length, tile_length, |start| {
+        t.for_range_by(t.i64(0), length, tile_length, |start| {
             self.direct_tile(t, team, index, start, &|total| {
                 let before = t.get_all(&running_total);
                 let has_successor = t.less(t.add(start, tile_length), length);
@@ -267,7 +267,7 @@ impl Skeleton for Scan {
             return module.entry(EntryPoint::Serial, |t, ()| {
                 t.leave_if(t.non_zero(t.thread()));
                 for &array in t.f.results(self.inst) {
-                    t.direct(array, t.uniform(array));
+                    t.set_destination(array, t.uniform(array));
                 }
                 t.inst(self.inst, Lanes::SCALAR);
             });
@@ -282,7 +282,7 @@ impl Skeleton for Scan {
             module.entry(EntryPoint::Lines, |t, LinesArguments { lines, width }| {
                 let team = Team::new(t, width, 0).within_warp(t);
                 let (number, teams) = team.in_grid(t);
-                t.step(number, lines, teams, |line| self.line(t, &team, &self.line_index(t, line)));
+                t.for_range_by(number, lines, teams, |line| self.line(t, &team, &self.line_index(t, line)));
             });
         }
     }

@@ -110,7 +110,7 @@ impl Segments {
             let rows_in_batch = t.narrow(t.min(batch, t.sub(rows, first)));
             let count = load_unless_first_round(rows_in_batch, lists.count_address(t, round));
             let (number, teams) = team.in_block(t);
-            t.step(t.narrow(number), count, t.narrow(teams), |k| {
+            t.for_range_by(t.narrow(number), count, t.narrow(teams), |k| {
                 let place = load_unless_first_round(k, lists.place_address(t, round, k));
                 let row = t.add(first, t.wide(place));
                 let next = t.plus(round, 1);
@@ -123,7 +123,7 @@ impl Segments {
             t.barrier();
         };
         let run_batch = |ticket: Reg| {
-            t.step(t.i32(0), t.i32(LAST_ROUND + 1), t.i32(1), |round| run_round(t.mul(ticket, batch), round));
+            t.for_range_by(t.i32(0), t.i32(LAST_ROUND + 1), t.i32(1), |round| run_round(t.mul(ticket, batch), round));
         };
         t.work_queue(t.global(queue), t.div_ceil(rows, batch), || lists.clear(t), run_batch);
     }

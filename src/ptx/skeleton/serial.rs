@@ -17,7 +17,7 @@ impl Skeleton for Serial {
                 t.f.results(self.0).iter().partition(|&&result| t.f.is_array(result));
             if let Op::Fold { .. } = t.f.op(self.0) {
                 for array in arrays {
-                    t.direct(array, t.uniform(array));
+                    t.set_destination(array, t.uniform(array));
                 }
             }
             t.inst(self.0, Lanes::SCALAR);

@@ -87,7 +87,7 @@ impl Tiles {
         if fits && let Some(tiling) = traversal.tiling {
             return Some(Tiles { map, axis: tiling.axis, transposes: true, lines });
         }
-        let down = Variation::of(f, body, index[last - 1], false);
+        let down = Variation::of(f, body, index[last - 1]);
         let reads_that_vary_by_row =
             |array: Value| reads.iter().filter(|&&(source, offset)| source == array && down.varies(offset)).count();
         let is_flat = traversal.collapse.axes > 1;
@@ -105,7 +105,7 @@ impl Tiles {
         let start = t.add(corner[down], t.wide(t.times(t.warp(), LINES)));
         let end = t.min(t.plus(start, LINES), shape[down]);
         t.when(t.less(index[along], shape[along]), || {
-            t.step(start, end, t.i64(count as i64), |first| body(&replaced(&index, down, first), end));
+            t.for_range_by(start, end, t.i64(count as i64), |first| body(&replaced(&index, down, first), end));
         });
     }
 
@@ -159,7 +159,7 @@ impl Tiles {
             t.usually(
                 is_interior,
                 || t.assuming(&interior.assumptions, || run(index, &lines)),
-                || t.count(index[down], t.min(batch_end, end), |position| run(index, &[line(position)])),
+                || t.for_range(index[down], t.min(batch_end, end), |position| run(index, &[line(position)])),
             );
         });
     }
@@ -211,7 +211,7 @@ impl Skeleton for Tiles {
             let side = |axis: usize| if axis == self.axis || axis == shape.len() - 1 { SIDE } else { 1 };
             let counts: Vec<Reg> = (0..shape.len()).map(|axis| t.div_ceil(shape[axis], t.i64(side(axis)))).collect();
             let team = Team::new(t, t.i32(BLOCK), 0);
-            t.step(t.block(), tiles, t.blocks(), |tile| {
+            t.for_range_by(t.block(), tiles, t.blocks(), |tile| {
                 let mut corner = t.unflatten(tile, &counts);
                 for (axis, position) in corner.iter_mut().enumerate() {
                     *position = t.times(*position, side(axis));

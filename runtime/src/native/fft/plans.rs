@@ -3,7 +3,7 @@
 
 use crate::error::Result;
 use crate::fail;
-use crate::memory::{Keeper, Pool, Reservation};
+use crate::memory::{ExternalCache, Pool, Reservation};
 use crate::native::team::Plain;
 use crate::process::fork::PerProcess;
 use crate::process::lock;
@@ -127,7 +127,7 @@ fn is_within_limits(plans: &[CachedPlan]) -> bool {
     plans.len() <= MAX_PLANS && sizes().sum::<usize>() - largest <= MAX_BYTES
 }
 
-impl Keeper for Plans {
+impl ExternalCache for Plans {
     fn kept_bytes(&self) -> usize {
         lock(self.0.get()).iter().map(|cached| cached.plan.bytes()).sum()
     }

@@ -174,7 +174,7 @@ impl Tiler<'_> {
     fn each_row(&self, rows: Bounds, body: impl FnOnce(Reg)) {
         let s = &self.s;
         let odometer = Odometer::new(s, &self.row_extents, &Odometer::digits_of(s, rows.start, &self.row_extents));
-        s.count(rows.start, rows.end, |row| {
+        s.for_range(rows.start, rows.end, |row| {
             self.bind_row(&odometer.digits(s));
             body(row);
             odometer.advance(s);

@@ -92,13 +92,13 @@ impl<'a> Multiplication<'a> {
         let Area { rows, columns } = tile.active;
         self.check_corner(tile);
         // The loop runs at least once, since a fold without terms must still write its totals.
-        s.step(s.i64(0), s.max(self.length, s.i64(1)), s.i64(blocking.depth), |first| {
+        s.for_range_by(s.i64(0), s.max(self.length, s.i64(1)), s.i64(blocking.depth), |first| {
             let terms = Bounds { start: first, end: s.min(s.plus(first, blocking.depth), self.length) };
             self.pack_columns(columns, terms);
-            s.step(rows.start, rows.end, s.i64(blocking.band_rows), |top| {
+            s.for_range_by(rows.start, rows.end, s.i64(blocking.band_rows), |top| {
                 let band = Bounds { start: top, end: s.min(s.plus(top, blocking.band_rows), rows.end) };
                 self.pack_rows(band, terms);
-                s.step(columns.start, columns.end, s.i64(blocking.block_columns()), |column| {
+                s.for_range_by(columns.start, columns.end, s.i64(blocking.block_columns()), |column| {
                     let blocks = |width: Width| self.column_of_blocks(tile, band, column, terms, width);
                     let is_narrow = s.at_most(s.sub(columns.end, column), s.i64(blocking.width.register.into()));
                     s.either(is_narrow, || blocks(blocking.width.unrolled(1)), || blocks(blocking.width));
@@ -144,7 +144,7 @@ impl<'a> Multiplication<'a> {
         let (s, tiler) = (&self.s, self.tiler);
         let block_rows = tiler.blocking.block_rows;
         let columns_offset = s.mul(s.sub(column, tile.active.columns.start), self.depth);
-        s.step(band.start, band.end, s.i64(block_rows), |row| {
+        s.for_range_by(band.start, band.end, s.i64(block_rows), |row| {
             let mut is_needed = s.bool(true);
             if let Some(guard) = &tiler.product.guard {
                 let columns = Bounds { start: column, end: s.plus(column, width.full().into()) };
@@ -184,7 +184,7 @@ impl<'a> Multiplication<'a> {
                 s.bind(value, s.read(s.f.scalar(value), address, offset, lanes));
             }
         };
-        s.count(s.i64(0), terms.length(s), |term| {
+        s.for_range(s.i64(0), terms.length(s), |term| {
             fetch(&right, Val::Linear { base: s.times(term, self.tiler.blocking.block_columns()), stride: 1 });
             for (row, running) in (0..).zip(&running) {
                 fetch(&left, Val::Uniform(s.plus(term, row * self.row_pitch())));

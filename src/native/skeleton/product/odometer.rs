@@ -34,7 +34,7 @@ impl<'a> Odometer<'a> {
             let next = code.add(code.get(digit), carry);
             let wraps = code.and(code.bool(axis > 0), code.equal(next, self.extents[axis]));
             code.set(digit, code.select(wraps, code.i64(0), next));
-            carry = code.resize(wraps, 64, false);
+            carry = code.resize_unsigned(wraps, 64);
         }
     }
 }

@@ -121,13 +121,13 @@ impl Multiplication<'_> {
         // A buffer for a transposed read only holds one slice.
         let strip = if buffers.is_empty() { count } else { s.i64(slice_width) };
         let runs = self.runs(factor, terms);
-        s.step(columns.start, columns.end, strip, |start| {
+        s.for_range_by(columns.start, columns.end, strip, |start| {
             let end = s.min(s.add(start, strip), columns.end);
             self.each_run(&runs, |run, origin| {
                 for buffer in &buffers {
                     buffer.fill(s, run, Bounds { start, end });
                 }
-                s.count(run.start, run.end, |term| {
+                s.for_range(run.start, run.end, |term| {
                     Sweep::bare(*s, blocking.width).run(start, end, Hooks::default(), &|step| {
                         s.bind_all(&[column_index, self.term_index()], &[step.index, Val::Uniform(term)]);
                         s.statements(&factor.insts, |&inst| match buffers.iter().find(|buffer| buffer.serves(inst)) {
@@ -151,7 +151,7 @@ impl Multiplication<'_> {
         let blocking = self.tiler.blocking;
         let rows = band.length(s);
         let padded = s.times(s.div_ceil(rows, s.i64(blocking.block_rows)), blocking.block_rows);
-        s.count(rows, padded, |row| {
+        s.for_range(rows, padded, |row| {
             self.clear(factor, &self.packed_rows, s.times(row, self.row_pitch()), terms.length(s))
         });
         let runs = self.runs(factor, terms);

@@ -195,7 +195,7 @@ impl FuseTiles<'_> {
         }
 
         let tile_bytes = r.b.i64(self.processor.tile_bytes());
-        let rows_per_halo_row = r.b.i64(self.processor.scaled(ROWS_PER_HALO_ROW));
+        let rows_per_halo_row = r.b.i64(self.processor.lower_limit(ROWS_PER_HALO_ROW));
         let max_halo_rows = r.b.i64(MAX_HALO_ROWS);
         let rows_in_cache = r.b.div(tile_bytes, row_bytes);
         let halo_rows = r.b.min(halo_rows, max_halo_rows);

@@ -199,7 +199,7 @@ fn shared_values(f: &Function, outermost: Inst, statements: &Statements) -> Opti
             if statement.accumulates() && !is_from_variable {
                 continue;
             }
-            let is_storable = !f.is_array(value) && own_path[innermost_loop..].contains(&f.home(value));
+            let is_storable = !f.is_array(value) && own_path[innermost_loop..].contains(&f.defining_region(value));
             if is_storable && stored.insert(value) {
                 shared.push(value);
             } else if is_from_variable && !stored.contains(&value) {

@@ -188,7 +188,7 @@ impl Stages<'_> {
         }
         let mut shared = Vec::new();
         for &value in &self.nest.shared[self.emitted] {
-            if old.home(value) == region {
+            if old.defining_region(value) == region {
                 shared.push((value, r.get(value)));
             }
         }

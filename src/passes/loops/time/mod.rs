@@ -195,14 +195,14 @@ impl Sizes {
         if step.pivot.is_some() {
             block_steps = block_steps.min(rows.max(1));
         }
-        let block_steps = block_steps.min(processor.scaled_down(MAX_BLOCK));
+        let block_steps = block_steps.min(processor.upper_limit(MAX_BLOCK));
 
         let rows_for_lag = block_steps * (TILE_ROWS_PER_LAG * lag);
         let tile_rows = rows_for_lag.max(least_tile_rows).max(rows / (MAX_TILES_PER_CORE * processor.cores));
 
         // A window fills three quarters of the first-level cache, and that of a stencil is twice as large.
         let cache_bytes = if lag > 0 { 2 * processor.first_cache_bytes } else { processor.first_cache_bytes };
-        let window_rows = rows_in(cache_bytes * 3 / 4).max(processor.scaled(WINDOW_ROWS));
+        let window_rows = rows_in(cache_bytes * 3 / 4).max(processor.lower_limit(WINDOW_ROWS));
         Sizes {
             rows: rows.value,
             block_steps: block_steps.value,

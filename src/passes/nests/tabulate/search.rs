@@ -246,7 +246,7 @@ impl<'a> Search<'a> {
     fn keeps_extent(&self, sum: &Coordinate, coordinates: &[Coordinate]) -> bool {
         let f = self.f;
         let index = first_index(sum);
-        let is_parallel = f.owner(f.home(index)).is_some_and(|owner| f.op(owner).is_parallel());
+        let is_parallel = f.owner(f.defining_region(index)).is_some_and(|owner| f.op(owner).is_parallel());
         sum.len() == 1 && is_parallel && self.follows_from_shapes(extent(f, index), &self.extents_of(coordinates))
     }
 

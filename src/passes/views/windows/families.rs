@@ -108,7 +108,7 @@ pub fn find(f: &Function) -> Families {
             continue;
         }
         // Outer loops come first, so a cycle through this variable stays inside its loop.
-        let later = reachable(variable, &successors, &|array| f.defined_in(array, f.home(variable)));
+        let later = reachable(variable, &successors, &|array| f.defined_in(array, f.defining_region(variable)));
         let cycle = reachable(variable, &sources, &|array| later.contains(&array));
         let mut family = FxHashMap::default();
         for &array in &cycle {
@@ -211,7 +211,8 @@ fn shifted_read(f: &Function, body: Region, element: Value) -> Option<ShiftedRea
 
 /// Whether the arithmetic of `body` can be emitted by itself, because it uses no read or branch of `body`.
 fn has_plain_arithmetic(f: &Function, body: Region) -> bool {
-    let is_plain = |operand: &Value| f.home(*operand) != body || f.producing_op(*operand).is_none_or(Op::is_arithmetic);
+    let is_plain =
+        |operand: &Value| f.defining_region(*operand) != body || f.producing_op(*operand).is_none_or(Op::is_arithmetic);
     f.insts(body).iter().all(|&inst| !f.op(inst).is_arithmetic() || f.op(inst).operands().iter().all(is_plain))
 }
 

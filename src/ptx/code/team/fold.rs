@@ -45,7 +45,7 @@ impl Team {
         let total = monoid.start(t);
         let spans = t.var(t.i64(0));
         t.guarded(|| {
-            t.step(t.add(start, t.times(t.wide(self.rank), whole.run as i64)), end, span, |first| {
+            t.for_range_by(t.add(start, t.times(t.wide(self.rank), whole.run as i64)), end, span, |first| {
                 let first = t.opaque(first);
                 let subtotal = monoid.start(t);
                 let next = t.var(first);
@@ -69,7 +69,7 @@ impl Team {
                     t.repeat_while(has_batch, add_whole);
                     t.when(t.less(span_end, end), || t.give_up_if(t.is_run_over()));
                 });
-                t.step(t.get(next), t.min(span_end, end), step(partial), |first| {
+                t.for_range_by(t.get(next), t.min(span_end, end), step(partial), |first| {
                     t.keep_rolled();
                     add(partial.partial(t, t.opaque(first), self.width, end));
                     t.poll();
@@ -112,7 +112,7 @@ impl Team {
             sum
         };
         t.guarded(|| {
-            t.step(start, end, tile, |tile_start| {
+            t.for_range_by(start, end, tile, |tile_start| {
                 let first = t.add(tile_start, t.times(t.wide(self.lane), items));
                 let alone = t.i32(1);
                 let is_whole = t.and(batching.is_aligned, t.at_most(t.plus(first, items), end));

@@ -47,7 +47,7 @@ impl Permute {
 
         // Narrow bins are swapped a 32-bit word at a time, so the last word must be initialised in full.
         let used_slots = t.times(t.div_ceil(t.mul(count, t.wide(copies)), t.i64(BYTES_PER_SWAP)), BYTES_PER_SWAP);
-        t.step(thread, used_slots, t.i64(BLOCK), |slot| {
+        t.for_range_by(thread, used_slots, t.i64(BLOCK), |slot| {
             for ((scalar, &bins), &neutral) in scalars().zip(&bins).zip(&identity) {
                 t.write_scalar(scalar, bins, slot, neutral);
             }
@@ -63,9 +63,9 @@ impl Permute {
         t.barrier();
 
         // A thread combines the copies of a bin, and updates the targets unless the total is the identity.
-        t.step(thread, count, t.i64(BLOCK), |bin| {
+        t.for_range_by(thread, count, t.i64(BLOCK), |bin| {
             let total = t.vars(&identity);
-            t.step(t.i32(0), copies, t.i32(1), |copy| {
+            t.for_range_by(t.i32(0), copies, t.i32(1), |copy| {
                 let read = |(scalar, &bins)| t.read_scalar(scalar, bins, slot(bin, t.add(copy, t.thread())));
                 monoid.extend(t, &total, t.bool(true), &scalars().zip(&bins).map(read).collect::<Vec<_>>());
             });
@@ -109,10 +109,10 @@ impl Permute {
         let (copies, monoid) = self.warp_copies(t, words);
         let team = Team::new(t, t.i32(WARP), 0);
         let (first, step) = team.in_grid(t);
-        t.step(first, copies.count, step, |offset| {
+        t.for_range_by(first, copies.count, step, |offset| {
             let total = t.vars(&t.zeros(&monoid.types));
             let has_any = t.var(t.bool(false));
-            t.step(t.wide(team.rank), warps, t.i64(WARP), |warp| {
+            t.for_range_by(t.wide(team.rank), warps, t.i64(WARP), |warp| {
                 let (is_filled, values) = copies.read(t, copies.element(t, warp, offset));
                 t.when(is_filled, || monoid.extend(t, &total, t.get(has_any), &values));
                 t.set(has_any, t.or(t.get(has_any), is_filled));

@@ -134,7 +134,7 @@ impl Permute {
         let length = WARP * self.items as i64;
         let (number, warps) = warp.in_grid(t);
         t.guarded(|| {
-            t.step(t.times(number, length), size, t.times(warps, length), |start| {
+            t.for_range_by(t.times(number, length), size, t.times(warps, length), |start| {
                 let start = t.opaque(start);
                 WarpTile { start, end: size, items: self.items }.each_batch(t, batching, &|batch, _| {
                     let compute = |batch: &Batch| streams.in_lockstep(t, batch.run, space.indices(t, batch));

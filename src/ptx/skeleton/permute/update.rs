@@ -66,12 +66,12 @@ pub fn swap(t: &Thread, space: Space, scalar: Scalar, address: Reg, update: impl
     let shift = t.times(byte, 8);
     with_back_off(t, || {
         let old = t.load_relaxed(space, bits, word);
-        let field = t.resize(t.shift_right(old, shift), stored.bits(), false);
+        let field = t.resize_unsigned(t.shift_right(old, shift), stored.bits());
         let element = if scalar == Scalar::Bool { t.non_zero(field) } else { t.bitcast(field, stored) };
         let change = t.xor(t.bits_of(t.to_stored(scalar, update(element))), field);
         // An update that changes no bit succeeds without a swap.
         t.attempt_one(t.non_zero(change), t.bool(true), || {
-            let new = t.xor(old, t.shift_left(t.resize(change, bits, false), shift));
+            let new = t.xor(old, t.shift_left(t.resize_unsigned(change, bits), shift));
             t.equal(t.atomically(MemoryOrder::Relaxed, space, &format!("cas.b{bits}"), word, &[old, new]), old)
         })
     });

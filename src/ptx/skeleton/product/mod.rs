@@ -189,7 +189,7 @@ impl<'k> Kernel<'k> {
         t.usually(
             t.and(t.bool(is_short), t.equal(count, t.i32(depth))),
             || (0..depth).for_each(|term| add_term(t.i32(term))),
-            || t.step(t.i32(0), count, t.i32(1), add_term),
+            || t.for_range_by(t.i32(0), count, t.i32(1), add_term),
         );
     }
 
@@ -208,9 +208,9 @@ impl<'k> Kernel<'k> {
         };
         let totals = accumulators();
         fill_during(t.i32(0), t.i64(0), &|| ());
-        t.step(t.i64(0), tile.length, terms, |start| {
+        t.for_range_by(t.i64(0), tile.length, terms, |start| {
             let sums = accumulators();
-            t.step(start, t.min(t.add(start, terms), tile.length), t.i64(depth), |first| {
+            t.for_range_by(start, t.min(t.add(start, terms), tile.length), t.i64(depth), |first| {
                 if self.slices.iter().any(Slice::copies_asynchronously) {
                     t.await_copies();
                 }
@@ -241,7 +241,7 @@ impl<'k> Kernel<'k> {
         let zeros = t.zeros(&t.types_of(f.yields(tile.body)));
         let are_aligned =
             t.and(results.are_aligned(t, run as usize), t.is_zero(t.and(tile.shape[last], t.i64(run - 1))));
-        t.step(t.i32(0), t.i32(totals.len() as i64), t.i32(per_trip), |finished| {
+        t.for_range_by(t.i32(0), t.i32(totals.len() as i64), t.i32(per_trip), |finished| {
             let row = t.div(finished, t.i32(columns));
             let first_column = if is_light { t.i32(0) } else { t.rem(finished, t.i32(columns)) };
             for first in (0..per_trip).step_by(run as usize) {
@@ -303,7 +303,7 @@ impl Skeleton for Product {
                 let sides = size.sides(shape.len());
                 let counts =
                     Vec::from_iter(shape.iter().zip(&sides).map(|(&extent, &side)| t.div_ceil(extent, t.i64(side))));
-                t.step(t.block(), tiles, t.blocks(), |tile| {
+                t.for_range_by(t.block(), tiles, t.blocks(), |tile| {
                     let mut corner = t.unflatten(tile, &counts);
                     for (position, &side) in corner.iter_mut().zip(&sides) {
                         *position = t.times(*position, side);

@@ -5,7 +5,6 @@ use crate::analysis::Variation;
 use crate::ir::{Function, Op, Region, Value};
 use crate::llvm::{Lanes, Reg};
 use crate::ptx::code::{Alignment, BLOCK, Fields, Thread, VECTOR_BYTES};
-use crate::ptx::skeleton::coalescing::is_coalesced;
 use crate::schedule::Factor;
 
 /// The first architecture with asynchronous copies.
@@ -78,8 +77,9 @@ fn plain_read(f: &Function, factor: &Factor, values: &[Value]) -> Option<(Value,
 impl<'s> Slice<'s> {
     pub fn new(t: &Thread, factor: &'s Factor, element: Region, format: Format, architecture: u32) -> Self {
         let f = t.f;
-        let by_term = Variation::of(f, element, f.parameters(element)[0], false);
-        let is_along_terms = |op: &Op| matches!(op, Op::Index { index, .. } if is_coalesced(by_term.variety(index[0])));
+        let by_term = Variation::of(f, element, f.parameters(element)[0]);
+        let is_along_terms =
+            |op: &Op| matches!(op, Op::Index { index, .. } if by_term.variety(index[0]).is_coalesced());
         let reads_along_terms = factor.insts.iter().any(|&inst| f.contains(inst, &is_along_terms));
         let lines_have_terms = reads_along_terms && format.is_for_tensor_cores;
         let source = plain_read(f, factor, &format.values).filter(|&(array, _)| {
@@ -214,7 +214,7 @@ impl<'s> Slice<'s> {
             return t.bool(false);
         }
         let index = if self.reads_along_terms { f.parameters(tile.element)[0] } else { f.parameters(tile.body)[axis] };
-        let variation = Variation::of(f, tile.body, index, false);
+        let variation = Variation::of(f, tile.body, index);
         let Some(multiples) = Alignment { f, scope: tile.body, index, variation: &variation, run }.conditions(offset)
         else {
             return t.bool(false);

@@ -50,7 +50,7 @@ impl Sort {
         let number = |value: i64| t.int(key.ty(), value);
         let sign = number(i64::MIN >> (64 - key.ty().bits()));
         let infinity = match self.keys {
-            Scalar::Bool => return t.resize(t.non_zero(key), 8, false),
+            Scalar::Bool => return t.resize_unsigned(t.non_zero(key), 8),
             Scalar::F16 => half::f16::INFINITY.to_bits().into(),
             Scalar::BF16 => half::bf16::INFINITY.to_bits().into(),
             Scalar::F32 => f32::INFINITY.to_bits().into(),
@@ -76,15 +76,15 @@ impl Sort {
         let ShortRowsArguments { size, length, keys, sorted, payload, moved } = arguments;
         let ty = bits_type(t, self.keys);
         let keys = t.global(keys);
-        t.step(t.thread_in_grid(), size, t.times(t.blocks(), BLOCK), |offset| {
+        t.for_range_by(t.thread_in_grid(), size, t.times(t.blocks(), BLOCK), |offset| {
             let key = t.load_at(ty, keys, offset);
             let column = t.narrow(t.rem(offset, length));
             let start = t.sub(offset, t.wide(column));
             let own = self.ordinal(t, key);
             let before = t.var(t.i32(0));
-            t.step(t.i32(0), t.narrow(length), t.i32(1), |k| {
+            t.for_range_by(t.i32(0), t.narrow(length), t.i32(1), |k| {
                 let other = self.ordinal(t, t.load_at(ty, t.at(ty, keys, start), k));
-                let precedes = t.or(t.below(other, own), t.and(t.equal(other, own), t.less(k, column)));
+                let precedes = t.or(t.unsigned_less(other, own), t.and(t.equal(other, own), t.less(k, column)));
                 t.increase(before, t.narrow(precedes));
             });
             let place = t.add(start, t.wide(t.get(before)));
@@ -110,7 +110,7 @@ impl Sort {
             }
         };
         let run = (VECTOR_BYTES / self.keys.bytes()).min(MAX_COUNTING_RUN);
-        t.step(t.block(), t.mul(rows, chunks), t.blocks(), |task| {
+        t.for_range_by(t.block(), t.mul(rows, chunks), t.blocks(), |task| {
             let row = t.div(task, chunks);
             let start = t.mul(t.rem(task, chunks), chunk_length);
             for pass in 0..self.passes() {
