@@ -24,9 +24,11 @@ static footprint measure(void) {
     return now;
 }
 
-// The bounds are the same for any number of rounds. The first tenth lets caches fill.
+// The bounds are the same for any number of rounds. The rounds before the measurement let caches fill, and are enough
+// for each of the code generators that are kept to have compiled each kind of program.
 static void check_flat(const char *what, int rounds, void (*round)(int)) {
-    for (int i = 0; i < rounds / 10; i++) round(rounds + i);
+    int warm_up = rounds / 10 > 200 ? rounds / 10 : 200;
+    for (int i = 0; i < warm_up; i++) round(rounds + i);
     footprint before = measure();
     for (int i = 0; i < rounds; i++) round(i);
     footprint after = measure();
