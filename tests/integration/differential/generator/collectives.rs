@@ -213,7 +213,7 @@ fn scatter(g: &mut Generator, kind: &Kind) -> Option<String> {
 }
 
 fn padded_vector(g: &mut Generator, kind: &Kind) -> Option<String> {
-    require(kind.rank() == 1)?;
+    require(kind.rank() == 1 && !g.may_be_in_empty_generate())?;
     let (vector, _) = g.irregular_vector(kind.ty)?;
     Some(format!("take({}, concat({vector}, {}))", g.extent(kind.size()), g.leaf(kind)))
 }

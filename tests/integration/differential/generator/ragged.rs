@@ -88,8 +88,8 @@ fn folded_segments(g: &mut Generator, kind: &Kind) -> Option<String> {
 /// Only the run can tell that the rows have one length.
 fn padded_rows(g: &mut Generator, kind: &Kind) -> Option<String> {
     let &[rows, columns] = &kind.shape[..] else { return None };
-    // Where no row is computed, here or in a `generate` around this one, the result has no columns.
-    require(rows > 0 && !(g.in_element_function() && g.extents.contains(&0)))?;
+    // Where no row is computed, the result has no columns.
+    require(rows > 0 && !g.may_be_in_empty_generate())?;
     let row = g.index_closure(&[rows], |g| {
         let (segment, padding) = (g.segment(kind.ty, columns), g.leaf(&Kind::new(kind.ty, &[columns])));
         format!("take({}, concat({}, {padding}))", g.extent(columns), segment.name)

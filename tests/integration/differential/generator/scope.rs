@@ -136,6 +136,11 @@ impl Generator {
         self.blocks.iter().any(|block| block.is_element_function)
     }
 
+    /// An extent that depends on the element is then 0, whatever length an element would have had.
+    pub fn may_be_in_empty_generate(&self) -> bool {
+        self.in_element_function() && self.extents.contains(&0)
+    }
+
     /// One of the visible variables that pass `test`. Recent ones are likelier.
     pub fn visible(&mut self, test: impl Fn(&Variable) -> bool) -> Option<Variable> {
         let local = self.blocks.iter().rev().flat_map(|block| block.variables.iter().rev());
